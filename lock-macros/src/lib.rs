@@ -1,0 +1,1 @@
+//! The `#[redis_synchronized]` attribute.

@@ -1,0 +1,1 @@
+//! Java's `synchronized` across processes and hosts, on Redis.
