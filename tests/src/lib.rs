@@ -1,1 +1,42 @@
 //! What the tests share: servers, child processes and faults.
+//!
+//! Everything here panics when it cannot do its job, and ends with the test that started it.
+
+mod admin;
+mod deployment;
+mod process;
+mod relay;
+mod worker;
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub use admin::Admin;
+pub use deployment::{Certificates, Deployment, SlotMove, Topology};
+pub use process::Process;
+pub use redis_synchronized::testing::Server;
+pub use relay::{Fault, Relay, Request, Trap};
+pub use worker::Worker;
+
+/// How long the kit waits for anything. Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Polls until `condition` holds, and panics with `what` if it never does.
+#[track_caller]
+pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
+    until_some(what, || condition().then_some(()));
+}
+
+/// Polls until `probe` gives a value, and panics with `what` if it never does.
+#[track_caller]
+pub fn until_some<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        let waited = start.elapsed();
+        assert!(waited < PATIENCE, "gave up waiting until {what}");
+        thread::sleep((waited / 10).clamp(Duration::from_millis(1), Duration::from_millis(25)));
+    }
+}

@@ -1,0 +1,91 @@
+//! Raw commands and signals for a server.
+
+use std::fs::OpenOptions;
+use std::io::Write;
+
+use redis::{Connection, FromRedisValue, RedisResult, Value};
+use rustix::process::Signal;
+
+use crate::{PATIENCE, Server, process};
+
+/// What an operator can do to a [`Server`]. Each command has a new connection, as the default user.
+pub trait Admin {
+    /// A plain connection.
+    fn connect(&self) -> RedisResult<Connection>;
+
+    /// Freezes the process with its sockets open.
+    fn pause(&self);
+
+    /// Undoes [`pause`](Self::pause).
+    fn resume(&self);
+
+    /// Adds `lines` to `redis.conf` and restarts.
+    fn reconfigure(&self, lines: &str);
+
+    /// Runs a command that may fail.
+    fn try_query<T: FromRedisValue>(&self, words: &[&str]) -> RedisResult<T> {
+        redis::cmd(words[0])
+            .arg(&words[1..])
+            .query(&mut self.connect()?)
+    }
+
+    /// Runs a command and returns its answer.
+    #[track_caller]
+    fn query<T: FromRedisValue>(&self, words: &[&str]) -> T {
+        match self.try_query(words) {
+            Ok(answer) => answer,
+            Err(error) => panic!("{words:?} failed: {error}"),
+        }
+    }
+
+    /// Runs a command for its effect.
+    #[track_caller]
+    fn run(&self, words: &[&str]) {
+        self.query::<Value>(words);
+    }
+
+    /// One field of `INFO`.
+    fn info(&self, field: &str) -> Option<String> {
+        self.try_query::<redis::InfoDict>(&["INFO"])
+            .ok()?
+            .get(field)
+    }
+
+    /// Every key, sorted.
+    fn keys(&self) -> Vec<String> {
+        let mut keys: Vec<String> = self.query(&["KEYS", "*"]);
+        keys.sort();
+        keys
+    }
+
+    /// Milliseconds until `key` expires: -1 for never, -2 if there is no such key.
+    fn pttl(&self, key: &str) -> i64 {
+        self.query(&["PTTL", key])
+    }
+}
+
+impl Admin for Server {
+    fn connect(&self) -> RedisResult<Connection> {
+        let connection = redis::Client::open(self.url())?.get_connection_with_timeout(PATIENCE)?;
+        connection.set_read_timeout(Some(PATIENCE))?;
+        Ok(connection)
+    }
+
+    fn pause(&self) {
+        process::pause(self.pid().expect("the server is stopped"));
+    }
+
+    fn resume(&self) {
+        process::signal(self.pid().expect("the server is stopped"), Signal::CONT);
+    }
+
+    fn reconfigure(&self, lines: &str) {
+        self.stop();
+        OpenOptions::new()
+            .append(true)
+            .open(self.dir().join("redis.conf"))
+            .and_then(|mut file| writeln!(file, "{lines}"))
+            .expect("cannot add to redis.conf");
+        self.restart();
+    }
+}

@@ -1,0 +1,275 @@
+//! The ways in which Redis is deployed, made of real servers, and their failovers.
+
+mod cluster;
+mod replication;
+mod sentinel;
+mod tls;
+
+use std::thread;
+
+use redis_synchronized::Client;
+
+use crate::{Admin, Server, until, until_some};
+pub use cluster::SlotMove;
+pub use tls::Certificates;
+
+/// The shape of a [`Deployment`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Topology {
+    /// One server.
+    Single,
+    /// A primary and two replicas, behind the primary's plain URL.
+    Replicated,
+    /// A primary, two replicas and three sentinels.
+    Sentinel,
+    /// Three primaries, each with a replica.
+    Cluster,
+    /// Three primaries.
+    ClusterWithoutReplicas,
+    /// This many independent servers.
+    Quorum(usize),
+    /// One server behind TLS, with a private CA.
+    Tls,
+    /// As `Tls`, and clients must show a certificate.
+    MutualTls,
+}
+
+/// Running servers. The failover actions take a key, and act on the primary that owns it.
+#[derive(Debug)]
+pub struct Deployment {
+    topology: Topology,
+    servers: Vec<Server>,
+    sentinels: Vec<Server>,
+    certificates: Option<Certificates>,
+}
+
+impl Deployment {
+    /// The name under which the sentinels know their primary.
+    pub const SERVICE: &str = "locks";
+
+    /// Starts the servers and waits until they are ready for a failover.
+    pub fn start(topology: Topology) -> Self {
+        Self::start_with(topology, &[])
+    }
+
+    /// As [`start`](Self::start), with more arguments for each server that holds data.
+    pub fn start_with(topology: Topology, args: &[&str]) -> Self {
+        let (count, own_args) = match topology {
+            Topology::Single | Topology::Tls | Topology::MutualTls => (1, vec![]),
+            Topology::Quorum(count) => (count, vec![]),
+            Topology::Replicated | Topology::Sentinel => (3, vec![replication::ARGS]),
+            Topology::Cluster => (6, vec![replication::ARGS, cluster::ARGS]),
+            Topology::ClusterWithoutReplicas => (3, vec![cluster::ARGS]),
+        };
+        let own_args = own_args.into_iter().flat_map(str::split_whitespace);
+        let args: Vec<&str> = own_args.chain(args.iter().copied()).collect();
+        let mut this = Self {
+            topology,
+            servers: start_servers(count, &args),
+            sentinels: Vec::new(),
+            certificates: None,
+        };
+        let first = &this.servers[0];
+        match topology {
+            Topology::Single | Topology::Quorum(_) => {}
+            Topology::Replicated => replication::follow(first, &this.servers),
+            Topology::Sentinel => {
+                replication::follow(first, &this.servers);
+                this.sentinels = start_servers(3, &["--sentinel"]);
+                sentinel::monitor(&this.sentinels, first);
+            }
+            Topology::Cluster | Topology::ClusterWithoutReplicas => cluster::form(&this.servers),
+            Topology::Tls | Topology::MutualTls => {
+                this.certificates = Some(tls::enable(first, topology));
+            }
+        }
+        this.settle();
+        this
+    }
+
+    /// Its shape.
+    pub fn topology(&self) -> Topology {
+        self.topology
+    }
+
+    /// The URL for clients.
+    pub fn url(&self) -> String {
+        self.url_with("")
+    }
+
+    /// The URL with more query parameters, such as `"replicas=0&label=a"`.
+    pub fn url_with(&self, query: &str) -> String {
+        self.url_through(&self.ports(), query)
+    }
+
+    /// The ports that the URL names.
+    pub fn ports(&self) -> Vec<u16> {
+        match self.topology {
+            Topology::Single | Topology::Replicated => vec![self.servers[0].port()],
+            Topology::Tls | Topology::MutualTls => vec![tls::port(&self.servers[0])],
+            Topology::Sentinel => self.sentinels.iter().map(Server::port).collect(),
+            _ => self.servers.iter().map(Server::port).collect(),
+        }
+    }
+
+    /// The URL with other ports in place of [`ports`](Self::ports), such as those of relays.
+    pub fn url_through(&self, ports: &[u16], query: &str) -> String {
+        let hosts: Vec<_> = ports
+            .iter()
+            .map(|port| format!("127.0.0.1:{port}"))
+            .collect();
+        let hosts = hosts.join(",");
+        let base = match self.topology {
+            Topology::Single | Topology::Replicated => format!("redis://{hosts}"),
+            Topology::Sentinel => format!("redis+sentinel://{hosts}/{}", Self::SERVICE),
+            Topology::Cluster | Topology::ClusterWithoutReplicas => {
+                format!("redis+cluster://{hosts}")
+            }
+            Topology::Quorum(_) => format!("redis+quorum://{hosts}"),
+            Topology::Tls | Topology::MutualTls => format!("rediss://{hosts}"),
+        };
+        let tls = self.certificates.iter().map(|own| own.query(self.topology));
+        let parameters: Vec<_> = tls
+            .chain((!query.is_empty()).then(|| query.into()))
+            .collect();
+        match parameters.is_empty() {
+            true => base,
+            false => format!("{base}?{}", parameters.join("&")),
+        }
+    }
+
+    /// A new client.
+    pub fn client(&self) -> Client {
+        Client::connect(&self.url()).unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// Every server that holds data. A TLS server also has a plain port, for [`Admin`].
+    pub fn servers(&self) -> &[Server] {
+        &self.servers
+    }
+
+    /// The sentinels.
+    pub fn sentinels(&self) -> &[Server] {
+        &self.sentinels
+    }
+
+    /// The files behind a TLS deployment.
+    pub fn certificates(&self) -> &Certificates {
+        self.certificates.as_ref().expect("not a TLS deployment")
+    }
+
+    /// The servers that take writes now. The server that is asked must not be paused.
+    pub fn primaries(&self) -> Vec<&Server> {
+        let ports = match self.topology {
+            Topology::Replicated => self.ports(),
+            Topology::Sentinel => vec![sentinel::primary(&self.sentinels)],
+            Topology::Cluster | Topology::ClusterWithoutReplicas => {
+                cluster::primaries(&self.servers)
+            }
+            _ => return self.servers.iter().collect(),
+        };
+        ports.into_iter().map(|port| self.server_on(port)).collect()
+    }
+
+    /// The primary that owns `key`; in a quorum, the first server.
+    pub fn primary_of(&self, key: &str) -> &Server {
+        match self.topology {
+            Topology::Cluster | Topology::ClusterWithoutReplicas => {
+                self.server_on(cluster::owner(&self.servers, key))
+            }
+            _ => self.primaries()[0],
+        }
+    }
+
+    /// The running servers that are set to follow `primary`.
+    pub fn replicas_of(&self, primary: &Server) -> Vec<&Server> {
+        let port = Some(primary.port().to_string());
+        let follows = |server: &&Server| server.info("master_port") == port;
+        self.servers.iter().filter(follows).collect()
+    }
+
+    /// Kills the primary, and waits until a replica has taken its place.
+    pub fn kill_primary(&self, key: &str) {
+        let old = self.primary_of(key);
+        old.stop();
+        self.await_successor(old, key);
+    }
+
+    /// `SENTINEL FAILOVER` or `CLUSTER FAILOVER`, and waits until a replica has taken over. After
+    /// [`cut_off`](Self::cut_off) it goes ahead without the writes that the replica lacks.
+    pub fn fail_over(&self, key: &str) {
+        let old = self.primary_of(key);
+        match self.topology {
+            Topology::Sentinel => sentinel::fail_over(&self.sentinels),
+            Topology::Cluster => cluster::fail_over(self.replicas_of(old)[0]),
+            other => panic!("{other:?} has no failover"),
+        }
+        self.await_successor(old, key);
+    }
+
+    /// Cuts the primary off from its replicas. Clients, sentinels and the cluster still reach it.
+    pub fn cut_off(&self, key: &str) {
+        let primary = self.primary_of(key);
+        replication::refuse_replicas(primary);
+        for replica in self.replicas_of(primary) {
+            until("the replica notices", || !replication::is_linked(replica));
+        }
+    }
+
+    /// Starts to move the slot of `key` to another primary.
+    pub fn move_slot(&self, key: &str) -> SlotMove<'_> {
+        SlotMove::begin(self.primaries(), self.primary_of(key), key)
+    }
+
+    /// Resumes or restarts every server, mends replication, and waits until all is ready for the
+    /// next failover.
+    pub fn heal(&self) {
+        for server in self.servers.iter().chain(&self.sentinels) {
+            match server.pid() {
+                Some(_) => server.resume(),
+                None => server.restart(),
+            }
+        }
+        self.servers.iter().for_each(replication::accept_replicas);
+        if self.topology == Topology::Cluster {
+            thread::sleep(cluster::ELECTION_TIMEOUT);
+        }
+        self.settle();
+    }
+
+    fn settle(&self) {
+        match self.topology {
+            Topology::Replicated => replication::follow(&self.servers[0], &self.servers),
+            Topology::Sentinel => {
+                // The sentinels would demote a deposed primary too, but only after 8 s or more.
+                let port = until_some("the sentinels agree", || sentinel::agreed(&self.sentinels));
+                replication::follow(self.server_on(port), &self.servers);
+                sentinel::settle(&self.sentinels);
+            }
+            Topology::Cluster | Topology::ClusterWithoutReplicas => cluster::settle(&self.servers),
+            _ => {}
+        }
+    }
+
+    fn await_successor(&self, old: &Server, key: &str) {
+        until("a replica takes over", || {
+            let new = self.primary_of(key);
+            new.port() != old.port() && new.info("role").as_deref() == Some("master")
+        });
+    }
+
+    fn server_on(&self, port: u16) -> &Server {
+        let server = self.servers.iter().find(|server| server.port() == port);
+        server.expect("the port is one of the deployment's")
+    }
+}
+
+fn start_servers(count: usize, args: &[&str]) -> Vec<Server> {
+    thread::scope(|scope| {
+        let starts: Vec<_> = (0..count)
+            .map(|_| scope.spawn(|| Server::start_with(args)))
+            .collect();
+        let started = starts.into_iter().map(|start| start.join());
+        started.map(|server| server.expect("no server")).collect()
+    })
+}

@@ -1,0 +1,36 @@
+//! Primaries and their replicas.
+
+use crate::{Admin, Server, until};
+
+/// The pings move the replication offset, without which a cluster does not list a replica.
+pub(super) const ARGS: &str = "--repl-diskless-sync yes --repl-diskless-sync-delay 0 \
+    --repl-diskless-load swapdb --repl-ping-replica-period 1";
+
+/// Makes all the other `servers` replicas of `primary`, for good, and waits until they are in step.
+pub(super) fn follow(primary: &Server, servers: &[Server]) {
+    let port = primary.port();
+    for replica in servers.iter().filter(|server| server.port() != port) {
+        replica.run(&["REPLICAOF", "127.0.0.1", &port.to_string()]);
+        replica.run(&["CONFIG", "REWRITE"]);
+    }
+    until("the replicas confirm a write", || {
+        let mut pipeline = redis::pipe();
+        pipeline.publish("kit", "").ignore();
+        pipeline.cmd("WAIT").arg(servers.len() - 1).arg(100);
+        let confirmed = primary.connect().and_then(|mut to| pipeline.query(&mut to));
+        confirmed.ok() == Some((servers.len() - 1,))
+    });
+}
+
+pub(super) fn is_linked(replica: &Server) -> bool {
+    replica.info("master_link_status").as_deref() == Some("up")
+}
+
+pub(super) fn refuse_replicas(primary: &Server) {
+    primary.run(&["ACL", "SETUSER", "default", "-psync", "-sync"]);
+    primary.run(&["CLIENT", "KILL", "TYPE", "replica"]);
+}
+
+pub(super) fn accept_replicas(primary: &Server) {
+    primary.run(&["ACL", "SETUSER", "default", "+@all"]);
+}

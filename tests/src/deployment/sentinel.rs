@@ -1,0 +1,79 @@
+//! Three sentinels that watch one primary.
+
+use std::collections::HashMap;
+
+use super::Deployment;
+use crate::{Admin, Server, until};
+
+const SERVICE: &str = Deployment::SERVICE;
+
+type Fields = HashMap<String, String>;
+
+pub(super) fn monitor(sentinels: &[Server], primary: &Server) {
+    let port = primary.port().to_string();
+    for sentinel in sentinels {
+        sentinel.run(&["SENTINEL", "MONITOR", SERVICE, "127.0.0.1", &port, "2"]);
+        sentinel.run(&[
+            "SENTINEL",
+            "SET",
+            SERVICE,
+            "down-after-milliseconds",
+            "1000",
+        ]);
+        sentinel.run(&["SENTINEL", "SET", SERVICE, "failover-timeout", "2500"]);
+    }
+    // Their own first greetings would take two seconds.
+    for from in sentinels {
+        let id: String = from.query(&["SENTINEL", "MYID"]);
+        let hello = format!(
+            "127.0.0.1,{},{id},0,{SERVICE},127.0.0.1,{port},0",
+            from.port()
+        );
+        for to in sentinels.iter().filter(|to| to.port() != from.port()) {
+            to.run(&["PUBLISH", "__sentinel__:hello", &hello]);
+        }
+    }
+}
+
+/// The port of the primary, by the word of the sentinel with the newest configuration.
+pub(super) fn primary(sentinels: &[Server]) -> u16 {
+    let views = sentinels.iter().filter_map(|sentinel| {
+        let ask = ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", SERVICE];
+        let epoch: u64 = view(sentinel)?["config-epoch"].parse().ok()?;
+        let (_, port): (String, u16) = sentinel.try_query(&ask).ok()?;
+        Some((epoch, port))
+    });
+    views.max().expect("no sentinel answers").1
+}
+
+/// The port of the primary, once all see it up and no failover is under way.
+pub(super) fn agreed(sentinels: &[Server]) -> Option<u16> {
+    let port = primary(sentinels);
+    let agrees = |view: Fields| view["flags"] == "master" && view["port"] == port.to_string();
+    let mut views = sentinels.iter().map(view);
+    views.all(|view| view.is_some_and(agrees)).then_some(port)
+}
+
+/// Waits until each sentinel sees both replicas and both its peers up.
+pub(super) fn settle(sentinels: &[Server]) {
+    for sentinel in sentinels {
+        for (list, flags) in [("REPLICAS", "slave"), ("SENTINELS", "sentinel")] {
+            until("the sentinel sees every server", || {
+                let seen: Vec<Fields> = sentinel.query(&["SENTINEL", list, SERVICE]);
+                let is_up = |one: &Fields| one["flags"] == flags && !one["runid"].is_empty();
+                seen.len() == 2 && seen.iter().all(is_up)
+            });
+        }
+    }
+}
+
+pub(super) fn fail_over(sentinels: &[Server]) {
+    until("a sentinel starts the failover", || {
+        let answer = sentinels[0].try_query::<()>(&["SENTINEL", "FAILOVER", SERVICE]);
+        answer.is_ok()
+    });
+}
+
+fn view(sentinel: &Server) -> Option<Fields> {
+    sentinel.try_query(&["SENTINEL", "MASTER", SERVICE]).ok()
+}

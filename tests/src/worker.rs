@@ -1,0 +1,69 @@
+//! Another process that uses the library on command.
+
+use std::env;
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::Process;
+
+/// A [`Process`] with one client and one thread, which answers each line with one line.
+///
+/// | Command | Answer |
+/// |---|---|
+/// | `lock KEY… OPTION…` | `ok` |
+/// | `try KEY… OPTION…` | `ok` or `busy` |
+/// | `unlock`, `check`, `downgrade`, `wait`, `notify_one`, `notify_all` | `ok` |
+/// | `is_held`, `wait_for DURATION` | `true` or `false` |
+/// | `fence` | the number |
+/// | `watch` | `ended`, once the hold has |
+///
+/// The options are `ttl=`, `wait=`, `max_hold=`, `min_hold=`, `fair=true`, `reentrant=false`,
+/// `permits=N`, and `mode=read` or `mode=write` for an `RwLock`. Guards form a stack, and the other
+/// commands use its top. A failure is answered with its kind and message: `Lost: …`.
+#[derive(Debug)]
+pub struct Worker(Process);
+
+impl Worker {
+    /// Starts a worker and waits until it has connected to `url`.
+    #[track_caller]
+    pub fn start(url: &str) -> Self {
+        Self::start_as(&mut Command::new(Self::binary()), url)
+    }
+
+    /// As [`start`](Self::start), for a command that runs [`binary`](Self::binary) in its own way.
+    #[track_caller]
+    pub fn start_as(command: &mut Command, url: &str) -> Self {
+        let process = Process::spawn(command.env("REDIS_LOCK_URL", url));
+        assert_eq!(process.reply(), "ready");
+        Self(process)
+    }
+
+    /// Where Cargo puts the program: one directory above the running test.
+    pub fn binary() -> PathBuf {
+        let mut path = env::current_exe().expect("cannot find the running test");
+        path.pop();
+        path.with_file_name("worker")
+    }
+
+    /// Runs a command that must answer `ok`.
+    #[track_caller]
+    pub fn ok(&self, command: &str) {
+        assert_eq!(self.ask(command), "ok", "the answer to {command:?}");
+    }
+
+    /// The fence of the newest guard.
+    #[track_caller]
+    pub fn fence(&self) -> u64 {
+        let answer = self.ask("fence");
+        answer.parse().expect(&answer)
+    }
+}
+
+impl Deref for Worker {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.0
+    }
+}

@@ -1,0 +1,78 @@
+//! The faults and failovers of the kit really happen, so the tests that rely on them test something.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+
+use kit::{Admin, Deployment, Fault, PATIENCE, Relay, Server, Topology, until};
+
+/// Sends `INCR` for each one-letter key in one write.
+fn increment(relay: &Relay, keys: &str) -> BufReader<TcpStream> {
+    let mut stream = TcpStream::connect(("127.0.0.1", relay.port())).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    let request = |key| format!("*2\r\n$4\r\nINCR\r\n$1\r\n{key}\r\n");
+    let pipeline: String = keys.chars().map(request).collect();
+    stream.write_all(pipeline.as_bytes()).unwrap();
+    BufReader::new(stream)
+}
+
+#[test]
+fn the_relay_puts_an_error_in_its_place_in_a_pipeline() {
+    let server = Server::start();
+    let relay = Relay::to(server.port());
+    relay.once(|request| request.has("b"), Fault::Error("BUSY now"));
+    let replies = increment(&relay, "aba").lines().take(3);
+    let replies: Vec<_> = replies.map(Result::unwrap).collect();
+    assert_eq!(replies, [":1", "-BUSY now", ":2"]);
+    assert_eq!(server.keys(), ["a"]);
+    assert_eq!((relay.requests().len(), relay.connections()), (3, 1));
+}
+
+#[test]
+fn the_relay_cuts_before_or_after_the_nth_request() {
+    for (fault, ran) in [(Fault::CutBefore, 1), (Fault::CutAfter, 2)] {
+        let server = Server::start();
+        let relay = Relay::to(server.port());
+        relay.nth(2, fault);
+        let mut replies = String::new();
+        increment(&relay, "abc")
+            .read_to_string(&mut replies)
+            .unwrap();
+        assert_eq!((&*replies, server.keys().len()), (":1\r\n", ran));
+    }
+}
+
+#[test]
+fn a_held_request_arrives_after_its_client_has_gone() {
+    let server = Server::start();
+    let relay = Relay::to(server.port());
+    let trap = relay.nth(1, Fault::HoldRequest);
+    drop(increment(&relay, "a"));
+    trap.wait();
+    assert!(server.keys().is_empty());
+    trap.lift();
+    trap.wait_answered();
+    assert_eq!(server.keys(), ["a"]);
+    until("the connection is gone", || relay.open_connections() == 0);
+}
+
+#[test]
+fn a_failover_after_a_cut_loses_what_was_not_replicated() {
+    for topology in [Topology::Sentinel, Topology::Cluster] {
+        let deployment = Deployment::start(topology);
+        deployment.cut_off("key");
+        deployment.primary_of("key").run(&["SET", "key", "value"]);
+        deployment.fail_over("key");
+        deployment.heal();
+        assert_eq!(deployment.primary_of("key").pttl("key"), -2);
+    }
+}
+
+#[test]
+fn a_slot_moves_with_its_keys() {
+    let cluster = Deployment::start(Topology::ClusterWithoutReplicas);
+    cluster.primary_of("key").run(&["SET", "key", "value"]);
+    let slot = cluster.move_slot("key");
+    let to = slot.to;
+    slot.finish();
+    assert_eq!(to.query::<String>(&["GET", "key"]), "value");
+}
