@@ -1,0 +1,53 @@
+# Sourced by the other scripts: moves to the repository's root and finds or installs programs.
+
+cd "$(dirname "$0")/.."
+tools=$PWD/target/tools
+PATH=$PATH:$tools/conda/bin
+
+has() { command -v "$1" >/dev/null; }
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# need PROGRAM DEBIAN_PACKAGE HOMEBREW_FORMULA CONDA_PACKAGE
+need() {
+    if has "$1"; then
+        return
+    elif has apt-get && { [ "$(id -u)" = 0 ] || has sudo; }; then
+        echo "$1 is missing: installing Debian's $2"
+        as_root apt-get update -qq
+        as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends "$2"
+    elif has brew; then
+        echo "$1 is missing: installing Homebrew's $3"
+        brew install "$3"
+    elif has micromamba; then
+        echo "$1 is missing: installing conda-forge's $4 in $tools/conda"
+        if [ -d "$tools/conda" ]; then verb=install; else verb=create; fi
+        micromamba "$verb" -qy -p "$tools/conda" -c conda-forge "$4"
+    else
+        echo "$1 is missing, and there is no apt-get, brew or micromamba to install it with"
+        exit 1
+    fi >&2
+}
+
+need_redis() {
+    [ -n "${REDIS_SERVER:-}" ] || need redis-server redis-server redis redis-server
+}
+
+# The lock clients of other languages that the tests contend with, and a way to skew a clock.
+need_test_tools() {
+    need faketime faketime libfaketime libfaketime
+    need python3 python3 python python
+    need npm npm node nodejs
+    export PYTHONPATH="$tools/python" NODE_PATH="$tools/node/node_modules"
+    if [ ! -d "$PYTHONPATH/redis" ]; then
+        need pip3 python3-pip python pip
+        echo "installing redis-py in $PYTHONPATH" >&2
+        pip3 install -q --disable-pip-version-check --target "$PYTHONPATH" 'redis>=5,<8'
+    fi
+    if [ ! -d "$NODE_PATH/redis" ]; then
+        echo "installing node-redis in $NODE_PATH" >&2
+        npm install --silent --prefix "$tools/node" redis@5
+    fi
+}
