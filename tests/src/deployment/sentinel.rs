@@ -57,10 +57,13 @@ pub(super) fn agreed(sentinels: &[Server]) -> Option<u16> {
 /// Waits until each sentinel sees both replicas and both its peers up.
 pub(super) fn settle(sentinels: &[Server]) {
     for sentinel in sentinels {
-        for (list, flags) in [("REPLICAS", "slave"), ("SENTINELS", "sentinel")] {
+        for list in ["REPLICAS", "SENTINELS"] {
             until("the sentinel sees every server", || {
                 let seen: Vec<Fields> = sentinel.query(&["SENTINEL", list, SERVICE]);
-                let is_up = |one: &Fields| one["flags"] == flags && !one["runid"].is_empty();
+                let is_up = |one: &Fields| {
+                    let flagged = |flag| one["flags"].contains(flag);
+                    !flagged("s_down") && !flagged("disconnected") && !one["runid"].is_empty()
+                };
                 seen.len() == 2 && seen.iter().all(is_up)
             });
         }
