@@ -1,1 +1,72 @@
-//! Java's `synchronized` across processes and hosts, on Redis.
+//! Java's `synchronized` across processes and hosts, on Redis. Blocking, with no async runtime.
+//!
+//! ```
+//! # let server = redis_synchronized::testing::Server::start();
+//! # let url = server.url();
+//! let client = redis_synchronized::Client::connect(&url)?;
+//! let guard = client.mutex("lock:report").lock()?;
+//! // One thread in the fleet at a time. The lock is renewed for as long as this takes.
+//! guard.unlock()?;
+//! # Ok::<(), redis_synchronized::Error>(())
+//! ```
+//!
+//! Start from [`Client`], which gives a [`Mutex`], a [`RwLock`] or a [`Semaphore`]. Each gives a
+//! [`Guard`]. Features: `tls` for `rediss://` URLs, and `testing` for a private server in tests.
+//!
+//! A lock is a lease: it outlives a dead holder by its `ttl`, and a holder that is frozen or cut
+//! off for that long loses it. The holder learns so before anyone else can enter, but its code is
+//! not interrupted. Where a late write would do harm, pass [`Guard::fence`] to the store.
+
+#![forbid(unsafe_code)]
+
+// The layers, from the top. Calls only go down.
+mod client;
+mod global;
+mod guard;
+mod lazy;
+mod locks;
+mod status;
+#[cfg(feature = "testing")]
+pub mod testing;
+
+mod gate;
+
+mod lease;
+
+mod protocol;
+
+mod wire;
+
+// What every layer uses.
+mod clock;
+mod config;
+mod duration;
+mod error;
+mod signal;
+mod stats;
+
+use std::time::Duration;
+
+pub use self::client::{Client, ClientBuilder};
+pub use self::error::{Error, ErrorKind};
+pub use self::global::{global, init};
+pub use self::guard::{Guard, OwnedGuard, Watch};
+pub use self::locks::{Mutex, RwLock, Semaphore};
+pub use self::protocol::{Mode, Party};
+pub use self::signal::Cancel;
+pub use self::stats::Stats;
+pub use self::status::{Holder, Listing, Page, State, Status};
+
+/// Reads a duration as the attribute and the URL do: seconds, or a time with units.
+///
+/// ```
+/// # use redis_synchronized::parse_duration;
+/// assert_eq!(parse_duration("1m 30s")?, parse_duration("90")?);
+/// # Ok::<(), redis_synchronized::Error>(())
+/// ```
+///
+/// # Errors
+/// [`ErrorKind::Usage`], with the forms that it takes.
+pub fn parse_duration(text: &str) -> Result<Duration, Error> {
+    duration::parse(text).map_err(|message| Error::of(ErrorKind::Usage, message))
+}

@@ -1,0 +1,241 @@
+//! A client's settings, and how a URL spells them.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use redis::{ConnectionAddr, IntoConnectionInfo};
+use url::{Url, form_urlencoded};
+
+use crate::duration;
+use crate::error::{Error, ErrorKind};
+
+const FORMS: &str = "write redis://[user:password@]host[:port][/db], unix:///path, \
+    redis+sentinel://a,b,c/name, redis+cluster://a,b or redis+quorum://a,b,c (rediss for TLS)";
+const ENCODE: &str = "in a password or a parameter, write @ / ? # & as %40 %2F %3F %23 %26";
+const PARAMETERS: &str = "prefix, label, allow_eviction, replicas, restart_grace, timeout, \
+    max_outage, user, pass, db, sentinel_user, sentinel_password, tls_ca, tls_cert, tls_key";
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Address {
+    Tcp(String, u16),
+    Unix(PathBuf),
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(host, port) if host.contains(':') => write!(f, "[{host}]:{port}"),
+            Self::Tcp(host, port) => write!(f, "{host}:{port}"),
+            Self::Unix(path) => write!(f, "{path:?}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Topology {
+    /// One address, which may turn out to have replicas or to be a cluster node.
+    #[default]
+    Plain,
+    Sentinel(String),
+    Cluster,
+    Quorum,
+}
+
+/// Has no `Debug`, so that nothing that holds a password can be printed.
+#[derive(Clone, Default)]
+pub(crate) struct Login {
+    pub(crate) user: Option<String>,
+    pub(crate) password: Option<String>,
+    pub(crate) db: u32,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct TlsFiles {
+    pub(crate) ca: Option<PathBuf>,
+    pub(crate) cert: Option<PathBuf>,
+    pub(crate) key: Option<PathBuf>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Config {
+    pub(crate) topology: Topology,
+    pub(crate) seeds: Vec<Address>,
+    pub(crate) login: Login,
+    pub(crate) sentinel_login: Login,
+    pub(crate) tls: bool,
+    pub(crate) tls_files: TlsFiles,
+    pub(crate) prefix: String,
+    pub(crate) label: String,
+    pub(crate) allow_eviction: bool,
+    pub(crate) replicas: Option<u32>,
+    pub(crate) restart_grace: Option<Duration>,
+    pub(crate) timeout: Duration,
+    pub(crate) max_outage: Duration,
+}
+
+pub(crate) fn invalid(message: impl Into<String>) -> Error {
+    Error::of(ErrorKind::Config, message)
+}
+
+/// Never quotes the URL: a mistyped password can end up in any part of it.
+fn bad_url(problem: impl fmt::Display) -> Error {
+    invalid(format!("bad Redis URL: {problem}"))
+}
+
+impl Config {
+    pub(crate) fn parse(url: &str) -> Result<Self, Error> {
+        let mut config = Self {
+            timeout: Duration::from_secs(2),
+            max_outage: Duration::from_secs(30),
+            ..Self::default()
+        };
+        let url = url.trim();
+        if url.starts_with(['"', '\'']) {
+            return Err(bad_url(
+                "it starts with a quotation mark; leave the quotes out",
+            ));
+        }
+        let (scheme, rest) = url
+            .split_once("://")
+            .ok_or_else(|| bad_url(format!("no scheme; {FORMS}")))?;
+        if rest.contains('#') {
+            return Err(bad_url(format!("it has a #; {ENCODE}")));
+        }
+        let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
+        match scheme.to_lowercase().replace("valkey", "redis").as_str() {
+            "unix" | "redis+unix" => config.read_socket(location)?,
+            _ if query.contains('@') => return Err(bad_url(format!("a stray @; {ENCODE}"))),
+            scheme => config.read_hosts(scheme, location)?,
+        }
+        let mut after_password = false;
+        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+            let name = name.trim().to_lowercase().replace('-', "_");
+            config
+                .set(&name, &value)
+                .map_err(|problem| match after_password {
+                    true => bad_url(format!("a parameter after the password is wrong; {ENCODE}")),
+                    false => bad_url(format!("parameter {name:?}: {problem}")),
+                })?;
+            after_password |= name.contains("pass");
+        }
+        Ok(config)
+    }
+
+    fn read_socket(&mut self, location: &str) -> Result<(), Error> {
+        let path = Url::parse(&format!("file://{location}")).ok();
+        let path = path
+            .and_then(|url| url.to_file_path().ok())
+            .filter(|_| location.len() > 1);
+        let path = path.ok_or_else(|| bad_url("write unix:///path/to/socket[?pass=...]"))?;
+        self.seeds.push(Address::Unix(path));
+        Ok(())
+    }
+
+    fn read_hosts(&mut self, scheme: &str, location: &str) -> Result<(), Error> {
+        let (authority, mut path) = location.split_once('/').unwrap_or((location, ""));
+        if path.contains('@') {
+            return Err(bad_url(format!("a stray @; {ENCODE}")));
+        }
+        let mut default_port = 6379;
+        self.topology = match scheme.split_once('+').unwrap_or((scheme, "")) {
+            ("redis" | "rediss", "") => Topology::Plain,
+            ("redis" | "rediss", "cluster") => Topology::Cluster,
+            ("redis" | "rediss", "quorum") => Topology::Quorum,
+            ("redis" | "rediss", "sentinel") => {
+                let name;
+                (name, path) = path.split_once('/').unwrap_or((path, ""));
+                if name.is_empty() {
+                    return Err(bad_url(
+                        "no primary name; write redis+sentinel://a,b,c/name",
+                    ));
+                }
+                default_port = 26379;
+                Topology::Sentinel(name.to_owned())
+            }
+            _ => return Err(bad_url(format!("unknown scheme; {FORMS}"))),
+        };
+        self.tls = scheme.starts_with("rediss");
+        if let db = path.trim_end_matches('/')
+            && !db.is_empty()
+        {
+            self.set("db", db)
+                .map_err(|_| bad_url("the path must be a database number"))?;
+        }
+        let (credentials, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
+        for host in hosts.split(',') {
+            let url = Url::parse(&format!("redis://{credentials}@{}", host.trim()));
+            let url = url.map_err(|problem| bad_url(format!("{problem}; {FORMS}")))?;
+            let port = url.port().unwrap_or(default_port);
+            let info = url.into_connection_info().map_err(bad_url)?;
+            if let ConnectionAddr::Tcp(host, _) = info.addr() {
+                self.seeds.push(Address::Tcp(host.to_lowercase(), port));
+            }
+            self.login.user = info.redis_settings().username().map(str::to_owned);
+            self.login.password = info.redis_settings().password().map(str::to_owned);
+        }
+        if self.topology == Topology::Plain && self.seeds.len() > 1 {
+            return Err(bad_url(format!(
+                "several hosts need their own scheme; {FORMS}"
+            )));
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let number = || {
+            value
+                .trim()
+                .parse()
+                .map_err(|_| format!("{value:?} is not a number"))
+        };
+        match name {
+            "prefix" => self.prefix = value.to_owned(),
+            "label" => self.label = value.trim().to_owned(),
+            "allow_eviction" => self.allow_eviction = switch(value)?,
+            "replicas" => self.replicas = Some(number()?),
+            "restart_grace" => self.restart_grace = Some(duration::parse(value)?),
+            "timeout" => self.timeout = duration::parse(value)?,
+            "max_outage" => self.max_outage = duration::parse(value)?,
+            "user" => self.login.user = Some(value.to_owned()),
+            "pass" => self.login.password = Some(value.to_owned()),
+            "db" => self.login.db = number()?,
+            "sentinel_user" => self.sentinel_login.user = Some(value.to_owned()),
+            "sentinel_password" => self.sentinel_login.password = Some(value.to_owned()),
+            "tls_ca" => self.tls_files.ca = Some(value.trim().into()),
+            "tls_cert" => self.tls_files.cert = Some(value.trim().into()),
+            "tls_key" => self.tls_files.key = Some(value.trim().into()),
+            _ => return Err(format!("unknown; the parameters are {PARAMETERS}")),
+        }
+        Ok(())
+    }
+
+    /// Checks the settings together, whether they came from the URL or from the builder.
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        let problem =
+            if !(Duration::from_millis(10)..=Duration::from_secs(3600)).contains(&self.timeout) {
+                "timeout must be between 10 ms and 1 hour"
+            } else if self.label.len() > 128 || self.label.contains(char::is_control) {
+                "label must be at most 128 bytes, with no control characters"
+            } else if self.prefix.len() > 1024 {
+                "prefix must be at most 1024 bytes"
+            } else if !self.tls && self.tls_files != TlsFiles::default() {
+                "tls_ca, tls_cert and tls_key need a rediss:// URL"
+            } else if self.tls_files.cert.is_some() != self.tls_files.key.is_some() {
+                "give tls_cert and tls_key together"
+            } else if self.topology == Topology::Quorum && self.seeds.len() < 3 {
+                "a quorum needs at least 3 servers; with fewer, use redis://"
+            } else {
+                return Ok(());
+            };
+        Err(invalid(problem))
+    }
+}
+
+fn switch(value: &str) -> Result<bool, String> {
+    match value.trim().to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err(format!("{value:?} is neither true nor false")),
+    }
+}

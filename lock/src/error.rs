@@ -1,0 +1,137 @@
+//! The one error type.
+
+use std::{fmt, io};
+
+/// What went wrong, in the terms that a caller acts on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Redis answered, and someone else had the lock until `wait` ran out.
+    Busy,
+    /// The lock was held and is not any more, so someone else may have it.
+    Lost,
+    /// The wait could never end.
+    Deadlock,
+    /// A [`Cancel`](crate::Cancel) ended the wait.
+    Cancelled,
+    /// Redis cannot be reached or cannot grant locks right now. Trying later can help.
+    Unavailable,
+    /// The URL, the credentials, the user's rights or the server's settings are wrong.
+    Config,
+    /// Redis refused for a reason of its own, such as a lack of memory.
+    Server,
+    /// The call itself is wrong, such as an empty key or a `ttl` out of range.
+    Usage,
+}
+
+/// A failure to take, keep or inspect a lock. Its message never holds a password.
+///
+/// It converts into [`std::io::Error`] and `String`, and tests can make their own:
+///
+/// ```
+/// use redis_synchronized::{Error, ErrorKind};
+///
+/// let error = Error::new(ErrorKind::Busy, "lock:report", "held by a test");
+/// assert_eq!(error.to_string(), r#"lock "lock:report": held by a test"#);
+/// assert!(!error.body_ran());
+/// ```
+#[derive(Clone, PartialEq, Eq)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, PartialEq, Eq)]
+struct Details {
+    kind: ErrorKind,
+    key: Option<String>,
+    message: String,
+    body_ran: bool,
+}
+
+impl Error {
+    /// An error about `key`. [`body_ran`](Self::body_ran) is true for [`ErrorKind::Lost`] only.
+    pub fn new(kind: ErrorKind, key: &str, message: impl Into<String>) -> Self {
+        Self::of(kind, message).about(key)
+    }
+
+    pub(crate) fn of(kind: ErrorKind, message: impl Into<String>) -> Self {
+        let body_ran = kind == ErrorKind::Lost;
+        Self(Box::new(Details {
+            kind,
+            key: None,
+            message: message.into(),
+            body_ran,
+        }))
+    }
+
+    /// Names the key, unless one is named already.
+    pub(crate) fn about(mut self, key: &str) -> Self {
+        self.0.key.get_or_insert_with(|| key.to_owned());
+        self
+    }
+
+    pub(crate) fn with_body_ran(mut self, body_ran: bool) -> Self {
+        self.0.body_ran = body_ran;
+        self
+    }
+
+    pub(crate) fn is_transient(&self) -> bool {
+        self.kind() == ErrorKind::Unavailable
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The lock's key, without the client's prefix. `None` if no lock was involved.
+    pub fn key(&self) -> Option<&str> {
+        self.0.key.as_deref()
+    }
+
+    /// Whether the code under this lock had started. If not, a retry repeats no work.
+    pub fn body_ran(&self) -> bool {
+        self.0.body_ran
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN_BYTES: usize = 200;
+        if let Some(key) = self.key() {
+            // `{:?}` escapes what a terminal would act on.
+            let shown = &key[..key.floor_char_boundary(SHOWN_BYTES)];
+            write!(
+                f,
+                "lock {shown:?}{}: ",
+                if shown == key { "" } else { "..." }
+            )?;
+        }
+        f.write_str(&self.0.message)
+    }
+}
+
+/// Reads as a sentence, because this is what `unwrap` and a failing `main` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::Busy => io::ErrorKind::ResourceBusy,
+            ErrorKind::Deadlock => io::ErrorKind::Deadlock,
+            ErrorKind::Config | ErrorKind::Usage => io::ErrorKind::InvalidInput,
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<Error> for String {
+    fn from(error: Error) -> Self {
+        error.to_string()
+    }
+}

@@ -1,0 +1,109 @@
+//! One thread's time under a lease. A lease that is passed on has a new hold each time.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use super::options::usage;
+use crate::clock::Moment;
+use crate::error::Error;
+use crate::lease::{self, Ending, Lease};
+use crate::protocol::Mode;
+use crate::signal::{Beacon, Bell};
+
+/// Timers stop while the host is suspended, and a lease's clock does not.
+const NAP: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Passing {
+    /// The lease has its key's turn at the gate.
+    Allowed,
+    Never,
+}
+
+pub(crate) struct Hold {
+    pub(super) lease: Arc<Lease>,
+    pub(super) passing: Passing,
+    pub(super) over: Beacon,
+    pub(super) downgraded: AtomicBool,
+    fence: OnceLock<u64>,
+}
+
+impl Hold {
+    pub(super) fn new(lease: Arc<Lease>, passing: Passing) -> Arc<Self> {
+        let (over, downgraded, fence) = Default::default();
+        Arc::new(Self {
+            lease,
+            passing,
+            over,
+            downgraded,
+            fence,
+        })
+    }
+
+    pub(crate) fn key(&self) -> &str {
+        self.lease.key.as_str()
+    }
+
+    #[inline]
+    pub(super) fn mode(&self) -> Mode {
+        if self.downgraded.load(Ordering::SeqCst) {
+            Mode::Read
+        } else {
+            self.lease.terms.mode
+        }
+    }
+
+    #[inline]
+    pub(super) fn deadline(&self) -> Result<Moment, Error> {
+        // In this order: `over` is lit before the lease can go to another thread.
+        match self.lease.deadline() {
+            Ok(deadline) if !self.over.is_lit() => Ok(deadline),
+            ended => Err(ended
+                .err()
+                .unwrap_or(Ending::Released)
+                .error(&self.lease.key)),
+        }
+    }
+}
+
+/// Several keys are held until the first of them is not.
+pub(crate) fn deadline(holds: &[Arc<Hold>]) -> Result<Moment, Error> {
+    holds
+        .iter()
+        .try_fold(Moment::NEVER, |first, hold| Ok(first.min(hold.deadline()?)))
+}
+
+pub(crate) fn fence(holds: &[Arc<Hold>]) -> Result<u64, Error> {
+    if let Some(shared) = holds.iter().find(|hold| hold.mode() != Mode::Exclusive) {
+        let error = usage("a shared hold has no fence, since others hold the lock too");
+        return Err(error.about(shared.key()));
+    }
+    deadline(holds)?;
+    let unfenced: Vec<_> = holds
+        .iter()
+        .filter(|hold| hold.fence.get().is_none())
+        .collect();
+    let fresh = lease::fence(&unfenced.iter().map(|hold| &hold.lease).collect::<Vec<_>>())?;
+    // A fence that Redis made after the lease was passed on could top the next holder's.
+    deadline(holds)?;
+    Ok(holds
+        .iter()
+        .map(|hold| *hold.fence.get_or_init(|| fresh))
+        .max()
+        .unwrap_or(fresh))
+}
+
+/// Whether the holds ended before `until`.
+pub(crate) fn wait_for_end(holds: &[Arc<Hold>], until: Moment) -> bool {
+    let bell = Bell::mine();
+    let beacons = holds.iter().flat_map(|hold| [&hold.over, &hold.lease.over]);
+    let _subscriptions: Vec<_> = beacons.map(|beacon| beacon.subscribe(&bell)).collect();
+    while let Ok(deadline) = deadline(holds) {
+        if until.has_passed() {
+            return false;
+        }
+        bell.sleep_until(deadline.min(until).min(Moment::after(NAP)));
+    }
+    true
+}

@@ -1,0 +1,157 @@
+//! How long one call may wait, and what can end the wait early.
+
+use std::time::Duration;
+
+use super::Engine;
+use crate::clock::Moment;
+use crate::error::{Error, ErrorKind};
+use crate::signal::{Bell, Cancel};
+
+/// How far a request may run past the end of the wait. Even a call that only tries gets this long
+/// to connect, and this long again for its answer.
+const OVERRUN: Duration = Duration::from_millis(400);
+/// Even a call that only tries outlasts a closed connection or a stale cluster map.
+const SHORTEST_OUTAGE: Duration = Duration::from_millis(100);
+const LONG_WAIT: Duration = Duration::from_secs(10);
+const FIRST_PROBE: Duration = Duration::from_secs(1);
+const PROBE_PERIOD: Duration = Duration::from_millis(400);
+
+pub(crate) struct Patience<'a> {
+    engine: &'a Engine,
+    started: Moment,
+    end: Moment,
+    cancel: Option<&'a Cancel>,
+    pub(crate) bell: Bell,
+    /// Since when Redis has failed this call without a break.
+    pub(crate) silent_since: Option<Moment>,
+    /// Run now and then once a wait is a second old. Its error ends the wait.
+    probe: Option<(Moment, Probe<'a>)>,
+    stage: Stage,
+}
+
+type Probe<'a> = Box<dyn FnMut() -> Result<(), Error> + 'a>;
+
+#[derive(PartialEq)]
+enum Stage {
+    NotWaited,
+    Waited,
+    Reported,
+}
+
+impl<'a> Patience<'a> {
+    pub(crate) fn new(
+        engine: &'a Engine,
+        started: Moment,
+        wait: Option<Duration>,
+        cancel: Option<&'a Cancel>,
+    ) -> Self {
+        let end = wait.map_or(Moment::NEVER, |wait| started + wait);
+        let (bell, stage) = (Bell::mine(), Stage::NotWaited);
+        Self {
+            engine,
+            started,
+            end,
+            cancel,
+            bell,
+            silent_since: None,
+            probe: None,
+            stage,
+        }
+    }
+
+    /// When any request must be back, for a wait of `wait` that began at `started`.
+    pub(crate) fn last_moment(started: Moment, wait: Option<Duration>) -> Moment {
+        wait.map_or(Moment::NEVER, |wait| started + wait.max(OVERRUN) + OVERRUN)
+    }
+
+    pub(crate) fn request_deadline(&self) -> Moment {
+        Self::last_moment(self.started, Some(self.end - self.started))
+    }
+
+    pub(crate) fn set_probe(&mut self, probe: Probe<'a>) {
+        self.probe = Some((Moment::after(FIRST_PROBE), probe));
+    }
+
+    pub(crate) fn is_endless(&self) -> bool {
+        self.end == Moment::NEVER
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        !self.is_endless() && self.end.has_passed()
+    }
+
+    pub(crate) fn check_cancel(&self) -> Result<(), Error> {
+        match self.cancel.is_some_and(Cancel::is_cancelled) {
+            true => Err(Error::of(ErrorKind::Cancelled, "the wait was cancelled")),
+            false => Ok(()),
+        }
+    }
+
+    /// Sleeps for at most `pause`, and less if the wait ends or the bell rings.
+    pub(crate) fn sleep(&mut self, key: &str, pause: Duration) -> Result<(), Error> {
+        if self.stage != Stage::Reported && self.started.elapsed() >= LONG_WAIT {
+            tracing::info!(key = ?key, "still waiting for a lock after {LONG_WAIT:?}");
+            self.enter(Stage::Reported);
+        }
+        let mut until = Moment::after(pause).min(self.end);
+        if let Some((due, probe)) = &mut self.probe {
+            if due.has_passed() {
+                probe()?;
+                *due = Moment::after(PROBE_PERIOD);
+            }
+            until = until.min(*due);
+        }
+        self.doze(until)
+    }
+
+    /// The same for a thread that waits for a notification, which is no wait for a lock.
+    pub(super) fn doze(&mut self, until: Moment) -> Result<(), Error> {
+        if self.stage == Stage::NotWaited {
+            self.enter(Stage::Waited);
+        }
+        let _subscription = self.cancel.map(|cancel| cancel.0.subscribe(&self.bell));
+        self.check_cancel()?;
+        self.bell.sleep_until(until);
+        self.check_cancel()
+    }
+
+    fn enter(&mut self, stage: Stage) {
+        if std::mem::replace(&mut self.stage, stage) == Stage::NotWaited {
+            self.engine.stats.waiting.add(1);
+            self.engine.stats.waits.add(1);
+        }
+    }
+
+    /// Backs off after a request that was sent at `sent` and failed, or gives up with its error.
+    pub(super) fn endure(
+        &mut self,
+        error: Error,
+        sent: Moment,
+        pause: Duration,
+    ) -> Result<(), Error> {
+        if !error.is_transient() {
+            return Err(error);
+        }
+        let since = (*self.silent_since.get_or_insert(sent)).max(self.started);
+        let give_up = match self.is_endless() {
+            true => since + self.engine.wire.config.max_outage,
+            false => self.end.max(self.started + SHORTEST_OUTAGE),
+        };
+        if give_up.has_passed() {
+            return Err(error);
+        }
+        self.doze(Moment::after(pause).min(give_up))
+    }
+}
+
+impl Drop for Patience<'_> {
+    fn drop(&mut self) {
+        if self.stage != Stage::NotWaited {
+            self.engine.stats.waiting.decrement();
+            self.engine
+                .stats
+                .waited_micros
+                .add(self.started.elapsed().as_micros() as u64);
+        }
+    }
+}

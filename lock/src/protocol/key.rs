@@ -1,0 +1,105 @@
+//! The names of a lock's keys.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use crc16::{State, XMODEM};
+use redis::{RedisWrite, ToRedisArgs};
+
+use crate::error::{Error, ErrorKind};
+
+const MAX_BYTES: usize = 4096;
+const SLOT_BITS: u16 = 0x3fff;
+
+/// A slot is a CRC, which is linear: changing six closing zeros to the octal digits of entry `n`
+/// flips bit `n` of a key's slot and no other.
+const FLIPS: [u32; 14] = [
+    0o240607, 0o061230, 0o041324, 0o042553, 0o200233, 0o201162, 0o221743, 0o041320, 0o001104,
+    0o041657, 0o240717, 0o061010, 0o041764, 0o240571,
+];
+
+#[derive(Clone)]
+pub(crate) struct Key {
+    /// With the client's prefix.
+    name: Arc<str>,
+    prefix_len: usize,
+    pub(crate) slot: u16,
+    /// The CRC so far, to carry on into a helper's suffix. `None` if a hash tag decides the slot.
+    crc: Option<State<XMODEM>>,
+}
+
+impl Key {
+    pub(crate) fn new(prefix: &str, key: &str) -> Result<Self, Error> {
+        let problem = match key.len() {
+            0 => "the key is empty".to_owned(),
+            1..=MAX_BYTES => return Ok(Self::unchecked(prefix, key)),
+            length => format!("the key has {length} bytes, and the limit is {MAX_BYTES}; hash it"),
+        };
+        Err(Error::new(ErrorKind::Usage, key, problem))
+    }
+
+    /// For a name that Redis gave.
+    pub(crate) fn unchecked(prefix: &str, key: &str) -> Self {
+        let name: Arc<str> = if prefix.is_empty() {
+            key.into()
+        } else {
+            [prefix, key].concat().into()
+        };
+        let tag = name
+            .split_once('{')
+            .and_then(|(_, rest)| rest.split_once('}'));
+        let tag = tag.map(|(tag, _)| tag).filter(|tag| !tag.is_empty());
+        let mut crc = State::<XMODEM>::new();
+        crc.update(tag.unwrap_or(&name).as_bytes());
+        let (slot, crc) = (crc.get() & SLOT_BITS, tag.is_none().then_some(crc));
+        Self {
+            name,
+            prefix_len: prefix.len(),
+            slot,
+            crc,
+        }
+    }
+
+    /// The key in Redis.
+    pub(crate) fn name(&self) -> &Arc<str> {
+        &self.name
+    }
+
+    /// The key as the user wrote it.
+    pub(crate) fn as_str(&self) -> &str {
+        &self.name[self.prefix_len..]
+    }
+
+    /// `<key>:~<role>:<six digits>`. The digits put it in the lock's slot, whatever braces the key
+    /// has, and the key comes first so that one ACL pattern covers both.
+    pub(super) fn helper(&self, role: &'static str) -> Helper<'_> {
+        let wrong_bits = self.crc.map_or(0, |mut crc| {
+            [":~", role, ":000000"]
+                .iter()
+                .for_each(|part| crc.update(part.as_bytes()));
+            (crc.get() & SLOT_BITS) ^ self.slot
+        });
+        let flips = FLIPS
+            .iter()
+            .enumerate()
+            .filter(|(bit, _)| wrong_bits >> bit & 1 == 1);
+        Helper {
+            key: &self.name,
+            role,
+            digits: flips.fold(0, |digits, (_, flip)| digits ^ flip),
+        }
+    }
+}
+
+pub(super) struct Helper<'a> {
+    key: &'a str,
+    role: &'static str,
+    digits: u32,
+}
+
+impl ToRedisArgs for Helper<'_> {
+    fn write_redis_args<W: ?Sized + RedisWrite>(&self, out: &mut W) {
+        let Self { key, role, digits } = self;
+        write!(out.writer_for_next_arg(), "{key}:~{role}:{digits:06o}").expect("writes to memory");
+    }
+}

@@ -1,0 +1,37 @@
+-- One step towards a lock. ARGV: token, milliseconds, channel or '', and the step:
+--   try   takes the lock if that overtakes nobody
+--   join  the same, or else joins the queue; sent once for a token, never again
+--   poll  claims the lock if it was handed to the token, or else is its heartbeat; never joins
+-- Returns 1 for a grant, or {state, milliseconds left, a holder, place in the queue}.
+local token, ms, channel, step = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4]
+local mode = mode_of(token)
+
+local function refusal(state)
+  local left = call('PTTL', lock)
+  local place = step ~= 'try' and call('ZRANK', queue, token) or -1
+  return { left == -1 and 'data' or state, left, some_holder(), place }
+end
+
+if step == 'poll' then
+  if not holds(token) then
+    local record = read_record(token)
+    if not record then return refusal('gone') end
+    heartbeat(token, channel, record.notified)
+    serve(token)
+  end
+  return holds(token) and extend(token, ms) or refusal('busy')
+end
+
+local theirs = held and mode_of(held)
+if mode ~= 'x' and theirs and theirs:find('^[rp]') and theirs ~= mode then
+  return { 'mismatch', 0, held, -1 }
+end
+if serve() and has_room(mode) then
+  admit(token, ms)
+  return 1
+end
+if step == 'join' and call('PTTL', lock) ~= -1 then
+  heartbeat(token, channel, false)
+  append(queue, token)
+end
+return refusal('busy')

@@ -1,0 +1,20 @@
+-- Ends whatever a token has, a hold or a place in a line, and serves the queue.
+-- ARGV: token; milliseconds of min_hold left; 1 if the token's owner ran under the lock.
+-- Returns 1 if the token held the lock.
+local token, keep, entered = ARGV[1], tonumber(ARGV[2]), ARGV[3] == '1'
+local was_holder = holds(token)
+
+if was_holder then
+  if entered then call('HDEL', waiters, 'notified') end
+  dismiss(token)
+  if keep > 0 then admit('rs1 kept ' .. token, keep) end
+else
+  local record = read_record(token)
+  if record then
+    leave(token)
+    call('ZREM', sleepers, token)
+    if record.notified then notify(1) end
+  end
+end
+serve()
+return was_holder and 1 or 0

@@ -1,0 +1,102 @@
+-- Who waits. `queue` (for the lock) and `sleepers` (for a notification) are sorted sets of tokens
+-- by arrival. `waiters` has a record for each: '<alive until> <notified: 0 or 1> <channel>'.
+
+local waiters, queue, sleepers = KEYS[3], KEYS[4], KEYS[5]
+
+-- A waiter that has not polled for this long, or for its ttl, is passed over.
+local PATIENCE = 2000
+-- A waiter that gets no message has this long to claim the lock with a poll.
+local OFFER = 750
+
+local function ttl_of(token)
+  return tonumber(token:match('^rs1 %S+ (%d+)'))
+end
+
+local function read_record(token)
+  local record = call('HGET', waiters, token)
+  if not record then return nil end
+  local alive_until, notified, channel = record:match('^(%d+) (%d) (.*)$')
+  return { alive_until = tonumber(alive_until), notified = notified == '1', channel = channel }
+end
+
+local function write_record(token, record)
+  local notified = record.notified and ' 1 ' or ' 0 '
+  call('HSET', waiters, token, record.alive_until .. notified .. record.channel)
+  call('PEXPIRE', waiters, 2 * PATIENCE)
+end
+
+local function heartbeat(token, channel, notified)
+  local alive_until = now() + math.min(ttl_of(token), PATIENCE)
+  write_record(token, { alive_until = alive_until, notified = notified, channel = channel })
+  call('PEXPIRE', queue, 2 * PATIENCE)
+  call('PEXPIRE', sleepers, 2 * PATIENCE)
+end
+
+local function append(line, token)
+  local last = call('ZRANGE', line, -1, -1, 'WITHSCORES')[2] or 0
+  call('ZADD', line, last + 1, token)
+  call('PEXPIRE', line, 2 * PATIENCE)
+end
+
+-- 'listens', 'polls', or nil for a waiter that is gone. Subscribers are counted before anything is
+-- published, because a message also reaches other nodes, and so can never be taken back.
+local function presence(record)
+  if not record or record.alive_until <= now() then return nil end
+  if record.channel == '' then return 'polls' end
+  local subscribers = redis.pcall('PUBSUB', 'NUMSUB', record.channel)
+  if subscribers.err then return 'polls' end
+  return subscribers[2] > 0 and 'listens' or nil
+end
+
+-- Moves up to `count` live sleepers to the queue.
+local function notify(count)
+  while count > 0 do
+    local token = call('ZPOPMIN', sleepers)[1]
+    if not token then return end
+    local record = read_record(token)
+    if presence(record) then
+      record.notified = true
+      write_record(token, record)
+      append(queue, token)
+      count = count - 1
+    else
+      call('HDEL', waiters, token)
+    end
+  end
+end
+
+local function leave(token)
+  call('HDEL', waiters, token)
+  call('ZREM', queue, token)
+end
+
+-- Hands the lock to the head of the queue for as long as there is room. `caller` is alive whatever
+-- its record says. Returns whether the queue is empty.
+local function serve(caller)
+  -- A notified holder that never let go in good order may not have acted on its notification.
+  if not held and call('HDEL', waiters, 'notified') == 1 then notify(1) end
+  while not (held and (held == '' or mode_of(held) == 'x')) do
+    local token = call('ZRANGE', queue, 0, 0)[1]
+    if not token then return true end
+    local record = read_record(token)
+    local state = token == caller and 'polls' or presence(record)
+    if state and not has_room(mode_of(token)) then return false end
+    leave(token)
+    if state then
+      admit(token, state == 'listens' and ttl_of(token) or math.min(ttl_of(token), OFFER))
+      if record.notified and call('EXISTS', sleepers) == 1 then
+        call('HSET', waiters, 'notified', token)
+        call('PEXPIRE', waiters, 2 * PATIENCE)
+      end
+      if state == 'listens' then redis.pcall('PUBLISH', record.channel, token .. '\n' .. lock) end
+    elseif record and record.notified then
+      notify(1)
+    end
+  end
+  return false
+end
+
+-- One holder's token, a min_hold's value, or '' for another client's.
+local function some_holder()
+  return is_group() and call('ZRANGE', group, -1, -1)[1] or held or ''
+end

@@ -1,0 +1,152 @@
+//! Tokens: `rs1 <mode> <ttl in ms> <client>-<serial> <pid> <host> <label>`.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use uuid::Uuid;
+
+/// How a lock is held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Alone: a mutex, or the writer of a read-write lock.
+    Exclusive,
+    /// Together with other readers.
+    Read,
+    /// As one of at most this many.
+    Permits(u32),
+}
+
+impl Mode {
+    pub(super) fn of(value: &str) -> Option<Self> {
+        match value.strip_prefix("rs1 ")?.split(' ').next()? {
+            "x" => Some(Self::Exclusive),
+            "r" => Some(Self::Read),
+            code => code.strip_prefix('p')?.parse().ok().map(Self::Permits),
+        }
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exclusive => f.write_str("exclusive"),
+            Self::Read => f.write_str("read"),
+            Self::Permits(permits) => write!(f, "permits = {permits}"),
+        }
+    }
+}
+
+/// Makes one client's tokens. No two are ever equal.
+pub(crate) struct Mint {
+    client: String,
+    signature: String,
+    serial: AtomicU64,
+}
+
+impl Mint {
+    pub(crate) fn new(label: &str) -> Self {
+        let system = rustix::system::uname();
+        let host = system
+            .nodename()
+            .to_string_lossy()
+            .replace(char::is_whitespace, "_");
+        let signature = format!("{} {host} {label}", std::process::id());
+        Self {
+            client: Uuid::new_v4().simple().to_string(),
+            signature,
+            serial: AtomicU64::new(0),
+        }
+    }
+
+    pub(crate) fn unique_id(&self) -> String {
+        format!(
+            "{}-{}",
+            self.client,
+            self.serial.fetch_add(1, Ordering::Relaxed)
+        )
+    }
+
+    pub(crate) fn token(&self, mode: Mode, ttl: Duration) -> Arc<str> {
+        let (ttl, id, signature) = (super::millis(ttl), self.unique_id(), &self.signature);
+        match mode {
+            Mode::Exclusive => format!("rs1 x {ttl} {id} {signature}"),
+            Mode::Read => format!("rs1 r {ttl} {id} {signature}"),
+            Mode::Permits(permits) => format!("rs1 p{permits} {ttl} {id} {signature}"),
+        }
+        .into()
+    }
+}
+
+/// A process that holds or waits for a lock, as it described itself.
+///
+/// `host` and `label` come from Redis: escape them before printing, as `Display` does.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Party {
+    /// The name of its host.
+    pub host: String,
+    /// Its process id on that host.
+    pub pid: u32,
+    /// Its client's `label`, which may be empty.
+    pub label: String,
+    /// The mode that it asked for.
+    pub mode: Mode,
+}
+
+impl Party {
+    pub(crate) fn of(token: &str) -> Option<Self> {
+        let mut words = token.splitn(7, ' ').skip(4);
+        let (pid, host, label) = (words.next()?.parse().ok()?, words.next()?, words.next()?);
+        Some(Self {
+            host: host.to_owned(),
+            pid,
+            label: label.to_owned(),
+            mode: Mode::of(token)?,
+        })
+    }
+}
+
+impl fmt::Display for Party {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "pid {} on {}", self.pid, self.host.escape_debug())?;
+        match self.label.as_str() {
+            "" => Ok(()),
+            label => write!(f, " ({})", label.escape_debug()),
+        }
+    }
+}
+
+/// What a value at a lock's key stands for.
+pub(crate) enum Occupant {
+    Holder(Party),
+    /// Its holder has left, and `min_hold` keeps the key.
+    Kept(Party),
+    Group(Mode),
+    Foreign,
+}
+
+impl Occupant {
+    pub(crate) fn of(value: &str) -> Self {
+        match value.strip_prefix("rs1 kept ") {
+            Some(token) => Party::of(token).map(Self::Kept),
+            None => Party::of(value)
+                .map(Self::Holder)
+                .or_else(|| Mode::of(value).map(Self::Group)),
+        }
+        .unwrap_or(Self::Foreign)
+    }
+}
+
+impl fmt::Display for Occupant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Holder(party) if party.mode == Mode::Exclusive => write!(f, "held by {party}"),
+            Self::Holder(party) => write!(f, "held ({}) by {party} and maybe others", party.mode),
+            Self::Kept(party) => write!(f, "kept by the min_hold of {party}"),
+            Self::Group(mode) => write!(f, "held ({mode}) by several holders"),
+            Self::Foreign => f.write_str("held by another kind of Redis client"),
+        }
+    }
+}

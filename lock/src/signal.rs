@@ -1,0 +1,129 @@
+//! How threads sleep and wake each other.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::clock::Moment;
+use crate::error::{Error, ErrorKind};
+
+/// Wakes one thread. A ring is kept until it is heard and may be stale, so sleepers check again.
+///
+/// `thread::park` would do, but it would eat the wake-ups of a caller who parks too.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Bell(Arc<(Mutex<bool>, Condvar)>);
+
+impl Bell {
+    /// The calling thread's bell. While the thread ends, a new one.
+    pub(crate) fn mine() -> Self {
+        thread_local!(static MINE: Bell = Bell::default());
+        MINE.try_with(Self::clone).unwrap_or_default()
+    }
+
+    pub(crate) fn ring(&self) {
+        let (rung, sleeper) = &*self.0;
+        *rung.lock() = true;
+        sleeper.notify_one();
+    }
+
+    pub(crate) fn sleep_until(&self, deadline: Moment) {
+        let (rung, sleeper) = &*self.0;
+        let mut rung = rung.lock();
+        if !*rung {
+            sleeper.wait_for(&mut rung, deadline.remaining());
+        }
+        *rung = false;
+    }
+}
+
+/// Something that happens once, and that any number of threads can wait for.
+#[derive(Debug, Default)]
+pub(crate) struct Beacon {
+    lit: AtomicBool,
+    bells: Mutex<Vec<Bell>>,
+}
+
+impl Beacon {
+    pub(crate) fn light(&self) {
+        self.lit.store(true, Ordering::Release);
+        self.bells.lock().iter().for_each(Bell::ring);
+    }
+
+    #[inline]
+    pub(crate) fn is_lit(&self) -> bool {
+        self.lit.load(Ordering::Acquire)
+    }
+
+    /// Rings `bell` when this is lit, until the result is dropped. Check `is_lit` afterwards.
+    pub(crate) fn subscribe(&self, bell: &Bell) -> Subscription<'_> {
+        self.bells.lock().push(bell.clone());
+        Subscription {
+            beacon: self,
+            bell: bell.clone(),
+        }
+    }
+}
+
+pub(crate) struct Subscription<'a> {
+    beacon: &'a Beacon,
+    bell: Bell,
+}
+
+impl Drop for Subscription<'_> {
+    fn drop(&mut self) {
+        self.beacon
+            .bells
+            .lock()
+            .retain(|bell| !Arc::ptr_eq(&bell.0, &self.bell.0));
+    }
+}
+
+/// Ends waits from another thread, for a clean shutdown.
+///
+/// Waits that were given this handle fail with [`ErrorKind::Cancelled`], now and from now on.
+/// Locks that are already held stay held.
+///
+/// ```
+/// # use redis_synchronized::{Cancel, ErrorKind, testing::Server};
+/// # let server = Server::start();
+/// # let client = server.client();
+/// let shutdown = Cancel::new();
+/// let mutex = client.mutex("lock:leader").cancel(&shutdown);
+/// let _leader = mutex.lock()?;
+/// let standby = std::thread::spawn(move || mutex.lock().map(drop));
+/// shutdown.cancel();
+/// assert_eq!(standby.join().unwrap().unwrap_err().kind(), ErrorKind::Cancelled);
+/// # Ok::<(), redis_synchronized::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Cancel(pub(crate) Arc<Beacon>);
+
+impl Cancel {
+    /// A handle that is not cancelled yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Ends every wait that uses this handle or a clone of it. This cannot be undone.
+    pub fn cancel(&self) {
+        self.0.light();
+    }
+
+    /// Whether [`cancel`](Self::cancel) has been called.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.is_lit()
+    }
+}
+
+/// Starts a background thread that nobody joins, so that a process never waits for it to exit.
+pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
+    let thread = thread::Builder::new().name(name.to_owned()).spawn(work);
+    thread.map(drop).map_err(|cause| {
+        Error::of(
+            ErrorKind::Unavailable,
+            format!("cannot start the thread {name}: {cause}"),
+        )
+    })
+}

@@ -1,0 +1,191 @@
+//! Opens connections to one server, and learns from each whether the server is fit to grant locks.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use redis::{InfoDict, Value, cmd};
+
+use super::link::{Link, broken};
+use super::request::{Failure, decode, unavailable};
+use super::tls::Tls;
+use crate::clock::Moment;
+use crate::config::{Address, Config, Login, invalid};
+use crate::error::{Error, ErrorKind};
+
+/// What the latest connection told of the server.
+#[derive(Clone, Default)]
+pub(crate) struct Facts {
+    /// `standalone`, `cluster` or `sentinel`.
+    pub(crate) mode: String,
+    /// Changes when the server restarts. Empty where `INFO` is denied.
+    pub(crate) run_id: String,
+    /// Why keys may vanish, with the remedy.
+    pub(crate) eviction: Option<String>,
+    /// The server has been up since then at least.
+    up_since: Option<Moment>,
+    restarted: bool,
+    last_connection_id: u64,
+}
+
+pub(crate) struct Dialer {
+    pub(crate) address: Address,
+    pub(super) config: Arc<Config>,
+    login: Login,
+    tls: Option<Tls>,
+    pub(crate) facts: Mutex<Facts>,
+}
+
+impl Dialer {
+    pub(super) fn new(
+        address: Address,
+        config: Arc<Config>,
+        login: Login,
+        tls: Option<Tls>,
+    ) -> Self {
+        Self {
+            address,
+            config,
+            login,
+            tls,
+            facts: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn dial(&self, deadline: Moment) -> Result<Link, Error> {
+        let earlier_id = self.facts.lock().last_connection_id;
+        let mut link = Link::open(&self.address, self.tls.as_ref(), deadline)?;
+        let Login { user, password, db } = &self.login;
+        let mut setup = Vec::new();
+        if user.is_some() || password.is_some() {
+            link.push(
+                cmd("AUTH")
+                    .arg(user)
+                    .arg(password.as_deref().unwrap_or_default()),
+            );
+            setup.push("the user and password");
+        }
+        if *db != 0 {
+            link.push(cmd("SELECT").arg(db));
+            setup.push("the database number");
+        }
+        link.push(cmd("INFO").arg("server"));
+        link.push(cmd("INFO").arg("memory"));
+        // A server that turns a connection away says why once, and hangs up.
+        let mut next = || self.reply(&mut link, deadline);
+        for step in setup {
+            next()?.map_err(|error| match error.kind() {
+                ErrorKind::Server => invalid(format!("{error}; check {step} in the URL")),
+                _ => error,
+            })?;
+        }
+        match next()? {
+            Ok(server) => self.note_info(&decode(server)?, &decode(next()??)?),
+            Err(error) if error.kind() != ErrorKind::Config => return Err(error),
+            Err(error) => {
+                let _denied_too = next().map_err(|_| error.clone())?;
+                self.greet_without_info(&mut link, earlier_id, deadline)
+                    .map_err(|_| error)?;
+            }
+        }
+        Ok(link)
+    }
+
+    /// The outer error is the connection's, the inner one the server's.
+    fn reply(&self, link: &mut Link, deadline: Moment) -> Result<Result<Value, Error>, Error> {
+        match link
+            .exchange(1, deadline)
+            .map_err(|cause| broken(&self.address, &cause))?
+            .remove(0)
+        {
+            Value::ServerError(reply) => Ok(Err(Failure::from_reply(&reply, &self.address).error)),
+            value => Ok(Ok(value)),
+        }
+    }
+
+    fn note_info(&self, server: &InfoDict, memory: &InfoDict) {
+        let run_id: String = server.get("run_id").unwrap_or_default();
+        let policy: String = memory.get("maxmemory_policy").unwrap_or_default();
+        // Whole seconds, and up to one too many.
+        let uptime = server
+            .get::<u64>("uptime_in_seconds")
+            .unwrap_or(0)
+            .saturating_sub(1);
+        let up_since = Moment(
+            Moment::now()
+                .0
+                .saturating_sub(uptime.saturating_mul(1_000_000_000)),
+        );
+
+        let mut facts = self.facts.lock();
+        if facts.up_since.is_none() || facts.run_id != run_id {
+            facts.restarted = facts.up_since.is_some();
+            facts.up_since = Some(up_since);
+        }
+        facts.run_id = run_id;
+        facts.mode = server
+            .get("redis_mode")
+            .or(server.get("server_mode"))
+            .unwrap_or_default();
+        let evicts = memory.get::<u64>("maxmemory").unwrap_or(0) > 0 && policy != "noeviction";
+        facts.eviction = evicts.then(|| {
+            format!("may evict a held lock (maxmemory-policy is {policy}); set that to noeviction")
+        });
+    }
+
+    /// `HELLO` is never denied. Its connection ids only rise while a server runs.
+    fn greet_without_info(
+        &self,
+        link: &mut Link,
+        earlier_id: u64,
+        deadline: Moment,
+    ) -> Result<(), Error> {
+        link.push(cmd("HELLO").arg(2));
+        let hello: HashMap<String, Value> = decode(self.reply(link, deadline)??)?;
+        let field = |name| hello.get(name).cloned().unwrap_or(Value::Nil);
+        let (id, mode) = (decode(field("id"))?, decode(field("mode"))?);
+
+        let mut facts = self.facts.lock();
+        if facts.up_since.is_none() || id <= earlier_id {
+            facts.restarted = facts.up_since.is_some();
+            facts.up_since = Some(Moment::now());
+        }
+        facts.last_connection_id = id;
+        facts.mode = mode;
+        facts.eviction = Some(
+            "denies INFO, so nothing shows that it never evicts a held lock; \
+             add +info to this ACL user"
+                .to_owned(),
+        );
+        Ok(())
+    }
+
+    pub(super) fn check_eviction(&self) -> Result<(), Error> {
+        match &self.facts.lock().eviction {
+            Some(problem) if !self.config.allow_eviction => Err(invalid(format!(
+                "Redis at {} {problem}, or accept the risk with allow_eviction=true",
+                self.address
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// A restart may have wiped leases whose holders still count on them.
+    pub(super) fn check_grace(&self, ttl: Duration) -> Result<(), Error> {
+        let facts = self.facts.lock();
+        let grace = self.config.restart_grace.or(facts.restarted.then_some(ttl));
+        match facts
+            .up_since
+            .zip(grace)
+            .map(|(up_since, grace)| (up_since + grace).remaining())
+        {
+            None | Some(Duration::ZERO) => Ok(()),
+            Some(left) => Err(unavailable(format!(
+                "Redis at {} has just started, and earlier leases may still run; \
+                 locks resume in {left:.1?} (see restart_grace)",
+                self.address
+            ))),
+        }
+    }
+}

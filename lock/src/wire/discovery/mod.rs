@@ -1,0 +1,154 @@
+//! Finds the primaries, and how many replicas each has that could take its place.
+
+mod cluster;
+mod plain;
+mod sentinel;
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::dialer::Dialer;
+use super::node::Node;
+use super::tls::Tls;
+use crate::clock::Moment;
+use crate::config::{Address, Config, Login, Topology, invalid};
+use crate::error::Error;
+
+/// How soon a map is looked at again when nothing fails. It shows replicas that were added.
+const SHELF_LIFE: Duration = Duration::from_secs(2);
+
+pub(super) struct Map {
+    /// Never empty.
+    pub(super) primaries: Vec<Arc<Node>>,
+    /// Sorted slot ranges, each with its index in `primaries`. Empty outside a cluster.
+    slots: Vec<(RangeInclusive<u16>, usize)>,
+    pub(super) shelf_life: Duration,
+}
+
+impl Map {
+    fn single(primary: Arc<Node>, shelf_life: Duration) -> Self {
+        Self {
+            primaries: vec![primary],
+            slots: Vec::new(),
+            shelf_life,
+        }
+    }
+
+    /// For a slot that nobody owns, any node will do: it says so.
+    pub(super) fn owner(&self, slot: u16) -> &Arc<Node> {
+        let range = self.slots.partition_point(|(range, _)| *range.end() < slot);
+        &self.primaries[self.slots.get(range).map_or(0, |(_, owner)| *owner)]
+    }
+}
+
+/// Gives the same `Node` for the same address, with its connections and what it has learnt.
+pub(super) struct Directory {
+    config: Arc<Config>,
+    tls: Option<Tls>,
+    seeds: Vec<Address>,
+    nodes: HashMap<Address, Arc<Node>>,
+}
+
+impl Directory {
+    pub(super) fn new(config: &Arc<Config>, tls: Option<Tls>, seeds: Vec<Address>) -> Self {
+        Self {
+            config: Arc::clone(config),
+            tls,
+            seeds,
+            nodes: HashMap::new(),
+        }
+    }
+
+    fn node(&mut self, address: &Address) -> Arc<Node> {
+        let Self {
+            config,
+            tls,
+            seeds,
+            nodes,
+        } = self;
+        let node = nodes.entry(address.clone()).or_insert_with(|| {
+            let login: &Login = match config.topology {
+                Topology::Sentinel(_) if seeds.contains(address) => &config.sentinel_login,
+                _ => &config.login,
+            };
+            let config = Arc::clone(config);
+            Arc::new(Node::new(Dialer::new(
+                address.clone(),
+                config,
+                login.clone(),
+                tls.clone(),
+            )))
+        });
+        Arc::clone(node)
+    }
+
+    /// The deadline for one of several servers that could answer. A silent one must not use it all.
+    fn share(&self, deadline: Moment, candidates: usize) -> Moment {
+        Moment::after(
+            (deadline.remaining() / candidates.min(3) as u32).min(self.config.timeout / 2),
+        )
+    }
+}
+
+pub(super) struct Scout {
+    directory: Directory,
+    method: Method,
+}
+
+enum Method {
+    Plain(plain::Replicas),
+    Sentinel(String),
+    /// The nodes to ask, best first.
+    Cluster(Vec<Address>),
+}
+
+impl Scout {
+    pub(super) fn new(mut directory: Directory) -> (Self, Map) {
+        let method = match &directory.config.topology {
+            Topology::Plain | Topology::Quorum => Method::Plain(plain::Replicas::default()),
+            Topology::Sentinel(name) => Method::Sentinel(name.clone()),
+            Topology::Cluster => Method::Cluster(directory.seeds.clone()),
+        };
+        let first = directory.node(&directory.seeds[0].clone());
+        (Self { directory, method }, Map::single(first, SHELF_LIFE))
+    }
+
+    pub(super) fn look(&mut self, deadline: Moment) -> Result<Map, Error> {
+        let directory = &mut self.directory;
+        let map = match &mut self.method {
+            Method::Sentinel(name) => sentinel::look(directory, name, deadline)?,
+            Method::Cluster(known) => cluster::look(directory, known, deadline)?,
+            Method::Plain(replicas) => {
+                let deadline = deadline.min(Moment::after(directory.config.timeout));
+                let node = directory.node(&directory.seeds[0].clone());
+                let map = plain::look(directory, &node, replicas, deadline);
+                let mode = node.dialer.facts.lock().mode.clone();
+                match (mode.as_str(), &directory.config.topology) {
+                    ("cluster", Topology::Plain) => {
+                        self.method = Method::Cluster(directory.seeds.clone());
+                        return self.look(deadline);
+                    }
+                    ("cluster" | "sentinel", _) => {
+                        let address = &node.dialer.address;
+                        return Err(invalid(format!(
+                            "{address} runs in {mode} mode; use a redis+{mode}:// URL"
+                        )));
+                    }
+                    _ => map?,
+                }
+            }
+        };
+        let Directory { nodes, seeds, .. } = &mut self.directory;
+        nodes.retain(|address, node| Arc::strong_count(node) > 1 || seeds.contains(address));
+        Ok(map)
+    }
+}
+
+/// Of two failures, the one that a person can act on.
+fn worse(earlier: Option<Error>, later: Error) -> Error {
+    earlier
+        .filter(|error| !error.is_transient())
+        .unwrap_or(later)
+}

@@ -1,0 +1,138 @@
+//! The r2d2 pool of one server.
+//!
+//! r2d2 dials on its own thread, so even a hung name lookup cannot keep a caller past its deadline.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use scheduled_thread_pool::{OnPoolDropBehavior, ScheduledThreadPool};
+
+use super::dialer::Dialer;
+use super::link::Link;
+use super::request::unavailable;
+use crate::clock::Moment;
+use crate::error::Error;
+
+pub(super) const MAX_CONNECTIONS: usize = 8;
+
+/// A connection that has been idle for this long is checked before use. That keeps "the server
+/// had hung up" apart from "the request may have run".
+const IDLE: Duration = Duration::from_millis(1);
+
+/// A place for one connection.
+#[derive(Default)]
+pub(crate) enum Line {
+    #[default]
+    Closed,
+    Open {
+        link: Link,
+        dialer: Arc<Dialer>,
+        opened: Moment,
+        used: Moment,
+    },
+    /// A failed dial is pooled too. As an `Err`, r2d2 would keep the cause to itself and retry.
+    Failed(Error, Moment),
+}
+
+impl Line {
+    pub(super) fn dial(dialer: &Arc<Dialer>, deadline: Moment) -> Self {
+        match dialer.dial(deadline) {
+            Ok(link) => {
+                let now = Moment::now();
+                Self::Open {
+                    link,
+                    dialer: Arc::clone(dialer),
+                    opened: now,
+                    used: now,
+                }
+            }
+            Err(error) => Self::Failed(error, Moment::now()),
+        }
+    }
+
+    /// Whether this leads to `server`, was opened after `since`, and is still up.
+    pub(super) fn is_usable(&mut self, server: &Arc<Dialer>, since: Moment) -> bool {
+        let Self::Open {
+            link,
+            dialer,
+            opened,
+            used,
+        } = self
+        else {
+            return false;
+        };
+        Arc::ptr_eq(dialer, server)
+            && *opened >= since
+            && (used.elapsed() < IDLE || link.socket().is_quiet())
+    }
+}
+
+pub(super) struct Manager(Arc<Dialer>);
+
+impl r2d2::ManageConnection for Manager {
+    type Connection = Line;
+    type Error = Infallible;
+
+    fn connect(&self) -> Result<Line, Infallible> {
+        Ok(Line::dial(&self.0, Moment::after(self.0.config.timeout)))
+    }
+
+    fn is_valid(&self, _: &mut Line) -> Result<(), Infallible> {
+        Ok(())
+    }
+
+    fn has_broken(&self, line: &mut Line) -> bool {
+        !matches!(line, Line::Open { .. })
+    }
+}
+
+pub(super) struct Pool {
+    pool: r2d2::Pool<Manager>,
+    dialer: Arc<Dialer>,
+}
+
+impl Pool {
+    pub(super) fn new(dialer: &Arc<Dialer>) -> Self {
+        let thread = ScheduledThreadPool::builder()
+            .num_threads(1)
+            .thread_name_pattern("lock-dialer")
+            .on_drop_behavior(OnPoolDropBehavior::DiscardPendingScheduled)
+            .build();
+        let pool = r2d2::Pool::builder()
+            .thread_pool(Arc::new(thread))
+            .max_size(MAX_CONNECTIONS as u32)
+            .min_idle(Some(0))
+            .test_on_check_out(false)
+            .max_lifetime(None)
+            .idle_timeout(None)
+            .build_unchecked(Manager(Arc::clone(dialer)));
+        Self {
+            pool,
+            dialer: Arc::clone(dialer),
+        }
+    }
+
+    /// A connection opened after `since`, or a dial that failed after this call began.
+    pub(super) fn get(
+        &self,
+        since: Moment,
+        deadline: Moment,
+    ) -> Result<r2d2::PooledConnection<Manager>, Error> {
+        let asked = Moment::now();
+        while let Ok(mut line) = self.pool.get_timeout(deadline.remaining()) {
+            if line.is_usable(&self.dialer, since) {
+                return Ok(line);
+            }
+            match std::mem::take(&mut *line) {
+                Line::Failed(error, at) if at >= asked => return Err(error),
+                _ if deadline.has_passed() => break,
+                _ => {}
+            }
+        }
+        Err(unavailable(format!(
+            "no answer from Redis at {}: timed out",
+            self.dialer.address
+        )))
+    }
+}

@@ -1,0 +1,214 @@
+//! Independent servers that answer as one, by majority.
+//!
+//! A reply that is a positive number is a yes, and any other reply is a no.
+
+use std::collections::HashSet;
+use std::iter;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use redis::Value;
+
+use super::node::{Node, Via};
+use super::request::{Assurance, Failure, Outcome, Request, unavailable};
+use super::router::Router;
+use crate::clock::Moment;
+use crate::config::invalid;
+use crate::error::Error;
+use crate::signal::{Bell, spawn};
+
+/// How long the rest get to settle a vote, once a majority has answered and does not agree.
+const STRAGGLERS: Duration = Duration::from_millis(50);
+
+pub(super) struct Quorum {
+    members: Vec<(Arc<Router>, mpsc::Sender<Arc<Ballot>>)>,
+}
+
+struct Ballot {
+    requests: Vec<Request>,
+    deadline: Moment,
+    /// From each member that has answered, one outcome for each request.
+    votes: Mutex<Vec<Vec<Outcome>>>,
+    bell: Bell,
+}
+
+impl Quorum {
+    /// Needs a majority to be up, and refuses any member that is set up wrongly.
+    pub(super) fn connect(routers: Vec<Arc<Router>>, mut deadline: Moment) -> Result<Self, Error> {
+        let (report, reports) = mpsc::channel();
+        let majority = routers.len() / 2 + 1;
+        let mut members = Vec::new();
+        for router in routers {
+            let (sender, ballots) = mpsc::channel();
+            members.push((Arc::clone(&router), sender));
+            let report = report.clone();
+            spawn("lock-quorum", move || {
+                let _ = report.send(super::open(&router, deadline));
+                drop(report);
+                serve(&router, &ballots, majority);
+            })?;
+        }
+        drop(report);
+        let (mut up, mut failure) = (0, None);
+        while let Ok(report) = reports.recv_timeout(deadline.remaining()) {
+            match report {
+                Ok(()) => up += 1,
+                Err(error) if error.is_transient() => failure = Some(error),
+                Err(error) => return Err(error),
+            }
+            if up == majority {
+                deadline = deadline.min(Moment::after(STRAGGLERS));
+            }
+        }
+        let quorum = Self { members };
+        quorum.check_distinct()?;
+        if up < majority {
+            Err(quorum.no_majority(failure.as_ref()))
+        } else {
+            Ok(quorum)
+        }
+    }
+
+    fn check_distinct(&self) -> Result<(), Error> {
+        let mut seen = HashSet::new();
+        for node in self.primaries() {
+            let (address, run_id) = (
+                &node.dialer.address,
+                node.dialer.facts.lock().run_id.clone(),
+            );
+            if !seen.insert(address.to_string()) || (!run_id.is_empty() && !seen.insert(run_id)) {
+                return Err(invalid(format!(
+                    "the server at {address} is listed twice; a quorum needs independent servers"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn primaries(&self) -> Vec<Arc<Node>> {
+        self.members
+            .iter()
+            .flat_map(|(router, _)| router.primaries())
+            .collect()
+    }
+
+    fn majority(&self) -> usize {
+        self.members.len() / 2 + 1
+    }
+
+    fn no_majority(&self, cause: Option<&Error>) -> Error {
+        let cause = cause.map_or(
+            "the rest are silent or disagree".to_owned(),
+            Error::to_string,
+        );
+        unavailable(format!(
+            "no majority among {} Redis servers: {cause}",
+            self.members.len()
+        ))
+    }
+
+    pub(super) fn send(&self, requests: &[Request], mut deadline: Moment) -> Vec<Outcome> {
+        let (votes, bell) = (Mutex::default(), Bell::mine());
+        let ballot = Arc::new(Ballot {
+            requests: requests.to_vec(),
+            deadline,
+            votes,
+            bell,
+        });
+        for (_, member) in &self.members {
+            // A member's thread lives as long as its sender.
+            let _ = member.send(Arc::clone(&ballot));
+        }
+        loop {
+            let votes = ballot.votes.lock();
+            let pending = if deadline.has_passed() {
+                0
+            } else {
+                self.members.len() - votes.len()
+            };
+            let verdicts = requests.iter().enumerate().map(|(index, request)| {
+                self.count(request, votes.iter().map(|vote| &vote[index]), pending)
+            });
+            if let Some(outcomes) = verdicts.collect() {
+                return outcomes;
+            }
+            if votes
+                .iter()
+                .filter(|it| it.iter().all(Result::is_ok))
+                .count()
+                >= self.majority()
+            {
+                deadline = deadline.min(Moment::after(STRAGGLERS));
+            }
+            drop(votes);
+            ballot.bell.sleep_until(deadline);
+        }
+    }
+
+    /// `None` while the `pending` votes could still matter.
+    fn count<'a>(
+        &self,
+        request: &Request,
+        votes: impl Iterator<Item = &'a Outcome>,
+        pending: usize,
+    ) -> Option<Outcome> {
+        let (mut yes, mut highest, mut noes, mut errors) = (0, 0, Vec::new(), Vec::new());
+        for vote in votes {
+            match vote {
+                Ok(Value::Int(number @ 1..)) => (yes, highest) = (yes + 1, highest.max(*number)),
+                Ok(no) => noes.push(no),
+                Err(failure) => errors.push(&failure.error),
+            }
+        }
+        let (majority, answers) = (self.majority(), yes + noes.len());
+        let spare = self.members.len() - majority;
+        // A split vote refuses a grant, but proves nothing about a lease that is held.
+        let split = pending == 0 && answers >= majority;
+        if yes >= majority {
+            Some(Ok(Value::Int(highest)))
+        } else if noes.len() > spare || (split && matches!(request.assurance, Assurance::Grant(_)))
+        {
+            Some(Ok(noes[0].clone()))
+        } else if pending > 0 && answers + pending >= majority {
+            None
+        } else {
+            let lasting = errors
+                .iter()
+                .filter(|error| !error.is_transient())
+                .nth(spare);
+            let error = lasting.map_or_else(
+                || self.no_majority(errors.first().copied()),
+                |&it| it.clone(),
+            );
+            Some(Err(Failure::unknown(error)))
+        }
+    }
+}
+
+/// Sends a member everything that has piled up, in order, so a release never overtakes its grant.
+fn serve(router: &Arc<Router>, ballots: &mpsc::Receiver<Arc<Ballot>>, majority: usize) {
+    while let Ok(first) = ballots.recv() {
+        let open = |ballot: &Arc<Ballot>| !ballot.deadline.has_passed();
+        let batch: Vec<_> = iter::once(first)
+            .chain(ballots.try_iter())
+            .filter(open)
+            .collect();
+        let Some(deadline) = batch.iter().map(|ballot| ballot.deadline).max() else {
+            continue;
+        };
+        let requests: Vec<_> = batch
+            .iter()
+            .flat_map(|it| it.requests.iter().cloned())
+            .collect();
+        let mut outcomes = router.send(&requests, &mut Via::Pool, deadline).into_iter();
+        for ballot in batch {
+            let mut votes = ballot.votes.lock();
+            votes.push(outcomes.by_ref().take(ballot.requests.len()).collect());
+            if votes.len() >= majority {
+                drop(votes);
+                ballot.bell.ring();
+            }
+        }
+    }
+}

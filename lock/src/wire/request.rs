@@ -1,0 +1,205 @@
+//! What goes down the wire, and what can come of it.
+
+use std::time::Duration;
+
+use redis::{Cmd, FromRedisValue, ServerError, Value};
+
+use crate::config::Address;
+use crate::error::{Error, ErrorKind};
+
+/// A Lua script, sent by its digest and in full only to a server that does not know it.
+pub(crate) struct Script {
+    source: &'static str,
+    digest: String,
+}
+
+impl Script {
+    pub(crate) fn new(source: &'static str) -> Self {
+        Self {
+            source,
+            digest: redis::Script::new(source).get_hash().to_owned(),
+        }
+    }
+}
+
+/// What must hold of a server before its answer counts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Assurance {
+    None,
+    /// Its replicas have the write.
+    Replicated,
+    /// That too, and it may grant a lease of this length: it evicts nothing, and leases from
+    /// before a restart have run out.
+    Grant(Duration),
+}
+
+#[derive(Clone)]
+pub(crate) struct Request {
+    pub(crate) command: Cmd,
+    pub(super) script: Option<&'static Script>,
+    pub(super) slot: u16,
+    pub(super) assurance: Assurance,
+}
+
+impl Request {
+    /// A call of `script`, to which the caller adds the keys and then the arguments.
+    pub(crate) fn script(script: &'static Script, keys: usize, slot: u16) -> Self {
+        let mut command = Cmd::with_capacity(keys + 8, 256);
+        command.arg("EVALSHA").arg(&script.digest).arg(keys);
+        Self {
+            command,
+            script: Some(script),
+            slot,
+            assurance: Assurance::None,
+        }
+    }
+
+    /// A command for a node that the caller chooses.
+    pub(crate) fn plain(words: &[&str]) -> Self {
+        let mut command = Cmd::new();
+        command.arg(words);
+        Self {
+            command,
+            script: None,
+            slot: 0,
+            assurance: Assurance::None,
+        }
+    }
+
+    pub(crate) fn arg(mut self, argument: impl redis::ToRedisArgs) -> Self {
+        self.command.arg(argument);
+        self
+    }
+
+    pub(crate) fn assured(self, assurance: Assurance) -> Self {
+        Self { assurance, ..self }
+    }
+
+    /// The same call through `EVAL`, which also caches the script. `SCRIPT LOAD` is often denied.
+    pub(super) fn with_source(&self, script: &Script) -> Cmd {
+        let mut command = redis::cmd("EVAL");
+        command.arg(script.source);
+        for argument in self.command.args_iter().skip(2) {
+            if let redis::Arg::Simple(bytes) = argument {
+                command.arg(bytes);
+            }
+        }
+        command
+    }
+}
+
+pub(crate) type Outcome = Result<Value, Failure>;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub(crate) error: Error,
+    pub(crate) fate: Fate,
+}
+
+/// What became of a request that failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Fate {
+    NotRun,
+    /// It ran, will run, or never will.
+    Unknown,
+    /// It did not run: the slot belongs to another node.
+    Moved(Address),
+    /// It did not run: the slot is on its way to another node.
+    Ask(Address),
+}
+
+impl Failure {
+    pub(super) fn not_run(error: Error) -> Self {
+        Self {
+            error,
+            fate: Fate::NotRun,
+        }
+    }
+
+    pub(super) fn unknown(error: Error) -> Self {
+        Self {
+            error,
+            fate: Fate::Unknown,
+        }
+    }
+
+    /// Sorts an error reply. Errors from inside a script come as `ERR`, worded differently by
+    /// each version, so those are known by a phrase.
+    pub(super) fn from_reply(reply: &ServerError, from: &Address) -> Self {
+        use ErrorKind::{Config, Server, Unavailable};
+        let (code, text) = (reply.code(), reply.details().unwrap_or_default());
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
+        let (kind, remedy) = match code {
+            "NOAUTH" | "WRONGPASS" => (Config, "; check the user and the password in the URL"),
+            _ if code == "NOPERM"
+                || says(&["executing the script can", "ACL failure", "NOPERM"]) =>
+            {
+                (Config, "; allow it for this ACL user")
+            }
+            "DENIED" => (Config, ""),
+            "BUSY" | "LOADING" | "READONLY" | "MASTERDOWN" | "NOREPLICAS" | "CLUSTERDOWN"
+            | "TRYAGAIN" | "MOVED" | "ASK" | "UNBLOCKED" | "NOSCRIPT" => (Unavailable, ""),
+            _ if says(&["READONLY", "NOREPLICAS", "non local key", "cluster is down"])
+                || says(&[
+                    "max number of clients",
+                    "replica instances",
+                    "hash slot config",
+                ]) =>
+            {
+                (Unavailable, "")
+            }
+            _ if says(&["unknown command", "Unknown Redis command"]) => (Config, ""),
+            _ if code == "OOM" || says(&["OOM"]) => (Server, "; free memory or raise maxmemory"),
+            _ => (Server, ""),
+        };
+        let target = || {
+            text.split_once(' ')
+                .and_then(|(_slot, to)| from.sibling(to))
+        };
+        let fate = match code {
+            "MOVED" => target().map_or(Fate::NotRun, Fate::Moved),
+            "ASK" => target().map_or(Fate::NotRun, Fate::Ask),
+            // Scripts do not roll back.
+            "ERR" | "WRONGTYPE" => Fate::Unknown,
+            _ => Fate::NotRun,
+        };
+        // The server quotes the arguments of a command that it does not know.
+        let text = text.split(", with args").next().unwrap_or_default();
+        let text = text.replace(char::is_control, " ");
+        Self {
+            error: Error::of(kind, format!("Redis at {from} said {code} {text}{remedy}")),
+            fate,
+        }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        failure.error
+    }
+}
+
+impl Address {
+    /// Reads `host:port` as a cluster node writes it. An empty host is that node's own.
+    pub(super) fn sibling(&self, text: &str) -> Option<Self> {
+        let (host, port) = text.rsplit_once(':')?;
+        let host = match self {
+            Self::Tcp(own, _) if host.is_empty() => own,
+            _ => host,
+        };
+        Some(Self::Tcp(host.to_owned(), port.parse().ok()?))
+    }
+}
+
+pub(crate) fn decode<T: FromRedisValue>(value: Value) -> Result<T, Error> {
+    redis::from_redis_value(value).map_err(|_| {
+        Error::of(
+            ErrorKind::Server,
+            "Redis sent a reply of an unexpected shape",
+        )
+    })
+}
+
+pub(super) fn unavailable(message: String) -> Error {
+    Error::of(ErrorKind::Unavailable, message)
+}
