@@ -20,6 +20,9 @@
 #![forbid(unsafe_code)]
 
 // The layers, from the top. Calls only go down.
+#[doc(hidden)]
+#[path = "attribute.rs"]
+pub mod __private;
 mod client;
 mod global;
 mod guard;
@@ -46,6 +49,9 @@ mod signal;
 mod stats;
 
 use std::time::Duration;
+
+#[doc = include_str!("attribute.md")]
+pub use redis_synchronized_macros::redis_synchronized;
 
 pub use self::client::{Client, ClientBuilder};
 pub use self::error::{Error, ErrorKind};

@@ -1,0 +1,15 @@
+use redis_synchronized::redis_synchronized;
+
+#[redis_synchronized(key = "a:{}")]
+fn first(id: u64) {}
+
+#[redis_synchronized(key = "a:{id + 1}")]
+fn second(id: u64) {}
+
+#[redis_synchronized(key = "a:{id.len()}")]
+fn third(id: u64) {}
+
+#[redis_synchronized(key = "a:{\"}")]
+fn fourth(id: u64) {}
+
+fn main() {}

@@ -1,0 +1,6 @@
+use redis_synchronized::redis_synchronized;
+
+#[redis_synchronized(ttl = 10)]
+fn first(id: u64) {}
+
+fn main() {}

@@ -1,0 +1,6 @@
+use redis_synchronized::redis_synchronized;
+
+#[redis_synchronized(key = "a", ttl = 1, ttl = 2)]
+fn first(id: u64) {}
+
+fn main() {}
