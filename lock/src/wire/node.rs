@@ -28,7 +28,8 @@ pub(crate) enum Via<'a> {
     Pool,
     /// The same, after `ASKING`, for a slot that is moving in.
     Asking,
-    /// A background thread's own, so that it never queues behind callers.
+    /// A background thread's own, so that it never queues behind callers. The time that it takes
+    /// to open is added to the deadline.
     Own(&'a mut Line),
 }
 
@@ -124,7 +125,11 @@ impl Node {
         match via {
             Via::Own(line) => {
                 if !line.is_usable(&self.dialer, since) {
+                    let start = Moment::now();
                     **line = Line::dial(&self.dialer, deadline);
+                    // A timeout closes the line. If dialing counted, each retry would have less
+                    // time for more work, and a slow network would lose leases that it can carry.
+                    batch.deadline = deadline + start.elapsed();
                 }
                 return self.run(&batch, line, false);
             }
