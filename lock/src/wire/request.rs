@@ -134,7 +134,7 @@ impl Failure {
             _ if code == "NOPERM"
                 || says(&["executing the script can", "ACL failure", "NOPERM"]) =>
             {
-                (Config, "; allow it for this ACL user")
+                (Config, "; allow it for this ACL user (see ACL LOG)")
             }
             "DENIED" => (Config, ""),
             "BUSY" | "LOADING" | "READONLY" | "MASTERDOWN" | "NOREPLICAS" | "CLUSTERDOWN"
