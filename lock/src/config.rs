@@ -1,5 +1,8 @@
 //! A client's settings, and how a URL spells them.
 
+#[cfg(test)]
+mod tests;
+
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -103,6 +106,9 @@ impl Config {
             return Err(bad_url(format!("it has a #; {ENCODE}")));
         }
         let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
+        if location.to_lowercase().contains("&pass") {
+            return Err(bad_url(format!("parameters start with ?, not &; {ENCODE}")));
+        }
         match scheme.to_lowercase().replace("valkey", "redis").as_str() {
             "unix" | "redis+unix" => config.read_socket(location)?,
             _ if query.contains('@') => return Err(bad_url(format!("a stray @; {ENCODE}"))),
@@ -111,13 +117,16 @@ impl Config {
         let mut after_password = false;
         for (name, value) in form_urlencoded::parse(query.as_bytes()) {
             let name = name.trim().to_lowercase().replace('-', "_");
-            config
-                .set(&name, &value)
-                .map_err(|problem| match after_password {
-                    true => bad_url(format!("a parameter after the password is wrong; {ENCODE}")),
-                    false => bad_url(format!("parameter {name:?}: {problem}")),
-                })?;
+            // A mistyped separator puts the password into another parameter's name or value.
             after_password |= name.contains("pass");
+            let secret = after_password || value.to_lowercase().contains("pass");
+            config.set(&name, &value).map_err(|problem| match secret {
+                true => bad_url(format!(
+                    "a parameter at or after the password is wrong; {ENCODE}; \
+                     the parameters are {PARAMETERS}"
+                )),
+                false => bad_url(format!("parameter {name:?}: {problem}")),
+            })?;
         }
         Ok(config)
     }
