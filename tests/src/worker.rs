@@ -16,6 +16,7 @@ use crate::Process;
 /// | `unlock`, `check`, `downgrade`, `wait`, `notify_one`, `notify_all` | `ok` |
 /// | `is_held`, `wait_for DURATION` | `true` or `false` |
 /// | `fence` | the number |
+/// | `clock` | its wall clock, in seconds since 1970 |
 /// | `watch` | `ended`, once the hold has |
 ///
 /// The options are `ttl=`, `wait=`, `max_hold=`, `min_hold=`, `fair=true`, `reentrant=false`,

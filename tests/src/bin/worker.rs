@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::time::UNIX_EPOCH;
 
 use redis_synchronized::{Client, ClientBuilder, Error, Guard, parse_duration};
 
@@ -33,6 +34,7 @@ fn obey(client: &Client, guards: &mut Vec<Guard>, words: &[&str]) -> Result<Stri
         ["notify_one"] => top().notify_one()?,
         ["notify_all"] => top().notify_all()?,
         ["wait_for", limit] => return Ok(top().wait_for(parse_duration(limit)?)?.to_string()),
+        ["clock"] => return Ok(UNIX_EPOCH.elapsed().unwrap().as_secs().to_string()),
         ["is_held"] => return Ok(top().is_held().to_string()),
         ["fence"] => return Ok(top().fence()?.to_string()),
         ["watch"] => {

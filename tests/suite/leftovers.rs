@@ -1,0 +1,136 @@
+//! Promise 8, and the cost of a lock: no key, request, thread or connection beyond the need.
+
+use std::thread;
+use std::time::Duration;
+
+use kit::{Admin, Fault, Server, until};
+use redis_synchronized::{Client, Error};
+
+use crate::support::*;
+
+#[test]
+fn a_free_lock_costs_two_commands_and_re_entry_none() {
+    let rig = Rig::start();
+    let (mutex, connections) = (rig.ours.mutex(KEY).ttl(LONG), rig.relay.connections());
+    let commands = || rig.relay.take_requests().len();
+    for _ in 0..10 {
+        let outer = mutex.lock().unwrap();
+        assert_eq!(commands(), 1);
+        mutex.run(|inner| inner.check()).unwrap();
+        assert_eq!(commands(), 0);
+        outer.unlock().unwrap();
+        assert_eq!(commands(), 1);
+        assert_eq!(rig.server.keys(), [""; 0]);
+    }
+    assert_eq!(rig.relay.connections(), connections);
+}
+
+#[test]
+fn waits_that_time_out_as_the_lock_is_handed_over_leave_nothing() {
+    let server = Server::start();
+    let (holder, client) = (server.client(), server.client());
+    let wait = ms(4);
+    let race = |round: u64| {
+        let key = format!("lock:{round}");
+        let guard = holder.mutex(&key).ttl(LONG).lock().unwrap();
+        let mutex = client.mutex(&key).ttl(LONG);
+        let waiter = thread::spawn(move || mutex.try_lock_for(wait).map(drop));
+        // The release sweeps across the end of the wait.
+        thread::sleep(wait / 2 + Duration::from_micros(round * 5));
+        guard.unlock().unwrap();
+        waiter.join().unwrap().unwrap();
+    };
+    thread::scope(|scope| {
+        for first in 0..4 {
+            scope.spawn(move || (first..1000).step_by(4).for_each(race));
+        }
+    });
+    assert_eq!(server.keys(), [""; 0]);
+    let stats = client.stats();
+    assert!(stats.busy > 0 && stats.acquired > 0, "{stats:?}");
+    assert_eq!((stats.held, stats.waiting), (0, 0));
+}
+
+/// Connects, takes a free lock and fences it, then waits for a busy one.
+fn use_every_step(rig: &Rig) -> Result<(), Error> {
+    let Ok(client) = Client::connect(&rig.relay.url()) else {
+        return Ok(());
+    };
+    let mutex = client.mutex(KEY).ttl(LONG);
+    mutex.run(|guard| guard.fence())?;
+    let guard = hold(&rig.theirs);
+    let waiter = wait_for(mutex);
+    until_queued(&rig.theirs, 1);
+    assert_every_key_expires(&rig.server);
+    guard.unlock()?;
+    outcome(waiter)?.unlock()
+}
+
+#[test]
+fn a_cut_at_any_command_strands_no_lock_and_leaves_only_keys_that_expire() {
+    for fault in [Fault::CutBefore, Fault::CutAfter] {
+        let rig = Rig::start();
+        let cuts = (1..).take_while(|&nth| {
+            rig.server.run(&["SCRIPT", "FLUSH"]);
+            let trap = rig.relay.nth(nth, fault.clone());
+            use_every_step(&rig).unwrap_or_else(|error| panic!("{fault:?} {nth}: {error}"));
+            assert_every_key_expires(&rig.server);
+            assert_free(&rig.theirs);
+            trap.hits() == 1
+        });
+        assert!(cuts.count() > 10);
+    }
+}
+
+#[test]
+fn ten_thousand_fenced_names_leave_only_keys_that_expire() {
+    let server = Server::start();
+    let client = server.client();
+    let fence = |name| {
+        client
+            .mutex(format!("lock:{name}"))
+            .run(|it| it.fence().map(drop))
+    };
+    thread::scope(|scope| {
+        for first in 0..4 {
+            scope.spawn(move || (first..10_000).step_by(4).try_for_each(fence).unwrap());
+        }
+    });
+    assert_eq!(server.query::<u32>(&["DBSIZE"]), 10_000);
+    assert_every_key_expires(&server);
+}
+
+#[test]
+fn the_keys_of_a_killed_holder_and_a_killed_waiter_run_out() {
+    let server = Server::start();
+    let workers = [(); 2].map(|()| kit::Worker::start(&server.url()));
+    workers[0].ok(&format!("lock {KEY} ttl=1"));
+    workers[1].send(&format!("lock {KEY}"));
+    until_listening(&server, 1);
+    drop(workers);
+    until("no key is left", || server.keys().is_empty());
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn threads_and_connections_go_with_the_last_client() {
+    let server = Server::start();
+    let guard = hold(&server.client());
+    let program = crate::global_client::probe(&[]);
+    let count = |what| {
+        std::fs::read_dir(format!("/proc/{}/{what}", program.pid()))
+            .unwrap()
+            .count()
+    };
+    assert_eq!(program.ask("ping"), "ok");
+    let before = (count("task"), count("fd"));
+
+    program.send(&format!("visit {} {KEY}", server.url()));
+    until_listening(&server, 1);
+    assert!(count("task") > before.0 && count("fd") > before.1);
+    guard.unlock().unwrap();
+    assert_eq!(program.reply(), "ok");
+    within(PROMPTLY, || {
+        until("they are gone", || (count("task"), count("fd")) == before)
+    });
+}

@@ -1,0 +1,165 @@
+//! Promise 3: loss is told before anyone else can enter, and is final.
+
+use std::thread;
+
+use kit::{Admin, Fault, PATIENCE, Server, Worker, until};
+use redis_synchronized::{Error, ErrorKind};
+
+use crate::support::*;
+
+#[test]
+fn a_holder_that_is_cut_off_knows_before_the_next_one_enters() {
+    let rig = Rig::start();
+    let guard = rig.ours.mutex(KEY).ttl(TTL).lock().unwrap();
+    let watch = guard.watch();
+    let watcher = thread::spawn(move || watch.wait());
+    rig.relay.swallow();
+
+    let _next = hold(&rig.theirs);
+    assert!(!guard.is_held());
+    assert!(guard.remaining().is_zero());
+    outcome(watcher);
+    assert_fails(guard.unlock(), ErrorKind::Lost, "no renewal got through");
+}
+
+#[test]
+fn a_lease_counts_from_when_its_request_was_sent() {
+    let rig = Rig::start();
+    let delay = ms(400);
+    rig.relay.delay(delay);
+    let guard = rig.ours.mutex(KEY).ttl(TTL * 3).lock().unwrap();
+    let check = || {
+        let in_redis = ms(rig.server.pttl(KEY).try_into().unwrap());
+        assert!(
+            guard.remaining() <= in_redis,
+            "{guard:?} outlasts {in_redis:?}"
+        );
+    };
+    while rig.ours.stats().renewals == 0 {
+        throughout(delay, check);
+    }
+    check();
+}
+
+#[test]
+fn a_renewal_confirmed_after_the_deadline_does_not_bring_the_lock_back() {
+    let rig = Rig::start();
+    let guard = rig.ours.mutex(KEY).ttl(TTL).lock().unwrap();
+    until("it is renewed", || rig.ours.stats().renewals > 0);
+    rig.relay.always(is::renewal, Fault::HoldReply);
+    assert!(guard.watch().wait_for(PATIENCE));
+    rig.relay.heal();
+
+    until("the key runs out", || {
+        assert!(!guard.is_held());
+        token(&rig.server).is_none()
+    });
+    assert_eq!(rig.ours.stats().lost, 1);
+}
+
+#[test]
+fn a_holder_paused_past_its_ttl_wakes_to_a_loss_and_a_stale_fence() {
+    let server = Server::start();
+    let write = |fence: u64| {
+        let store =
+            "if tonumber(ARGV[1]) < tonumber(redis.call('GET', KEYS[1]) or 0) then return 0 end
+            redis.call('SET', KEYS[1], ARGV[1]) return 1";
+        server.query::<bool>(&["EVAL", store, "1", "store", &fence.to_string()])
+    };
+    let sleeper = Worker::start(&server.url());
+    sleeper.ok(&format!("lock {KEY} ttl=1"));
+    let stale = sleeper.fence();
+    assert!(write(stale));
+    sleeper.pause();
+
+    let next = hold(&server.client());
+    assert!(write(next.fence().unwrap()));
+    sleeper.send("is_held");
+    sleeper.resume();
+    assert_eq!(sleeper.reply(), "false");
+    assert!(!write(stale));
+    for command in ["check", "fence", &format!("lock {KEY}"), "unlock"] {
+        let answer = sleeper.ask(command);
+        assert!(answer.starts_with("Lost: "), "{command}: {answer}");
+    }
+    next.unlock().unwrap();
+}
+
+#[test]
+fn overrunning_a_fixed_lease_leaves_the_next_holder_alone() {
+    let rig = Rig::start();
+    let late = rig
+        .ours
+        .mutex(KEY)
+        .ttl(ms(500))
+        .max_hold(ms(500))
+        .lock()
+        .unwrap();
+    let next = hold(&rig.theirs);
+    let theirs = token(&rig.server);
+
+    assert_fails(late.unlock(), ErrorKind::Lost, "max_hold");
+    drop(rig.ours);
+    until("its clean-up is done", || rig.relay.open_connections() == 0);
+    assert_eq!(token(&rig.server), theirs);
+    assert!(rig.server.pttl(KEY) > 60_000);
+    next.unlock().unwrap();
+}
+
+#[test]
+fn max_hold_ends_a_hung_holder_at_the_limit() {
+    let rig = Rig::start();
+    let limit = TTL * 2;
+    let mutex = rig.ours.mutex(KEY).ttl(TTL).max_hold(limit);
+    let hung = between(limit - ms(50), limit + SLACK, || {
+        mutex.run(|guard| {
+            let _next = hold(&rig.theirs);
+            assert!(!guard.is_held());
+            Ok(())
+        })
+    });
+    assert!(assert_fails(hung, ErrorKind::Lost, "max_hold").body_ran());
+}
+
+#[test]
+fn the_next_renewal_finds_a_flush_and_the_next_fence_is_still_higher() {
+    let rig = Rig::start();
+    let guard = rig.ours.mutex(KEY).ttl(TTL * 3).lock().unwrap();
+    let fence = guard.fence().unwrap();
+    rig.server.run(&["FLUSHDB"]);
+    let next = rig.theirs.mutex(KEY).ttl(LONG).lock().unwrap();
+
+    assert!(guard.watch().wait_for(TTL + SLACK));
+    assert_fails(guard.check(), ErrorKind::Lost, "deleted");
+    assert!(next.fence().unwrap() > fence);
+    next.unlock().unwrap();
+    let nested = assert_fails(rig.ours.mutex(KEY).lock(), ErrorKind::Lost, "deleted");
+    assert!(!nested.body_ran());
+    drop(guard);
+    assert_free(&rig.ours);
+}
+
+#[test]
+fn a_release_finds_that_the_key_is_another_holders_and_leaves_it() {
+    let rig = Rig::start();
+    let first = hold(&rig.ours);
+    rig.server.run(&["DEL", KEY]);
+    let second = hold(&rig.theirs);
+    assert_fails(first.unlock(), ErrorKind::Lost, "deleted or overwritten");
+    second.unlock().unwrap();
+}
+
+#[test]
+fn run_reports_a_loss_unless_the_body_has_its_own_error() {
+    let server = Server::start();
+    let mutex = server.client().mutex(KEY);
+    let lose_then = |result: Result<(), Error>| {
+        mutex.run(|_| {
+            server.run(&["DEL", KEY]);
+            result
+        })
+    };
+    assert!(assert_fails(lose_then(Ok(())), ErrorKind::Lost, KEY).body_ran());
+    let own = Error::new(ErrorKind::Usage, "other", "the body's own");
+    assert_eq!(lose_then(Err(own.clone())), Err(own));
+}

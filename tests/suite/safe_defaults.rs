@@ -1,0 +1,121 @@
+//! Promise 10 on one server: eviction is refused, and a restart pauses grants.
+
+use kit::{Admin, Server, until};
+use redis_synchronized::{Client, ErrorKind};
+
+use crate::support::*;
+
+#[test]
+fn a_server_that_may_evict_is_refused_unless_that_is_allowed() {
+    let server = Server::start();
+    for (limit, policy, safe) in [
+        ("0", "allkeys-lru", true),
+        ("1gb", "noeviction", true),
+        ("1gb", "allkeys-lru", false),
+        ("1gb", "volatile-ttl", false),
+    ] {
+        server.run(&["CONFIG", "SET", "maxmemory", limit]);
+        server.run(&["CONFIG", "SET", "maxmemory-policy", policy]);
+        if safe {
+            assert_free(&server.client());
+        } else {
+            let error = assert_fails(Client::connect(&server.url()), ErrorKind::Config, policy);
+            assert!(error.to_string().contains("allow_eviction"), "{error}");
+            assert_free(&connect(&server.url(), "allow_eviction=true"));
+        }
+    }
+}
+
+#[test]
+fn a_new_connection_finds_a_changed_policy_and_holders_carry_on() {
+    let server = Server::start_with(["--maxmemory", "1gb"]);
+    let client = server.client();
+    let guard = hold(&client);
+    server.run(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]);
+    server.run(&["CLIENT", "KILL", "TYPE", "normal"]);
+    assert_fails(
+        client.mutex("lock:b").lock(),
+        ErrorKind::Config,
+        "may evict",
+    );
+    guard.unlock().unwrap();
+    assert_eq!(server.keys(), [""; 0]);
+
+    server.run(&["CONFIG", "SET", "maxmemory-policy", "noeviction"]);
+    until("it looks again", || client.mutex(KEY).lock().is_ok());
+}
+
+/// The holder is cut off, so only its own deadline tells it of the loss.
+fn assert_no_overlap_across_a_restart(rig: &Rig, rival: impl FnOnce() -> Client) {
+    let ttl = TTL * 2;
+    let guard = rig.ours.mutex(KEY).ttl(ttl).lock().unwrap();
+    let fence = guard.fence().unwrap();
+    rig.relay.swallow();
+    rig.server.restart();
+
+    let mutex = rival().mutex(KEY).ttl(ttl);
+    assert_fails(mutex.try_lock(), ErrorKind::Unavailable, "restart_grace");
+    let next = within(ttl + SLACK, || mutex.lock().unwrap());
+    assert!(!guard.is_held(), "two holders");
+    assert!(next.fence().unwrap() > fence);
+}
+
+#[test]
+fn a_client_that_sees_a_restart_waits_for_earlier_leases_to_end() {
+    let rig = Rig::start();
+    assert_no_overlap_across_a_restart(&rig, || rig.theirs.clone());
+}
+
+#[test]
+fn restart_grace_makes_a_new_client_wait_too() {
+    let rig = Rig::start();
+    assert_no_overlap_across_a_restart(&rig, || connect(&rig.server.url(), "restart_grace=2s"));
+}
+
+#[test]
+fn a_restart_is_seen_without_info() {
+    let server = Server::start();
+    server.reconfigure("user app on >secret ~* +@all -info");
+    let mutex = connect(&url_as(&server, "app:secret"), "allow_eviction=true").mutex(KEY);
+    server.restart();
+    assert_fails(mutex.try_lock(), ErrorKind::Unavailable, "restart_grace");
+}
+
+#[test]
+fn a_waiter_that_was_queued_before_the_restart_pauses_too() {
+    let rig = Rig::start();
+    let guard = rig.ours.mutex(KEY).ttl(TTL).lock().unwrap();
+    let waiter = wait_for(rig.theirs.mutex(KEY).ttl(TTL));
+    until_listening(&rig.server, 1);
+    rig.relay.swallow();
+    rig.server.restart();
+    let _next = outcome(waiter).unwrap();
+    assert!(!guard.is_held(), "two holders");
+}
+
+#[test]
+fn there_is_no_pause_with_a_grace_of_zero_or_for_a_mere_reconnection() {
+    let rig = Rig::start();
+    rig.relay.cut_all();
+    assert_free(&rig.ours);
+    let client = connect(&rig.server.url(), "restart_grace=0");
+    rig.server.restart();
+    assert_free(&client);
+}
+
+#[test]
+fn a_holder_survives_a_restart_that_keeps_the_data_and_hears_of_one_that_does_not() {
+    let server = Server::start();
+    let client = server.client();
+    let guard = client.mutex(KEY).ttl(TTL * 3).lock().unwrap();
+    server.run(&["SAVE"]);
+    server.restart();
+    let renewals = client.stats().renewals;
+    until("it is renewed", || client.stats().renewals > renewals);
+    guard.check().unwrap();
+
+    std::fs::remove_file(server.dir().join("dump.rdb")).unwrap();
+    server.restart();
+    guard.watch().wait_for(PROMPTLY);
+    assert_fails(guard.unlock(), ErrorKind::Lost, "lost its data");
+}

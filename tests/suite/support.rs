@@ -1,0 +1,213 @@
+//! What the tests of one server share.
+
+use std::fmt::Debug;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use kit::{Admin, Relay, Request, Server, until};
+use redis_synchronized::{Client, Error, ErrorKind, Mutex, OwnedGuard};
+
+pub(crate) const KEY: &str = "lock:a";
+/// For a lease that a test lets run out or be renewed.
+pub(crate) const TTL: Duration = Duration::from_secs(1);
+/// For a lease that must not end by itself, nor be renewed, while a test runs.
+pub(crate) const LONG: Duration = Duration::from_secs(120);
+/// Far less than [`LONG`], and far more than a busy machine needs.
+pub(crate) const PROMPTLY: Duration = Duration::from_secs(3);
+/// What a busy machine may add to a time that a test expects.
+pub(crate) const SLACK: Duration = Duration::from_millis(900);
+
+pub(crate) const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+/// A server with two clients, one of them on a bad network.
+pub(crate) struct Rig {
+    /// Goes through the relay, and gives up on a request after a second.
+    pub(crate) ours: Client,
+    pub(crate) theirs: Client,
+    pub(crate) relay: Relay,
+    pub(crate) server: Server,
+}
+
+impl Rig {
+    /// The scripts to take and free a lock are cached, so a trap catches a request that does run.
+    pub(crate) fn start() -> Self {
+        let server = Server::start();
+        let relay = Relay::to(server.port());
+        let (ours, theirs) = (connect(&relay.url(), "timeout=1s"), server.client());
+        let guard = hold(&ours);
+        let status = theirs.status(KEY).unwrap();
+        assert_taken(&theirs);
+        guard.unlock().unwrap();
+        theirs.force_unlock(&status).unwrap();
+        relay.take_requests();
+        Self {
+            ours,
+            theirs,
+            relay,
+            server,
+        }
+    }
+
+    /// How many requests of this kind the relay has seen.
+    pub(crate) fn count(&self, kind: fn(&Request) -> bool) -> usize {
+        self.relay.requests().into_iter().filter(kind).count()
+    }
+}
+
+#[track_caller]
+pub(crate) fn connect(url: &str, query: &str) -> Client {
+    Client::connect(&format!("{url}?{query}")).unwrap()
+}
+
+/// The server's URL with `login`, which is `user:password`.
+pub(crate) fn url_as(server: &Server, login: &str) -> String {
+    server.url().replace("://", &format!("://{login}@"))
+}
+
+/// Takes [`KEY`] for [`LONG`].
+#[track_caller]
+pub(crate) fn hold(client: &Client) -> OwnedGuard {
+    client
+        .mutex(KEY)
+        .ttl(LONG)
+        .wait(PROMPTLY)
+        .lock_owned()
+        .unwrap()
+}
+
+/// Waits for `mutex` on another thread.
+pub(crate) fn wait_for(mutex: Mutex) -> JoinHandle<Result<OwnedGuard, Error>> {
+    thread::spawn(move || mutex.lock_owned())
+}
+
+/// What a thread returns, which it must do [`PROMPTLY`].
+#[track_caller]
+pub(crate) fn outcome<T>(thread: JoinHandle<T>) -> T {
+    within(PROMPTLY, || {
+        until("the thread ends", || thread.is_finished())
+    });
+    thread.join().unwrap()
+}
+
+#[track_caller]
+pub(crate) fn within<T>(limit: Duration, action: impl FnOnce() -> T) -> T {
+    between(Duration::ZERO, limit, action)
+}
+
+#[track_caller]
+pub(crate) fn between<T>(least: Duration, most: Duration, action: impl FnOnce() -> T) -> T {
+    let start = Instant::now();
+    let value = action();
+    let took = start.elapsed();
+    assert!(
+        (least..most).contains(&took),
+        "took {took:?}, not {least:?} to {most:?}"
+    );
+    value
+}
+
+/// Runs `check` again and again for `span`.
+pub(crate) fn throughout(span: Duration, mut check: impl FnMut()) {
+    let start = Instant::now();
+    while start.elapsed() < span {
+        thread::sleep(ms(25));
+        check();
+    }
+}
+
+#[track_caller]
+pub(crate) fn assert_fails<T: Debug>(
+    result: Result<T, Error>,
+    kind: ErrorKind,
+    phrase: &str,
+) -> Error {
+    let error = result.unwrap_err();
+    let says = error
+        .to_string()
+        .to_lowercase()
+        .contains(&phrase.to_lowercase());
+    assert!(
+        error.kind() == kind && says,
+        "expected {kind:?} with {phrase:?}, got {error:?}"
+    );
+    error
+}
+
+#[track_caller]
+pub(crate) fn assert_taken(client: &Client) {
+    let guard = client.mutex(KEY).try_lock_owned().unwrap();
+    assert!(guard.is_none(), "a second holder got in");
+}
+
+/// The lock can be had [`PROMPTLY`].
+#[track_caller]
+pub(crate) fn assert_free(client: &Client) {
+    hold(client).unlock().unwrap();
+}
+
+#[track_caller]
+pub(crate) fn assert_every_key_expires(server: &Server) {
+    let script = "for _, key in ipairs(redis.call('KEYS', '*')) do
+        if redis.call('PTTL', key) == -1 then return key end end";
+    assert_eq!(server.query::<Option<String>>(&["EVAL", script, "0"]), None);
+}
+
+/// What is at [`KEY`].
+pub(crate) fn token(server: &Server) -> Option<String> {
+    server.query(&["GET", KEY])
+}
+
+#[track_caller]
+pub(crate) fn until_queued(client: &Client, waiters: usize) {
+    until("the queue has that length", || {
+        client.status(KEY).unwrap().queued == waiters
+    });
+}
+
+/// Until this many waiters have told Redis where to send their grant.
+#[track_caller]
+pub(crate) fn until_listening(server: &Server, waiters: usize) {
+    until("the waiters listen", || {
+        let hashes: Vec<String> = server.query(&["KEYS", "*:~waiters:*"]);
+        let records = hashes
+            .iter()
+            .flat_map(|hash| server.query::<Vec<String>>(&["HVALS", hash]));
+        records
+            .filter(|it| it.contains("redis-synchronized:"))
+            .count()
+            == waiters
+    });
+}
+
+/// Tells the scripts apart by how many keys and arguments they take.
+pub(crate) mod is {
+    use super::Request;
+
+    fn shaped(request: &Request, keys: usize, arguments: usize) -> bool {
+        request.is_script()
+            && request.words[2] == keys.to_string()
+            && request.words.len() == 3 + keys + arguments
+    }
+
+    pub(crate) fn take(request: &Request) -> bool {
+        shaped(request, 2, 2) && request.words[4].contains(":~waiters:")
+    }
+
+    pub(crate) fn join(request: &Request) -> bool {
+        request.has("join")
+    }
+
+    pub(crate) fn poll(request: &Request) -> bool {
+        request.has("poll")
+    }
+
+    pub(crate) fn renewal(request: &Request) -> bool {
+        shaped(request, 1, 2)
+    }
+
+    pub(crate) fn release(request: &Request) -> bool {
+        shaped(request, 1, 1) || shaped(request, 2, 1) || shaped(request, 5, 3)
+    }
+}
