@@ -1,0 +1,48 @@
+//! A contender's process: takes a [`Job`], warms up, and works through a [`Schedule`].
+
+mod locks;
+pub mod meter;
+mod scenes;
+mod sections;
+
+use std::{io, panic, process};
+
+use serde::de::DeserializeOwned;
+
+use crate::board::Board;
+use crate::job::{Job, Schedule, Work};
+
+pub fn main() {
+    // The other threads might wait for good for one that has panicked.
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        process::exit(1);
+    }));
+
+    // Tasks need data that outlives them.
+    let job: &Job = Box::leak(Box::new(receive()));
+    let cells = Box::leak(Box::new(Board::open(&job.board))).cells();
+    let tally = match job.work {
+        Work::Sections(lock) => sections::on_threads(job, cells, lock),
+        Work::Rslock => sections::on_tasks(job, cells),
+        Work::Reentry => scenes::reenter(),
+        Work::PingPong => scenes::ping_pong(job, &cells[0]),
+        Work::Keep(locks) => scenes::keep(job, locks),
+        Work::Python => unreachable!("python_lock.py does this work"),
+    };
+    println!("{}", serde_json::to_string(&tally).expect("plain data"));
+    // The harness reads this process's CPU clock, and then closes its input.
+    io::stdin().lines().for_each(drop);
+}
+
+/// Reports that everything is connected, and waits for the start.
+fn ready() -> Schedule {
+    println!("{}", process::id());
+    receive()
+}
+
+fn receive<T: DeserializeOwned>() -> T {
+    let line = io::stdin().lines().next().expect("the harness is gone");
+    serde_json::from_str(&line.expect("cannot read")).expect("not a message from the harness")
+}
