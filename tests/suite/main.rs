@@ -19,5 +19,8 @@ mod renewal;
 mod restricted;
 mod safe_defaults;
 mod support;
+mod contract;
+mod deployments;
+mod kinds;
 mod test_kit;
 mod test_server;

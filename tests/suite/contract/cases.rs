@@ -1,0 +1,272 @@
+//! The cases of the contract. None of them knows the deployment.
+
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use kit::{until, until_some};
+use redis_synchronized::{Cancel, ErrorKind, State};
+
+use super::{Kind, Site};
+
+pub(super) fn no_update_is_lost(site: &Site) {
+    const ROUNDS: u64 = 15;
+    let (counter, clients) = (
+        AtomicU64::new(0),
+        [site.client.clone(), site.deployment.client()],
+    );
+    thread::scope(|scope| {
+        for client in clients.iter().chain(&clients) {
+            scope.spawn(|| {
+                for _ in 0..ROUNDS {
+                    let writer = client.mutex(&site.key).lock().unwrap();
+                    let value = counter.load(SeqCst);
+                    thread::yield_now();
+                    counter.store(value + 1, SeqCst);
+                    writer.unlock().unwrap();
+
+                    let guard = site.take(client).unwrap();
+                    let value = counter.load(SeqCst);
+                    thread::yield_now();
+                    assert_eq!(counter.load(SeqCst), value, "a writer got in");
+                    guard.unlock().unwrap();
+                }
+            });
+        }
+    });
+    assert_eq!(counter.into_inner(), 4 * ROUNDS);
+}
+
+pub(super) fn busy_names_the_holder(site: &Site) {
+    let holder = site.holder("");
+    let error = site
+        .client
+        .mutex(&site.key)
+        .wait(Duration::from_millis(50))
+        .lock()
+        .unwrap_err();
+    assert_eq!(
+        (error.kind(), error.key()),
+        (ErrorKind::Busy, Some(&*site.key)),
+        "{error}"
+    );
+    assert!(
+        error
+            .to_string()
+            .contains(&format!("pid {} ", holder.pid())),
+        "{error}"
+    );
+    holder.ok("unlock");
+    assert!(site.is_free());
+}
+
+pub(super) fn reentry_holds_until_the_last_guard(site: &Site) {
+    let other = site.deployment.client();
+    let (outer, inner) = (site.take(&other).unwrap(), site.take(&other).unwrap());
+    outer.unlock().unwrap();
+    assert!(inner.is_held() && !site.is_free());
+    inner.unlock().unwrap();
+    assert!(site.is_free());
+}
+
+pub(super) fn lives_with_its_holder_and_dies_with_it(site: &Site) {
+    let holder = site.holder("ttl=1.2");
+    let waiter = site.client.mutex(&site.key);
+    assert!(
+        waiter
+            .try_lock_for(Duration::from_secs(2))
+            .unwrap()
+            .is_none()
+    );
+    holder.ok("check");
+    holder.kill();
+    assert!(
+        waiter
+            .try_lock_for(Duration::from_secs(5))
+            .unwrap()
+            .is_some()
+    );
+}
+
+pub(super) fn a_deleted_key_is_a_loss(site: &Site) {
+    let (renewing, releasing) = (site.holder("ttl=2"), site.worker());
+    site.on_key("DEL", &[]);
+    assert_eq!(renewing.ask("watch"), "ended");
+    assert!(renewing.ask("unlock").contains("deleted"));
+
+    releasing.ok(&site.command("ttl=60"));
+    site.on_key("DEL", &[]);
+    let successor = site.client.mutex(&site.key).lock().unwrap();
+    assert!(releasing.ask("unlock").starts_with("Lost"));
+    successor.unlock().unwrap();
+}
+
+pub(super) fn max_hold_ends_the_lease(site: &Site) {
+    let holder = site.holder("max_hold=1");
+    let _next = site.client.mutex(&site.key).lock().unwrap();
+    assert_eq!(holder.ask("is_held"), "false");
+    assert!(holder.ask("unlock").contains("max_hold"));
+}
+
+pub(super) fn waits_behind_a_foreign_lock_and_refuses_data(site: &Site) {
+    site.on_key("SET", &["precious"]);
+    let error = site.take(&site.client).unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::Usage && error.to_string().contains("data"),
+        "{error}"
+    );
+    assert_eq!(site.client.status(&site.key).unwrap().state, State::Data);
+
+    let start = Instant::now();
+    site.on_key("PEXPIRE", &["300"]);
+    site.take(&site.client).unwrap().unlock().unwrap();
+    assert!(start.elapsed() >= Duration::from_millis(300));
+}
+
+pub(super) fn can_be_seen_and_forced(site: &Site) {
+    let holder = site.holder("");
+    let seen = site.client.status(&site.key).unwrap();
+    assert_eq!(seen.holders[0].party.pid, holder.pid());
+    let listed = site
+        .client
+        .list(&site.key)
+        .unwrap()
+        .flat_map(|page| page.unwrap().locks);
+    assert_eq!(
+        listed.count(),
+        if site.kind == Kind::Several { 2 } else { 1 }
+    );
+
+    assert!(site.client.force_unlock(&seen).unwrap());
+    let successor = site.client.mutex(&site.key).lock().unwrap();
+    assert!(!site.client.force_unlock(&seen).unwrap());
+    assert!(holder.ask("unlock").starts_with("Lost"));
+    successor.unlock().unwrap();
+}
+
+pub(super) fn fences_rise(site: &Site) {
+    let mut last = 0;
+    for client in [&site.client, &site.deployment.client()].repeat(3) {
+        let guard = site.take(client).unwrap();
+        let fence = guard.fence().unwrap();
+        assert!(fence > last);
+        assert_eq!(
+            client.mutex(&site.key).lock().unwrap().fence().unwrap(),
+            fence
+        );
+        last = fence;
+    }
+}
+
+pub(super) fn min_hold_outlasts_the_unlock(site: &Site) {
+    site.holder("min_hold=60 wait=0").ok("unlock");
+    assert!(
+        site.worker()
+            .ask(&site.command("min_hold=60 wait=0"))
+            .starts_with("Busy")
+    );
+    let seen = site.client.status(&site.key).unwrap();
+    assert!(seen.remaining > Some(Duration::from_secs(30)));
+    assert!(site.client.force_unlock(&seen).unwrap() && site.is_free());
+}
+
+pub(super) fn cancel_ends_a_wait(site: &Site) {
+    let (_holder, cancel) = (site.holder(""), Cancel::new());
+    thread::scope(|scope| {
+        let wait = || {
+            site.client
+                .mutex(&site.key)
+                .cancel(&cancel)
+                .lock()
+                .unwrap_err()
+                .kind()
+        };
+        let waiters = [scope.spawn(wait), scope.spawn(wait)];
+        until("both wait", || site.client.stats().waiting == 2);
+        cancel.cancel();
+        assert_eq!(
+            waiters.map(|waiter| waiter.join().unwrap()),
+            [ErrorKind::Cancelled; 2]
+        );
+    });
+    site.await_queue(0);
+}
+
+pub(super) fn an_owned_guard_changes_threads(site: &Site) {
+    let mutex = site.client.mutex(&site.key);
+    let guard = thread::scope(|scope| scope.spawn(|| mutex.lock_owned()).join())
+        .unwrap()
+        .unwrap();
+    assert!(guard.is_held() && !site.is_free());
+    guard.unlock().unwrap();
+    assert!(site.is_free());
+}
+
+pub(super) fn a_cycle_fails_one_member(site: &Site) {
+    let (keys, workers) = (
+        [site.key.clone(), site.other_key()],
+        [site.worker(), site.worker()],
+    );
+    (0..2).for_each(|index| workers[index].ok(&format!("lock {}", keys[index])));
+    (0..2).for_each(|index| workers[index].send(&format!("lock {}", keys[1 - index])));
+    let (victim, answer) = until_some("one gives way", || {
+        (0..2).find_map(|it| Some((it, workers[it].try_reply()?)))
+    });
+    assert!(answer.starts_with("Deadlock"), "{answer}");
+    workers[victim].ok("unlock");
+    assert_eq!(workers[1 - victim].reply(), "ok");
+}
+
+pub(super) fn serves_in_order_of_arrival(site: &Site) {
+    let first = site.client.mutex(&site.key).lock().unwrap();
+    let workers = [site.worker(), site.worker(), site.worker()];
+    // Writers go between them, so that no two can be inside together.
+    let commands = [
+        site.command(""),
+        format!("lock {}", site.key),
+        site.command(""),
+    ];
+    for (index, (worker, command)) in workers.iter().zip(&commands).enumerate() {
+        worker.send(command);
+        site.await_queue(index + 1);
+    }
+    first.unlock().unwrap();
+    for (index, worker) in workers.iter().enumerate() {
+        assert_eq!(worker.reply(), "ok");
+        assert!(
+            workers[index + 1..]
+                .iter()
+                .all(|later| later.try_reply().is_none())
+        );
+        worker.ok("unlock");
+    }
+}
+
+pub(super) fn notify_wakes_a_sleeper(site: &Site) {
+    let sleeper = site.holder("");
+    let before = sleeper.fence();
+    sleeper.send("wait");
+    let guard = site.take(&site.client).unwrap();
+    let between = guard.fence().unwrap();
+    guard.notify_one().unwrap();
+    guard.unlock().unwrap();
+    assert_eq!(sleeper.reply(), "ok");
+    assert!(before < between && between < sleeper.fence());
+}
+
+pub(super) fn shared_holds_overlap_within_their_limit(site: &Site) {
+    let ttl = Duration::from_millis(1200);
+    let rwlock = site.client.rwlock(&site.key).ttl(ttl);
+    let readers = [(); 3].map(|()| rwlock.read_owned().unwrap());
+    let semaphore = site.client.semaphore(site.other_key(), 2).ttl(ttl);
+    let [first, second] = [(); 2].map(|()| semaphore.acquire_owned().unwrap());
+    assert!(semaphore.try_acquire_for(ttl * 3 / 2).unwrap().is_none());
+    assert!(!site.is_free());
+    first.unlock().unwrap();
+    assert!(semaphore.try_acquire().unwrap().is_some());
+    readers
+        .into_iter()
+        .chain([second])
+        .for_each(|guard| guard.unlock().unwrap());
+    assert!(site.is_free());
+}

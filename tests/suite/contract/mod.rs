@@ -1,0 +1,178 @@
+//! One contract, for every kind of lock on every deployment.
+
+mod cases;
+
+use std::thread;
+
+use kit::{Deployment, Topology, Worker, until};
+use redis_synchronized::{Client, Error, Guard};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Mutex,
+    Fair,
+    Write,
+    Read,
+    Permit,
+    Several,
+}
+
+/// A case's own key on a deployment that other cases share.
+struct Site<'a> {
+    deployment: &'a Deployment,
+    client: Client,
+    kind: Kind,
+    key: String,
+}
+
+impl Site<'_> {
+    fn is_quorum(&self) -> bool {
+        matches!(self.deployment.topology(), Topology::Quorum(_))
+    }
+
+    fn other_key(&self) -> String {
+        format!("{}:too", self.key)
+    }
+
+    /// Takes the lock in this process.
+    fn take(&self, client: &Client) -> Result<Guard, Error> {
+        match self.kind {
+            Kind::Mutex => client.mutex(&self.key).lock(),
+            Kind::Fair => client.mutex(&self.key).fair(true).lock(),
+            Kind::Write => client.rwlock(&self.key).write(),
+            Kind::Read => client.rwlock(&self.key).read(),
+            Kind::Permit => client.semaphore(&self.key, 1).acquire(),
+            Kind::Several => client
+                .mutex_all([self.other_key(), self.key.clone()])
+                .lock(),
+        }
+    }
+
+    /// The worker's command that takes the lock.
+    fn command(&self, options: &str) -> String {
+        let kind = match self.kind {
+            Kind::Mutex => "",
+            Kind::Fair => "fair=true",
+            Kind::Write => "mode=write",
+            Kind::Read => "mode=read",
+            Kind::Permit => "permits=1",
+            Kind::Several => &self.other_key(),
+        };
+        format!("lock {} {kind} {options}", self.key)
+    }
+
+    fn worker(&self) -> Worker {
+        Worker::start(&self.deployment.url())
+    }
+
+    fn holder(&self, options: &str) -> Worker {
+        let worker = self.worker();
+        worker.ok(&self.command(options));
+        worker
+    }
+
+    /// Whether a writer would get in now.
+    fn is_free(&self) -> bool {
+        self.client.mutex(&self.key).try_lock().unwrap().is_some()
+    }
+
+    fn await_queue(&self, length: usize) {
+        until("the queue has its length", || {
+            self.client.status(&self.key).unwrap().queued == length
+        });
+    }
+
+    /// Runs a command on the key wherever it lives.
+    fn on_key(&self, command: &str, arguments: &[&str]) {
+        let owners = match self.is_quorum() {
+            true => self.deployment.primaries(),
+            false => vec![self.deployment.primary_of(&self.key)],
+        };
+        for server in owners {
+            kit::Admin::run(server, &[&[command, &self.key], arguments].concat());
+        }
+    }
+}
+
+/// Runs `case` for each of `kinds` at once, less those that need a queue if this is a quorum.
+fn run(deployment: &Deployment, name: &str, kinds: &[Kind], case: fn(&Site)) {
+    let client = deployment.client();
+    thread::scope(|scope| {
+        for &kind in kinds {
+            let key = format!("{name}:{kind:?}");
+            let site = Site {
+                deployment,
+                client: client.clone(),
+                kind,
+                key,
+            };
+            if !(site.is_quorum() && matches!(kind, Kind::Fair | Kind::Read | Kind::Permit)) {
+                let thread = thread::Builder::new().name(site.key.clone());
+                thread.spawn_scoped(scope, move || case(&site)).unwrap();
+            }
+        }
+    });
+}
+
+const ALL: &[Kind] = &[
+    Kind::Mutex,
+    Kind::Fair,
+    Kind::Write,
+    Kind::Read,
+    Kind::Permit,
+    Kind::Several,
+];
+const EXCLUSIVE: &[Kind] = &[Kind::Mutex, Kind::Fair, Kind::Write, Kind::Several];
+const MUTEX: &[Kind] = &[Kind::Mutex];
+
+macro_rules! cases {
+    ($($case:ident: $kinds:ident,)*) => {$(
+        #[test]
+        fn $case() {
+            super::run(&DEPLOYMENT, stringify!($case), super::$kinds, super::cases::$case);
+        }
+    )*};
+}
+
+macro_rules! contract {
+    ($name:ident, $topology:expr $(, $queue:ident)?) => {
+        mod $name {
+            use std::sync::LazyLock;
+
+            use kit::{Deployment, Topology};
+
+            static DEPLOYMENT: LazyLock<Deployment> = LazyLock::new(|| Deployment::start($topology));
+
+            cases! {
+                no_update_is_lost: ALL,
+                busy_names_the_holder: ALL,
+                reentry_holds_until_the_last_guard: ALL,
+                lives_with_its_holder_and_dies_with_it: ALL,
+                a_deleted_key_is_a_loss: ALL,
+                max_hold_ends_the_lease: ALL,
+                waits_behind_a_foreign_lock_and_refuses_data: ALL,
+                can_be_seen_and_forced: ALL,
+                fences_rise: EXCLUSIVE,
+                min_hold_outlasts_the_unlock: EXCLUSIVE,
+                cancel_ends_a_wait: MUTEX,
+                an_owned_guard_changes_threads: MUTEX,
+                a_cycle_fails_one_member: MUTEX,
+            }
+            $(contract!(@$queue);)?
+        }
+    };
+    (@queue) => {
+        cases! {
+            serves_in_order_of_arrival: ALL,
+            notify_wakes_a_sleeper: MUTEX,
+            shared_holds_overlap_within_their_limit: MUTEX,
+        }
+    };
+}
+
+contract!(single, Topology::Single, queue);
+contract!(replicated, Topology::Replicated, queue);
+contract!(sentinel, Topology::Sentinel, queue);
+contract!(cluster, Topology::Cluster, queue);
+contract!(tls, Topology::MutualTls, queue);
+contract!(quorum, Topology::Quorum(5));

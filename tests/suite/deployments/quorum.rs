@@ -1,0 +1,134 @@
+//! A quorum of independent servers.
+
+use std::time::Duration;
+
+use kit::{Admin, Deployment, Server, Topology, until};
+use redis_synchronized::{Client, ErrorKind};
+
+use super::refused;
+
+fn start() -> Deployment {
+    Deployment::start(Topology::Quorum(5))
+}
+
+#[test]
+fn a_silent_minority_costs_no_timeout() {
+    let deployment = start();
+    deployment.servers()[0].pause();
+    deployment.servers()[3].stop();
+    // Longer than the test, so that waiting for the silent one would fail it.
+    let connect = || Client::connect(&deployment.url_with("timeout=1h")).unwrap();
+    let (client, other) = (connect(), connect());
+    let guard = client
+        .mutex("k")
+        .ttl(Duration::from_secs(1))
+        .lock()
+        .unwrap();
+    let fence = guard.fence().unwrap();
+    until("it is renewed", || {
+        client.stats().renewals >= 4 || !guard.is_held()
+    });
+    assert!(other.mutex("k").try_lock().unwrap().is_none());
+    guard.unlock().unwrap();
+    assert!(other.mutex("k").lock().unwrap().fence().unwrap() > fence);
+}
+
+#[test]
+fn without_a_majority_nothing_is_granted_or_kept() {
+    let deployment = start();
+    let client = deployment.client();
+    let guard = client
+        .mutex("held")
+        .ttl(Duration::from_secs(1))
+        .lock()
+        .unwrap();
+    deployment.servers()[..3].iter().for_each(Server::stop);
+    assert_eq!(
+        client.mutex("k").try_lock().unwrap_err().kind(),
+        ErrorKind::Unavailable
+    );
+    assert_eq!(
+        Client::connect(&deployment.url()).unwrap_err().kind(),
+        ErrorKind::Unavailable
+    );
+    guard.watch().wait();
+    assert_eq!(guard.unlock().unwrap_err().kind(), ErrorKind::Lost);
+}
+
+#[test]
+fn a_minority_of_grants_is_given_back() {
+    let deployment = start();
+    let (theirs, free) = deployment.servers().split_at(3);
+    theirs
+        .iter()
+        .for_each(|server| server.run(&["SET", "k", "theirs", "PX", "60000"]));
+    assert!(
+        deployment
+            .client()
+            .mutex("k")
+            .ttl(Duration::from_secs(600))
+            .try_lock()
+            .unwrap()
+            .is_none()
+    );
+    until("they are given back", || {
+        free.iter().all(|server| server.keys().is_empty())
+    });
+}
+
+#[test]
+fn a_fence_from_one_fast_clock_reaches_the_next_majority() {
+    let deployment = start();
+    let (servers, client) = (deployment.servers(), deployment.client());
+    let fence = || client.mutex("k").run(|guard| guard.fence()).unwrap();
+    servers[3..].iter().for_each(Admin::pause);
+    let far_ahead = fence() + 3_600_000_000;
+    let record = servers[0]
+        .keys()
+        .into_iter()
+        .find(|key| key.contains("fence"))
+        .unwrap();
+    servers[0].run(&["SET", &record, &far_ahead.to_string(), "KEEPTTL"]);
+    assert!(fence() > far_ahead);
+    servers[3..].iter().for_each(Admin::resume);
+    servers[..2].iter().for_each(Server::stop);
+    assert!(fence() > far_ahead + 1);
+}
+
+#[test]
+fn what_needs_a_queue_is_refused() {
+    let deployment = Deployment::start(Topology::Quorum(3));
+    let client = deployment.client();
+    let guard = client.mutex("held").lock().unwrap();
+    let errors = [
+        client.mutex("k").fair(true).lock().err(),
+        client.rwlock("k").read().err(),
+        client.semaphore("k", 2).acquire().err(),
+        guard.wait().err(),
+        guard.notify_one().err(),
+        guard.downgrade().err(),
+    ];
+    assert_eq!(
+        errors.map(|error| error.unwrap().kind()),
+        [ErrorKind::Config; 6]
+    );
+}
+
+#[test]
+fn members_must_be_distinct_safe_and_at_least_three() {
+    let deployment = Deployment::start(Topology::Quorum(3));
+    let [a, b, _] = deployment.ports()[..] else {
+        unreachable!()
+    };
+    refused(&deployment.url_through(&[a, b], ""), "at least 3");
+    refused(&deployment.url_through(&[a, b, a], ""), "listed twice");
+    let alias = kit::Relay::to(a);
+    refused(
+        &deployment.url_through(&[a, b, alias.port()], ""),
+        "listed twice",
+    );
+
+    deployment.servers()[2].run(&["CONFIG", "SET", "maxmemory", "1gb"]);
+    deployment.servers()[2].run(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]);
+    refused(&deployment.url(), "evict");
+}

@@ -1,0 +1,56 @@
+//! What is particular to each kind of lock, on one server.
+
+mod deadlock;
+mod min_hold;
+mod monitor;
+mod passing;
+mod several_keys;
+mod shared;
+
+use std::fmt::Debug;
+
+use kit::{Server, Worker, until};
+use redis_synchronized::{Client, Error, ErrorKind, Status};
+
+fn start() -> (Server, Client) {
+    let server = Server::start();
+    let client = server.client();
+    (server, client)
+}
+
+/// A new process that has run `command`.
+#[track_caller]
+fn worker(server: &Server, command: &str) -> Worker {
+    let worker = Worker::start(&server.url());
+    worker.ok(command);
+    worker
+}
+
+/// A new process that is the last in the queue of the key `k`, with `command`.
+#[track_caller]
+fn waiter(server: &Server, client: &Client, command: &str) -> Worker {
+    let worker = Worker::start(&server.url());
+    worker.send(command);
+    await_status(client, |it| {
+        it.waiters
+            .last()
+            .is_some_and(|last| last.pid == worker.pid())
+    });
+    worker
+}
+
+#[track_caller]
+fn await_status(client: &Client, condition: impl Fn(Status) -> bool) {
+    until("the lock's status is as expected", || {
+        condition(client.status("k").unwrap())
+    });
+}
+
+#[track_caller]
+fn refused<T: Debug>(result: Result<T, Error>, kind: ErrorKind, phrase: &str) {
+    let error = result.unwrap_err();
+    assert!(
+        error.kind() == kind && error.to_string().contains(phrase),
+        "{error:?}"
+    );
+}

@@ -1,0 +1,150 @@
+//! `wait` and `notify`.
+
+use std::time::Duration;
+
+use kit::{Admin, Fault, Relay, Server, Worker};
+use redis_synchronized::{Cancel, Client, ErrorKind};
+
+use super::{await_status, refused, start, worker};
+
+/// A process that is in `command`, behind the other sleepers.
+fn sleeper(server: &Server, client: &Client, options: &str, command: &str) -> Worker {
+    let worker = worker(server, &format!("lock k {options}"));
+    let before = client.status("k").unwrap().sleeping;
+    worker.send(command);
+    await_status(client, |status| status.sleeping == before + 1);
+    worker
+}
+
+fn notify_one(client: &Client) {
+    client.mutex("k").run(|guard| guard.notify_one()).unwrap();
+}
+
+#[test]
+fn one_wakes_the_oldest_and_all_wakes_the_rest() {
+    let (server, client) = start();
+    let sleepers = [(); 3].map(|()| sleeper(&server, &client, "", "wait"));
+    notify_one(&client);
+    assert_eq!(sleepers[0].reply(), "ok");
+    assert_eq!(client.status("k").unwrap().sleeping, 2);
+    sleepers[0].ok("notify_all");
+    assert_eq!(client.status("k").unwrap().queued, 2);
+    for pair in sleepers.windows(2) {
+        pair[0].ok("unlock");
+        assert_eq!(pair[1].reply(), "ok");
+    }
+}
+
+#[test]
+fn wait_frees_every_level_and_returns_at_the_same_depth() {
+    let (server, client) = start();
+    let nested = worker(&server, "lock k");
+    nested.ok("lock k");
+    nested.send("wait");
+    notify_one(&client);
+    assert_eq!(nested.reply(), "ok");
+    nested.ok("unlock");
+    assert!(client.mutex("k").try_lock().unwrap().is_none());
+    nested.ok("unlock");
+    assert_eq!(server.keys(), [""; 0]);
+}
+
+#[test]
+fn a_timeout_returns_with_the_lock() {
+    let (server, client) = start();
+    let guard = client.mutex("k").lock().unwrap();
+    let earlier = guard.watch();
+    assert!(!guard.wait_for(Duration::from_millis(50)).unwrap());
+    assert!(guard.is_held() && !earlier.is_held());
+    assert_eq!(server.keys(), ["k"]);
+}
+
+#[test]
+fn a_notification_is_not_lost_to_a_timeout() {
+    let (server, client) = start();
+    let timed = sleeper(&server, &client, "", "wait_for 1");
+    let guard = client.mutex("k").lock().unwrap();
+    timed.pause();
+    let in_time = client.status("k").unwrap().sleeping == 1;
+    guard.notify_one().unwrap();
+    // Its time runs out before it can learn of the notification.
+    std::thread::sleep(Duration::from_secs(1));
+    timed.resume();
+    guard.unlock().unwrap();
+    assert_eq!(timed.reply(), in_time.to_string());
+}
+
+#[test]
+fn a_sleeper_that_is_killed_before_or_after_a_notification_passes_it_on() {
+    let (server, client) = start();
+    let [before, after, live] = [(); 3].map(|()| sleeper(&server, &client, "", "wait"));
+    before.kill();
+    let guard = client.mutex("k").lock().unwrap();
+    guard.notify_one().unwrap();
+    after.kill();
+    guard.unlock().unwrap();
+    assert_eq!(live.reply(), "ok");
+}
+
+#[test]
+fn a_frozen_sleeper_passes_it_on_and_wakes_by_itself() {
+    let (server, client) = start();
+    let [frozen, live] = [(); 2].map(|()| sleeper(&server, &client, "ttl=1.5", "wait"));
+    frozen.pause();
+    notify_one(&client);
+    assert_eq!(live.reply(), "ok");
+    live.ok("unlock");
+    frozen.resume();
+    assert_eq!(frozen.reply(), "ok");
+}
+
+#[test]
+fn a_lost_request_or_reply_is_a_spurious_wake_up() {
+    let (server, _) = start();
+    let relay = Relay::to(server.port());
+    let guard = Client::connect(&relay.url())
+        .unwrap()
+        .mutex("k")
+        .lock()
+        .unwrap();
+    assert!(!guard.wait_for(Duration::ZERO).unwrap());
+    for fault in [Fault::CutBefore, Fault::CutAfter] {
+        relay.once(|request| request.is_script(), fault);
+        guard.wait().unwrap();
+        assert!(guard.is_held());
+        assert_eq!(server.keys(), ["k"]);
+    }
+}
+
+#[test]
+fn every_nested_guard_is_lost_if_the_lock_does_not_come_back() {
+    let (server, client) = start();
+    let cancel = Cancel::new();
+    let mutex = client.mutex("k").cancel(&cancel);
+    let (outer, inner) = (mutex.lock().unwrap(), mutex.lock().unwrap());
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            await_status(&client, |status| status.sleeping == 1);
+            cancel.cancel();
+        });
+        refused(inner.wait(), ErrorKind::Cancelled, "cancelled");
+    });
+    assert!(!inner.is_held());
+    drop(inner);
+    assert_eq!(outer.unlock().unwrap_err().kind(), ErrorKind::Lost);
+    kit::until("nothing is left", || server.keys().is_empty());
+}
+
+#[test]
+fn only_the_holder_of_one_whole_key_may_wait() {
+    let (server, client) = start();
+    refused(
+        client.mutex_all(["a", "b"]).lock().unwrap().wait(),
+        ErrorKind::Usage,
+        "one key",
+    );
+    let guard = client.mutex("k").lock().unwrap();
+    server.run(&["DEL", "k"]);
+    refused(guard.notify_all(), ErrorKind::Lost, "deleted");
+    refused(guard.wait(), ErrorKind::Lost, "deleted");
+}

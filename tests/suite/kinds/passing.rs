@@ -1,0 +1,190 @@
+//! Passing a lease between the threads of one process.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use kit::{Admin, until};
+use parking_lot::Mutex;
+use redis_synchronized::{Client, Guard, Watch};
+
+use super::start;
+
+const THREADS: usize = 8;
+
+/// Runs `section` under `mutex` from several threads without a break, for as long as `meanwhile` takes.
+fn under_load(
+    mutex: &redis_synchronized::Mutex,
+    section: impl Fn(usize, &Guard) + Sync,
+    meanwhile: impl FnOnce(),
+) {
+    struct Stop<'a>(&'a AtomicBool);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, SeqCst);
+        }
+    }
+    let (stop, section) = (&AtomicBool::new(false), &section);
+    thread::scope(|scope| {
+        let _stop = Stop(stop);
+        for index in 0..THREADS {
+            scope.spawn(move || {
+                while !stop.load(SeqCst) {
+                    let guard = mutex.lock().unwrap();
+                    section(index, &guard);
+                    guard.unlock().unwrap();
+                }
+            });
+        }
+        meanwhile();
+    });
+}
+
+fn await_passes(client: &Client, count: u64) {
+    until("leases are passed", || client.stats().passed >= count);
+}
+
+#[test]
+fn a_busy_process_yields_after_a_few_milliseconds() {
+    // Each section takes at least this long, so their number bounds the time on any machine.
+    const SECTION: Duration = Duration::from_micros(100);
+    let (server, client) = start();
+    let (other, sections) = (server.client(), Mutex::new(Vec::new()));
+    let connection = Mutex::new(server.connect().unwrap());
+    let section = |_, _: &Guard| {
+        let start = Instant::now();
+        let token: String = redis::cmd("GET")
+            .arg("k")
+            .query(&mut *connection.lock())
+            .unwrap();
+        sections.lock().push(token);
+        while start.elapsed() < SECTION {}
+    };
+    under_load(&client.mutex("k"), section, || {
+        await_passes(&client, 50);
+        (0..20).for_each(|_| other.mutex("k").lock().unwrap().unlock().unwrap());
+    });
+    let sections = sections.into_inner();
+    let longest_lease = sections
+        .chunk_by(|a, b| a == b)
+        .map(<[_]>::len)
+        .max()
+        .unwrap();
+    assert!(longest_lease > 1 && SECTION * longest_lease as u32 <= Duration::from_millis(3));
+}
+
+#[test]
+fn a_busy_process_goes_to_the_back_of_the_queue() {
+    let (server, client) = start();
+    let (other, overtakers) = (server.client(), AtomicU64::new(0));
+    let section = |_, _: &Guard| {
+        // With the other client queued, this section is slow enough to end the lease.
+        if other.status("k").unwrap().queued > 0 {
+            overtakers.fetch_add(1, SeqCst);
+            thread::sleep(Duration::from_millis(3));
+        }
+    };
+    under_load(&client.mutex("k"), section, || {
+        for _ in 0..20 {
+            let _guard = other.mutex("k").lock().unwrap();
+            assert!(overtakers.swap(0, SeqCst) <= 1);
+        }
+    });
+}
+
+#[test]
+fn no_thread_starves() {
+    let (_server, client) = start();
+    let counts = [const { AtomicU64::new(0) }; THREADS];
+    let section = |index: usize, _: &Guard| _ = counts[index].fetch_add(1, SeqCst);
+    under_load(&client.mutex("k"), section, || {
+        await_passes(&client, 1000);
+        for _ in 0..10 {
+            counts.iter().for_each(|count| count.store(0, SeqCst));
+            until("every thread has been in", || {
+                counts.iter().all(|it| it.load(SeqCst) > 0)
+            });
+        }
+    });
+}
+
+#[test]
+fn each_receiver_has_a_higher_fence_and_a_watch_of_its_own() {
+    let (_server, client) = start();
+    let previous = Mutex::new(None::<(u64, Watch)>);
+    let section = |_, guard: &Guard| {
+        let fence = guard.fence().unwrap();
+        if let Some((earlier, watch)) = previous.lock().replace((fence, guard.watch())) {
+            assert!(earlier < fence);
+            assert!(!watch.is_held() && watch.fence().is_err());
+        }
+    };
+    under_load(&client.mutex("k"), section, || await_passes(&client, 200));
+}
+
+#[test]
+fn fair_and_timed_locks_are_never_passed() {
+    let (_server, client) = start();
+    for mutex in [
+        client.mutex("k").fair(true),
+        client.mutex("k").max_hold(Duration::from_secs(60)),
+    ] {
+        let goal = client.stats().acquired + 200;
+        under_load(
+            &mutex,
+            |_, _| {},
+            || until("it is used", || client.stats().acquired > goal),
+        );
+    }
+    assert_eq!(client.stats().passed, 0);
+}
+
+#[test]
+fn a_lease_goes_only_to_a_thread_with_the_same_ttl() {
+    let (_server, client) = start();
+    let section = |least, most| {
+        move |_, guard: &Guard| assert!((least..most).contains(&guard.remaining().as_secs()))
+    };
+    under_load(&client.mutex("k"), section(0, 10), || {
+        let long = client.mutex("k").ttl(Duration::from_secs(600));
+        under_load(&long, section(500, 600), || await_passes(&client, 2000));
+    });
+}
+
+#[test]
+fn a_thread_that_hangs_with_a_lost_lock_holds_up_no_sibling() {
+    let (server, client) = start();
+    let mutex = client.mutex("k").ttl(Duration::from_secs(1));
+    let hung = mutex.lock().unwrap();
+    let sibling = thread::spawn(move || mutex.lock_owned());
+    until("the sibling waits", || client.stats().waiting == 1);
+    server.run(&["DEL", "k"]);
+    let next = sibling.join().unwrap().unwrap();
+    assert!(hung.unlock().is_err());
+    next.unlock().unwrap();
+}
+
+#[test]
+fn waits_that_run_out_in_line_leave_no_lease_behind() {
+    let (server, client) = start();
+    thread::scope(|scope| {
+        for seed in 0..THREADS as u64 {
+            let mutex = client.mutex("k");
+            scope.spawn(move || {
+                let mut random = fastrand::Rng::with_seed(seed);
+                for _ in 0..300 {
+                    let _guard = mutex
+                        .try_lock_for(Duration::from_micros(random.u64(..400)))
+                        .unwrap();
+                    thread::sleep(Duration::from_micros(random.u64(..50)));
+                }
+            });
+        }
+    });
+    let stats = client.stats();
+    assert!(
+        stats.busy > 0 && stats.held == 0 && stats.waiting == 0,
+        "{stats:?}"
+    );
+    until("nothing is left", || server.keys().is_empty());
+}

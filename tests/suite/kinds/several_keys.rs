@@ -1,0 +1,134 @@
+//! One lock over several keys.
+
+use std::thread;
+use std::time::Duration;
+
+use kit::{Admin, Relay, until};
+use redis_synchronized::ErrorKind::{Busy, Lost, Usage};
+use redis_synchronized::{Client, State};
+
+use super::{await_status, refused, start, worker};
+
+#[test]
+fn a_failure_gives_back_what_was_taken() {
+    let (server, client) = start();
+    let _holder = worker(&server, "lock k");
+    let error = client
+        .mutex_all(["z", "k", "a"])
+        .wait(Duration::from_millis(100))
+        .lock()
+        .unwrap_err();
+    assert_eq!((error.kind(), error.key()), (Busy, Some("k")));
+    assert_eq!(server.keys(), ["k"]);
+}
+
+#[test]
+fn later_keys_are_not_kept_during_a_wait() {
+    let (server, client) = start();
+    let holder = worker(&server, "lock k");
+    let all = client.mutex_all(["z", "k", "a"]);
+    let waiter = thread::spawn(move || all.lock_owned());
+    await_status(&client, |status| status.queued == 1);
+    assert_eq!(holder.ask("try a"), "busy");
+    holder.ok("try z");
+    holder.ok("unlock");
+    holder.ok("unlock");
+    waiter.join().unwrap().unwrap().unlock().unwrap();
+}
+
+#[test]
+fn opposite_orders_both_finish() {
+    let (server, client) = start();
+    thread::scope(|scope| {
+        for (client, keys) in [
+            (client, ["x", "y", "x"]),
+            (server.client(), ["y", "x", "y"]),
+        ] {
+            let both = client.mutex_all(keys);
+            scope.spawn(move || (0..200).for_each(|_| both.lock().unwrap().unlock().unwrap()));
+        }
+    });
+}
+
+#[test]
+fn losing_one_loses_all() {
+    let (server, client) = start();
+    let guard = client
+        .mutex_all(["a", "b"])
+        .ttl(Duration::from_secs(1))
+        .lock()
+        .unwrap();
+    server.run(&["DEL", "b"]);
+    guard.watch().wait();
+    assert_eq!(guard.unlock().unwrap_err().key(), Some("b"));
+    until("the other key is released", || server.keys().is_empty());
+}
+
+#[test]
+fn the_body_does_not_start_if_a_key_was_lost_during_the_wait() {
+    let (server, client) = start();
+    let holder = worker(&server, "lock k");
+    let all = client.mutex_all(["a", "k"]).ttl(Duration::from_secs(1));
+    let waiter = thread::spawn(move || all.lock_owned());
+    await_status(&client, |status| status.queued == 1);
+    server.run(&["DEL", "a"]);
+    until("the loss is seen", || client.stats().lost == 1);
+    holder.ok("unlock");
+    let error = waiter.join().unwrap().unwrap_err();
+    assert_eq!((error.kind(), error.body_ran()), (Lost, false));
+    await_status(&client, |status| status.state == State::Free);
+}
+
+#[test]
+fn the_largest_fence_is_recorded_for_each_key() {
+    let (server, client) = start();
+    let fence = |keys: &[&str]| client.mutex_all(keys).lock().unwrap().fence().unwrap();
+    let far_ahead = fence(&["a"]) + 3_600_000_000;
+    server.run(&["SET", &server.keys()[0], &far_ahead.to_string(), "KEEPTTL"]);
+    assert_eq!(fence(&["a", "b"]), far_ahead + 1);
+    assert_eq!(fence(&["b"]), far_ahead + 2);
+}
+
+#[test]
+fn keys_that_the_thread_holds_are_reentered() {
+    let (server, client) = start();
+    let outer = client.mutex("a").lock().unwrap();
+    client
+        .mutex_all(["a", "b"])
+        .lock()
+        .unwrap()
+        .unlock()
+        .unwrap();
+    assert_eq!(server.keys(), ["a"]);
+    outer.unlock().unwrap();
+}
+
+#[test]
+fn free_keys_are_taken_in_one_pipeline() {
+    let (server, _) = start();
+    let relay = Relay::to(server.port());
+    let all = Client::connect(&relay.url())
+        .unwrap()
+        .mutex_all((0..20).map(|it| it.to_string()));
+    drop(all.lock().unwrap());
+    relay.take_requests();
+    // With the first reply held back, only a pipeline can get its other commands out.
+    let trap = relay.nth(1, kit::Fault::HoldReply);
+    thread::scope(|scope| {
+        scope.spawn(|| all.lock().unwrap().unlock().unwrap());
+        until("all are sent", || relay.requests().len() == 20);
+        trap.lift();
+    });
+    assert_eq!(relay.requests().len(), 40);
+}
+
+#[test]
+fn the_list_has_limits() {
+    let (server, client) = start();
+    let keys = |count: usize| client.mutex_all((0..count).map(|it| it.to_string())).lock();
+    refused(keys(0), Usage, "empty");
+    refused(keys(10_001), Usage, "10000");
+    refused(client.mutex_all(["a", ""]).lock(), Usage, "empty");
+    keys(10_000).unwrap().unlock().unwrap();
+    assert_eq!(server.keys(), [""; 0]);
+}

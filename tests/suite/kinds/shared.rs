@@ -1,0 +1,166 @@
+//! Read-write locks and semaphores.
+
+use std::time::{Duration, Instant};
+
+use kit::{Admin, until};
+use redis_synchronized::ErrorKind::{Deadlock, Usage};
+use redis_synchronized::{Mode, State};
+
+use super::{await_status, refused, start, waiter, worker};
+
+#[test]
+fn a_waiting_writer_holds_back_new_readers_but_not_nested_ones() {
+    let (server, client) = start();
+    let reader = worker(&server, "lock k mode=read");
+    let writer = waiter(&server, &client, "lock k mode=write");
+    assert!(client.rwlock("k").try_read().unwrap().is_none());
+    let late = [(); 2].map(|()| waiter(&server, &client, "lock k mode=read"));
+
+    reader.ok("lock k mode=read");
+    reader.ok("unlock");
+    reader.ok("unlock");
+    assert_eq!(writer.reply(), "ok");
+    assert_eq!(client.status("k").unwrap().queued, 2);
+    writer.ok("unlock");
+    late.iter()
+        .for_each(|reader| assert_eq!(reader.reply(), "ok"));
+    assert_eq!(client.status("k").unwrap().holders.len(), 2);
+}
+
+#[test]
+fn downgrade_lets_in_readers_up_to_the_next_writer() {
+    let (server, client) = start();
+    let guard = client
+        .rwlock("k")
+        .ttl(Duration::from_secs(1))
+        .write()
+        .unwrap();
+    let reader = waiter(&server, &client, "lock k mode=read");
+    let writer = waiter(&server, &client, "lock k");
+    guard.downgrade().unwrap();
+    assert_eq!(reader.reply(), "ok");
+    assert_eq!(client.status("k").unwrap().state, State::Held(Mode::Read));
+    refused(guard.fence(), Usage, "shared");
+    refused(client.mutex("k").lock(), Deadlock, "wait for itself");
+
+    reader.ok("unlock");
+    let renewals = client.stats().renewals;
+    until("it has been renewed as a reader", || {
+        client.stats().renewals >= renewals + 4
+    });
+    assert!(writer.try_reply().is_none());
+    guard.unlock().unwrap();
+    assert_eq!(writer.reply(), "ok");
+}
+
+#[test]
+fn a_downgraded_lease_is_never_passed_to_a_writer() {
+    let (server, client) = start();
+    let mutex = client.mutex("k");
+    let guard = mutex.lock().unwrap();
+    let sibling = std::thread::spawn(move || mutex.lock_owned().unwrap());
+    until("the sibling waits", || client.stats().waiting == 1);
+    let reader = waiter(&server, &client, "lock k mode=read");
+    guard.downgrade().unwrap();
+    assert_eq!(reader.reply(), "ok");
+    guard.unlock().unwrap();
+    await_status(&client, |status| status.queued == 1);
+    assert!(!sibling.is_finished());
+    reader.ok("unlock");
+    sibling.join().unwrap().unlock().unwrap();
+}
+
+#[test]
+fn modes_nest_by_the_rules() {
+    let (server, client) = start();
+    let (rwlock, semaphore) = (client.rwlock("k"), client.semaphore("k", 1));
+    let (write, read) = (rwlock.write().unwrap(), rwlock.read().unwrap());
+    refused(write.downgrade(), Usage, "nested");
+    drop(write);
+    assert_eq!(
+        client.status("k").unwrap().state,
+        State::Held(Mode::Exclusive)
+    );
+    drop(read);
+
+    let read = rwlock.read().unwrap();
+    refused(rwlock.write(), Deadlock, "wait for itself");
+    refused(semaphore.acquire(), Usage, "held as read");
+    refused(read.downgrade(), Usage, "exclusive");
+    refused(read.wait(), Usage, "exclusive");
+    drop(read);
+
+    let permits = (semaphore.acquire().unwrap(), semaphore.acquire().unwrap());
+    refused(client.semaphore("k", 2).acquire(), Usage, "permits = 1");
+    drop(permits);
+    assert_eq!(server.keys(), [""; 0]);
+}
+
+#[test]
+fn users_must_agree_on_the_mode_while_holders_remain() {
+    let (server, client) = start();
+    refused(client.semaphore("k", 0).acquire(), Usage, "0 permits");
+    let holders = [(); 2].map(|()| worker(&server, "lock k permits=3"));
+    for holder in holders {
+        refused(client.semaphore("k", 4).acquire(), Usage, "permits = 3");
+        refused(client.rwlock("k").read(), Usage, "permits = 3");
+        holder.ok("unlock");
+    }
+    client
+        .semaphore("k", 4)
+        .acquire()
+        .unwrap()
+        .unlock()
+        .unwrap();
+}
+
+#[test]
+fn exactly_a_killed_holders_permit_returns() {
+    let (server, client) = start();
+    let [killed, survivor] = [(); 2].map(|()| worker(&server, "lock k permits=2 ttl=1"));
+    let start = Instant::now();
+    killed.kill();
+    let semaphore = client.semaphore("k", 2);
+    let _returned = semaphore.acquire_owned().unwrap();
+    assert!(start.elapsed() < Duration::from_secs(3));
+    assert!(
+        semaphore
+            .try_acquire_for(Duration::from_secs(4))
+            .unwrap()
+            .is_none()
+    );
+    survivor.ok("unlock");
+}
+
+#[test]
+fn readers_keep_plain_clients_out_for_as_long_as_the_last_lasts() {
+    let (server, client) = start();
+    let read = |seconds| {
+        client
+            .rwlock("k")
+            .ttl(Duration::from_secs(seconds))
+            .read_owned()
+            .unwrap()
+    };
+    let (long, short) = (read(600), read(20));
+    assert_eq!(
+        server.query::<Option<String>>(&["SET", "k", "x", "NX", "PX", "1000"]),
+        None
+    );
+    assert!(server.pttl("k") > 500_000);
+    drop(long);
+    assert!((1..=20_000).contains(&server.pttl("k")));
+    drop(short);
+    assert_eq!(server.keys(), [""; 0]);
+}
+
+#[test]
+fn members_of_a_deleted_group_are_not_members_of_the_next() {
+    let (server, client) = start();
+    let read = || client.rwlock("k").read_owned().unwrap();
+    let old = [read(), read()];
+    server.run(&["DEL", "k"]);
+    let new = [read(), read()];
+    assert!(old.into_iter().all(|guard| guard.unlock().is_err()));
+    assert!(new.into_iter().all(|guard| guard.unlock().is_ok()));
+}
