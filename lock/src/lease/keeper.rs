@@ -1,6 +1,7 @@
 //! Renews leases and retries releases in the background.
 //!
-//! Each primary has its own desk, thread and connection, so a silent node stalls no other.
+//! Each primary has its own desk, thread and connection, so a silent node stalls no other. The
+//! thread only keeps time: `errand` does the talking.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,12 +10,10 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-use super::release::{self, Stub};
-use super::{Ending, Engine, Lease};
+use super::release::Stub;
+use super::{Engine, Lease, errand};
 use crate::clock::Moment;
-use crate::protocol::{self, is_shared, is_yes};
 use crate::signal::{Bell, spawn};
-use crate::wire::{Line, Via};
 
 /// The most jobs in one pipeline.
 const BATCH: usize = 1000;
@@ -22,7 +21,6 @@ const BATCH: usize = 1000;
 const NAP: Duration = Duration::from_secs(1);
 /// A thread with nothing to do for this many naps ends.
 const IDLE_NAPS: u32 = 10;
-const RETRY: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Keeper(Arc<Desks>);
@@ -40,7 +38,7 @@ struct Desk {
 }
 
 /// A job keeps its engine alive, so the last handle on a client can go while it is pending.
-enum Job {
+pub(super) enum Job {
     Renew(Arc<Lease>),
     Release(Arc<Engine>, Box<Stub>),
 }
@@ -58,11 +56,12 @@ impl Keeper {
         self.renew_at(lease, (sent + ttl / 3).floor(ttl / 64));
     }
 
-    fn renew_at(&self, lease: &Arc<Lease>, due: Moment) {
+    pub(super) fn renew_at(&self, lease: &Arc<Lease>, due: Moment) {
         // Held across the check, so that `forget` comes wholly before or after.
         let mut booking = lease.booking.lock();
         match lease.deadline() {
             Ok(deadline) => {
+                self.unfile(booking.take());
                 let job = Job::Renew(Arc::clone(lease));
                 *booking = Some(self.file(&lease.engine, lease.key.slot, due.min(deadline), job));
             }
@@ -74,22 +73,22 @@ impl Keeper {
     }
 
     pub(super) fn forget(&self, lease: &Lease) {
-        let Some(Booking { desk, slot }) = lease.booking.lock().take() else {
-            return;
-        };
-        let job = self
-            .0
-            .lock()
-            .get_mut(&desk)
-            .and_then(|desk| desk.jobs.remove(&slot));
-        drop(job);
+        self.unfile(lease.booking.lock().take());
+    }
+
+    fn unfile(&self, booking: Option<Booking>) {
+        if let Some(Booking { desk, slot }) = booking
+            && let Some(desk) = self.0.lock().get_mut(&desk)
+        {
+            desk.jobs.remove(&slot);
+        }
     }
 
     pub(super) fn release_later(&self, engine: &Arc<Engine>, stub: Stub) {
         self.release_at(engine, stub, Moment::now());
     }
 
-    fn release_at(&self, engine: &Arc<Engine>, stub: Stub, due: Moment) {
+    pub(super) fn release_at(&self, engine: &Arc<Engine>, stub: Stub, due: Moment) {
         self.file(
             engine,
             stub.key.slot,
@@ -130,7 +129,7 @@ impl Drop for Keeper {
 }
 
 fn work(desks: &Desks, id: u64) {
-    let (mut line, mut naps, mut last_serial) = (Line::default(), 0, 0);
+    let (line, mut naps, mut last_serial) = (Arc::default(), 0, 0);
     loop {
         let mut all = desks.lock();
         let Some(desk) = all.get_mut(&id) else { return };
@@ -164,109 +163,12 @@ fn work(desks: &Desks, id: u64) {
             continue;
         }
         desk.wakes_at = Some(now);
-        // A request that gets no answer must not outlast the lease that is next in line.
-        let end = desk
-            .jobs
-            .values()
-            .take(BATCH)
-            .filter_map(Job::deadline)
-            .min();
-        drop(all);
-
-        let (mut leases, mut stubs, mut owner) = (Vec::new(), Vec::new(), None);
-        for job in due {
-            match job {
-                Job::Renew(lease) => leases.push(lease),
-                Job::Release(engine, stub) => {
-                    owner = Some(engine);
-                    stubs.push(*stub);
-                }
-            }
-        }
-        let (via, end) = (&mut Via::Own(&mut line), end.unwrap_or(Moment::NEVER));
-        let end = renew(leases, via, end);
-        if let Some(engine) = owner {
-            retry_releases(&engine, stubs, via, end);
-        }
-    }
-}
-
-impl Job {
-    fn deadline(&self) -> Option<Moment> {
-        match self {
-            Self::Renew(lease) => lease.deadline().ok(),
-            Self::Release(..) => None,
-        }
-    }
-}
-
-/// An answer is renewed, lost or unknown, and unknown is tried again until the deadline.
-/// Returns `end`, or the first deadline among these leases if that is sooner.
-fn renew(mut leases: Vec<Arc<Lease>>, via: &mut Via, mut end: Moment) -> Moment {
-    leases.retain(|lease| match lease.deadline() {
-        Ok(deadline) => {
-            end = end.min(deadline);
-            true
-        }
-        Err(ending) => {
-            lease.lose(ending);
-            false
-        }
-    });
-    for script in [protocol::renew, protocol::renew_shared] {
-        let Some(first) = leases.first().cloned() else {
-            break;
-        };
-        let Engine {
-            wire,
-            keeper,
-            stats,
-            ..
-        } = &*first.engine;
-        let sent = Moment::now();
-        let length = |lease: &Lease| lease.terms.ttl.min(lease.limit - sent);
-        let requests: Vec<_> = leases
-            .iter()
-            .map(|it| script(&it.key, &it.token, length(it)))
-            .collect();
-        let mut outcomes = wire
-            .send(&requests, via, wire.attempt_deadline(first.key.slot, end))
-            .into_iter();
-        let mut failure = None;
-        leases.retain(|lease| {
-            match outcomes.next() {
-                Some(Ok(reply)) if is_shared(&reply) => return true,
-                Some(Ok(reply)) if is_yes(&reply) => {
-                    stats.renewals.add(1);
-                    lease.extend(sent, length(lease));
-                    keeper.renew_after(lease, sent);
-                }
-                Some(Ok(_)) => lease.lose(Ending::Taken),
-                unknown => {
-                    stats.failed_renewals.add(1);
-                    failure = unknown
-                        .and_then(Result::err)
-                        .map(|it| it.error.about(lease.key.as_str()));
-                    keeper.renew_at(lease, Moment::after(RETRY.min(lease.terms.ttl / 20)));
-                }
-            }
-            false
+        let in_line = desk.jobs.values().take(BATCH).filter_map(|job| match job {
+            Job::Renew(lease) => lease.deadline().ok(),
+            Job::Release(..) => None,
         });
-        if let Some(error) = failure {
-            tracing::warn!(%error, "a renewal failed, and will be retried");
-        }
-    }
-    end
-}
-
-fn retry_releases(engine: &Arc<Engine>, mut stubs: Vec<Stub>, via: &mut Via, end: Moment) {
-    let soon = Moment::after(NAP);
-    let deadline = engine
-        .wire
-        .attempt_deadline(stubs[0].key.slot, end.min(soon));
-    // Each failure was logged when the release was first tried.
-    let _ = release::send(engine, &mut stubs, via, deadline);
-    for stub in stubs.into_iter().filter(|stub| !stub.give_up.has_passed()) {
-        engine.keeper.release_at(engine, stub, Moment::after(RETRY));
+        let next_deadline = in_line.min().unwrap_or(Moment::NEVER);
+        drop(all);
+        errand::run(due, &line, next_deadline);
     }
 }

@@ -3,6 +3,7 @@
 //! `acquire` waits, woken by the `listener`; the `keeper` renews; `release` lets go.
 
 mod acquire;
+mod errand;
 mod keeper;
 mod listener;
 mod patience;

@@ -1,13 +1,14 @@
 //! Opens connections to one server, and learns from each whether the server is fit to grant locks.
 
 use std::collections::HashMap;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use redis::{InfoDict, Value, cmd};
 
-use super::link::{Link, broken};
+use super::link::Link;
 use super::request::{Failure, decode, unavailable};
 use super::tls::Tls;
 use crate::clock::Moment;
@@ -94,14 +95,30 @@ impl Dialer {
 
     /// The outer error is the connection's, the inner one the server's.
     fn reply(&self, link: &mut Link, deadline: Moment) -> Result<Result<Value, Error>, Error> {
-        match link
-            .exchange(1, deadline)
-            .map_err(|cause| broken(&self.address, &cause))?
-            .remove(0)
-        {
+        let replies = link.exchange(1, deadline);
+        match replies.map_err(|cause| self.broken(&cause))?.remove(0) {
             Value::ServerError(reply) => Ok(Err(Failure::from_reply(&reply, &self.address).error)),
             value => Ok(Ok(value)),
         }
+    }
+
+    pub(super) fn broken(&self, cause: &io::Error) -> Error {
+        let address = &self.address;
+        match cause.kind() {
+            // Only rustls reports this.
+            io::ErrorKind::InvalidData => invalid(format!(
+                "TLS with Redis at {address} failed: {cause}; check tls_ca, tls_cert and tls_key"
+            )),
+            _ if self.facts.lock().up_since.is_none() => unavailable(format!(
+                "no answer from Redis at {address}: {cause}; \
+                 if it is up, check the port and whether it uses TLS (rediss://)"
+            )),
+            _ => unavailable(format!("no answer from Redis at {address}: {cause}")),
+        }
+    }
+
+    pub(super) fn timed_out(&self) -> Error {
+        self.broken(&io::ErrorKind::TimedOut.into())
     }
 
     fn note_info(&self, server: &InfoDict, memory: &InfoDict) {

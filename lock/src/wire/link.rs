@@ -11,7 +11,7 @@ use super::request::unavailable;
 use super::socket::{Interrupter, Socket};
 use super::tls::Tls;
 use crate::clock::Moment;
-use crate::config::{Address, invalid};
+use crate::config::Address;
 use crate::error::Error;
 
 pub(super) trait Stream: Read + Write + Send {
@@ -92,15 +92,5 @@ impl Read for KeepError<'_> {
         self.0
             .read(buffer)
             .map_err(|error| self.1.insert(error).kind().into())
-    }
-}
-
-pub(super) fn broken(address: &Address, cause: &io::Error) -> Error {
-    match cause.kind() {
-        // Only rustls reports this.
-        io::ErrorKind::InvalidData => invalid(format!(
-            "TLS with Redis at {address} failed: {cause}; check tls_ca, tls_cert and tls_key"
-        )),
-        _ => unavailable(format!("no answer from Redis at {address}: {cause}")),
     }
 }

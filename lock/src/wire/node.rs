@@ -9,7 +9,7 @@ use redis::{FromRedisValue, Value, cmd};
 
 use super::dialer::Dialer;
 use super::lanes::{Boarding, Lanes};
-use super::link::{Link, broken};
+use super::link::Link;
 use super::pool::{Line, MAX_CONNECTIONS, Pool};
 use super::request::{Assurance, Failure, Outcome, Request, decode, unavailable};
 use crate::clock::{Moment, nanos};
@@ -127,8 +127,6 @@ impl Node {
                 if !line.is_usable(&self.dialer, since) {
                     let start = Moment::now();
                     **line = Line::dial(&self.dialer, deadline);
-                    // A timeout closes the line. If dialing counted, each retry would have less
-                    // time for more work, and a slow network would lose leases that it can carry.
                     batch.deadline = deadline + start.elapsed();
                 }
                 return self.run(&batch, line, false);
@@ -146,7 +144,7 @@ impl Node {
             Boarding::Drive(lane) => lane,
             Boarding::Answered(outcomes) => return outcomes,
             Boarding::TimedOut(fate) => {
-                let error = broken(&self.dialer.address, &io::ErrorKind::TimedOut.into());
+                let error = self.dialer.timed_out();
                 return batch.fail(Failure { error, fate });
             }
         };
@@ -180,7 +178,7 @@ impl Node {
             Line::Open { link, used, .. } if !batch.deadline.has_passed() => (link, used),
             Line::Failed(error, _) => return batch.fail(Failure::not_run(error.clone())),
             _ => {
-                let error = broken(&self.dialer.address, &io::ErrorKind::TimedOut.into());
+                let error = self.dialer.timed_out();
                 return batch.fail(Failure::not_run(error));
             }
         };
@@ -203,7 +201,7 @@ impl Node {
             Err(cause) => {
                 *line = Line::Closed;
                 self.retire_connections();
-                batch.fail(Failure::unknown(broken(&self.dialer.address, &cause)))
+                batch.fail(Failure::unknown(self.dialer.broken(&cause)))
             }
         }
     }

@@ -10,7 +10,6 @@ use scheduled_thread_pool::{OnPoolDropBehavior, ScheduledThreadPool};
 
 use super::dialer::Dialer;
 use super::link::Link;
-use super::request::unavailable;
 use crate::clock::Moment;
 use crate::error::Error;
 
@@ -130,9 +129,6 @@ impl Pool {
                 _ => {}
             }
         }
-        Err(unavailable(format!(
-            "no answer from Redis at {}: timed out",
-            self.dialer.address
-        )))
+        Err(self.dialer.timed_out())
     }
 }

@@ -125,54 +125,64 @@ const ALL: &[Kind] = &[
 const EXCLUSIVE: &[Kind] = &[Kind::Mutex, Kind::Fair, Kind::Write, Kind::Several];
 const MUTEX: &[Kind] = &[Kind::Mutex];
 
-macro_rules! cases {
-    ($($case:ident: $kinds:ident,)*) => {$(
-        #[test]
-        fn $case() {
-            super::run(&DEPLOYMENT, stringify!($case), super::$kinds, super::cases::$case);
-        }
-    )*};
-}
-
-macro_rules! contract {
-    ($name:ident, $topology:expr $(, $queue:ident)?) => {
-        mod $name {
-            use std::sync::LazyLock;
-
-            use kit::{Deployment, Topology};
-
-            static DEPLOYMENT: LazyLock<Deployment> = LazyLock::new(|| Deployment::start($topology));
-
-            cases! {
-                no_update_is_lost: ALL,
-                busy_names_the_holder: ALL,
-                reentry_holds_until_the_last_guard: ALL,
-                lives_with_its_holder_and_dies_with_it: ALL,
-                a_deleted_key_is_a_loss: ALL,
-                max_hold_ends_the_lease: ALL,
-                waits_behind_a_foreign_lock_and_refuses_data: ALL,
-                can_be_seen_and_forced: ALL,
-                fences_rise: EXCLUSIVE,
-                min_hold_outlasts_the_unlock: EXCLUSIVE,
-                cancel_ends_a_wait: MUTEX,
-                an_owned_guard_changes_threads: MUTEX,
-                a_cycle_fails_one_member: MUTEX,
-            }
-            $(contract!(@$queue);)?
-        }
-    };
-    (@queue) => {
+/// The cases run in turn, so that one server is not swamped. A failure names its case's thread.
+fn contract(topology: Topology) {
+    let deployment = Deployment::start(topology);
+    macro_rules! cases {
+        ($($case:ident: $kinds:ident,)*) => {
+            $(run(&deployment, stringify!($case), $kinds, cases::$case);)*
+        };
+    }
+    cases! {
+        no_update_is_lost: ALL,
+        busy_names_the_holder: ALL,
+        reentry_holds_until_the_last_guard: ALL,
+        lives_with_its_holder_and_dies_with_it: ALL,
+        a_deleted_key_is_a_loss: ALL,
+        max_hold_ends_the_lease: ALL,
+        waits_behind_a_foreign_lock_and_refuses_data: ALL,
+        can_be_seen_and_forced: ALL,
+        fences_rise: EXCLUSIVE,
+        min_hold_outlasts_the_unlock: EXCLUSIVE,
+        cancel_ends_a_wait: MUTEX,
+        an_owned_guard_changes_threads: MUTEX,
+        a_cycle_fails_one_member: MUTEX,
+    }
+    if !matches!(topology, Topology::Quorum(_)) {
         cases! {
             serves_in_order_of_arrival: ALL,
             notify_wakes_a_sleeper: MUTEX,
             shared_holds_overlap_within_their_limit: MUTEX,
         }
-    };
+    }
 }
 
-contract!(single, Topology::Single, queue);
-contract!(replicated, Topology::Replicated, queue);
-contract!(sentinel, Topology::Sentinel, queue);
-contract!(cluster, Topology::Cluster, queue);
-contract!(tls, Topology::MutualTls, queue);
-contract!(quorum, Topology::Quorum(5));
+#[test]
+fn on_one_server() {
+    contract(Topology::Single);
+}
+
+#[test]
+fn on_a_server_with_replicas() {
+    contract(Topology::Replicated);
+}
+
+#[test]
+fn on_sentinel() {
+    contract(Topology::Sentinel);
+}
+
+#[test]
+fn on_a_cluster() {
+    contract(Topology::Cluster);
+}
+
+#[test]
+fn on_tls() {
+    contract(Topology::MutualTls);
+}
+
+#[test]
+fn on_a_quorum() {
+    contract(Topology::Quorum(5));
+}

@@ -1,0 +1,124 @@
+//! One round of the keeper's work in Redis.
+//!
+//! Silence can mean a slow server or a dead connection. So an errand runs on a short-lived thread
+//! that may wait for as long as an answer is of use, and when half of that time is gone the keeper
+//! sends another on a new connection. Whichever is answered first renews the lease.
+
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::keeper::Job;
+use super::release::{self, Stub};
+use super::{Ending, Engine, Lease};
+use crate::clock::Moment;
+use crate::protocol::{self, is_shared, is_yes};
+use crate::signal::spawn;
+use crate::wire::{Line, Via};
+
+const RETRY: Duration = Duration::from_millis(100);
+/// The longest that the keeper waits for an errand, since a short lease may be filed meanwhile.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+/// Returns in time for a second try at these leases, and for the lease that is next in line.
+/// `idle` has the connection between errands.
+pub(super) fn run(jobs: Vec<Job>, idle: &Arc<Mutex<Line>>, next_deadline: Moment) {
+    let (mut leases, mut stubs, mut owner) = (Vec::new(), Vec::new(), None);
+    let mut end = next_deadline;
+    for job in jobs {
+        match job {
+            Job::Renew(lease) => match lease.deadline() {
+                Ok(deadline) => {
+                    end = end.min(deadline);
+                    owner.get_or_insert_with(|| (Arc::clone(&lease.engine), lease.key.slot));
+                    leases.push(lease);
+                }
+                Err(ending) => lease.lose(ending),
+            },
+            Job::Release(engine, stub) => {
+                owner.get_or_insert((engine, stub.key.slot));
+                stubs.push(*stub);
+            }
+        }
+    }
+    let Some((engine, slot)) = owner else { return };
+    let halfway = engine.wire.attempt_deadline(slot, end);
+    // Filed first, so that the errand's own result replaces it.
+    leases
+        .iter()
+        .for_each(|lease| engine.keeper.renew_at(lease, halfway));
+
+    let (done, finished) = mpsc::sync_channel(1);
+    let idle = Arc::clone(idle);
+    let errand = move || {
+        renew(&engine, leases, &idle);
+        retry_releases(&engine, stubs, &idle);
+        let _ = done.send(());
+    };
+    if spawn("lock-errand", errand).is_ok() {
+        let _ = finished.recv_timeout(halfway.remaining().min(PATIENCE));
+    }
+}
+
+/// Borrows the idle connection, or has a new one dialled.
+fn with_line<T>(idle: &Mutex<Line>, talk: impl FnOnce(&mut Via) -> T) -> T {
+    let mut line = std::mem::take(&mut *idle.lock());
+    let result = talk(&mut Via::Own(&mut line));
+    if matches!(line, Line::Open { .. }) {
+        *idle.lock() = line;
+    }
+    result
+}
+
+/// An answer is renewed, lost or unknown, and unknown is tried again until the deadline.
+fn renew(engine: &Engine, mut leases: Vec<Arc<Lease>>, idle: &Mutex<Line>) {
+    for script in [protocol::renew, protocol::renew_shared] {
+        let Some(end) = leases
+            .iter()
+            .filter_map(|lease| lease.deadline().ok())
+            .max()
+        else {
+            break;
+        };
+        let sent = Moment::now();
+        let length = |lease: &Lease| lease.terms.ttl.min(lease.limit - sent);
+        let requests: Vec<_> = leases
+            .iter()
+            .map(|it| script(&it.key, &it.token, length(it)))
+            .collect();
+        let outcomes = with_line(idle, |via| engine.wire.send(&requests, via, end));
+        let (mut shared, mut failure) = (Vec::new(), None);
+        for (lease, outcome) in leases.into_iter().zip(outcomes) {
+            match outcome {
+                Ok(reply) if is_shared(&reply) => shared.push(lease),
+                Ok(reply) if is_yes(&reply) => {
+                    engine.stats.renewals.add(1);
+                    lease.extend(sent, length(&lease));
+                    engine.keeper.renew_after(&lease, sent);
+                }
+                Ok(_) => lease.lose(Ending::Taken),
+                Err(unknown) => {
+                    engine.stats.failed_renewals.add(1);
+                    failure.get_or_insert_with(|| unknown.error.about(lease.key.as_str()));
+                    let pause = RETRY.min(lease.terms.ttl / 20);
+                    engine.keeper.renew_at(&lease, Moment::after(pause));
+                }
+            }
+        }
+        if let Some(error) = failure {
+            tracing::warn!(%error, "a renewal failed, and will be retried");
+        }
+        leases = shared;
+    }
+}
+
+fn retry_releases(engine: &Arc<Engine>, mut stubs: Vec<Stub>, idle: &Mutex<Line>) {
+    // The failure was logged when the release was first tried.
+    let _ = with_line(idle, |via| {
+        release::send(engine, &mut stubs, via, Moment::NEVER)
+    });
+    for stub in stubs.into_iter().filter(|stub| !stub.give_up.has_passed()) {
+        engine.keeper.release_at(engine, stub, Moment::after(RETRY));
+    }
+}
