@@ -1,0 +1,45 @@
+//! What the examples share: a place for their data, and copies of themselves to contend with.
+
+use std::env;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+/// A connection for an example's data, which lives on the same Redis as its locks.
+pub fn store() -> Result<redis::Connection> {
+    let url = env::var("REDIS_URL").context("set REDIS_URL, or run this with scripts/example")?;
+    Ok(redis::Client::open(url)?.get_connection()?)
+}
+
+/// The part that this process plays, if [`run_copies`] started it.
+pub fn role() -> Option<String> {
+    env::var("EXAMPLE_ROLE").ok()
+}
+
+/// Runs this program once for each of `roles`, all at the same time, and waits for them.
+pub fn run_copies(roles: &[&str]) -> Result<()> {
+    let mut copies = Vec::new();
+    for role in roles {
+        let mut command = Command::new(env::current_exe()?);
+        copies.push(
+            command
+                .args(env::args().skip(1))
+                .env("EXAMPLE_ROLE", role)
+                .spawn()?,
+        );
+    }
+    for mut copy in copies {
+        ensure!(copy.wait()?.success(), "a process failed");
+    }
+    Ok(())
+}
+
+/// Runs `work` on `count` threads, and waits for them.
+pub fn run_threads(count: usize, work: impl Fn() -> Result<()> + Sync) -> Result<()> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..count).map(|_| scope.spawn(&work)).collect();
+        threads
+            .into_iter()
+            .try_for_each(|thread| thread.join().expect("a thread panicked"))
+    })
+}

@@ -1,0 +1,80 @@
+//! Each example runs, and prints what it should.
+
+use std::process::Command;
+
+use kit::{Admin, Process, Server};
+use rustix::process::Signal;
+
+fn command(program: &str, server: &Server) -> Command {
+    let mut command = Command::new(program);
+    command
+        .env("REDIS_URL", server.url())
+        .env_remove("REDIS_LOCK_URL");
+    command
+}
+
+fn output(program: &str, arguments: &[&str]) -> String {
+    let output = command(program, &Server::start())
+        .args(arguments)
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn bank_loses_deposits_only_without_the_attribute() {
+    let output = output(env!("CARGO_BIN_EXE_bank"), &[]);
+    assert!(
+        output.contains("with the attribute: balance 4000, 0 lost"),
+        "{output}"
+    );
+    assert!(
+        !output.contains("without the attribute: balance 4000"),
+        "{output}"
+    );
+}
+
+#[test]
+fn the_bounded_buffer_loses_nothing() {
+    let output = output(env!("CARGO_BIN_EXE_bounded-buffer"), &["2000"]);
+    assert!(output.starts_with("2000 items"), "{output}");
+}
+
+#[test]
+fn transfers_keep_the_total() {
+    assert!(output(env!("CARGO_BIN_EXE_transfers"), &[]).contains("total 10000"));
+}
+
+#[test]
+fn the_nightly_job_runs_once() {
+    let output = output(env!("CARGO_BIN_EXE_nightly"), &[]);
+    assert_eq!(
+        (
+            output.matches("sends").count(),
+            output.matches("skips").count()
+        ),
+        (1, 2)
+    );
+}
+
+#[test]
+fn the_pool_replaces_its_leader_and_stops_cleanly() {
+    let server = Server::start();
+    let mut pool = command(env!("CARGO_BIN_EXE_leader"), &server);
+    let workers = [(); 2].map(|()| Process::spawn(pool.env("EXAMPLE_ROLE", "worker")));
+    let said = |what: &str| {
+        let says = |worker: &&Process| worker.try_reply().is_some_and(|line| line.contains(what));
+        kit::until_some(what, || workers.iter().find(says))
+    };
+    let first = said("leads");
+    said("did job");
+    first.kill();
+    let second = said("leads");
+    assert_ne!(first.pid(), second.pid());
+
+    second.signal(Signal::INT);
+    said("stopped");
+    assert!(second.finish().success());
+    assert_eq!(server.pttl("lock:leader"), -2);
+}
