@@ -104,7 +104,7 @@ fn rebind_typed(position: usize, parameter: &mut PatType) -> TokenStream {
     let is = |attribute: &Attribute, name| attribute.path().is_ident(name);
     let mut attributes = parameter.attrs.clone();
     attributes.retain(|each| {
-        ["cfg", "allow", "expect"]
+        ["cfg", "cfg_attr", "allow", "expect"]
             .iter()
             .any(|name| is(each, *name))
     });

@@ -2,6 +2,7 @@
 
 #![warn(clippy::pedantic)]
 
+mod allocations;
 mod drops;
 mod failures;
 mod keys;

@@ -117,6 +117,7 @@ fn qualifiers_and_attributes_stay() {
     unsafe extern "C" fn read(
         #[cfg(any())] absent: u8,
         #[expect(unused)] spare: u8,
+        #[cfg_attr(test, allow(unused))] other: u8,
         at: *const u8,
     ) -> u8 {
         //! Inner attributes stay first.
@@ -126,7 +127,7 @@ fn qualifiers_and_attributes_stay() {
     }
     testing::init();
     let value = 4;
-    assert_eq!(unsafe { read(0, &raw const value) }, 5);
+    assert_eq!(unsafe { read(0, 0, &raw const value) }, 5);
 }
 
 #[test]
