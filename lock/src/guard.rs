@@ -1,10 +1,9 @@
 //! Guards, and the view of a hold that other threads can have.
 
 use std::fmt;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
-
-use smallvec::SmallVec;
 
 use crate::client::Client;
 use crate::clock::Moment;
@@ -96,17 +95,16 @@ pub struct Guard {
 impl Guard {
     /// `None` is the global client, whose first connection counts towards `wait`.
     #[inline]
-    pub(crate) fn acquire<K: AsRef<str>>(
+    pub(crate) fn acquire(
         client: Option<&Client>,
-        keys: &[K],
+        keys: &[&str],
         options: &Options,
     ) -> Result<Self, Error> {
-        let keys: SmallVec<[&str; 2]> = keys.iter().map(K::as_ref).collect();
         let mut budget = Budget::new(options.wait);
         let client = client.map_or_else(|| global::within(&mut budget), Ok);
         match client.and_then(|client| client.gate(&mut budget)) {
             Ok(gate) => Ok(Self {
-                entries: gate.acquire(&keys, options, budget.started)?,
+                entries: gate.acquire(keys, options, budget.started)?,
             }),
             Err(error) => Err(keys
                 .first()
@@ -126,7 +124,6 @@ impl Guard {
     }
 
     /// Leaves every key, and gives those that this was the last guard of.
-    #[inline]
     fn leave(&mut self) -> (Option<Arc<Gate>>, Holds) {
         let (mut gate, mut holds) = (None, Holds::new());
         while let Some(entry) = self.entries.pop() {
@@ -140,6 +137,10 @@ impl Guard {
 
     #[inline]
     fn release(&mut self) -> Result<(), Error> {
+        // A nested guard has only to count down, which dropping its entries does.
+        if self.entries.iter().all(|entry| Rc::strong_count(entry) > 1) {
+            return Ok(());
+        }
         let (gate, holds) = self.leave();
         gate.map_or(Ok(()), |gate| gate.release(&holds))
     }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use crate::client::Client;
 use crate::error::{Error, ErrorKind};
 use crate::gate::Options;
@@ -19,7 +21,8 @@ struct Lock {
 
 impl Lock {
     fn guard(&self, options: &Options) -> Result<Guard, Error> {
-        Guard::acquire(Some(&self.client), &self.keys, options)
+        let keys: SmallVec<[&str; 2]> = self.keys.iter().map(AsRef::as_ref).collect();
+        Guard::acquire(Some(&self.client), &keys, options)
     }
 
     fn owned(&self, options: Options) -> Result<OwnedGuard, Error> {

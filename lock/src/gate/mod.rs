@@ -12,7 +12,7 @@ mod turns;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use self::deadlock::Detective;
 pub(crate) use self::entry::Entry;
@@ -54,7 +54,7 @@ impl Gate {
             .validate(keys.len(), self.engine.wire.is_quorum())
             .and_then(|()| match keys {
                 [key] if let Some(entry) = Entry::find(self, key) => {
-                    Ok(smallvec![entry.reenter(options)?])
+                    Ok(Entries::from_buf([entry.reenter(options)?]))
                 }
                 _ => self.take_all(keys, options, started.unwrap_or_else(Moment::now)),
             });
