@@ -137,3 +137,19 @@ fn literal_where(time: &Option<Time>, wrong: impl Fn(Duration) -> bool) -> Optio
 fn refuse(offender: Option<impl ToTokens>, message: &str) -> Result<()> {
     offender.map_or(Ok(()), |tokens| Err(Error::new_spanned(tokens, message)))
 }
+
+#[cfg(test)]
+mod tests {
+    use quote::quote;
+
+    // Not among the compile-fail cases, where the key would be a line of 4 KiB.
+    #[test]
+    fn a_key_may_have_4_kib_and_no_more() {
+        let check = |length| {
+            let key = "k".repeat(length);
+            super::arguments(&crate::parse::arguments(quote!(key = #key), &[]).unwrap())
+        };
+        assert!(check(4096).is_ok());
+        assert!(check(4097).unwrap_err().to_string().contains("4 KiB"));
+    }
+}
