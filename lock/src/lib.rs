@@ -1,16 +1,21 @@
 //! Java's `synchronized` across processes and hosts, on Redis. Blocking, with no async runtime.
 //!
 //! ```
-//! # let server = redis_synchronized::testing::Server::start();
-//! # let url = server.url();
-//! let client = redis_synchronized::Client::connect(&url)?;
-//! let guard = client.mutex("lock:report").lock()?;
-//! // One thread in the fleet at a time. The lock is renewed for as long as this takes.
-//! guard.unlock()?;
-//! # Ok::<(), redis_synchronized::Error>(())
+//! use redis_synchronized::{Error, redis_synchronized};
+//!
+//! #[redis_synchronized(key = "lock:account:{id}", ttl = 10)]
+//! fn deposit(id: u64, cents: i64) -> Result<(), Error> {
+//!     // One thread in the whole fleet at a time, for each `id`.
+//!     Ok(())
+//! }
+//! # redis_synchronized::testing::init();
+//! deposit(7, 100)?;
+//! # Ok::<(), Error>(())
 //! ```
 //!
-//! Start from [`Client`], which gives a [`Mutex`], a [`RwLock`] or a [`Semaphore`]. Each gives a
+//! [The attribute](macro@redis_synchronized) finds Redis through `REDIS_URL` or [`init`].
+//!
+//! Without it, a [`Client`] gives a [`Mutex`], a [`RwLock`] or a [`Semaphore`], and each of those a
 //! [`Guard`]. Features: `tls` for `rediss://` URLs, and `testing` for a private server in tests.
 //!
 //! A lock is a lease: it outlives a dead holder by its `ttl`, and a holder that is frozen or cut

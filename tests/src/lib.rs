@@ -4,6 +4,7 @@
 
 mod admin;
 mod deployment;
+mod manual;
 mod process;
 mod relay;
 mod worker;
