@@ -2,7 +2,6 @@
 //! computed values are known too.
 
 use std::num::NonZeroU32;
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use proc_macro2::Span;
@@ -10,10 +9,8 @@ use quote::ToTokens;
 use syn::{Error, Lit, Result, Signature, Type, TypeParamBound};
 
 use crate::function::return_type;
+use crate::limits::{LEASE, MAX_KEY_BYTES};
 use crate::parse::{Arguments, Key, Time, literal};
-
-const LEASE: RangeInclusive<Duration> = Duration::from_millis(50)..=Duration::from_hours(30 * 24);
-const MAX_KEY_BYTES: usize = 4096;
 
 pub(crate) fn signature(signature: &Signature) -> Result<()> {
     const ASYNC: &str = "this lock blocks its thread, and would not cover an async function's \

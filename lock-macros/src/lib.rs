@@ -5,6 +5,7 @@ mod check;
 mod duration;
 mod expand;
 mod function;
+mod limits;
 mod parse;
 mod template;
 

@@ -50,6 +50,7 @@ mod clock;
 mod config;
 mod duration;
 mod error;
+mod limits;
 mod signal;
 mod stats;
 

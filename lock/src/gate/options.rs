@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use crate::error::{Error, ErrorKind};
 use crate::lease::Terms;
+use crate::limits::LEASE;
 use crate::protocol::Mode;
 use crate::signal::Cancel;
 
-const SHORTEST: Duration = Duration::from_millis(50);
-const LONGEST: Duration = Duration::from_secs(30 * 24 * 3600);
 const MAX_KEYS: usize = 10_000;
 
 #[derive(Clone, Debug)]
@@ -70,7 +69,7 @@ impl Options {
             ("min_hold", min_hold),
             ("max_hold", max_hold),
         ] {
-            if let Some(time) = time.filter(|time| !(SHORTEST..=LONGEST).contains(time)) {
+            if let Some(time) = time.filter(|time| !LEASE.contains(time)) {
                 return Err(usage(format!(
                     "{name} is {time:?}; it must be from 50 ms to 30 days"
                 )));

@@ -7,8 +7,8 @@ use crc16::{State, XMODEM};
 use redis::{RedisWrite, ToRedisArgs};
 
 use crate::error::{Error, ErrorKind};
+use crate::limits::MAX_KEY_BYTES;
 
-const MAX_BYTES: usize = 4096;
 const SLOT_BITS: u16 = 0x3fff;
 
 /// A slot is a CRC, which is linear: changing six closing zeros to the octal digits of entry `n`
@@ -32,8 +32,10 @@ impl Key {
     pub(crate) fn new(prefix: &str, key: &str) -> Result<Self, Error> {
         let problem = match key.len() {
             0 => "the key is empty".to_owned(),
-            1..=MAX_BYTES => return Ok(Self::unchecked(prefix, key)),
-            length => format!("the key has {length} bytes, and the limit is {MAX_BYTES}; hash it"),
+            1..=MAX_KEY_BYTES => return Ok(Self::unchecked(prefix, key)),
+            length => {
+                format!("the key has {length} bytes, and the limit is {MAX_KEY_BYTES}; hash it")
+            }
         };
         Err(Error::new(ErrorKind::Usage, key, problem))
     }

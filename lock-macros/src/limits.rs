@@ -1,0 +1,1 @@
+../../lock/src/limits.rs
