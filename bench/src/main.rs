@@ -38,7 +38,8 @@ struct Options {
     /// How many rounds to take the median of
     #[arg(long, default_value = "3")]
     rounds: NonZeroUsize,
-    /// The length of a round; the `many-` rows keep their own [default: 0.5, or 1 for `one-key`]
+    /// The length of a round; the `many-` rows keep their own [default: 0.5, or 1 where the
+    /// longest wait has a target]
     #[arg(long, value_parser = redis_synchronized::parse_duration)]
     seconds: Option<Duration>,
     /// Runs a contender's first process under a command, such as 'perf record -g -o perf.data'

@@ -55,7 +55,7 @@ pub fn all() -> Vec<Row> {
 
         row("relay-one-thread", "1 thread, free lock, 0.5 ms away", alone, ALL_AND_PINGS, &[near(0.95, "pings")]).relayed(),
         row("relay-own-keys", "64 threads, own keys, 0.5 ms away", own_keys(64), ALL, &[faster(2.0), few_connections]).relayed(),
-        row("relay-one-key", "16 threads, one key, 5 µs held, 0.5 ms away", one_key(16), ALL, &[faster(50.0), short_waits]).relayed(),
+        row("relay-one-key", "16 threads, one key, 5 µs held, 0.5 ms away", one_key(16), ALL, &[faster(50.0), short_waits]).relayed().lasting(SECOND),
         row("relay-processes", "4 processes × 8 threads, one key, 5 µs held, 0.5 ms away", fleet, ALL, &[faster(12.0), equal_shares]).relayed(),
         row("relay-hand-over", "8 processes, one key, 1 ms held, 1 ms apart, 0.5 ms away", turns, ALL, &[faster(1.3), low_p99]).relayed(),
 
