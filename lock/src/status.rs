@@ -2,15 +2,18 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::iter::zip;
 use std::sync::Arc;
 use std::time::Duration;
+
+use redis::Value;
 
 use crate::client::Client;
 use crate::clock::Moment;
 use crate::error::{Error, ErrorKind};
 use crate::lease::Engine;
 use crate::protocol::{self, Key, Mode, Occupant, Party, Snapshot, is_yes};
-use crate::wire::{Failure, Fate, Node, Request, Via, decode};
+use crate::wire::{Node, Outcome, Request, Via};
 
 /// The most holders and the most waiters that a [`Status`] lists.
 const LISTED: usize = 1000;
@@ -217,6 +220,8 @@ pub struct Page {
     pub locks: Vec<Status>,
     /// How many matching keys were looked at in this step.
     pub scanned: usize,
+    /// One refusal for each key that this ACL user may not inspect, and that may be a lock.
+    pub denied: Vec<Error>,
 }
 
 /// The pages of [`Client::list`].
@@ -258,44 +263,37 @@ impl Listing {
             .iter()
             .map(|name| Request::plain(&["GETRANGE", name, "0", &last]))
             .collect();
-        let mut keys = Vec::new();
-        for (name, head) in names
-            .iter()
-            .zip(node.send(&heads, &mut Via::Pool, deadline()))
-        {
-            let ours = match head {
-                Ok(head) => decode::<Vec<u8>>(head)? == protocol::MAGIC.as_bytes(),
-                Err(Failure {
-                    error,
-                    fate: Fate::NotRun | Fate::Unknown,
-                }) if error.is_transient() || error.to_string().contains("run the") => {
-                    return Err(error);
-                }
-                // Since the scan it has changed type or node, or this user may not read it.
-                Err(_) => false,
-            };
-            if let Some(key) = name.strip_prefix(&wire.config.prefix)
-                && ours
-                && self.seen.insert(key.to_owned())
-            {
-                keys.push(Key::unchecked(&wire.config.prefix, key));
-            }
-        }
+        let heads = node.send(&heads, &mut Via::Pool, deadline());
+        // The head is only a short cut past data. Where it cannot be read, the script decides.
+        let is_data = |head: &Outcome| matches!(head, Ok(Value::BulkString(head)) if head != protocol::MAGIC.as_bytes());
+        let prefix = &wire.config.prefix;
+        let keys: Vec<_> = zip(&names, &heads)
+            .filter(|(_, head)| !is_data(head))
+            .filter_map(|(name, _)| name.strip_prefix(prefix))
+            .filter(|&key| self.seen.insert(key.to_owned()))
+            .map(|key| Key::unchecked(prefix, key))
+            .collect();
 
         let queries: Vec<_> = keys
             .iter()
             .map(|key| Snapshot::query(key, LISTED))
             .collect();
-        let mut locks = Vec::with_capacity(keys.len());
-        for (key, reply) in keys
-            .iter()
-            .zip(wire.send(&queries, &mut Via::Pool, Moment::NEVER))
-        {
-            locks.push(Status::of(key, Snapshot::of(reply?)?));
+        let (mut locks, mut denied) = (Vec::with_capacity(keys.len()), Vec::new());
+        for (key, reply) in zip(&keys, wire.send(&queries, &mut Via::Pool, Moment::NEVER)) {
+            match reply.map_err(|failure| failure.error.about(key.as_str())) {
+                Ok(reply) => locks.push(Status::of(key, Snapshot::of(reply)?)),
+                // `SCAN` also gives keys outside an ACL user's patterns.
+                Err(error) if error.kind() == ErrorKind::Config => denied.push(error),
+                Err(error) => return Err(error),
+            }
         }
         locks.retain(|status| matches!(status.state, State::Held(_) | State::MinHold));
         self.cursor = cursor;
-        Ok(Page { locks, scanned })
+        Ok(Page {
+            locks,
+            scanned,
+            denied,
+        })
     }
 }
 
