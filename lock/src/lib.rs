@@ -29,6 +29,7 @@
 #[path = "attribute.rs"]
 pub mod __private;
 mod client;
+mod doctor;
 mod global;
 mod guard;
 mod lazy;
@@ -60,6 +61,7 @@ use std::time::Duration;
 pub use redis_synchronized_macros::redis_synchronized;
 
 pub use self::client::{Client, ClientBuilder};
+pub use self::doctor::{Finding, Verdict};
 pub use self::error::{Error, ErrorKind};
 pub use self::global::{global, init};
 pub use self::guard::{Guard, OwnedGuard, Watch};
