@@ -1,0 +1,227 @@
+//! The command line.
+
+use std::env;
+use std::ffi::OsString;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueHint};
+use clap_complete::Shell;
+use redis_synchronized::{Client, ClientBuilder, parse_duration};
+
+use crate::exit::{self, Failure};
+use crate::output;
+
+const EXAMPLES: &str = "\
+Examples:
+  export REDIS_LOCK_URL=redis://10.0.0.5:6379
+  redis-lock run lock:backup -- ./backup.sh
+  redis-lock status lock:backup
+  redis-lock list --watch lock:
+  redis-lock unlock lock:backup
+  redis-lock doctor";
+
+const RUN_EXAMPLES: &str = "\
+A TIME is seconds (10, 0.5) or has units (250ms, 1m 30s).
+COMMAND gets REDIS_LOCK_KEY and, for an exclusive lock, REDIS_LOCK_FENCE.
+
+Examples:
+  Wait for the lock, for at most a minute:
+    redis-lock run -w 1m lock:deploy -- ./deploy.sh
+  Run once a night, though cron starts it on every host:
+    redis-lock run -n -E 0 --min-hold 1h lock:report -- ./report.sh
+  Three at a time, and none for more than an hour:
+    redis-lock run --permits 3 --max-hold 1h lock:export -- ./export.sh
+
+Exit status: that of COMMAND (128+n for signal n), or
+  64 bad usage or settings   69 Redis unavailable   71 system error
+  75 busy   76 lock lost   126 cannot run COMMAND   127 COMMAND not found";
+
+/// Any shorter, and the kernel may not get round to stopping a job before its lease ends.
+const SHORTEST_LEASE: Duration = Duration::from_millis(250);
+
+/// flock for a fleet: runs a command under a lock in Redis, and shows who holds what
+#[derive(Parser)]
+#[command(name = "redis-lock", version, after_help = EXAMPLES)]
+pub(crate) struct Cli {
+    #[command(flatten)]
+    pub(crate) server: Server,
+    #[command(subcommand)]
+    pub(crate) action: Action,
+}
+
+#[derive(Args)]
+#[command(next_display_order = 100)]
+pub(crate) struct Server {
+    /// The Redis to lock on [default: $REDIS_LOCK_URL, else $REDIS_URL]
+    #[arg(long, global = true)]
+    url: Option<String>,
+    /// Report long waits and failed renewals on standard error
+    #[arg(short, long, global = true)]
+    pub(crate) verbose: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Action {
+    /// Run a command while holding a lock
+    #[command(after_help = RUN_EXAMPLES)]
+    Run(Run),
+    /// Show who holds a lock and who waits for it
+    Status {
+        /// The lock's key
+        key: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the locks that are held, on every shard
+    List {
+        /// Only keys that start with this text, which is no pattern
+        #[arg(default_value = "", hide_default_value = true)]
+        prefix: String,
+        /// List again every second, until interrupted
+        #[arg(long)]
+        watch: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Free a stuck lock or a min-hold, and serve the next waiter
+    Unlock {
+        /// The lock's key
+        key: String,
+        /// Do not ask first
+        #[arg(short, long)]
+        yes: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Check that the Redis is safe to lock on; exits with 1 if not
+    Doctor {
+        /// How your locks' keys start. Rights are tried on a scratch key that starts so
+        #[arg(default_value = "lock:")]
+        prefix: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell that will read it
+        #[arg(ignore_case = true)]
+        shell: Shell,
+    },
+}
+
+#[derive(Args, Clone, Copy)]
+pub(crate) struct Format {
+    /// Print JSON instead of a table
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("mode")), group(ArgGroup::new("patience")))]
+#[command(allow_negative_numbers = true)]
+pub(crate) struct Run {
+    /// Fail at once if the lock is busy
+    #[arg(short, long, aliases = ["nb", "nonblocking"], group = "patience")]
+    nonblock: bool,
+    /// Fail if the lock is still busy after this long [default: no limit]
+    #[arg(short, long, alias = "timeout", group = "patience")]
+    #[arg(value_name = "TIME", value_parser = parse_duration)]
+    wait: Option<Duration>,
+    /// The exit status for a busy lock; 0 also drops the message
+    #[arg(short = 'E', long, value_name = "STATUS", default_value_t = exit::BUSY)]
+    #[arg(value_parser = status)]
+    pub(crate) conflict_exit_code: u8,
+    /// Hold the lock alone (the default)
+    #[arg(short = 'x', long, short_alias = 'e', group = "mode")]
+    exclusive: bool,
+    /// Share the lock with other readers
+    #[arg(short, long, group = "mode")]
+    pub(crate) shared: bool,
+    /// Be one of at most N holders
+    #[arg(long, value_name = "N", value_parser = permits, group = "mode")]
+    pub(crate) permits: Option<u32>,
+    /// How long the lock outlives a dead holder; a live one is renewed
+    #[arg(long, value_name = "TIME", value_parser = lease, default_value = "10s")]
+    pub(crate) ttl: Duration,
+    /// Keep the key taken this long from the start, so that the job runs once; needs -n or -w
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    #[arg(requires = "patience", conflicts_with_all = ["shared", "permits"])]
+    pub(crate) min_hold: Option<Duration>,
+    /// Stop the job so that the lock is free after this long
+    #[arg(long, value_name = "TIME", value_parser = lease)]
+    pub(crate) max_hold: Option<Duration>,
+    /// Shown beside the host and the pid, to those who look at the lock
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) label: Option<String>,
+    /// The lock's key
+    pub(crate) key: String,
+    /// The program and its arguments. No shell reads them
+    #[arg(last = true, required = true, value_hint = ValueHint::CommandName)]
+    pub(crate) command: Vec<OsString>,
+}
+
+impl Cli {
+    pub(crate) fn read() -> Result<Self, Failure> {
+        Self::try_parse().map_err(|error| {
+            if !error.use_stderr() {
+                error.exit();
+            }
+            let message = env::args_os().fold(error.to_string(), conceal);
+            let message = message.trim_start_matches("error: ").trim_end();
+            Failure::new(exit::USAGE, output::harmless(message))
+        })
+    }
+}
+
+/// A complaint quotes its argument, which could be a misplaced URL with a password.
+fn conceal(message: String, argument: OsString) -> String {
+    let argument = argument.to_string_lossy();
+    match argument.split_once("://").map(|(_, rest)| rest.trim()) {
+        Some(secret) if !secret.is_empty() => message.replace(&format!("://{secret}"), "://..."),
+        _ => message,
+    }
+}
+
+impl Server {
+    pub(crate) fn builder(&self) -> Result<ClientBuilder, Failure> {
+        let unset = "no Redis to lock on: give --url, or set REDIS_LOCK_URL or REDIS_URL to text \
+                     such as redis://10.0.0.5:6379";
+        match &self.url {
+            Some(url) => Ok(Client::builder(url)),
+            None => ClientBuilder::from_env().map_err(|_| Failure::new(exit::USAGE, unset)),
+        }
+    }
+
+    /// A client that takes no lock, and so need not refuse a server that evicts.
+    pub(crate) fn observer(&self) -> Result<Client, Failure> {
+        Ok(self.builder()?.allow_eviction(true).connect()?)
+    }
+}
+
+impl Run {
+    pub(crate) fn wait(&self) -> Option<Duration> {
+        self.wait.or(self.nonblock.then_some(Duration::ZERO))
+    }
+
+    pub(crate) fn is_exclusive(&self) -> bool {
+        !self.shared && self.permits.is_none()
+    }
+}
+
+fn lease(text: &str) -> Result<Duration, String> {
+    match parse_duration(text)? {
+        time if time >= SHORTEST_LEASE => Ok(time),
+        _ => Err(format!(
+            "it must be at least {SHORTEST_LEASE:?}, to leave time to stop the job"
+        )),
+    }
+}
+
+fn status(text: &str) -> Result<u8, &'static str> {
+    text.trim().parse().or(Err("write a number from 0 to 255"))
+}
+
+fn permits(text: &str) -> Result<u32, &'static str> {
+    let permits = text.trim().parse().ok().filter(|&permits| permits > 0);
+    permits.ok_or("write a whole number, from 1 to 4294967295")
+}

@@ -1,0 +1,66 @@
+//! Exit statuses. Ours come from `sysexits.h`, which few commands use.
+
+use std::fmt::Display;
+use std::io;
+
+use redis_synchronized::{Error, ErrorKind};
+
+use crate::output;
+
+pub(crate) const OK: u8 = 0;
+pub(crate) const NO: u8 = 1;
+pub(crate) const USAGE: u8 = 64;
+pub(crate) const UNAVAILABLE: u8 = 69;
+pub(crate) const SYSTEM: u8 = 71;
+pub(crate) const BUSY: u8 = 75;
+pub(crate) const LOST: u8 = 76;
+pub(crate) const CANNOT_RUN: u8 = 126;
+pub(crate) const NOT_FOUND: u8 = 127;
+
+pub(crate) const fn by_signal(signal: i32) -> u8 {
+    128 + signal as u8
+}
+
+/// The status to exit with.
+pub(crate) type Outcome = Result<u8, Failure>;
+
+/// An early exit.
+pub(crate) struct Failure {
+    pub(crate) status: u8,
+    pub(crate) message: Option<String>,
+}
+
+impl Failure {
+    pub(crate) fn new(status: u8, message: impl Display) -> Self {
+        let message = Some(message.to_string());
+        Self { status, message }
+    }
+
+    pub(crate) fn silent(status: u8) -> Self {
+        let message = None;
+        Self { status, message }
+    }
+
+    pub(crate) fn report(self) -> u8 {
+        self.message.inspect(|message| output::warn(message));
+        self.status
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let status = match error.kind() {
+            ErrorKind::Busy | ErrorKind::Deadlock => BUSY,
+            ErrorKind::Lost => LOST,
+            ErrorKind::Usage | ErrorKind::Config => USAGE,
+            _ => UNAVAILABLE,
+        };
+        Self::new(status, error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::new(SYSTEM, error)
+    }
+}

@@ -1,0 +1,163 @@
+//! `status`, `list` and `unlock`.
+
+use std::io::{self, IsTerminal, Write};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use console::Term;
+use redis_synchronized::{Client, Error, ErrorKind, Status};
+use serde::Serialize;
+
+use crate::args::{Format, Server};
+use crate::exit::{self, Failure, Outcome};
+use crate::output::{self, LiveLine, json, print};
+use crate::view::{self, Lock};
+
+const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
+const WATCH_PERIOD: Duration = Duration::from_secs(1);
+
+pub(crate) fn status(client: &Client, key: &str, format: Format) -> Outcome {
+    let status = client.status(key)?;
+    print(match format.json {
+        true => json(&Lock::from(&status)),
+        false => view::details(&status),
+    })?;
+    Ok(exit::OK)
+}
+
+pub(crate) fn list(client: &Client, prefix: &str, format: Format) -> Outcome {
+    let survey = Survey::take(client, prefix)?;
+    print(survey.render(format))?;
+    Ok(survey.report_gaps())
+}
+
+pub(crate) fn watch(server: &Server, prefix: &str, format: Format) -> Outcome {
+    let mut client = server.observer()?;
+    let screen = Some(Term::stdout()).filter(|it| it.is_term() && !format.json);
+    loop {
+        let survey = Survey::take(&client, prefix)?;
+        let text = survey.render(format);
+        match &screen {
+            Some(screen) => redraw(screen, &text)?,
+            None => print(text)?,
+        }
+        let status = survey.report_gaps();
+        thread::sleep(WATCH_PERIOD);
+        if status != exit::OK {
+            // A failover may have moved the primaries.
+            client = server.observer().unwrap_or(client);
+        }
+    }
+}
+
+/// Shows as much of `text` as fits, so that the header stays in sight.
+fn redraw(screen: &Term, text: &str) -> Result<(), Failure> {
+    let (height, width) = screen.size();
+    let mut lines = text.lines();
+    let shown = lines.by_ref().take(height.saturating_sub(3).into());
+    let mut page: String = shown
+        .map(|line| console::truncate_str(line, width.into(), "...").into_owned() + "\n")
+        .collect();
+    if let hidden @ 1.. = lines.count() {
+        page += &format!("and {hidden} more\n");
+    }
+    screen.clear_screen()?;
+    print(page)
+}
+
+/// All the locks that could be found, and why others may be missing.
+#[derive(Default)]
+struct Survey {
+    locks: Vec<Status>,
+    failures: Vec<Error>,
+    denied: usize,
+    first_denial: Option<Error>,
+}
+
+impl Survey {
+    fn take(client: &Client, prefix: &str) -> Result<Self, Error> {
+        let (mut survey, mut scanned) = (Self::default(), 0);
+        let (mut line, mut shown) = (LiveLine::default(), Instant::now());
+        for page in client.list(prefix)? {
+            match page {
+                Ok(page) => {
+                    scanned += page.scanned;
+                    survey.locks.extend(page.locks);
+                    survey.denied += page.denied.len();
+                    survey.first_denial = survey.first_denial.or(page.denied.into_iter().next());
+                }
+                Err(error) => survey.failures.push(error),
+            }
+            if shown.elapsed() >= PROGRESS_PERIOD {
+                let found = survey.locks.len();
+                line.show(&format!("scanning: {found} locks among {scanned} keys"));
+                shown = Instant::now();
+            }
+        }
+        survey.locks.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        Ok(survey)
+    }
+
+    fn render(&self, format: Format) -> String {
+        match format.json {
+            true => json(&Vec::from_iter(self.locks.iter().map(Lock::from))),
+            false => view::overview(&self.locks),
+        }
+    }
+
+    fn report_gaps(self) -> u8 {
+        if let Some(first) = self.first_denial {
+            let denied = self.denied;
+            output::warn(format!(
+                "keys left out as unreadable: {denied}; the first is {first}"
+            ));
+        }
+        let failures = self.failures.into_iter();
+        let statuses = failures.map(|error| Failure::from(error).report());
+        statuses.fold(exit::OK, u8::max)
+    }
+}
+
+pub(crate) fn unlock(client: &Client, key: &str, yes: bool, format: Format) -> Outcome {
+    #[derive(Serialize)]
+    struct Unlocked<'a> {
+        unlocked: bool,
+        seen: Lock<'a>,
+    }
+
+    let seen = client.status(key)?;
+    let held = !seen.holders.is_empty();
+    if held && !yes {
+        confirm(&seen)?;
+    } else if !format.json {
+        print(view::details(&seen))?;
+    }
+    let unlocked = client.force_unlock(&seen)?;
+    if format.json {
+        let seen = Lock::from(&seen);
+        print(json(&Unlocked { unlocked, seen }))?;
+    } else if unlocked {
+        print("unlocked\n")?;
+    }
+    if held && !unlocked {
+        let message = "that holder has left since, so nothing was removed; look again";
+        return Err(Error::new(ErrorKind::Busy, key, message).into());
+    }
+    Ok(exit::OK)
+}
+
+fn confirm(seen: &Status) -> Result<(), Failure> {
+    write!(io::stderr(), "{}", view::details(seen))?;
+    if !io::stdin().is_terminal() {
+        let message = "there is no terminal to ask on; give --yes to unlock";
+        return Err(Failure::new(exit::USAGE, message));
+    }
+    let question = "A live holder works on until its next renewal. Unlock? [y/N] ";
+    write!(io::stderr(), "{question}")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Failure::new(exit::NO, "left as it is")),
+    }
+}

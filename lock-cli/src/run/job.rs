@@ -1,0 +1,221 @@
+//! A running job, as the watchdog sees it: its deadline, its signals and its terminal.
+
+use std::sync::mpsc::Receiver;
+use std::time::Duration;
+
+use nix::sys::signal::Signal::{
+    self, SIGCONT, SIGINT, SIGKILL, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU,
+};
+use nix::sys::signal::killpg;
+use nix::sys::termios::Termios;
+use nix::unistd::Pid;
+use rustix::process::WaitStatus;
+
+use super::family::{self, AFTER_KILL, Family, Reach};
+use super::link::{Ending, Link, Order, Report, now};
+use super::signals::{ENDING, STOPPING};
+use super::terminal::Terminal;
+use crate::exit;
+
+/// The longest sleep. Timers stop while the host is suspended, and a grandchild ends unannounced.
+const NAP: Duration = Duration::from_millis(200);
+
+/// How long before the end of the lease the job is signalled.
+#[derive(Clone, Copy)]
+pub(super) struct Notice {
+    pub(super) term: Duration,
+    kill: Duration,
+}
+
+impl Notice {
+    /// A renewal is due with two thirds left. One that gets no answer is sent again with a little
+    /// under a third left, so `term` comes after that.
+    pub(super) fn of(ttl: Duration) -> Self {
+        Self {
+            term: (ttl / 4).min(Duration::from_secs(30)),
+            kill: (ttl / 10).min(Duration::from_secs(1)),
+        }
+    }
+}
+
+pub(super) enum Event {
+    Order(Order),
+    WrapperGone,
+    Child,
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Running,
+    /// It has had `SIGTERM`. A renewal that comes after all does not take that back.
+    Stopping {
+        kill_at: Duration,
+        overdue: bool,
+    },
+}
+
+pub(super) struct Job<'a> {
+    leader: Pid,
+    family: Family,
+    /// How the leader ended.
+    status: Option<WaitStatus>,
+    stage: Stage,
+    deadline: Duration,
+    notice: Notice,
+    asked_to_end: bool,
+    asked_to_suspend: bool,
+    terminal: &'a Terminal,
+    /// The terminal's, from before the job had it.
+    modes: Option<Termios>,
+    link: &'a Link<Report, Order>,
+}
+
+impl<'a> Job<'a> {
+    pub(super) fn new(
+        leader: Pid,
+        deadline: Duration,
+        notice: Notice,
+        terminal: &'a Terminal,
+        modes: Option<Termios>,
+        link: &'a Link<Report, Order>,
+    ) -> Self {
+        Self {
+            leader,
+            family: Family::of(Some(leader)),
+            status: None,
+            stage: Stage::Running,
+            deadline,
+            notice,
+            asked_to_end: false,
+            asked_to_suspend: false,
+            terminal,
+            modes,
+            link,
+        }
+    }
+
+    /// Returns once nothing of the job runs.
+    pub(super) fn supervise(mut self, events: &Receiver<Event>) -> Ending {
+        loop {
+            let has_children = family::reap(|child, change| self.note(child, change));
+            let reach = match self.stage {
+                Stage::Running => Reach::Session,
+                Stage::Stopping { .. } => Reach::Everyone,
+            };
+            if let Some(status) = self.status {
+                // Where orphans are adopted, no children means no descendants, with no search.
+                let alone = cfg!(target_os = "linux") && !has_children;
+                if alone || !self.family.is_alive(reach) {
+                    return self.finish(status);
+                }
+                // What a job leaves behind is waited for, unless the job was cut short.
+                if self.asked_to_end || status.signaled() {
+                    self.stop(false);
+                }
+            }
+            let first = events.recv_timeout(self.enforce().min(NAP));
+            for event in first.into_iter().chain(events.try_iter()) {
+                match event {
+                    Event::Order(Order::Deadline(next)) => self.deadline = next,
+                    Event::Order(Order::Signal(signal)) => self.relay(signal),
+                    Event::WrapperGone => self.stop(true),
+                    Event::Order(Order::Start { .. }) | Event::Child => {}
+                }
+            }
+        }
+    }
+
+    /// Sends what the deadline calls for, and tells how long nothing more is due.
+    fn enforce(&mut self) -> Duration {
+        let term_at = self.deadline.saturating_sub(self.notice.term);
+        let last_call = self.deadline.saturating_sub(self.notice.kill);
+        if now() >= term_at {
+            self.stop(true);
+        }
+        let due = match self.stage {
+            Stage::Running => term_at,
+            Stage::Stopping { kill_at, .. } if now() < kill_at.min(last_call) => {
+                kill_at.min(last_call)
+            }
+            Stage::Stopping { .. } => {
+                self.family.signal_everyone(SIGKILL);
+                return AFTER_KILL;
+            }
+        };
+        due.saturating_sub(now())
+    }
+
+    fn stop(&mut self, overdue: bool) {
+        let Stage::Running = self.stage else { return };
+        let Notice { term, kill } = self.notice;
+        let kill_at = now() + (term - kill);
+        self.stage = Stage::Stopping { kill_at, overdue };
+        // Once the lock is gone, there is no time to clean up in.
+        if now() + kill < self.deadline {
+            self.family.signal_everyone(SIGTERM);
+            self.family.signal_everyone(SIGCONT);
+        }
+    }
+
+    pub(super) fn relay(&mut self, signal: i32) {
+        let Ok(mut signal) = Signal::try_from(signal) else {
+            return;
+        };
+        if signal == SIGCONT && self.terminal.is_for_job() {
+            self.lend_terminal();
+        } else if STOPPING.contains(&signal) {
+            // Another command of the wrapper's pipeline wants the terminal.
+            if signal != SIGTSTP && self.terminal.take_back(Some(self.leader)) {
+                let _ = killpg(self.terminal.home, SIGCONT);
+                return;
+            }
+            (signal, self.asked_to_suspend) = (SIGTSTP, true);
+        }
+        self.family.signal_group(signal);
+        if ENDING.contains(&signal) {
+            self.asked_to_end = true;
+            self.family.signal_group(SIGCONT);
+        }
+    }
+
+    fn note(&mut self, child: Pid, change: WaitStatus) {
+        if child != self.leader {
+            return;
+        }
+        let Some(signal) = change.stopping_signal() else {
+            self.status = Some(change);
+            return;
+        };
+        let wants_terminal = matches!(signal.try_into(), Ok(SIGTTIN | SIGTTOU));
+        if wants_terminal && self.terminal.is_ours() {
+            self.lend_terminal();
+            self.family.signal_group(SIGCONT);
+        } else if let Stage::Running = self.stage {
+            let by_terminal = self.terminal.take_back(Some(self.leader)) || wants_terminal;
+            if std::mem::take(&mut self.asked_to_suspend) || by_terminal {
+                self.link.send(&Report::Suspended { by_terminal });
+            }
+        }
+    }
+
+    fn lend_terminal(&mut self) {
+        self.modes = self.modes.take().or_else(|| self.terminal.modes());
+        self.terminal.lend(self.leader);
+    }
+
+    fn finish(self, status: WaitStatus) -> Ending {
+        let by_terminal = self.terminal.take_back(Some(self.leader));
+        // A shell does this for a job that was killed, but it sees only the wrapper, which exits.
+        if let Some(modes) = self.modes.filter(|_| by_terminal && status.signaled()) {
+            self.terminal.set_modes(&modes);
+        }
+        match (self.stage, status.terminating_signal()) {
+            (Stage::Stopping { overdue: true, .. }, _) => Ending::Overdue,
+            (_, Some(signal)) if signal == SIGINT as i32 => Ending::Interrupted {
+                by_terminal: by_terminal && !self.asked_to_end,
+            },
+            (_, Some(signal)) => Ending::Exited(exit::by_signal(signal)),
+            (_, None) => Ending::Exited(status.exit_status().unwrap_or_default() as u8),
+        }
+    }
+}

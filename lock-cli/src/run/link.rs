@@ -1,0 +1,80 @@
+//! What the wrapper and the watchdog tell each other. The end of the stream tells of a death.
+
+use std::io::{self, BufReader, Write};
+use std::marker::PhantomData;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use nix::time::ClockId;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// From the wrapper.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Order {
+    /// When the lease ends, by [`now`].
+    Deadline(Duration),
+    Start {
+        fence: Option<u64>,
+    },
+    /// The wrapper got this signal.
+    Signal(i32),
+}
+
+/// From the watchdog.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Report {
+    Started(i32),
+    /// The job has stopped. `by_terminal`: the signal passed the wrapper's group by.
+    Suspended {
+        by_terminal: bool,
+    },
+    /// Nothing of the job runs any more.
+    Ended(Ending),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Ending {
+    Exited(u8),
+    /// It died of `SIGINT`.
+    Interrupted {
+        by_terminal: bool,
+    },
+    NotStarted(u8, String),
+    /// It was stopped because the lease was ending.
+    Overdue,
+}
+
+/// A clock that both processes share. Like the lease's, it goes on while the host is suspended.
+pub(super) fn now() -> Duration {
+    #[cfg(target_os = "linux")]
+    const CLOCK: ClockId = ClockId::CLOCK_BOOTTIME;
+    #[cfg(not(target_os = "linux"))]
+    const CLOCK: ClockId = ClockId::CLOCK_MONOTONIC;
+    CLOCK.now().expect("the system has this clock").into()
+}
+
+pub(super) struct Link<Out, In>(UnixStream, PhantomData<fn(Out) -> In>);
+
+pub(super) fn pair() -> io::Result<(Link<Order, Report>, Link<Report, Order>)> {
+    let (one, other) = UnixStream::pair()?;
+    Ok((Link(one, PhantomData), Link(other, PhantomData)))
+}
+
+impl<Out: Serialize, In: DeserializeOwned> Link<Out, In> {
+    /// One small write, so that threads do not mix their messages. A dead peer shows on reading.
+    pub(super) fn send(&self, message: &Out) {
+        let bytes = serde_json::to_vec(message).expect("every key is a string");
+        let _ = (&self.0).write_all(&bytes);
+    }
+
+    pub(super) fn messages(&self) -> impl Iterator<Item = In> {
+        let stream = serde_json::Deserializer::from_reader(BufReader::new(&self.0));
+        stream.into_iter().map_while(Result::ok)
+    }
+
+    pub(super) fn close(&self) {
+        let _ = self.0.shutdown(Shutdown::Both);
+    }
+}

@@ -1,0 +1,190 @@
+//! `run`: holds the lock for as long as the job lasts.
+//!
+//! There are three processes, each in a process group of its own. This one, the wrapper, talks to
+//! Redis. Its child, the watchdog, starts the job and stops it before the last deadline that it was
+//! told. So the job never depends on the wrapper being alive or awake.
+
+mod family;
+mod job;
+mod link;
+mod signals;
+mod sys;
+mod terminal;
+mod waiting;
+mod watchdog;
+
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::waitpid;
+use nix::unistd::Pid;
+use redis_synchronized::{ClientBuilder, Error, ErrorKind, Guard, Watch};
+
+use self::family::Family;
+use self::link::{Ending, Link, Order, Report};
+use self::signals::Relay;
+use self::terminal::Terminal;
+use self::waiting::Waiting;
+use crate::args::Run;
+use crate::exit::{self, Failure, Outcome};
+
+pub(crate) fn run(builder: ClientBuilder, run: &Run) -> Outcome {
+    let ttl = run.ttl.min(run.max_hold.unwrap_or(run.ttl));
+    let (signals, inherited) = signals::block()?;
+    let terminal = Terminal::open(signals.contains(Signal::SIGTTIN));
+    let (ours, theirs) = link::pair()?;
+    let Some(watchdog) = sys::fork()? else {
+        drop(ours);
+        return watchdog::serve(run, ttl, terminal, inherited, theirs);
+    };
+    drop(theirs);
+    family::adopt_orphans();
+    let link = Arc::new(ours);
+    let wrapper = Wrapper {
+        run,
+        ttl,
+        watchdog,
+        terminal,
+        relay: Relay::start(signals, Arc::clone(&link)),
+        link,
+    };
+    let outcome = wrapper.lock_and_run(builder);
+    wrapper.link.close();
+    let _ = waitpid(watchdog, None);
+    outcome
+}
+
+struct Wrapper<'a> {
+    run: &'a Run,
+    /// The length of one lease.
+    ttl: Duration,
+    watchdog: Pid,
+    terminal: Terminal,
+    relay: Arc<Relay>,
+    link: Arc<Link<Order, Report>>,
+}
+
+impl Wrapper<'_> {
+    fn lock_and_run(&self, builder: ClientBuilder) -> Outcome {
+        let guard = match (self.acquire(builder), self.relay.begin_job()) {
+            (Ok(guard), Ok(())) => guard,
+            (guard, Err(signal)) => {
+                drop(guard);
+                let interrupt = signal == Signal::SIGINT && self.terminal.is_ours();
+                interrupt.then(|| signals::die_of_interrupt(Pid::this()));
+                return Ok(exit::by_signal(signal as i32));
+            }
+            (Err(error), _) if error.kind() == ErrorKind::Busy => {
+                return Err(match self.run.conflict_exit_code {
+                    exit::OK => Failure::silent(exit::OK),
+                    status => Failure::new(status, error),
+                });
+            }
+            (Err(error), _) => return Err(error.into()),
+        };
+        let granted = Instant::now();
+        let fence = self.run.is_exclusive().then(|| guard.fence()).transpose()?;
+        self.link.send(&deadline(&guard.watch()));
+        self.link.send(&Order::Start { fence });
+        self.report_deadlines(guard.watch());
+        self.conclude(self.follow()?, guard, granted)
+    }
+
+    fn acquire(&self, mut builder: ClientBuilder) -> Result<Guard, Error> {
+        let (run, started) = (self.run, Instant::now());
+        if let Some(label) = &run.label {
+            builder = builder.label(label);
+        }
+        let client = builder.connect()?;
+        let _line = Waiting::show(&client, &run.key);
+        // The kinds of lock have these options in common, but no trait.
+        macro_rules! configured {
+            ($lock:expr $(, $option:ident)*) => {{
+                let mut lock = $lock.ttl(run.ttl).cancel(&self.relay.cancel);
+                if let Some(wait) = run.wait() {
+                    lock = lock.wait(wait.saturating_sub(started.elapsed()));
+                }
+                $(if let Some(time) = run.$option {
+                    lock = lock.$option(time);
+                })*
+                lock
+            }};
+        }
+        match run.permits {
+            Some(permits) => configured!(client.semaphore(&run.key, permits), max_hold).acquire(),
+            None if run.shared => configured!(client.rwlock(&run.key), max_hold).read(),
+            None => configured!(client.mutex(&run.key), max_hold, min_hold).lock(),
+        }
+    }
+
+    /// Passes each renewal on to the watchdog, and a loss at once.
+    fn report_deadlines(&self, watch: Watch) {
+        let (link, watchdog) = (Arc::clone(&self.link), self.watchdog);
+        let period = (self.ttl / 50).min(Duration::from_secs(1));
+        thread::spawn(move || {
+            while !watch.wait_for(period) {
+                link.send(&deadline(&watch));
+            }
+            // A watchdog that someone has stopped must still do this.
+            let _ = kill(watchdog, Signal::SIGCONT);
+            link.send(&deadline(&watch));
+        });
+    }
+
+    /// Returns once nothing of the job runs.
+    fn follow(&self) -> Result<Ending, Failure> {
+        let mut job = None;
+        for report in self.link.messages() {
+            match report {
+                Report::Started(pid) => job = Some(Pid::from_raw(pid)),
+                Report::Suspended { by_terminal } => self.relay.suspend(by_terminal),
+                Report::Ended(ending) => return Ok(ending),
+            }
+        }
+        Family::of(job).kill();
+        self.terminal.take_back(job);
+        let message = "the job was killed, because its watchdog process had died";
+        Err(Failure::new(exit::SYSTEM, message))
+    }
+
+    fn conclude(&self, ending: Ending, guard: Guard, granted: Instant) -> Outcome {
+        let lease_end = granted.elapsed() + guard.remaining();
+        let unlocked = guard.unlock();
+        match ending {
+            Ending::Exited(status) => Ok(unlocked.map(|()| status)?),
+            Ending::Interrupted { by_terminal } => {
+                unlocked?;
+                // The keyboard's signal went to the job's group alone if that had the terminal.
+                if self.terminal.is_ours() {
+                    signals::die_of_interrupt(signals::audience(by_terminal));
+                }
+                Ok(exit::by_signal(Signal::SIGINT as i32))
+            }
+            Ending::NotStarted(status, why) => Err(Failure::new(status, why)),
+            Ending::Overdue => {
+                let limit = self.run.max_hold.unwrap_or(Duration::MAX);
+                let cause = match lease_end + self.ttl / 10 >= limit {
+                    true => "--max-hold was about to run out",
+                    false => {
+                        "no renewal got through in time, because Redis was out of reach or this \
+                         process was paused; a longer --ttl rides out more"
+                    }
+                };
+                let about_to = || Error::new(ErrorKind::Lost, &self.run.key, cause);
+                let error = unlocked.err().unwrap_or_else(about_to);
+                Err(Failure::new(
+                    exit::LOST,
+                    format!("the job was stopped: {error}"),
+                ))
+            }
+        }
+    }
+}
+
+/// The clock is read first, so a pause in between only makes the deadline earlier.
+fn deadline(watch: &Watch) -> Order {
+    let now = link::now();
+    Order::Deadline(now + watch.remaining())
+}

@@ -1,0 +1,130 @@
+//! The wrapper's signals. They are blocked in every thread, and one thread takes them in turn.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{io, thread};
+
+use nix::sys::signal::Signal::{
+    self, SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU,
+    SIGUSR1, SIGUSR2, SIGWINCH,
+};
+use nix::sys::signal::{SigSet, SigmaskHow, kill, raise};
+use nix::unistd::Pid;
+use redis_synchronized::Cancel;
+
+use super::link::{Link, Order, Report};
+use super::sys;
+
+/// The signals that ask a job to end.
+pub(super) const ENDING: [Signal; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+pub(super) const STOPPING: [Signal; 3] = [SIGTSTP, SIGTTIN, SIGTTOU];
+const OTHERS: [Signal; 4] = [SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH];
+
+/// Where no shell has job control a stop is discarded, and the job asks again without end.
+const AFTER_STOP: Duration = Duration::from_millis(20);
+
+/// Returns the signals to relay, and the mask that the job should inherit.
+pub(super) fn block() -> io::Result<(SigSet, SigSet)> {
+    let all = || ENDING.into_iter().chain(STOPPING).chain(OTHERS);
+    let inherited = SigSet::from_iter(all().chain([SIGCHLD]));
+    let inherited = inherited.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    // If it were ignored, the kernel would throw the job's exit status away.
+    sys::set_ignored(SIGCHLD, false)?;
+    let mut relayed = SigSet::empty();
+    for signal in all() {
+        // What the caller ignores, as `nohup` does, stays ignored here and in the job.
+        match sys::set_ignored(signal, false)? {
+            true => drop(sys::set_ignored(signal, true)?),
+            false => relayed.add(signal),
+        }
+    }
+    Ok((relayed, inherited))
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Waiting,
+    Cancelled(Signal),
+    Running,
+    /// The job has stopped, and the wrapper is about to.
+    Suspending,
+}
+
+pub(super) struct Relay {
+    pub(super) cancel: Cancel,
+    phase: Mutex<Phase>,
+    link: Arc<Link<Order, Report>>,
+}
+
+impl Relay {
+    pub(super) fn start(signals: SigSet, link: Arc<Link<Order, Report>>) -> Arc<Self> {
+        let relay = Arc::new(Self {
+            cancel: Cancel::new(),
+            phase: Mutex::new(Phase::Waiting),
+            link,
+        });
+        let shared = Arc::clone(&relay);
+        thread::spawn(move || {
+            while let Ok(signal) = signals.wait() {
+                shared.handle(signal);
+            }
+        });
+        relay
+    }
+
+    /// From now on signals are the job's, unless one has ended the wait.
+    pub(super) fn begin_job(&self) -> Result<(), Signal> {
+        match &mut *self.phase.lock().expect("no holder panics") {
+            Phase::Cancelled(signal) => return Err(*signal),
+            phase => *phase = Phase::Running,
+        }
+        Ok(())
+    }
+
+    /// Stops as the job has, so that the shell takes over.
+    pub(super) fn suspend(&self, by_terminal: bool) {
+        *self.phase.lock().expect("no holder panics") = Phase::Suspending;
+        let _ = kill(audience(by_terminal), SIGTSTP);
+    }
+
+    fn handle(&self, signal: Signal) {
+        let mut phase = self.phase.lock().expect("no holder panics");
+        match *phase {
+            Phase::Suspending if signal == SIGTSTP => {
+                suffer(signal);
+                thread::sleep(AFTER_STOP);
+                *phase = Phase::Running;
+                self.link.send(&Order::Signal(SIGCONT as i32));
+            }
+            Phase::Running | Phase::Suspending => self.link.send(&Order::Signal(signal as i32)),
+            _ if STOPPING.contains(&signal) || signal == SIGWINCH => suffer(signal),
+            Phase::Waiting => {
+                *phase = Phase::Cancelled(signal);
+                self.cancel.cancel();
+            }
+            Phase::Cancelled(_) => {}
+        }
+    }
+}
+
+/// The wrapper, with the rest of its group if the terminal's signal went to the job's instead.
+pub(super) fn audience(by_terminal: bool) -> Pid {
+    match by_terminal {
+        true => Pid::from_raw(0),
+        false => Pid::this(),
+    }
+}
+
+/// A shell abandons its loop or script after Ctrl-C only if its child died of the signal.
+pub(super) fn die_of_interrupt(audience: Pid) {
+    let _ = kill(audience, SIGINT);
+    suffer(SIGINT);
+}
+
+/// Takes the default action of `signal`.
+fn suffer(signal: Signal) {
+    let only = SigSet::from(signal);
+    let _ = raise(signal);
+    let _ = only.thread_unblock();
+    let _ = only.thread_block();
+}

@@ -1,0 +1,74 @@
+//! The controlling terminal, which only its foreground group may read. The job is a group of its
+//! own, so it has to borrow that place from the wrapper's.
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::sys::signal::killpg;
+use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
+use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
+use rustix::fs::{FileType, fstat};
+
+/// With no controlling terminal, every method does nothing.
+#[derive(Clone)]
+pub(super) struct Terminal {
+    device: Option<Arc<File>>,
+    /// The wrapper's group.
+    pub(super) home: Pid,
+    /// Whether the job gets it without asking.
+    eager: bool,
+}
+
+impl Terminal {
+    /// A job asks for the terminal by being stopped, unless it has inherited that it cannot be,
+    /// as in a shell's `$(...)`. It is left to ask where a pager or a script may need it more.
+    pub(super) fn open(job_can_ask: bool) -> Self {
+        let output = fstat(io::stdout()).map(|it| FileType::from_raw_mode(it.st_mode));
+        let piped = matches!(output, Ok(FileType::Fifo | FileType::Socket));
+        Self {
+            eager: !job_can_ask || (io::stdin().is_terminal() && !piped),
+            device: File::open("/dev/tty").ok().map(Arc::new),
+            home: getpgrp(),
+        }
+    }
+
+    fn foreground(&self) -> Option<Pid> {
+        tcgetpgrp(self.device.as_ref()?).ok()
+    }
+
+    pub(super) fn is_ours(&self) -> bool {
+        self.foreground() == Some(self.home)
+    }
+
+    pub(super) fn is_for_job(&self) -> bool {
+        self.eager && self.is_ours()
+    }
+
+    pub(super) fn lend(&self, group: Pid) {
+        if let Some(device) = &self.device {
+            let _ = tcsetpgrp(device, group);
+        }
+    }
+
+    /// Takes it from `job` or from a group that is gone, but never from the shell.
+    pub(super) fn take_back(&self, job: Option<Pid>) -> bool {
+        let lent = |group| Some(group) == job || killpg(group, None) == Err(Errno::ESRCH);
+        let lent = self.foreground().is_some_and(lent);
+        if lent {
+            self.lend(self.home);
+        }
+        lent
+    }
+
+    pub(super) fn modes(&self) -> Option<Termios> {
+        tcgetattr(self.device.as_ref()?).ok()
+    }
+
+    pub(super) fn set_modes(&self, modes: &Termios) {
+        if let Some(device) = &self.device {
+            let _ = tcsetattr(device, SetArg::TCSANOW, modes);
+        }
+    }
+}

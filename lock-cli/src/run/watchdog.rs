@@ -1,0 +1,107 @@
+//! The job's parent. It never waits for Redis or writes to a stream, so nothing holds it up.
+
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+use std::{io, thread};
+
+use nix::sys::signal::{SigSet, Signal::SIGCHLD};
+use nix::unistd::{Pid, setpgid};
+
+use super::job::{Event, Job, Notice};
+use super::link::{Ending, Link, Order, Report, now};
+use super::terminal::Terminal;
+use super::{family, sys};
+use crate::args::Run;
+use crate::exit::{self, Outcome};
+
+pub(super) fn serve(
+    run: &Run,
+    ttl: Duration,
+    terminal: Terminal,
+    mask: SigSet,
+    link: Link<Report, Order>,
+) -> Outcome {
+    // Whoever kills the wrapper by its group or by its name must miss this process.
+    setpgid(Pid::this(), Pid::this()).map_err(io::Error::from)?;
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_name(c"lock-watchdog");
+    family::adopt_orphans();
+
+    let link = Arc::new(link);
+    let events = listen(Arc::clone(&link));
+    let (mut deadline, mut early) = (Duration::ZERO, Vec::new());
+    let fence = loop {
+        match events.recv() {
+            Ok(Event::Order(Order::Deadline(next))) => deadline = next,
+            Ok(Event::Order(Order::Signal(signal))) => early.push(signal),
+            Ok(Event::Order(Order::Start { fence })) => break fence,
+            Ok(Event::Child) => {}
+            Ok(Event::WrapperGone) | Err(_) => return Ok(exit::OK),
+        }
+    };
+    let notice = Notice::of(ttl);
+    if now() + notice.term >= deadline {
+        link.send(&Report::Ended(Ending::Overdue));
+        return Ok(exit::OK);
+    }
+    let borrowed = terminal.is_for_job().then(|| terminal.clone());
+    let modes = borrowed.as_ref().and_then(Terminal::modes);
+    let ending = match start(run, fence, mask, borrowed) {
+        Ok(leader) => {
+            link.send(&Report::Started(leader.as_raw()));
+            let mut job = Job::new(leader, deadline, notice, &terminal, modes, &link);
+            early.into_iter().for_each(|signal| job.relay(signal));
+            job.supervise(&events)
+        }
+        Err(ending) => {
+            terminal.take_back(None);
+            ending
+        }
+    };
+    link.send(&Report::Ended(ending));
+    Ok(exit::OK)
+}
+
+fn listen(link: Arc<Link<Report, Order>>) -> Receiver<Event> {
+    let (orders, events) = mpsc::channel();
+    let children = orders.clone();
+    thread::spawn(move || {
+        let mut all = link
+            .messages()
+            .map(Event::Order)
+            .chain([Event::WrapperGone]);
+        all.try_for_each(|event| orders.send(event))
+    });
+    thread::spawn(move || {
+        while SigSet::from(SIGCHLD).wait().is_ok() && children.send(Event::Child).is_ok() {}
+    });
+    events
+}
+
+fn start(
+    run: &Run,
+    fence: Option<u64>,
+    mask: SigSet,
+    terminal: Option<Terminal>,
+) -> Result<Pid, Ending> {
+    let program = &run.command[0];
+    let mut command = Command::new(program);
+    command
+        .args(&run.command[1..])
+        .env("REDIS_LOCK_KEY", &run.key);
+    match fence {
+        Some(fence) => command.env("REDIS_LOCK_FENCE", fence.to_string()),
+        // It would be that of an outer lock.
+        None => command.env_remove("REDIS_LOCK_FENCE"),
+    };
+    let child = sys::spawn(&mut command, mask, terminal).map_err(|error| {
+        let status = match error.kind() {
+            io::ErrorKind::NotFound => exit::NOT_FOUND,
+            _ => exit::CANNOT_RUN,
+        };
+        Ending::NotStarted(status, format!("cannot run {program:?}: {error}"))
+    })?;
+    Ok(Pid::from_raw(child.id().cast_signed()))
+}
