@@ -1,6 +1,6 @@
 //! Requests, replies and grants that are lost or late neither strand a lock nor give it twice.
 
-use kit::{Admin, Fault, PATIENCE, Request, until};
+use kit::{Admin, Fault, PATIENCE, until};
 use redis_synchronized::ErrorKind;
 
 use crate::support::*;
@@ -101,8 +101,9 @@ fn a_release_just_after_a_failed_try_is_not_missed() {
     }
 }
 
-/// The waiter is handed the lock but hears nothing until that grant has run out, the lock is
-/// another's, and it has joined the queue again. Had it kept its token, it would now enter.
+/// The waiter is handed the lock but hears nothing until that grant has run out and the lock is
+/// another's. The message comes once while it still has that token, and once when it has joined
+/// again. Had it kept its token, the second would look fresh.
 #[test]
 fn a_grant_that_is_announced_after_it_ran_out_lets_nobody_in() {
     let rig = Rig::start();
@@ -115,7 +116,7 @@ fn a_grant_that_is_announced_after_it_ran_out_lets_nobody_in() {
 
     rig.relay.drop_messages();
     rig.relay
-        .always(Request::is_script, Fault::Error("BUSY not now"))
+        .always(is::poll, Fault::Error("BUSY not now"))
         .wait();
     first.unlock().unwrap();
     let message = eavesdropper.get_message().unwrap();
@@ -126,19 +127,22 @@ fn a_grant_that_is_announced_after_it_ran_out_lets_nobody_in() {
         .wait(PATIENCE)
         .lock()
         .unwrap();
+
+    let announce_in_vain = || {
+        let (channel, grant) = (message.get_channel_name(), message.get_payload::<String>());
+        let heard: u32 = rig.server.query(&["PUBLISH", channel, &grant.unwrap()]);
+        assert_eq!(heard, 2, "the waiter's client and the eavesdropper");
+        rig.relay.take_requests();
+        until("it has polled on", || {
+            assert!(!waiter.is_finished(), "two holders");
+            rig.count(is::poll) >= 3
+        });
+    };
+    rig.relay.pass_messages();
+    announce_in_vain();
     rig.relay.heal();
     until_listening(&rig.server, 1);
-
-    let grant: String = message.get_payload().unwrap();
-    let heard: u32 = rig
-        .server
-        .query(&["PUBLISH", message.get_channel_name(), &grant]);
-    assert_eq!(heard, 2, "the waiter's client and the eavesdropper");
-    rig.relay.take_requests();
-    until("it has polled on", || {
-        assert!(!waiter.is_finished(), "two holders");
-        rig.count(is::poll) >= 3
-    });
+    announce_in_vain();
     second.unlock().unwrap();
     outcome(waiter).unwrap().unlock().unwrap();
 }
@@ -165,14 +169,16 @@ fn a_late_cancellation_does_not_free_the_lock_that_was_won_since() {
 fn a_join_that_arrives_after_its_wait_has_ended_does_not_strand_the_lock() {
     let rig = Rig::start();
     let guard = hold(&rig.theirs);
-    let listening_join = |it: &Request| is::join(it) && !it.has("");
-    let trap = rig.relay.once(listening_join, Fault::HoldRequest);
-    until("a join is held up", || {
-        assert!(rig.ours.mutex(KEY).ttl(LONG).wait(ms(100)).lock().is_err());
-        trap.hits() == 1
-    });
+    let mutex = rig.ours.mutex(KEY).ttl(LONG);
+    let starts_the_listener = wait_for(mutex.clone());
+    until_listening(&rig.server, 1);
+    guard.unlock().unwrap();
+    drop(outcome(starts_the_listener));
+
+    let guard = hold(&rig.theirs);
+    let trap = rig.relay.once(is::join, Fault::HoldRequest);
     let cancelled = rig.relay.once(is::release, Fault::Delay(ms(0)));
-    assert!(rig.ours.mutex(KEY).wait(ms(100)).lock().is_err());
+    assert_fails(mutex.try_lock_for(ms(500)), ErrorKind::Unavailable, KEY);
     cancelled.wait_answered();
 
     trap.lift();

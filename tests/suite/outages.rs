@@ -40,6 +40,7 @@ fn a_network_that_never_answers_is_unavailable() {
     let relay = Relay::to(server.port());
     let heal = || {
         relay.heal();
+        // A swallowed connection stays silent, and would be waited on for the whole `timeout`.
         relay.cut_all();
     };
     assert_times_out_and_recovers(&relay.url(), || relay.swallow(), heal);

@@ -142,6 +142,11 @@ impl Relay {
         self.state.lock().dropping_messages = true;
     }
 
+    /// Undoes [`drop_messages`](Self::drop_messages).
+    pub fn pass_messages(&self) {
+        self.state.lock().dropping_messages = false;
+    }
+
     /// Ends every fault and lifts every trap.
     pub fn heal(&self) {
         let mut state = self.state.lock();
