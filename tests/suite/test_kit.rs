@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
-use kit::{Admin, Deployment, Fault, PATIENCE, Relay, Server, Topology, until};
+use kit::{Admin, Deployment, Fault, PATIENCE, Relay, Server, Topology, Worker, until};
 
 /// Sends `INCR` for each one-letter key in one write.
 fn increment(relay: &Relay, keys: &str) -> BufReader<TcpStream> {
@@ -75,4 +75,15 @@ fn a_slot_moves_with_its_keys() {
     let to = slot.to;
     slot.finish();
     assert_eq!(to.query::<String>(&["GET", "key"]), "value");
+}
+
+#[test]
+fn a_worker_locks_on_command() {
+    let server = Server::start();
+    let (first, second) = (Worker::start(&server.url()), Worker::start(&server.url()));
+    first.ok("lock key mode=read ttl=30s");
+    assert_eq!(second.ask("try key"), "busy");
+    assert!(second.ask("lock key other wait=1ms").starts_with("Busy: "));
+    first.ok("unlock");
+    second.ok("try key");
 }

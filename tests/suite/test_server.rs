@@ -7,6 +7,7 @@ use std::process::Command;
 use std::{env, io, thread};
 
 use kit::{Admin, Process, Server, until};
+use redis_synchronized::testing;
 
 fn listens(port: u16) -> bool {
     TcpStream::connect(("127.0.0.1", port)).is_ok()
@@ -92,4 +93,13 @@ fn a_missing_binary_is_named_with_the_remedy() {
 #[should_panic(expected = "no-such-option")]
 fn a_bad_argument_shows_the_servers_complaint() {
     drop(Server::start_with(["--no-such-option", "1"]));
+}
+
+#[test]
+fn every_call_of_init_gives_the_server_behind_the_global_client() {
+    let calls = [(); 4].map(|()| thread::spawn(testing::init));
+    let servers = calls.map(|call| call.join().unwrap());
+    let mutex = redis_synchronized::global().unwrap().mutex("lock:init");
+    let _guard = mutex.lock().unwrap();
+    assert!(servers.iter().all(|server| server.pttl("lock:init") > 0));
 }

@@ -1,0 +1,69 @@
+//! Holds a history to the promises.
+
+mod exclusion;
+mod loss;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::history::{History, Hold};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Breach {
+    /// More holders than the mode allows, or a holder within another's `min_hold`.
+    Overlap,
+    FenceDidNotRise,
+    LostUpdate,
+    LostNotification,
+    /// A hold was taken away, and its holder was not told.
+    UnreportedLoss,
+    /// `is_held()` was true after it had been false, or after the lease must have run out.
+    Outlived,
+    /// A hold was lost though its renewals could get through.
+    NeedlessLoss,
+    /// A hang, a leftover, a crash or an error that no fault explains.
+    Complaint,
+}
+
+pub(crate) struct Violation {
+    breach: Breach,
+    evidence: String,
+}
+
+impl Breach {
+    fn by(self, evidence: impl fmt::Debug) -> Violation {
+        Violation {
+            breach: self,
+            evidence: format!("{evidence:?}"),
+        }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.breach, self.evidence)
+    }
+}
+
+pub(crate) fn violations(history: &History) -> Vec<Violation> {
+    let mut by_key = BTreeMap::<&str, Vec<&Hold>>::new();
+    for hold in &history.holds {
+        for key in &hold.keys {
+            by_key.entry(key).or_default().push(hold);
+        }
+    }
+    let mut found = Vec::new();
+    for (key, mut holds) in by_key {
+        holds.sort_by_key(|hold| hold.granted);
+        found.extend(exclusion::check(key, &holds, &history.faults));
+    }
+    let judge = |hold| loss::check(hold, history).map(|breach| breach.by(hold));
+    found.extend(history.holds.iter().filter_map(judge));
+    let counters = history.counters.iter();
+    let wrong = counters.filter(|(_, value, writes)| value != writes);
+    found.extend(wrong.map(|counter| Breach::LostUpdate.by(counter)));
+    found.extend(history.complaints.iter().map(|it| Breach::Complaint.by(it)));
+    found
+}

@@ -1,0 +1,60 @@
+//! The kinds of lock under test, and their keys.
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+/// The `ttl` of most holds: short, so that many faults outlast it.
+pub(crate) const TTL: Duration = Duration::from_secs(1);
+/// Two thirds of this outlast a failover.
+pub(crate) const LONG_TTL: Duration = Duration::from_secs(9);
+pub(crate) const MIN_HOLD: Duration = Duration::from_millis(100);
+pub(crate) const MAX_HOLD: Duration = Duration::from_millis(150);
+pub(crate) const PERMITS: u32 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    /// A mutex, re-entered, and passed between threads
+    Mutex,
+    /// A mutex in strict order
+    Fair,
+    /// Readers and writers, with downgrades
+    Rwlock,
+    /// Two permits
+    Semaphore,
+    /// Several keys at once
+    Several,
+    /// An owned guard that another thread uses and releases
+    Owned,
+    /// A lock that stays taken after its release
+    MinHold,
+    /// A fixed lease that is often overrun
+    MaxHold,
+    /// Waiting and notifying
+    Monitor,
+    /// Locks that one process holds for the whole run, and the others try to take
+    Standing,
+}
+
+impl Kind {
+    pub(crate) fn works_on_a_quorum(self) -> bool {
+        !matches!(
+            self,
+            Self::Fair | Self::Rwlock | Self::Semaphore | Self::Monitor
+        )
+    }
+
+    /// Few, so that they are contended. `Several` shares its keys with `Mutex`.
+    pub(crate) fn keys(self) -> Vec<String> {
+        let (name, count) = match self {
+            Self::Mutex | Self::Several => (Self::Mutex, 4),
+            Self::Standing => (self, 4),
+            Self::MaxHold | Self::Monitor => (self, 1),
+            _ => (self, 2),
+        };
+        (0..count)
+            .map(|index| format!("{name:?}:{index}"))
+            .collect()
+    }
+}
