@@ -22,6 +22,12 @@ impl Bell {
         MINE.try_with(Self::clone).unwrap_or_default()
     }
 
+    /// Its second one, for replies. A request made during a wait must not use up that wait's ring.
+    pub(crate) fn mine_for_replies() -> Self {
+        thread_local!(static MINE: Bell = Bell::default());
+        MINE.try_with(Self::clone).unwrap_or_default()
+    }
+
     pub(crate) fn ring(&self) {
         let (rung, sleeper) = &*self.0;
         *rung.lock() = true;

@@ -21,6 +21,7 @@ mod queue;
 mod renewal;
 mod restricted;
 mod safe_defaults;
+mod schedules;
 mod slow_server;
 mod support;
 mod test_kit;

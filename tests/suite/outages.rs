@@ -115,8 +115,7 @@ fn a_fence_and_an_unlock_return_while_the_server_is_paused() {
         KEY,
     );
     assert!(error.body_ran());
-    // It tries each of the three ways to release.
-    within(TTL * 3 + SLACK, || guard.unlock().unwrap());
+    within(TTL + SLACK, || guard.unlock().unwrap());
     server.resume();
     assert_free(&client);
 }

@@ -80,18 +80,23 @@ pub(crate) fn fence(holds: &[Arc<Hold>]) -> Result<u64, Error> {
         return Err(error.about(shared.key()));
     }
     deadline(holds)?;
-    let unfenced: Vec<_> = holds
-        .iter()
-        .filter(|hold| hold.fence.get().is_none())
-        .collect();
-    let fresh = lease::fence(&unfenced.iter().map(|hold| &hold.lease).collect::<Vec<_>>())?;
+    let known = || holds.iter().map(|hold| hold.fence.get().copied());
+    let leases = || holds.iter().map(|hold| &hold.lease);
+    let unfenced = leases()
+        .zip(known())
+        .filter_map(|(lease, known)| known.is_none().then_some(lease));
+    let fence = known()
+        .flatten()
+        .fold(lease::fence(&unfenced.collect::<Vec<_>>())?, u64::max);
+    // Whichever key or server the next holder asks must know of it.
+    let scattered = holds.len() > 1 || holds[0].lease.engine.wire.is_quorum();
+    if scattered && known().any(|known| known != Some(fence)) {
+        lease::record_fence(&leases().collect::<Vec<_>>(), fence)?;
+    }
     // A fence that Redis made after the lease was passed on could top the next holder's.
     deadline(holds)?;
-    Ok(holds
-        .iter()
-        .map(|hold| *hold.fence.get_or_init(|| fresh))
-        .max()
-        .unwrap_or(fresh))
+    let fences = holds.iter().map(|hold| *hold.fence.get_or_init(|| fence));
+    Ok(fences.max().unwrap_or(fence))
 }
 
 /// Whether the holds ended before `until`.

@@ -132,6 +132,7 @@ impl Gate {
                 return Err(lease::describe_holder(
                     &self.engine,
                     key,
+                    options.ttl,
                     patience.request_deadline(),
                 ));
             }
@@ -165,7 +166,9 @@ impl Gate {
         patience: &mut Patience<'a>,
         entries: &mut Entries,
     ) -> Result<(), Error> {
-        let mut stride = keys.len();
+        // Keys behind a busy one are taken in vain. That could turn away the very caller who has
+        // the busy one, so a call that only tries makes sure of its first key first.
+        let mut stride = if patience.is_over() { 1 } else { keys.len() };
         while let Some(key) = keys.first() {
             patience.check_cancel()?;
             self.look_for_deadlocks(key, patience);
@@ -174,8 +177,8 @@ impl Gate {
             let leases = waiter
                 .acquire(asked)
                 .map_err(|error| error.about(key.as_str()))?;
-            // Keys behind a busy one are taken in vain, so ask for only twice what last worked.
-            (keys, stride) = (&keys[leases.len()..], leases.len() * 2);
+            // In proportion to what last worked, which keeps the waste linear.
+            (keys, stride) = (&keys[leases.len()..], leases.len() * 16);
             let holds = leases
                 .into_iter()
                 .map(|lease| Hold::new(lease, Passing::Never));

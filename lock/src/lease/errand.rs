@@ -4,7 +4,8 @@
 //! that may wait for as long as an answer is of use, and when half of that time is gone the keeper
 //! sends another on a new connection. Whichever is answered first renews the lease.
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -14,65 +15,72 @@ use super::release::{self, Stub};
 use super::{Ending, Engine, Lease};
 use crate::clock::Moment;
 use crate::protocol::{self, is_shared, is_yes};
-use crate::signal::spawn;
+use crate::signal::{Bell, spawn};
 use crate::wire::{Line, Via};
 
 const RETRY: Duration = Duration::from_millis(100);
-/// The longest that the keeper waits for an errand, since a short lease may be filed meanwhile.
-const PATIENCE: Duration = Duration::from_millis(250);
 
-/// Returns in time for a second try at these leases, and for the lease that is next in line.
-/// `idle` has the connection between errands.
-pub(super) fn run(jobs: Vec<Job>, idle: &Arc<Mutex<Line>>, next_deadline: Moment) {
-    let (mut leases, mut stubs, mut owner) = (Vec::new(), Vec::new(), None);
-    let mut end = next_deadline;
-    for job in jobs {
-        match job {
-            Job::Renew(lease) => match lease.deadline() {
-                Ok(deadline) => {
-                    end = end.min(deadline);
-                    owner.get_or_insert_with(|| (Arc::clone(&lease.engine), lease.key.slot));
-                    leases.push(lease);
+/// The connections that no errand is using.
+pub(super) type Lines = Mutex<Vec<Line>>;
+
+pub(super) struct Errand {
+    started: Moment,
+    done: Arc<AtomicBool>,
+}
+
+impl Errand {
+    /// Rings `bell` when it is done. `None` if nothing is under way.
+    pub(super) fn start(jobs: Vec<Job>, idle: &Arc<Lines>, bell: Bell) -> Option<Self> {
+        let (mut leases, mut stubs, mut owner) = (Vec::new(), Vec::new(), None);
+        for job in jobs {
+            match job {
+                Job::Renew(lease) => match lease.deadline() {
+                    Ok(deadline) => {
+                        // The second try, which the errand's own result replaces.
+                        let Engine { keeper, wire, .. } = &*lease.engine;
+                        keeper.renew_at(&lease, wire.attempt_deadline(lease.key.slot, deadline));
+                        owner.get_or_insert_with(|| Arc::clone(&lease.engine));
+                        leases.push(lease);
+                    }
+                    Err(ending) => lease.lose(ending),
+                },
+                Job::Release(engine, stub) => {
+                    owner = Some(engine);
+                    stubs.push(*stub);
                 }
-                Err(ending) => lease.lose(ending),
-            },
-            Job::Release(engine, stub) => {
-                owner.get_or_insert((engine, stub.key.slot));
-                stubs.push(*stub);
             }
         }
+        let errand = Self {
+            started: Moment::now(),
+            done: Arc::default(),
+        };
+        let (engine, idle, done) = (owner?, Arc::clone(idle), Arc::clone(&errand.done));
+        let work = move || {
+            renew(&engine, leases, &idle);
+            retry_releases(&engine, stubs, &idle);
+            done.store(true, Ordering::Release);
+            bell.ring();
+        };
+        spawn("lock-errand", work).ok().map(|()| errand)
     }
-    let Some((engine, slot)) = owner else { return };
-    let halfway = engine.wire.attempt_deadline(slot, end);
-    // Filed first, so that the errand's own result replaces it.
-    leases
-        .iter()
-        .for_each(|lease| engine.keeper.renew_at(lease, halfway));
 
-    let (done, finished) = mpsc::sync_channel(1);
-    let idle = Arc::clone(idle);
-    let errand = move || {
-        renew(&engine, leases, &idle);
-        retry_releases(&engine, stubs, &idle);
-        let _ = done.send(());
-    };
-    if spawn("lock-errand", errand).is_ok() {
-        let _ = finished.recv_timeout(halfway.remaining().min(PATIENCE));
+    pub(super) fn running_since(&self) -> Option<Moment> {
+        (!self.done.load(Ordering::Acquire)).then_some(self.started)
     }
 }
 
-/// Borrows the idle connection, or has a new one dialled.
-fn with_line<T>(idle: &Mutex<Line>, talk: impl FnOnce(&mut Via) -> T) -> T {
-    let mut line = std::mem::take(&mut *idle.lock());
+/// Borrows an idle connection, or has a new one dialled.
+fn with_line<T>(idle: &Lines, talk: impl FnOnce(&mut Via) -> T) -> T {
+    let mut line = idle.lock().pop().unwrap_or_default();
     let result = talk(&mut Via::Own(&mut line));
     if matches!(line, Line::Open { .. }) {
-        *idle.lock() = line;
+        idle.lock().push(line);
     }
     result
 }
 
 /// An answer is renewed, lost or unknown, and unknown is tried again until the deadline.
-fn renew(engine: &Engine, mut leases: Vec<Arc<Lease>>, idle: &Mutex<Line>) {
+fn renew(engine: &Engine, mut leases: Vec<Arc<Lease>>, idle: &Lines) {
     for script in [protocol::renew, protocol::renew_shared] {
         let Some(end) = leases
             .iter()
@@ -113,7 +121,7 @@ fn renew(engine: &Engine, mut leases: Vec<Arc<Lease>>, idle: &Mutex<Line>) {
     }
 }
 
-fn retry_releases(engine: &Arc<Engine>, mut stubs: Vec<Stub>, idle: &Mutex<Line>) {
+fn retry_releases(engine: &Arc<Engine>, mut stubs: Vec<Stub>, idle: &Lines) {
     // The failure was logged when the release was first tried.
     let _ = with_line(idle, |via| {
         release::send(engine, &mut stubs, via, Moment::NEVER)

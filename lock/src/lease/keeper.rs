@@ -10,8 +10,9 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
+use super::errand::Errand;
 use super::release::Stub;
-use super::{Engine, Lease, errand};
+use super::{Engine, Lease};
 use crate::clock::Moment;
 use crate::signal::{Bell, spawn};
 
@@ -19,8 +20,10 @@ use crate::signal::{Bell, spawn};
 const BATCH: usize = 1000;
 /// The longest sleep. Timers stop while the host is suspended, and the leases' clock does not.
 const NAP: Duration = Duration::from_secs(1);
-/// A thread with nothing to do for this many naps ends.
-const IDLE_NAPS: u32 = 10;
+/// The longest that one errand holds up the next.
+const PATIENCE: Duration = Duration::from_millis(250);
+/// A thread with nothing to do for this long ends.
+const IDLE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Keeper(Arc<Desks>);
@@ -34,6 +37,8 @@ struct Desk {
     serial: u64,
     /// When the thread will look next. A job that is due later needs no wake-up.
     wakes_at: Option<Moment>,
+    /// The shortest `ttl` that has been filed here.
+    shortest: Option<Duration>,
     bell: Bell,
 }
 
@@ -102,6 +107,11 @@ impl Keeper {
         let mut desks = self.0.lock();
         let desk = desks.entry(id).or_default();
         desk.serial += 1;
+        if let Job::Renew(lease) = &job
+            && desk.shortest.is_none_or(|it| lease.terms.ttl < it)
+        {
+            desk.shortest = Some(lease.terms.ttl);
+        }
         desk.jobs.insert((due, desk.serial), job);
         match desk.wakes_at {
             Some(wakes_at) if wakes_at <= due => {}
@@ -129,46 +139,41 @@ impl Drop for Keeper {
 }
 
 fn work(desks: &Desks, id: u64) {
-    let (line, mut naps, mut last_serial) = (Arc::default(), 0, 0);
+    let (lines, mut errand) = (Arc::default(), None::<Errand>);
+    let mut last_use = (0, Moment::now());
     loop {
         let mut all = desks.lock();
         let Some(desk) = all.get_mut(&id) else { return };
         let now = Moment::now();
-        let due = desk
-            .jobs
-            .extract_if(..=(now, u64::MAX), |_, _| true)
-            .take(BATCH);
-        let due: Vec<Job> = due.map(|(_, job)| job).collect();
+        if desk.serial != last_use.0 || !desk.jobs.is_empty() {
+            last_use = (desk.serial, now);
+        } else if now - last_use.1 > IDLE {
+            all.remove(&id);
+            return;
+        }
+        // Errands go one after another, on one connection, unless one takes too long.
+        let patience = desk.shortest.map_or(PATIENCE, |ttl| PATIENCE.min(ttl / 8));
+        let running = errand.as_ref().and_then(Errand::running_since);
+        let free = running.map_or(now, |since| since + patience);
         let next = desk
             .jobs
             .first_key_value()
-            .map_or(Moment::NEVER, |((due, _), _)| *due);
-        if due.is_empty() {
-            naps = if desk.jobs.is_empty() && desk.serial == last_serial {
-                naps + 1
-            } else {
-                0
-            };
-            last_serial = desk.serial;
-            if naps > IDLE_NAPS {
-                all.remove(&id);
-                return;
-            }
-            let (bell, until) = (
-                desk.bell.clone(),
-                *desk.wakes_at.insert(next.min(now + NAP)),
-            );
+            .map_or(Moment::NEVER, |((due, _), _)| free.max(*due));
+        let (bell, until) = (
+            desk.bell.clone(),
+            *desk.wakes_at.insert(next.min(now + NAP)),
+        );
+        if until > now {
             drop(all);
             bell.sleep_until(until);
-            continue;
+        } else {
+            let due = desk
+                .jobs
+                .extract_if(..=(now, u64::MAX), |_, _| true)
+                .take(BATCH);
+            let due = due.map(|(_, job)| job).collect();
+            drop(all);
+            errand = Errand::start(due, &lines, bell).or(errand);
         }
-        desk.wakes_at = Some(now);
-        let in_line = desk.jobs.values().take(BATCH).filter_map(|job| match job {
-            Job::Renew(lease) => lease.deadline().ok(),
-            Job::Release(..) => None,
-        });
-        let next_deadline = in_line.min().unwrap_or(Moment::NEVER);
-        drop(all);
-        errand::run(due, &line, next_deadline);
     }
 }

@@ -45,6 +45,8 @@ enum State {
     On {
         channel: String,
         socket: Interrupter,
+        /// Tells apart the servers that one host name has led to.
+        server: Option<Moment>,
     },
 }
 
@@ -62,10 +64,6 @@ pub(super) struct Ticket {
 }
 
 impl Ticket {
-    pub(super) fn has_message(&self) -> bool {
-        self.mailbox.message.lock().is_some()
-    }
-
     pub(super) fn take_message(&self) -> Option<Arc<Node>> {
         self.mailbox.message.lock().take()
     }
@@ -106,7 +104,11 @@ impl Listeners {
         });
         post.wanted = now;
         match &post.state {
-            State::On { channel, .. } => return channel.clone(),
+            State::On {
+                channel, server, ..
+            } if *server == node.dialer.facts.lock().up_since => return channel.clone(),
+            // On a deposed primary it would hear nothing, and its waiters would count as dead.
+            State::On { socket, .. } => socket.interrupt(),
             State::Off { until } if *until <= now => {
                 let channel = protocol::channel(&engine.mint.unique_id());
                 let deadline = now + engine.wire.config.timeout;
@@ -149,10 +151,12 @@ impl Listener {
         let rest = match subscribed {
             Some((Value::ServerError(_), _)) => RETRY_REFUSED,
             Some((_, mut link)) => {
+                let (socket, server) = (link.interrupter(), self.node.dialer.facts.lock().up_since);
                 self.update(|post| {
                     post.state = State::On {
                         channel,
-                        socket: link.interrupter(),
+                        socket,
+                        server,
                     }
                 });
                 self.listen(&mut link);

@@ -20,7 +20,7 @@ use self::listener::Listeners;
 pub(crate) use self::patience::Patience;
 pub(crate) use self::release::release;
 pub(crate) use self::state::{Ending, Lease};
-pub(crate) use self::while_held::{downgrade, fence, notify};
+pub(crate) use self::while_held::{downgrade, fence, notify, record_fence};
 use crate::clock::Moment;
 use crate::config::Config;
 use crate::error::Error;

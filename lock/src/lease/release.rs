@@ -90,6 +90,7 @@ pub(crate) fn release(
     let Some(Lease { engine, .. }) = leases.first().map(Arc::as_ref) else {
         return Ok(());
     };
+    deadline = deadline.min(Moment::after(engine.wire.config.timeout));
     let (mut stubs, mut loss) = (Vec::with_capacity(leases.len()), None);
     for lease in leases {
         stubs.push(match entered {

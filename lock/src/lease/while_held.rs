@@ -10,7 +10,7 @@ use crate::error::Error;
 use crate::protocol::{self, is_yes};
 use crate::wire::{Request, Via, decode};
 
-/// One fence for all of `leases`, above every earlier fence of each.
+/// Makes a fence for each of `leases`, and gives the largest.
 pub(crate) fn fence(leases: &[&Arc<Lease>]) -> Result<u64, Error> {
     let mut fence = 0;
     for reply in insist(leases, |lease| {
@@ -18,13 +18,15 @@ pub(crate) fn fence(leases: &[&Arc<Lease>]) -> Result<u64, Error> {
     })? {
         fence = fence.max(decode(reply)?);
     }
-    // Whichever key or server the next holder asks must know of it.
-    if leases.len() > 1 || leases.iter().any(|lease| lease.engine.wire.is_quorum()) {
-        insist(leases, |lease| {
-            protocol::fence(&lease.key, &lease.token, Some(fence))
-        })?;
-    }
     Ok(fence)
+}
+
+/// Makes later fences of each of `leases` rise above `fence`.
+pub(crate) fn record_fence(leases: &[&Arc<Lease>], fence: u64) -> Result<(), Error> {
+    insist(leases, |lease| {
+        protocol::fence(&lease.key, &lease.token, Some(fence))
+    })
+    .map(drop)
 }
 
 pub(crate) fn notify(lease: &Arc<Lease>, count: u32) -> Result<(), Error> {

@@ -24,8 +24,8 @@ pub(crate) struct Facts {
     pub(crate) run_id: String,
     /// Why keys may vanish, with the remedy.
     pub(crate) eviction: Option<String>,
-    /// The server has been up since then at least.
-    up_since: Option<Moment>,
+    /// The server has been up since then at least. It changes only when the server does.
+    pub(crate) up_since: Option<Moment>,
     restarted: bool,
     last_connection_id: u64,
 }

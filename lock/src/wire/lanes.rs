@@ -23,6 +23,7 @@ struct Traffic {
 /// A caller that found every lane busy.
 pub(super) struct Rider {
     pub(super) requests: Vec<Request>,
+    deadline: Moment,
     state: Mutex<State>,
     bell: Bell,
 }
@@ -50,8 +51,9 @@ impl Lanes {
         let (requests, state) = (requests.to_vec(), Mutex::new(State::Waiting));
         let rider = Arc::new(Rider {
             requests,
+            deadline: by,
             state,
-            bell: Bell::mine(),
+            bell: Bell::mine_for_replies(),
         });
         traffic.waiting.push_back(Arc::clone(&rider));
         drop(traffic);
@@ -90,11 +92,18 @@ impl Rider {
 pub(super) struct Lane<'a>(&'a Lanes);
 
 impl Lane<'_> {
-    /// Everyone who waits, and whether the caller is the only one using the server.
-    pub(super) fn pick_up(&self) -> (VecDeque<Arc<Rider>>, bool) {
+    /// Those who wait, and whether the caller is the only one using the server. Riders share the
+    /// driver's `deadline`, so one that has far more time waits for the next lane.
+    pub(super) fn pick_up(&self, deadline: Moment) -> (Vec<Arc<Rider>>, bool) {
+        let latest = Moment::after(deadline.remaining() * 4);
         let mut traffic = self.0.0.lock();
         let alone = traffic.busy == 1 && traffic.waiting.is_empty();
-        (mem::take(&mut traffic.waiting), alone)
+        let (riders, left): (Vec<_>, Vec<_>) = traffic
+            .waiting
+            .drain(..)
+            .partition(|rider| rider.deadline <= latest);
+        traffic.waiting.extend(left);
+        (riders, alone)
     }
 }
 

@@ -1,12 +1,13 @@
 //! The wire: gets requests to the right Redis and back by a deadline, whatever the deployment.
 //!
-//! A request passes `router` (or `quorum`), `node`, `lanes`, `pool`, `link` and `socket`.
+//! A request passes `router` (or `quorum`), `node`, `lanes`, `pool`, `pipeline`, `link` and `socket`.
 
 mod dialer;
 mod discovery;
 mod lanes;
 mod link;
 mod node;
+mod pipeline;
 mod pool;
 mod quorum;
 mod request;
@@ -59,6 +60,7 @@ impl Wire {
         } else {
             let router = router(&config.seeds);
             open(&router, deadline)?;
+            router.watch()?;
             Servers::Routed(router)
         };
         Ok(Self { config, servers })
@@ -119,7 +121,7 @@ impl Wire {
 
 /// Makes first contact, so that a wrong password or an unsafe server is refused at once.
 /// Other shards of a cluster are checked when they are first used.
-fn open(router: &Arc<Router>, deadline: Moment) -> Result<(), Error> {
+fn open(router: &Router, deadline: Moment) -> Result<(), Error> {
     router.discover(deadline)?;
     let primaries = router.primaries();
     if let [primary] = &primaries[..]

@@ -1,26 +1,22 @@
-//! Requests to one server: pipelined, under a deadline, and confirmed by its replicas.
+//! One server: which connection carries a request, and whether the server may grant.
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use std::{io, ptr};
 
-use redis::{FromRedisValue, Value, cmd};
+use redis::FromRedisValue;
 
 use super::dialer::Dialer;
 use super::lanes::{Boarding, Lanes};
-use super::link::Link;
+use super::pipeline::Batch;
 use super::pool::{Line, MAX_CONNECTIONS, Pool};
-use super::request::{Assurance, Failure, Outcome, Request, decode, unavailable};
+use super::request::{Assurance, Failure, Outcome, Request, decode};
 use crate::clock::{Moment, nanos};
 use crate::error::Error;
 
 /// A server that answers faster than this is on this host. Sleeping and being woken would then
 /// cost as much as the round trip, so a lone caller polls for the reply for up to this long.
 const NEARBY: Duration = Duration::from_micros(100);
-
-/// The longest that a connection waits for replicas, so that a dead one is soon looked into.
-const REPLICA_WAIT: Duration = Duration::from_millis(500);
 
 /// Which connection carries a request.
 pub(crate) enum Via<'a> {
@@ -81,7 +77,7 @@ impl Node {
         self.replicas() == 0 && self.check(Assurance::Grant(ttl)).is_ok()
     }
 
-    fn check(&self, assurance: Assurance) -> Result<(), Error> {
+    pub(super) fn check(&self, assurance: Assurance) -> Result<(), Error> {
         let Assurance::Grant(ttl) = assurance else {
             return Ok(());
         };
@@ -92,7 +88,7 @@ impl Node {
         self.dialer.check_grace(ttl)
     }
 
-    fn retire_connections(&self) {
+    pub(super) fn retire_connections(&self) {
         self.failed_at.store(Moment::now().0, Relaxed);
     }
 
@@ -151,7 +147,7 @@ impl Node {
         // Riders are picked up once the connection stands, so that one who gives up during a
         // slow dial is not sent after its own clean-up.
         let line = pooled();
-        let (riders, alone) = lane.pick_up();
+        let (riders, alone) = lane.pick_up(deadline);
         batch
             .requests
             .extend(riders.iter().flat_map(|rider| &rider.requests));
@@ -199,134 +195,11 @@ impl Node {
                 outcomes
             }
             Err(cause) => {
+                link.socket().abort();
                 *line = Line::Closed;
                 self.retire_connections();
                 batch.fail(Failure::unknown(self.dialer.broken(&cause)))
             }
         }
-    }
-
-    fn converse(&self, batch: &Batch, link: &mut Link) -> io::Result<Vec<Outcome>> {
-        // Checked on a standing connection, whose greeting has shown any restart.
-        let check = |request: &&Request| self.check(request.assurance).map_err(Failure::not_run);
-        let mut outcomes: Vec<Outcome> = batch
-            .requests
-            .iter()
-            .map(|it| check(it).map(|()| Value::Nil))
-            .collect();
-        let admitted = (0..outcomes.len())
-            .filter(|&index| outcomes[index].is_ok())
-            .collect();
-        let unknown_scripts = self.pipeline(batch, admitted, Form::Digest, link, &mut outcomes)?;
-        self.pipeline(batch, unknown_scripts, Form::Source, link, &mut outcomes)?;
-        Ok(outcomes)
-    }
-
-    /// Sends the `chosen` requests in one write. Returns those whose script the server lacks.
-    fn pipeline(
-        &self,
-        batch: &Batch,
-        chosen: Vec<usize>,
-        form: Form,
-        link: &mut Link,
-        outcomes: &mut [Outcome],
-    ) -> io::Result<Vec<usize>> {
-        if chosen.is_empty() {
-            return Ok(chosen);
-        }
-        let mut cached = Vec::new();
-        for request in chosen.iter().map(|&index| batch.requests[index]) {
-            if batch.asking {
-                link.push(&cmd("ASKING"));
-            }
-            match request.script {
-                Some(script)
-                    if form == Form::Source && !cached.contains(&ptr::from_ref(script)) =>
-                {
-                    cached.push(script);
-                    link.push(&request.with_source(script));
-                }
-                _ => link.push(&request.command),
-            }
-        }
-        let needs_replicas = |index: usize| batch.requests[index].assurance != Assurance::None;
-        let replicas = if chosen.iter().copied().any(needs_replicas) {
-            self.replicas()
-        } else {
-            0
-        };
-        if replicas > 0 {
-            // WAIT covers only its own connection, and 0 ms would mean for ever.
-            let wait = (batch.deadline.remaining() * 3 / 4)
-                .min(REPLICA_WAIT)
-                .as_millis()
-                .max(1);
-            link.push(cmd("WAIT").arg(replicas).arg(wait as u64));
-        }
-        let stride = 1 + usize::from(batch.asking);
-        let count = chosen.len() * stride + usize::from(replicas > 0);
-        let mut replies = link.exchange(count, batch.deadline)?;
-        let doubt = replies
-            .pop_if(|_| replicas > 0)
-            .and_then(|it| self.doubt(it, replicas));
-
-        let mut unknown_scripts = Vec::new();
-        for (index, reply) in chosen
-            .into_iter()
-            .zip(replies.into_iter().skip(stride - 1).step_by(stride))
-        {
-            outcomes[index] = match (reply, &doubt) {
-                (Value::ServerError(reply), _) => {
-                    if reply.code() == "NOSCRIPT" {
-                        unknown_scripts.push(index);
-                    }
-                    if reply
-                        .details()
-                        .is_some_and(|text| text.contains("read only"))
-                    {
-                        // The host name may lead to the new primary by now.
-                        self.retire_connections();
-                    }
-                    Err(Failure::from_reply(&reply, &self.dialer.address))
-                }
-                (_, Some(doubt)) if needs_replicas(index) => Err(Failure::unknown(doubt.clone())),
-                (value, _) => Ok(value),
-            };
-        }
-        Ok(unknown_scripts)
-    }
-
-    /// Why the reply to `WAIT` confirms nothing.
-    fn doubt(&self, reply: Value, needed: u32) -> Option<Error> {
-        let address = &self.dialer.address;
-        let confirmed = match reply {
-            Value::ServerError(reply) => return Some(Failure::from_reply(&reply, address).error),
-            reply => decode(reply).unwrap_or(0),
-        };
-        (confirmed < needed).then(|| {
-            self.retire_connections();
-            unavailable(format!(
-                "only {confirmed} of {needed} replicas confirmed a write to Redis at {address}; \
-                 a replica is down, or a failover is under way"
-            ))
-        })
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Form {
-    Digest,
-    Source,
-}
-
-struct Batch<'a> {
-    requests: Vec<&'a Request>,
-    asking: bool,
-    deadline: Moment,
-}
-
-impl Batch<'_> {
-    fn fail(&self, failure: Failure) -> Vec<Outcome> {
-        vec![Err(failure); self.requests.len()]
     }
 }

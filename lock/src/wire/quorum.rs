@@ -44,7 +44,7 @@ impl Quorum {
             members.push((Arc::clone(&router), sender));
             let report = report.clone();
             spawn("lock-quorum", move || {
-                let _ = report.send(super::open(&router, deadline));
+                let _ = report.send(router.watch().and_then(|()| super::open(&router, deadline)));
                 drop(report);
                 serve(&router, &ballots, majority);
             })?;
@@ -109,7 +109,7 @@ impl Quorum {
     }
 
     pub(super) fn send(&self, requests: &[Request], mut deadline: Moment) -> Vec<Outcome> {
-        let (votes, bell) = (Mutex::default(), Bell::mine());
+        let (votes, bell) = (Mutex::default(), Bell::mine_for_replies());
         let ballot = Arc::new(Ballot {
             requests: requests.to_vec(),
             deadline,
@@ -133,12 +133,15 @@ impl Quorum {
             if let Some(outcomes) = verdicts.collect() {
                 return outcomes;
             }
-            if votes
+            // A lease that is held has time, and may hang on its most distant member.
+            let patient = requests
+                .iter()
+                .any(|it| it.assurance == Assurance::Replicated);
+            let answered = votes
                 .iter()
                 .filter(|it| it.iter().all(Result::is_ok))
-                .count()
-                >= self.majority()
-            {
+                .count();
+            if !patient && answered >= self.majority() {
                 deadline = deadline.min(Moment::after(STRAGGLERS));
             }
             drop(votes);
@@ -169,7 +172,9 @@ impl Quorum {
             Some(Ok(Value::Int(highest)))
         } else if noes.len() > spare || (split && matches!(request.assurance, Assurance::Grant(_)))
         {
-            Some(Ok(noes[0].clone()))
+            // A member that lacks the lock has the least to tell.
+            let telling = noes.into_iter().find(|no| **no != Value::Nil);
+            Some(Ok(telling.cloned().unwrap_or(Value::Nil)))
         } else if pending > 0 && answers + pending >= majority {
             None
         } else {
@@ -187,7 +192,7 @@ impl Quorum {
 }
 
 /// Sends a member everything that has piled up, in order, so a release never overtakes its grant.
-fn serve(router: &Arc<Router>, ballots: &mpsc::Receiver<Arc<Ballot>>, majority: usize) {
+fn serve(router: &Router, ballots: &mpsc::Receiver<Arc<Ballot>>, majority: usize) {
     while let Ok(first) = ballots.recv() {
         let open = |ballot: &Arc<Ballot>| !ballot.deadline.has_passed();
         let batch: Vec<_> = iter::once(first)

@@ -70,6 +70,11 @@ impl Socket {
         recv(&self.socket, &mut [0], RecvFlags::PEEK) == Err(Errno::AGAIN)
     }
 
+    /// Makes closing discard what is not sent yet, which the kernel would otherwise keep trying.
+    pub(super) fn abort(&self) {
+        let _ = self.socket.set_linger(Some(Duration::ZERO));
+    }
+
     fn wait_for(&self, event: PollFlags) -> io::Result<()> {
         let timeout = Timespec::try_from(self.deadline.remaining()).ok();
         match poll(&mut [PollFd::new(&self.socket, event)], timeout.as_ref()) {

@@ -32,5 +32,6 @@ pub(super) fn refuse_replicas(primary: &Server) {
 }
 
 pub(super) fn accept_replicas(primary: &Server) {
-    primary.run(&["ACL", "SETUSER", "default", "+@all"]);
+    // A replica that was refused PSYNC would fall back to SYNC, and never confirm a write.
+    primary.run(&["ACL", "SETUSER", "default", "+psync"]);
 }

@@ -56,7 +56,7 @@ fn a_primary_that_is_cut_off_from_its_replicas_grants_nothing() {
     assert_eq!(error.kind(), ErrorKind::Unavailable);
     deployment
         .primary_of("k")
-        .run(&["ACL", "SETUSER", "default", "+@all"]);
+        .run(&["ACL", "SETUSER", "default", "+psync"]);
     client.mutex("k").lock().unwrap().unlock().unwrap();
 }
 

@@ -129,6 +129,7 @@ fn the_list_has_limits() {
     refused(keys(0), Usage, "empty");
     refused(keys(10_001), Usage, "10000");
     refused(client.mutex_all(["a", ""]).lock(), Usage, "empty");
-    keys(10_000).unwrap().unlock().unwrap();
-    assert_eq!(server.keys(), [""; 0]);
+    let guard = keys(10_000).unwrap();
+    assert_eq!(server.keys().len(), 10_000);
+    guard.unlock().unwrap();
 }

@@ -12,6 +12,7 @@ use crate::wire::request::unavailable;
 struct Member<'a> {
     id: &'a str,
     address: Address,
+    ip: Address,
     flags: Vec<&'a str>,
     follows: &'a str,
     slots: Vec<RangeInclusive<u16>>,
@@ -24,7 +25,8 @@ impl<'a> Member<'a> {
             return None;
         };
         let (ip_and_port, names) = endpoint.split_once('@')?;
-        let address = match (asked.sibling(ip_and_port)?, names.split(',').nth(1)) {
+        let ip = asked.sibling(ip_and_port)?;
+        let address = match (ip.clone(), names.split(',').nth(1)) {
             (Address::Tcp(_, port), Some(name)) if !name.is_empty() => {
                 Address::Tcp(name.into(), port)
             }
@@ -39,6 +41,7 @@ impl<'a> Member<'a> {
         Some(Self {
             id,
             address,
+            ip,
             flags: flags.split(',').collect(),
             follows,
             slots,
@@ -89,6 +92,7 @@ fn read(
     let mut map = Map {
         primaries: Vec::new(),
         slots: Vec::new(),
+        ips: Vec::new(),
         shelf_life: SHELF_LIFE,
     };
     for member in members
@@ -116,6 +120,7 @@ fn read(
                 .map(|range| (range.clone(), map.primaries.len())),
         );
         map.primaries.push(node);
+        map.ips.push(member.ip.clone());
     }
     if map.slots.is_empty() {
         return Err(unavailable(format!(

@@ -24,6 +24,8 @@ pub(super) struct Map {
     pub(super) primaries: Vec<Arc<Node>>,
     /// Sorted slot ranges, each with its index in `primaries`. Empty outside a cluster.
     slots: Vec<(RangeInclusive<u16>, usize)>,
+    /// The IP address of each primary, which redirections give even if it is known by name.
+    ips: Vec<Address>,
     pub(super) shelf_life: Duration,
 }
 
@@ -32,8 +34,16 @@ impl Map {
         Self {
             primaries: vec![primary],
             slots: Vec::new(),
+            ips: Vec::new(),
             shelf_life,
         }
+    }
+
+    pub(super) fn primary_at(&self, address: &Address) -> Option<Arc<Node>> {
+        let mut known = self.primaries.iter().zip(&self.ips);
+        known
+            .find(|(node, ip)| node.dialer.address == *address || *ip == address)
+            .map(|(node, _)| Arc::clone(node))
     }
 
     /// For a slot that nobody owns, any node will do: it says so.

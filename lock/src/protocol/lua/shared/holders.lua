@@ -22,7 +22,8 @@ local function settle()
   local last = call('ZRANGE', group, -1, -1, 'WITHSCORES')[2]
   if last then
     call('PEXPIREAT', group, last)
-    call('PEXPIREAT', lock, last)
+    -- PEXPIREAT would delete the marker if that time came while this script runs.
+    call('SET', lock, held, 'PXAT', last)
   else
     call('DEL', lock)
     held = false

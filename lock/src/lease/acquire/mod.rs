@@ -3,17 +3,20 @@
 //! A token joins once. After any doubt it is released and a new one joins, so a message that comes
 //! late can only be about a token that nobody will enter with.
 
+mod sleep;
+mod take;
+
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::listener::Ticket;
 use super::release::{self, Stub};
-use super::{Backoff, Ending, Engine, Lease, Patience, Terms};
+use super::{Backoff, Engine, Lease, Patience, Terms};
 use crate::clock::Moment;
 use crate::error::{Error, ErrorKind};
-use crate::protocol::{self, Answer, Key, Occupant, Snapshot, Step, is_yes};
-use crate::wire::{Failure, Fate, Via};
+use crate::protocol::{self, Answer, Key, Occupant, Snapshot, Step};
+use crate::wire::{Assurance, Fate, Via};
 
 /// How long a key may lack an expiry and still be a lock, as between `SETNX` and `EXPIRE`.
 const DATA_AFTER: Duration = Duration::from_millis(200);
@@ -21,6 +24,8 @@ const DATA_AFTER: Duration = Duration::from_millis(200);
 const LISTENING_PAUSE: Duration = Duration::from_millis(64);
 /// How long a call that has failed spends on leaving the queue, before the keeper takes over.
 const LEAVING: Duration = Duration::from_millis(250);
+
+const LATE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Waiter<'a, 'p> {
     engine: &'a Arc<Engine>,
@@ -87,43 +92,6 @@ impl<'a, 'p> Waiter<'a, 'p> {
         self.persist()
     }
 
-    /// Gives up `lease` and gets the lock again after a notification or at `until`. Also tells
-    /// whether it was the time that ran out. Any doubt ends as a spurious wake-up.
-    pub(crate) fn sleep(
-        mut self,
-        lease: &Lease,
-        until: Moment,
-    ) -> Result<(Arc<Lease>, bool), Error> {
-        lease
-            .end(Ending::Released)
-            .map_err(|ending| ending.error(self.key))?;
-        let (ticket, seen) = (self.ticket(self.token()), Moment::now());
-        let request = protocol::sleep(self.key, &lease.token, &ticket.token, &self.channel());
-        let outcome = self.engine.wire.call(&request, Moment::NEVER);
-        let taken = outcome.as_ref().is_ok_and(|reply| !is_yes(reply));
-        lease.close(if taken {
-            Ending::Taken
-        } else {
-            Ending::Released
-        });
-        self.place = Some(Place {
-            ticket,
-            seen,
-            rank: None,
-        });
-        self.rest = Rest::Until(until);
-        match outcome {
-            Ok(_) if taken => return Err(Ending::Taken.error(self.key)),
-            Ok(_) => self.pause(true, Duration::MAX)?,
-            Err(Failure { error, .. }) => {
-                self.strays.push(Stub::of(lease));
-                self.leave();
-                self.patience.endure(error, seen, Duration::ZERO)?;
-            }
-        }
-        Ok((self.persist()?.remove(0), self.rest == Rest::TimedOut))
-    }
-
     fn persist(&mut self) -> Result<Vec<Arc<Lease>>, Error> {
         loop {
             let sent = Moment::now();
@@ -135,58 +103,11 @@ impl<'a, 'p> Waiter<'a, 'p> {
         }
     }
 
-    /// The short way, for locks that are free and that nobody waits for.
-    fn take(&mut self, keys: &[Key]) -> Result<Progress, Error> {
-        let tokens: Vec<_> = keys.iter().map(|_| self.token()).collect();
-        let take = |(key, token): (_, &Arc<str>)| protocol::take(key, token, self.terms.grant());
-        let requests: Vec<_> = keys.iter().zip(&tokens).map(take).collect();
-        let sent = Moment::now();
-        let outcomes = self
-            .engine
-            .wire
-            .send(&requests, &mut Via::Pool, self.deadline());
-        let in_time = self.check_in_time(sent);
-
-        let (mut leases, mut stop) = (Vec::new(), None);
-        for ((key, token), outcome) in keys.iter().zip(tokens).zip(outcomes) {
-            let in_redis = outcome
-                .as_ref()
-                .map_or_else(|it| it.fate == Fate::Unknown, is_yes);
-            if stop.is_none() {
-                stop = match outcome {
-                    Ok(_) if in_redis => in_time.clone().err().map(Err),
-                    Ok(_) => Some(Ok(Progress::Again)),
-                    Err(failure) => Some(Err(failure.error)),
-                };
-            }
-            if stop.is_none() {
-                leases.push(Lease::begin(
-                    self.engine,
-                    key,
-                    token,
-                    self.terms,
-                    sent,
-                    false,
-                ));
-            } else if in_redis || self.engine.wire.is_quorum() {
-                // Keeping a later key while waiting for an earlier one could deadlock.
-                self.strays.push(Stub::stray(key, token, self.terms));
-            }
-        }
-        stop.filter(|_| leases.is_empty())
-            .unwrap_or(Ok(Progress::Granted(leases)))
-    }
-
     fn step(&mut self) -> Result<Progress, Error> {
         if let Some(lease) = self.accept_message() {
             return Ok(Progress::Granted(vec![lease]));
         }
-        release::send(
-            self.engine,
-            &mut self.strays,
-            &mut Via::Pool,
-            self.patience.request_deadline(),
-        )?;
+        self.sweep(self.deadline())?;
         self.wake_if_due()?;
 
         let (token, step) = match &self.place {
@@ -218,13 +139,18 @@ impl<'a, 'p> Waiter<'a, 'p> {
             Err(failure) => {
                 match step {
                     Step::Poll => {}
-                    _ if failure.fate == Fate::Unknown => self.leave(),
+                    _ if failure.fate == Fate::Unknown => {
+                        self.expect_late(self.key, &token);
+                        self.leave();
+                    }
                     _ => self.place = None,
                 }
                 return Err(failure.error);
             }
         };
-        self.patience.silent_since = None;
+        if !matches!(answer, Answer::Granted) {
+            self.patience.silent_since = None;
+        }
         self.follow(answer, step, sent, !channel.is_empty())
     }
 
@@ -275,7 +201,7 @@ impl<'a, 'p> Waiter<'a, 'p> {
                     if rank.is_some() && matches!(self.rest, Rest::Until(_)) {
                         self.rest = Rest::Awake;
                     }
-                    if mem::replace(&mut place.rank, rank) != rank {
+                    if mem::replace(&mut place.rank, rank) != rank && !listening {
                         // A queue that moves will soon reach this waiter.
                         self.backoff.next = Backoff::FIRST * (rank.unwrap_or(0) + 1);
                     }
@@ -295,19 +221,12 @@ impl<'a, 'p> Waiter<'a, 'p> {
     /// Sleeps until the next poll, a message, or the holder's expiry in `left`.
     fn pause(&mut self, expects_message: bool, left: Duration) -> Result<(), Error> {
         // Before the pause, so that contenders for a quorum do not block each other's next try.
-        release::send(
-            self.engine,
-            &mut self.strays,
-            &mut Via::Pool,
-            self.patience.request_deadline(),
-        )?;
+        self.sweep(self.deadline())?;
         if expects_message {
             self.backoff.next = self.backoff.next.max(LISTENING_PAUSE);
         }
         let pause = self.backoff.pause().min(left);
         match (&self.place, self.rest) {
-            // The ring may have been used up by a request in between.
-            (Some(place), _) if place.ticket.has_message() => Ok(()),
             (Some(_), Rest::Until(until)) => self.patience.doze(Moment::after(pause).min(until)),
             _ => self.patience.sleep(self.key.as_str(), pause),
         }
@@ -321,25 +240,9 @@ impl<'a, 'p> Waiter<'a, 'p> {
         safe.then(|| self.enter(seen))?
     }
 
-    fn wake_if_due(&mut self) -> Result<(), Error> {
-        if let Some(place) = &self.place
-            && matches!(self.rest, Rest::Until(until) if until.has_passed())
-        {
-            let reply = self.engine.wire.call(
-                &protocol::wake(self.key, &place.ticket.token),
-                Moment::NEVER,
-            )?;
-            self.rest = if is_yes(&reply) {
-                Rest::TimedOut
-            } else {
-                Rest::Awake
-            };
-        }
-        Ok(())
-    }
-
     fn enter(&mut self, sent: Moment) -> Option<Arc<Lease>> {
         let Place { ticket, .. } = self.place.take()?;
+        self.patience.silent_since = None;
         let token = Arc::clone(&ticket.token);
         let lease = Lease::begin(self.engine, self.key, token, self.terms, sent, true);
         // Otherwise the listener would take a message that comes late for a grant that nobody wants.
@@ -356,6 +259,14 @@ impl<'a, 'p> Waiter<'a, 'p> {
             .extend(token.map(|token| Stub::stray(self.key, token, self.terms)));
     }
 
+    /// A request that got no answer may still be on its way, and arrive after its own clean-up.
+    fn expect_late(&self, key: &Key, token: &Arc<str>) {
+        let stub = Stub::stray(key, Arc::clone(token), self.terms);
+        self.engine
+            .keeper
+            .release_at(self.engine, stub, Moment::after(LATE));
+    }
+
     /// A grant counts from when it was asked for, and one that is mostly used up is no use.
     fn check_in_time(&self, sent: Moment) -> Result<(), Error> {
         match sent.elapsed() {
@@ -365,6 +276,10 @@ impl<'a, 'p> Waiter<'a, 'p> {
                 format!("Redis took {took:.0?} to grant it, too much of the ttl; raise the ttl"),
             )),
         }
+    }
+
+    fn sweep(&mut self, deadline: Moment) -> Result<(), Error> {
+        release::send(self.engine, &mut self.strays, &mut Via::Pool, deadline)
     }
 
     fn deadline(&self) -> Moment {
@@ -389,12 +304,7 @@ impl Drop for Waiter<'_, '_> {
     fn drop(&mut self) {
         self.leave();
         if self.patience.silent_since.is_none() {
-            let _ = release::send(
-                self.engine,
-                &mut self.strays,
-                &mut Via::Pool,
-                Moment::after(LEAVING),
-            );
+            let _ = self.sweep(Moment::after(LEAVING));
         }
         for stub in self.strays.drain(..) {
             self.engine.keeper.release_later(self.engine, stub);
@@ -409,12 +319,15 @@ fn busy(by: &Occupant) -> Error {
     )
 }
 
-/// The error for a wait that ran out behind another thread: `Busy` only if Redis answers.
-pub(crate) fn describe_holder(engine: &Engine, key: &Key, deadline: Moment) -> Error {
-    let snapshot = engine
-        .wire
-        .call(&Snapshot::query(key, 1), deadline)
-        .map_err(Error::from);
+/// The error for a wait that ran out behind another thread: `Busy` only if Redis could grant.
+pub(crate) fn describe_holder(
+    engine: &Engine,
+    key: &Key,
+    ttl: Duration,
+    deadline: Moment,
+) -> Error {
+    let query = Snapshot::query(key, 1).assured(Assurance::Grant(ttl));
+    let snapshot = engine.wire.call(&query, deadline).map_err(Error::from);
     match snapshot.and_then(Snapshot::of) {
         Ok(Snapshot { left: -2, .. }) => Error::of(
             ErrorKind::Busy,
