@@ -62,8 +62,7 @@ fn main() -> ExitCode {
         }
         let dir = tempfile::TempDir::with_prefix("torture-").expect("no temporary directory");
         let rig = Rig::start(target, kinds, seed, dir.path());
-        let faults = rig.watch_servers(|| nemesis::run(&rig, seed, options.duration));
-        let history = rig.finish(faults);
+        let history = rig.run(|rig| nemesis::run(rig, seed, options.duration));
         let violations = check::violations(&history);
 
         let mut totals = Totals::default();

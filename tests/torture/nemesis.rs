@@ -9,7 +9,7 @@ use kit::{Admin, Deployment, Relay, Request, Server, until};
 use crate::client::STEADY;
 use crate::history::{Effect, Fault, Time, now};
 use crate::kind::TTL;
-use crate::rig::{Rig, TIMEOUT, Target};
+use crate::rig::{Rig, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum What {
@@ -116,7 +116,7 @@ impl Nemesis<'_> {
                 relays.iter().for_each(|relay| self.spoil(relay, what));
                 sleep(length);
                 relays.iter().for_each(|relay| relay.heal());
-                aftermath = TIMEOUT;
+                aftermath = rig.target.timeout();
             }
         }
         let effect = match what {
@@ -134,7 +134,7 @@ impl Nemesis<'_> {
             CutAfter, CutBefore, DropReply, DropRequest, Error, HoldReply, HoldRequest,
         };
         match what {
-            Delay => relay.delay(self.up_to(TIMEOUT / 4)),
+            Delay => relay.delay(self.up_to(TTL / 10)),
             Swallow => relay.swallow(),
             DropMessages => relay.drop_messages(),
             _ => {

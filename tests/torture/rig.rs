@@ -18,8 +18,6 @@ use crate::kind::{Kind, TTL};
 use crate::store;
 
 const CLIENTS: usize = 4;
-/// The clients' limit on one request.
-pub(crate) const TIMEOUT: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Target {
@@ -38,6 +36,11 @@ pub(crate) enum Target {
 }
 
 impl Target {
+    /// The clients' limit on one request. On TLS it must cover the handshakes of all who redial.
+    pub(crate) fn timeout(self) -> Duration {
+        Duration::from_millis(if self == Self::Tls { 2000 } else { 400 })
+    }
+
     /// The `restart_grace` where a restart loses data.
     pub(crate) fn grace(self) -> Option<Duration> {
         matches!(self, Self::Single | Self::Quorum).then_some(TTL)
@@ -64,7 +67,7 @@ pub(crate) struct Rig {
 }
 
 impl Rig {
-    /// Returns once every client is at work. Their journals go in `dir`.
+    /// Starts the servers. The journals go in `dir`.
     pub(crate) fn start(target: Target, kinds: Vec<Kind>, seed: u64, dir: &Path) -> Self {
         // A killed process loses nothing that it wrote, so there is no need for fsync.
         let durable = &["--appendonly", "yes", "--appendfsync", "no"];
@@ -85,7 +88,7 @@ impl Rig {
             process: Mutex::new(None),
             relays: deployment.ports().into_iter().filter_map(relay).collect(),
         };
-        let rig = Self {
+        Self {
             target,
             kinds,
             seats: (0..CLIENTS).map(seat).collect(),
@@ -95,19 +98,39 @@ impl Rig {
             spawned: AtomicU64::new(0),
             dir: dir.to_owned(),
             complaints: Mutex::default(),
+        }
+    }
+
+    /// Has the clients work while `nemesis` runs, and gathers the history.
+    pub(crate) fn run(self, nemesis: impl FnOnce(&Self) -> Vec<Fault>) -> History {
+        let faults = self.watch_servers(|| {
+            self.start_clients();
+            let faults = nemesis(&self);
+            self.stop_clients();
+            faults
+        });
+        let mut history = History {
+            faults,
+            counters: store::counters(&self.store),
+            complaints: self.complaints.into_inner(),
+            ..History::default()
         };
-        (0..CLIENTS).for_each(|client| rig.replace(client));
+        history.read(&self.dir);
+        history
+    }
+
+    fn start_clients(&self) {
+        (0..CLIENTS).for_each(|client| self.replace(client));
         for client in 0..CLIENTS {
-            assert_eq!(rig.with_process(client, Process::reply), "ready");
+            assert_eq!(self.with_process(client, Process::reply), "ready");
         }
         // Under `restart_grace`, a first start counts as a restart.
-        let probe = client::connect(&rig.url(0));
+        let probe = client::connect(&self.url(0));
         drop(probe.mutex("probe").ttl(TTL).lock().expect("cannot lock"));
-        rig
     }
 
     fn url(&self, client: usize) -> String {
-        let mut query = format!("timeout={TIMEOUT:?}");
+        let mut query = format!("timeout={:?}", self.target.timeout());
         query.extend(
             self.target
                 .grace()
@@ -153,7 +176,7 @@ impl Rig {
     }
 
     /// Runs `work`, and meanwhile records when a server is slow to answer.
-    pub(crate) fn watch_servers<T>(&self, work: impl FnOnce() -> T) -> T {
+    fn watch_servers<T>(&self, work: impl FnOnce() -> T) -> T {
         let journal = &Journal::create(&self.dir.join("servers"));
         thread::scope(|scope| {
             // Dropped when `work` ends, even by a panic.
@@ -172,8 +195,7 @@ impl Rig {
         })
     }
 
-    /// Lets the clients finish, looks for leftovers, and gathers the history.
-    pub(crate) fn finish(self, faults: Vec<Fault>) -> History {
+    fn stop_clients(&self) {
         (0..CLIENTS).for_each(|client| self.with_process(client, |process| process.send("stop")));
         let stopped =
             |process: &Process| eventually(|| process.try_reply() == Some("stopped".into()));
@@ -181,14 +203,6 @@ impl Rig {
             Some(client) => self.complain(format!("client {client} hangs with no fault left")),
             None => self.look_for_leftovers(),
         }
-        let mut history = History {
-            faults,
-            counters: store::counters(&self.store),
-            complaints: self.complaints.into_inner(),
-            ..History::default()
-        };
-        history.read(&self.dir);
-        history
     }
 
     fn look_for_leftovers(&self) {
