@@ -78,7 +78,7 @@ pub(super) fn owner(servers: &[Server], key: &str) -> u16 {
     range.expect("the map is full").ports[0]
 }
 
-pub(super) fn fail_over(replica: &Server) {
+pub(super) fn fail_over(primary: &Server, replica: &Server) {
     let command: &[&str] = match replication::is_linked(replica) {
         true => &["CLUSTER", "FAILOVER"],
         false => &["CLUSTER", "FAILOVER", "FORCE"],
@@ -92,6 +92,11 @@ pub(super) fn fail_over(replica: &Server) {
         }
         replica.info("role").as_deref() == Some("master")
     });
+    // Redis 6.2.6 leaves the old primary paused for ten seconds, in which it confirms no write.
+    until("the old primary steps down", || {
+        primary.info("master_port").is_some()
+    });
+    primary.run(&["CLIENT", "UNPAUSE"]);
 }
 
 /// A slot on its way from one primary to another.

@@ -201,7 +201,7 @@ impl Deployment {
         let old = self.primary_of(key);
         match self.topology {
             Topology::Sentinel => sentinel::fail_over(&self.sentinels),
-            Topology::Cluster => cluster::fail_over(self.replicas_of(old)[0]),
+            Topology::Cluster => cluster::fail_over(old, self.replicas_of(old)[0]),
             other => panic!("{other:?} has no failover"),
         }
         self.await_successor(old, key);
