@@ -20,8 +20,15 @@ use crate::wire::{Line, Via};
 
 const RETRY: Duration = Duration::from_millis(100);
 
-/// The connections that no errand is using.
-pub(super) type Lines = Mutex<Vec<Line>>;
+/// A desk's own connections, less those in use. They are few, because handshakes are what a
+/// struggling server can afford least.
+pub(super) struct Lines(Mutex<Vec<Line>>);
+
+impl Default for Lines {
+    fn default() -> Self {
+        Self(Mutex::new(vec![Line::Closed, Line::Closed, Line::Closed]))
+    }
+}
 
 pub(super) struct Errand {
     started: Moment,
@@ -57,7 +64,7 @@ impl Errand {
         let (engine, idle, done) = (owner?, Arc::clone(idle), Arc::clone(&errand.done));
         let work = move || {
             renew(&engine, leases, &idle);
-            retry_releases(&engine, stubs, &idle);
+            retry_releases(&engine, stubs);
             done.store(true, Ordering::Release);
             bell.ring();
         };
@@ -69,14 +76,16 @@ impl Errand {
     }
 }
 
-/// Borrows an idle connection, or has a new one dialled.
-fn with_line<T>(idle: &Lines, talk: impl FnOnce(&mut Via) -> T) -> T {
-    let mut line = idle.lock().pop().unwrap_or_default();
-    let result = talk(&mut Via::Own(&mut line));
-    if matches!(line, Line::Open { .. }) {
-        idle.lock().push(line);
+impl Lines {
+    /// Lends the last one used, or the pool's if all are out.
+    fn lend<T>(&self, talk: impl FnOnce(&mut Via) -> T) -> T {
+        let Some(mut line) = self.0.lock().pop() else {
+            return talk(&mut Via::Pool);
+        };
+        let result = talk(&mut Via::Own(&mut line));
+        self.0.lock().push(line);
+        result
     }
-    result
 }
 
 /// An answer is renewed, lost or unknown, and unknown is tried again until the deadline.
@@ -95,7 +104,7 @@ fn renew(engine: &Engine, mut leases: Vec<Arc<Lease>>, idle: &Lines) {
             .iter()
             .map(|it| script(&it.key, &it.token, length(it)))
             .collect();
-        let outcomes = with_line(idle, |via| engine.wire.send(&requests, via, end));
+        let outcomes = idle.lend(|via| engine.wire.send(&requests, via, end));
         let (mut shared, mut failure) = (Vec::new(), None);
         for (lease, outcome) in leases.into_iter().zip(outcomes) {
             match outcome {
@@ -121,11 +130,9 @@ fn renew(engine: &Engine, mut leases: Vec<Arc<Lease>>, idle: &Lines) {
     }
 }
 
-fn retry_releases(engine: &Arc<Engine>, mut stubs: Vec<Stub>, idle: &Lines) {
+fn retry_releases(engine: &Arc<Engine>, mut stubs: Vec<Stub>) {
     // The failure was logged when the release was first tried.
-    let _ = with_line(idle, |via| {
-        release::send(engine, &mut stubs, via, Moment::NEVER)
-    });
+    let _ = release::send(engine, &mut stubs, Moment::NEVER);
     for stub in stubs.into_iter().filter(|stub| !stub.give_up.has_passed()) {
         engine.keeper.release_at(engine, stub, Moment::after(RETRY));
     }

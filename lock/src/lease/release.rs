@@ -106,7 +106,7 @@ pub(crate) fn release(
         deadline = deadline.min(engine.wire.attempt_deadline(lease.key.slot, end));
     }
     let mut gone = Vec::new();
-    if let Err(error) = attempt(engine, &mut stubs, &mut Via::Pool, deadline, &mut gone) {
+    if let Err(error) = attempt(engine, &mut stubs, deadline, &mut gone) {
         tracing::warn!(key = ?stubs[0].key.as_str(), %error, "a release failed, and will be retried");
     }
     for stub in stubs {
@@ -126,20 +126,15 @@ pub(crate) fn release(
 }
 
 /// Removes from `stubs` those that Redis no longer has. It fails if any is left.
-pub(super) fn send(
-    engine: &Engine,
-    stubs: &mut Vec<Stub>,
-    via: &mut Via,
-    by: Moment,
-) -> Result<(), Error> {
-    attempt(engine, stubs, via, by, &mut Vec::new())
+pub(super) fn send(engine: &Engine, stubs: &mut Vec<Stub>, by: Moment) -> Result<(), Error> {
+    attempt(engine, stubs, by, &mut Vec::new())
 }
 
 /// Also adds to `gone` the tokens that Redis did not have to begin with.
 fn attempt(
     engine: &Engine,
     stubs: &mut Vec<Stub>,
-    via: &mut Via,
+
     deadline: Moment,
     gone: &mut Vec<Arc<str>>,
 ) -> Result<(), Error> {
@@ -154,7 +149,10 @@ fn attempt(
         if requests.is_empty() {
             continue;
         }
-        let mut outcomes = engine.wire.send(&requests, via, deadline).into_iter();
+        let mut outcomes = engine
+            .wire
+            .send(&requests, &mut Via::Pool, deadline)
+            .into_iter();
         let mut outcomes = asked
             .into_iter()
             .map(|asked| asked.then(|| outcomes.next())?);

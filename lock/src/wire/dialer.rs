@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -36,6 +37,8 @@ pub(crate) struct Dialer {
     login: Login,
     tls: Option<Tls>,
     pub(crate) facts: Mutex<Facts>,
+    /// Rises with each timeout, and falls with each answer.
+    strain: AtomicU32,
 }
 
 impl Dialer {
@@ -51,6 +54,24 @@ impl Dialer {
             login,
             tls,
             facts: Mutex::default(),
+            strain: AtomicU32::new(0),
+        }
+    }
+
+    /// Waits until it is time for the pool's next dial, and gives its deadline. Each timeout costs
+    /// a new TLS handshake, which makes more timeouts: a fleet must back off to let a server recover.
+    pub(super) fn pace(&self) -> Moment {
+        let timeout = self.config.timeout;
+        let pause = timeout * ((1 << self.strain.load(Relaxed)) - 1) / 4;
+        std::thread::sleep(pause.mul_f32(fastrand::f32()));
+        Moment::after(timeout + pause)
+    }
+
+    pub(super) fn note_strain(&self, change: i32) {
+        if self.tls.is_some() {
+            self.strain.update(Relaxed, Relaxed, |strain| {
+                strain.saturating_add_signed(change).min(4)
+            });
         }
     }
 
@@ -104,6 +125,7 @@ impl Dialer {
 
     pub(super) fn broken(&self, cause: &io::Error) -> Error {
         let address = &self.address;
+
         match cause.kind() {
             // Only rustls reports this.
             io::ErrorKind::InvalidData => invalid(format!(

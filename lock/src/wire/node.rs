@@ -39,7 +39,7 @@ pub(crate) struct Node {
     replicas: AtomicU32,
     /// The fastest answer so far in nanoseconds, which load does not inflate.
     round_trip: AtomicU64,
-    /// Connections from before this moment share the fate of one that failed.
+    /// Connections that have not worked since this moment share the fate of one that failed.
     failed_at: AtomicU64,
 }
 
@@ -189,15 +189,17 @@ impl Node {
         *used = Moment::now();
         match outcomes {
             Ok(outcomes) => {
+                self.dialer.note_strain(-1);
                 if outcomes.first().is_some_and(Result::is_ok) {
                     self.round_trip.fetch_min(nanos(*used - start), Relaxed);
                 }
                 outcomes
             }
             Err(cause) => {
+                self.dialer.note_strain(batch.deadline.has_passed().into());
                 link.socket().abort();
                 *line = Line::Closed;
-                self.retire_connections();
+                self.failed_at.fetch_max(start.0, Relaxed);
                 batch.fail(Failure::unknown(self.dialer.broken(&cause)))
             }
         }

@@ -4,6 +4,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+
 use std::time::Duration;
 
 use scheduled_thread_pool::{OnPoolDropBehavior, ScheduledThreadPool};
@@ -27,7 +28,7 @@ pub(crate) enum Line {
     Open {
         link: Link,
         dialer: Arc<Dialer>,
-        opened: Moment,
+
         used: Moment,
     },
     /// A failed dial is pooled too. As an `Err`, r2d2 would keep the cause to itself and retry.
@@ -42,7 +43,7 @@ impl Line {
                 Self::Open {
                     link,
                     dialer: Arc::clone(dialer),
-                    opened: now,
+
                     used: now,
                 }
             }
@@ -50,19 +51,13 @@ impl Line {
         }
     }
 
-    /// Whether this leads to `server`, was opened after `since`, and is still up.
+    /// Whether this leads to `server`, has worked since `since`, and is still up.
     pub(super) fn is_usable(&mut self, server: &Arc<Dialer>, since: Moment) -> bool {
-        let Self::Open {
-            link,
-            dialer,
-            opened,
-            used,
-        } = self
-        else {
+        let Self::Open { link, dialer, used } = self else {
             return false;
         };
         Arc::ptr_eq(dialer, server)
-            && *opened >= since
+            && *used >= since
             && (used.elapsed() < IDLE || link.socket().is_quiet())
     }
 }
@@ -74,7 +69,12 @@ impl r2d2::ManageConnection for Manager {
     type Error = Infallible;
 
     fn connect(&self) -> Result<Line, Infallible> {
-        Ok(Line::dial(&self.0, Moment::after(self.0.config.timeout)))
+        let deadline = self.0.pace();
+        let line = Line::dial(&self.0, deadline);
+        if deadline.has_passed() {
+            self.0.note_strain(1);
+        }
+        Ok(line)
     }
 
     fn is_valid(&self, _: &mut Line) -> Result<(), Infallible> {
@@ -112,7 +112,7 @@ impl Pool {
         }
     }
 
-    /// A connection opened after `since`, or a dial that failed after this call began.
+    /// A connection that has worked since `since`, or a dial that failed after this call began.
     pub(super) fn get(
         &self,
         since: Moment,

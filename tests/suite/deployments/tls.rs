@@ -1,8 +1,9 @@
 //! TLS.
 
 use std::process::Command;
+use std::time::Duration;
 
-use kit::{Certificates, Deployment, Topology, Worker};
+use kit::{Certificates, Deployment, Relay, Topology, Worker};
 use redis_synchronized::Client;
 
 use super::refused;
@@ -79,4 +80,23 @@ fn the_wrong_scheme_says_so() {
         let error = Client::connect(&url).unwrap_err();
         assert!(error.to_string().contains("TLS"), "{error}");
     }
+}
+
+#[test]
+fn a_server_that_keeps_timing_out_gets_fewer_and_fewer_handshakes() {
+    let deployment = Deployment::start(Topology::Tls);
+    let relay = Relay::opaque(deployment.ports()[0]);
+    let client =
+        Client::connect(&deployment.url_through(&[relay.port()], "timeout=300ms")).unwrap();
+    relay.swallow();
+    assert!(
+        client
+            .mutex("k")
+            .try_lock_for(Duration::from_secs(6))
+            .is_err()
+    );
+    // Without backoff there would be one for each timeout.
+    assert!(relay.connections() < 12, "{}", relay.connections());
+    relay.heal();
+    client.mutex("k").lock().unwrap().unlock().unwrap();
 }

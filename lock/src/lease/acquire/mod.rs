@@ -16,7 +16,7 @@ use super::{Backoff, Engine, Lease, Patience, Terms};
 use crate::clock::Moment;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::{self, Answer, Key, Occupant, Snapshot, Step};
-use crate::wire::{Assurance, Fate, Via};
+use crate::wire::{Assurance, Fate};
 
 /// How long a key may lack an expiry and still be a lock, as between `SETNX` and `EXPIRE`.
 const DATA_AFTER: Duration = Duration::from_millis(200);
@@ -279,7 +279,7 @@ impl<'a, 'p> Waiter<'a, 'p> {
     }
 
     fn sweep(&mut self, deadline: Moment) -> Result<(), Error> {
-        release::send(self.engine, &mut self.strays, &mut Via::Pool, deadline)
+        release::send(self.engine, &mut self.strays, deadline)
     }
 
     fn deadline(&self) -> Moment {
