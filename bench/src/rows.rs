@@ -98,6 +98,8 @@ pub fn all() -> Vec<Row> {
         row("kind-fair", "`fair`: 16 threads, one key, 5 µs held", one_key(16), &[("ours", Sections(Fair)), RECIPE], &[beside("recipe")]),
         row("kind-100-keys", "100 free keys at once", alone, &[("ours", Sections(Together(100))), ("in-turn", Sections(InTurn(100)))],
             &[Target(Time, AtMost(0.1), Of("in-turn"))]),
+        row("relay-100-keys", "100 free keys at once, 0.5 ms away", alone, &[("ours", Sections(Together(100))), ("in-turn", Sections(InTurn(100)))],
+            &[Target(Time, AtMost(0.1), Of("in-turn"))]).relayed(),
         row("kind-notify", "A `wait` and `notify_one` round trip between 2 processes", Shape { processes: 2, ..one_key(1) }, &[("ours", PingPong)],
             &[Target(Time, Unbounded, Absolute)]),
         // Only `fair` puts every waiting thread in the queue in Redis.

@@ -28,6 +28,7 @@ impl Moment {
         Self::now() + duration
     }
 
+    #[inline]
     pub(crate) fn has_passed(self) -> bool {
         Self::now() >= self
     }

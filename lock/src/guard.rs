@@ -141,6 +141,11 @@ impl Guard {
         if self.entries.iter().all(|entry| Rc::strong_count(entry) > 1) {
             return Ok(());
         }
+        self.release_last()
+    }
+
+    #[inline(never)]
+    fn release_last(&mut self) -> Result<(), Error> {
         let (gate, holds) = self.leave();
         gate.map_or(Ok(()), |gate| gate.release(&holds))
     }

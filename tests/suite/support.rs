@@ -191,8 +191,23 @@ pub(crate) mod is {
             && request.words.len() == 3 + keys + arguments
     }
 
+    /// The milliseconds of each lock in a call of the script for free locks, where 0 is a release.
+    fn lengths(request: &Request) -> impl Iterator<Item = &String> {
+        let free = request.is_script()
+            && request
+                .words
+                .get(4)
+                .is_some_and(|it| it.contains(":~waiters:"));
+        let keys = if free {
+            request.words[2].parse().unwrap()
+        } else {
+            request.words.len()
+        };
+        request.words.iter().skip(3 + keys + 1).step_by(2)
+    }
+
     pub(crate) fn take(request: &Request) -> bool {
-        shaped(request, 2, 2) && request.words[4].contains(":~waiters:")
+        lengths(request).any(|length| length != "0")
     }
 
     pub(crate) fn join(request: &Request) -> bool {
@@ -208,6 +223,8 @@ pub(crate) mod is {
     }
 
     pub(crate) fn release(request: &Request) -> bool {
-        shaped(request, 1, 1) || shaped(request, 2, 1) || shaped(request, 5, 3)
+        shaped(request, 1, 1)
+            || lengths(request).any(|length| length == "0")
+            || shaped(request, 5, 3)
     }
 }

@@ -116,7 +116,7 @@ impl Nemesis<'_> {
                 relays.iter().for_each(|relay| self.spoil(relay, what));
                 sleep(length);
                 relays.iter().for_each(|relay| relay.heal());
-                aftermath = rig.target.timeout();
+                aftermath = Target::TIMEOUT;
             }
         }
         let effect = match what {

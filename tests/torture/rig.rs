@@ -36,10 +36,8 @@ pub(crate) enum Target {
 }
 
 impl Target {
-    /// The clients' limit on one request. On TLS it must cover the handshakes of all who redial.
-    pub(crate) fn timeout(self) -> Duration {
-        Duration::from_millis(if self == Self::Tls { 2000 } else { 400 })
-    }
+    /// The clients' limit on one request.
+    pub(crate) const TIMEOUT: Duration = Duration::from_millis(400);
 
     /// The `restart_grace` where a restart loses data.
     pub(crate) fn grace(self) -> Option<Duration> {
@@ -130,7 +128,7 @@ impl Rig {
     }
 
     fn url(&self, client: usize) -> String {
-        let mut query = format!("timeout={:?}", self.target.timeout());
+        let mut query = format!("timeout={:?}", Target::TIMEOUT);
         query.extend(
             self.target
                 .grace()

@@ -64,17 +64,13 @@ impl Options {
             max_hold,
             ..
         } = *self;
-        for (name, time) in [
-            ("ttl", Some(ttl)),
-            ("min_hold", min_hold),
-            ("max_hold", max_hold),
-        ] {
-            if let Some(time) = time.filter(|time| !LEASE.contains(time)) {
-                return Err(usage(format!(
-                    "{name} is {time:?}; it must be from 50 ms to 30 days"
-                )));
-            }
-        }
+        let check_range = |name, time: Option<Duration>| match time {
+            Some(time) if !LEASE.contains(&time) => Err(range_error(name, time)),
+            _ => Ok(()),
+        };
+        check_range("ttl", Some(ttl))?;
+        check_range("min_hold", min_hold)?;
+        check_range("max_hold", max_hold)?;
         let shared = mode != Mode::Exclusive;
         Err(if keys == 0 {
             usage("the list of keys is empty")
@@ -101,6 +97,14 @@ impl Options {
     }
 }
 
+#[cold]
+fn range_error(name: &str, time: Duration) -> Error {
+    usage(format!(
+        "{name} is {time:?}; it must be from 50 ms to 30 days"
+    ))
+}
+
+#[cold]
 pub(super) fn usage(message: impl Into<String>) -> Error {
     Error::of(ErrorKind::Usage, message)
 }

@@ -20,6 +20,10 @@ use crate::signal::Bell;
 /// How long other processes are kept waiting by passing.
 const WINDOW: Duration = Duration::from_millis(2);
 
+/// While other threads keep beating it to the lease, the head of the line looks this often by
+/// itself. Waking it for each offer would cost more than a short section.
+const GLANCE: Duration = Duration::from_micros(200);
+
 /// A key has a line for as long as its `Turn` exists.
 #[derive(Clone, Default)]
 pub(super) struct Turns(Arc<Mutex<HashMap<Arc<str>, Line>>>);
@@ -29,6 +33,8 @@ struct Line {
     seats: VecDeque<Arc<Seat>>,
     /// A lease between two threads. While there is one, the head of the line is awake.
     spare: Option<Arc<Lease>>,
+    /// Whether a lease has been offered since the head of the line last looked.
+    offered: bool,
 }
 
 struct Seat {
@@ -92,8 +98,9 @@ impl Turns {
         line.seats.push_back(Arc::clone(&seat));
         drop(lines);
 
+        let mut pause = Duration::MAX;
         loop {
-            let slept = patience.sleep(key.as_str(), Duration::MAX);
+            let slept = patience.sleep(key.as_str(), pause);
             let mut lines = self.0.lock();
             let state = std::mem::replace(&mut *seat.state.lock(), State::Asleep);
             let line = match (state, lines.get_mut(key.name())) {
@@ -112,6 +119,10 @@ impl Turns {
             if let Some(lease) = spare.as_ref().filter(|it| slept.is_ok() && suits(it, ttl)) {
                 line.seats.pop_front();
                 return Ok(Admission::Passed(Arc::clone(lease)));
+            }
+            pause = Duration::MAX;
+            if is_head && std::mem::take(&mut line.offered) {
+                (*seat.state.lock(), pause) = (State::Roused, GLANCE);
             }
             let leaving = slept.is_err() || (spare.is_none() && patience.is_over());
             if leaving {
@@ -140,7 +151,7 @@ impl Turns {
         };
         let asleep = std::mem::replace(&mut *head.state.lock(), State::Roused) == State::Asleep;
         let bell = asleep.then(|| head.bell.clone());
-        line.spare = Some(Arc::clone(lease));
+        (line.spare, line.offered) = (Some(Arc::clone(lease)), true);
         drop(lines);
         bell.inspect(|bell| bell.ring());
         true

@@ -11,8 +11,10 @@ mod release;
 mod state;
 mod while_held;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 pub(crate) use self::acquire::{Waiter, describe_holder};
 use self::keeper::Keeper;
@@ -33,6 +35,8 @@ pub(crate) struct Engine {
     pub(crate) wire: Wire,
     pub(crate) mint: Mint,
     pub(crate) stats: Counters,
+    /// The slot of the last lock that had to be queued for, where the short way would be in vain.
+    contended: Mutex<Option<u16>>,
     keeper: Keeper,
     listeners: Listeners,
     born: forkguard::Guard,
@@ -44,6 +48,7 @@ impl Engine {
             mint: Mint::new(&config.label),
             wire: Wire::connect(config, deadline)?,
             stats: Counters::default(),
+            contended: Mutex::default(),
             keeper: Keeper::default(),
             listeners: Listeners::default(),
             born: forkguard::new(),
@@ -102,6 +107,13 @@ impl Backoff {
     fn pause(&mut self) -> Duration {
         let pause = self.next.min(self.cap);
         self.next = pause * 2;
-        pause.mul_f32(0.8 + 0.4 * fastrand::f32())
+        if pause < self.cap {
+            return pause.mul_f32(0.8 + 0.4 * fastrand::f32());
+        }
+        // Long pauses end on a grid of this process's own, so that many threads' polls share a write.
+        static PHASE: LazyLock<f32> = LazyLock::new(fastrand::f32);
+        let step = pause / 5;
+        let now = Moment::after(step.mul_f32(*PHASE));
+        (now + pause + step.mul_f32(fastrand::f32())).floor(step) - now
     }
 }

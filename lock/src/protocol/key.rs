@@ -68,6 +68,7 @@ impl Key {
     }
 
     /// The key as the user wrote it.
+    #[inline]
     pub(crate) fn as_str(&self) -> &str {
         &self.name[self.prefix_len..]
     }
@@ -101,7 +102,16 @@ pub(super) struct Helper<'a> {
 
 impl ToRedisArgs for Helper<'_> {
     fn write_redis_args<W: ?Sized + RedisWrite>(&self, out: &mut W) {
-        let Self { key, role, digits } = self;
-        write!(out.writer_for_next_arg(), "{key}:~{role}:{digits:06o}").expect("writes to memory");
+        let digits = [15, 12, 9, 6, 3, 0].map(|shift| b'0' + (self.digits >> shift & 7) as u8);
+        let mut name = out.writer_for_next_arg();
+        for part in [
+            self.key.as_bytes(),
+            b":~",
+            self.role.as_bytes(),
+            b":",
+            &digits,
+        ] {
+            name.write_all(part).expect("writes to memory");
+        }
     }
 }

@@ -64,12 +64,15 @@ pub(crate) struct Grant {
     pub(crate) length: Duration,
 }
 
-pub(crate) fn take(key: &Key, token: &str, grant: Grant) -> Request {
-    let request = request(script!("take"), key, &["waiters"]);
-    request
+fn free(key: &Key, token: &str, length: Duration) -> Request {
+    request(script!("free"), key, &["waiters"])
         .arg(token)
-        .arg(millis(grant.length))
-        .assured(Assurance::Grant(grant.ttl))
+        .arg(millis(length))
+        .mergeable(2)
+}
+
+pub(crate) fn take(key: &Key, token: &str, grant: Grant) -> Request {
+    free(key, token, grant.length).assured(Assurance::Grant(grant.ttl))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -133,7 +136,7 @@ impl Answer {
 }
 
 pub(crate) fn drop_unwanted(key: &Key, token: &str) -> Request {
-    request(script!("drop"), key, &["waiters"]).arg(token)
+    free(key, token, Duration::ZERO)
 }
 
 /// Names one key, so it works while the slot moves. Waiters find the lock free by polling.

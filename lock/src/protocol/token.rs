@@ -1,6 +1,6 @@
 //! Tokens: `rs1 <mode> <ttl in ms> <client>-<serial> <pid> <host> <label>`.
 
-use std::fmt;
+use std::fmt::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -69,13 +69,18 @@ impl Mint {
     }
 
     pub(crate) fn token(&self, mode: Mode, ttl: Duration) -> Arc<str> {
-        let (ttl, id, signature) = (super::millis(ttl), self.unique_id(), &self.signature);
-        match mode {
-            Mode::Exclusive => format!("rs1 x {ttl} {id} {signature}"),
-            Mode::Read => format!("rs1 r {ttl} {id} {signature}"),
-            Mode::Permits(permits) => format!("rs1 p{permits} {ttl} {id} {signature}"),
-        }
-        .into()
+        let mut token = String::with_capacity(96 + self.signature.len());
+        let (ttl, serial) = (
+            super::millis(ttl),
+            self.serial.fetch_add(1, Ordering::Relaxed),
+        );
+        let _ = match mode {
+            Mode::Exclusive => write!(token, "rs1 x"),
+            Mode::Read => write!(token, "rs1 r"),
+            Mode::Permits(permits) => write!(token, "rs1 p{permits}"),
+        };
+        let _ = write!(token, " {ttl} {}-{serial} {}", self.client, self.signature);
+        token.into()
     }
 }
 

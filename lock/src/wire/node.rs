@@ -1,13 +1,13 @@
 //! One server: which connection carries a request, and whether the server may grant.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use redis::FromRedisValue;
 
 use super::dialer::Dialer;
-use super::lanes::{Boarding, Lanes};
+use super::lanes::{self, Boarding, Lanes};
 use super::pipeline::Batch;
 use super::pool::{Line, MAX_CONNECTIONS, Pool};
 use super::request::{Assurance, Failure, Outcome, Request, decode};
@@ -15,7 +15,7 @@ use crate::clock::{Moment, nanos};
 use crate::error::Error;
 
 /// A server that answers faster than this is on this host. Sleeping and being woken would then
-/// cost as much as the round trip, so a lone caller polls for the reply for up to this long.
+/// cost as much as the round trip, so a busy connection polls for its reply for up to this long.
 const NEARBY: Duration = Duration::from_micros(100);
 
 /// Which connection carries a request.
@@ -35,6 +35,8 @@ pub(crate) struct Node {
     pub(crate) dialer: Arc<Dialer>,
     pool: OnceLock<Pool>,
     lanes: Lanes,
+    /// Whether one script call may name keys of several slots. A cluster soon says that it may not.
+    pub(super) merges: AtomicBool,
     /// How many replicas must confirm a write. A deposed primary keeps its last number.
     replicas: AtomicU32,
     /// The fastest answer so far in nanoseconds, which load does not inflate.
@@ -52,6 +54,7 @@ impl Node {
             dialer: Arc::new(dialer),
             pool: OnceLock::new(),
             lanes: Lanes::default(),
+            merges: AtomicBool::new(true),
             round_trip: AtomicU64::new(u64::MAX),
             failed_at: AtomicU64::new(0),
         }
@@ -109,6 +112,7 @@ impl Node {
     ) -> Vec<Outcome> {
         let since = Moment(self.failed_at.load(Relaxed));
         let mut batch = Batch {
+            node: self,
             requests: requests.iter().collect(),
             asking: false,
             deadline,
@@ -125,18 +129,19 @@ impl Node {
                     **line = Line::dial(&self.dialer, deadline);
                     batch.deadline = deadline + start.elapsed();
                 }
-                return self.run(&batch, line, false);
+                return self.run(&batch, line);
             }
             Via::Asking => {
                 batch.asking = true;
                 return match pooled() {
-                    Ok(mut line) => self.run(&batch, &mut line, false),
+                    Ok(mut line) => self.run(&batch, &mut line),
                     Err(error) => batch.fail(Failure::not_run(error)),
                 };
             }
             Via::Pool => {}
         }
-        let lane = match self.lanes.board(requests, self.lane_limit(), deadline) {
+        let caller = self.lanes.arrive(self.lane_limit());
+        let lane = match caller.board(requests, deadline) {
             Boarding::Drive(lane) => lane,
             Boarding::Answered(outcomes) => return outcomes,
             Boarding::TimedOut(fate) => {
@@ -147,29 +152,26 @@ impl Node {
         // Riders are picked up once the connection stands, so that one who gives up during a
         // slow dial is not sent after its own clean-up.
         let line = pooled();
-        let (riders, alone) = lane.pick_up(deadline);
+        let riders = lane.pick_up(deadline);
         batch
             .requests
             .extend(riders.iter().flat_map(|rider| &rider.requests));
         let mut outcomes = match line {
-            Ok(mut line) => self.run(&batch, &mut line, alone),
+            Ok(mut line) => self.run(&batch, &mut line),
             Err(error) => batch.fail(Failure::not_run(error)),
         };
         drop(lane);
-        let mut theirs = outcomes.split_off(requests.len()).into_iter();
-        for rider in &riders {
-            rider.answer(theirs.by_ref().take(rider.requests.len()).collect());
-        }
+        lanes::answer(&riders, outcomes.drain(requests.len()..));
         outcomes
     }
 
     /// Few connections make large pipelines, which cost least. More of them hide a long wire.
     fn lane_limit(&self) -> usize {
         let round_trip = self.round_trip().unwrap_or_default();
-        (round_trip.div_duration_f32(NEARBY) as usize * 2).clamp(2, MAX_CONNECTIONS)
+        (round_trip.div_duration_f32(NEARBY) as usize * 2).clamp(1, MAX_CONNECTIONS)
     }
 
-    fn run(&self, batch: &Batch, line: &mut Line, alone: bool) -> Vec<Outcome> {
+    fn run(&self, batch: &Batch, line: &mut Line) -> Vec<Outcome> {
         let (link, used) = match line {
             Line::Open { link, used, .. } if !batch.deadline.has_passed() => (link, used),
             Line::Failed(error, _) => return batch.fail(Failure::not_run(error.clone())),
@@ -180,18 +182,25 @@ impl Node {
         };
         let start = Moment::now();
         let nearby = self.round_trip().is_some_and(|it| it < NEARBY);
-        link.socket().spin_until = if alone && nearby {
+        let in_a_loop = start - *used < NEARBY;
+        link.socket().spin_until = if nearby && in_a_loop {
             start + NEARBY
         } else {
             start
         };
-        let outcomes = self.converse(batch, link);
-        *used = Moment::now();
+        let outcomes = batch.run(link);
+        let end = Moment::now();
+        // If its own answers retired the server's connections, it must go with them.
+        *used = if self.failed_at.load(Relaxed) > start.0 {
+            start
+        } else {
+            end
+        };
         match outcomes {
             Ok(outcomes) => {
                 self.dialer.note_strain(-1);
                 if outcomes.first().is_some_and(Result::is_ok) {
-                    self.round_trip.fetch_min(nanos(*used - start), Relaxed);
+                    self.round_trip.fetch_min(nanos(end - start), Relaxed);
                 }
                 outcomes
             }

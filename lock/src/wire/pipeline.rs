@@ -1,74 +1,145 @@
 //! Requests on one connection: in one write, with their scripts, and confirmed by replicas.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
-use std::{io, ptr};
+use std::{io, iter, ptr};
 
-use redis::{Value, cmd};
+use redis::{ServerError, Value, cmd};
 
 use super::link::Link;
 use super::node::Node;
-use super::request::{Assurance, Failure, Outcome, Request, decode, unavailable};
+use super::request::{Assurance, Failure, Fate, Outcome, Request, decode, unavailable};
 use crate::clock::Moment;
 use crate::error::Error;
 
 /// The longest that a connection waits for replicas, so that a dead one is soon looked into.
 const REPLICA_WAIT: Duration = Duration::from_millis(500);
-
-#[derive(Clone, Copy, PartialEq)]
-enum Form {
-    Digest,
-    Source,
-}
+/// The most requests in one script call, which blocks the server and unpacks a list of that length.
+const MOST_MERGED: usize = 500;
 
 pub(super) struct Batch<'a> {
+    pub(super) node: &'a Node,
     pub(super) requests: Vec<&'a Request>,
     pub(super) asking: bool,
     pub(super) deadline: Moment,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    /// Scripts go by their digest, and neighbours that can be merged go as one call.
+    First,
+    /// What the server turned down in that form goes singly, with its source.
+    Second,
 }
 
 impl Batch<'_> {
     pub(super) fn fail(&self, failure: Failure) -> Vec<Outcome> {
         vec![Err(failure); self.requests.len()]
     }
-}
 
-impl Node {
-    pub(super) fn converse(&self, batch: &Batch, link: &mut Link) -> io::Result<Vec<Outcome>> {
+    pub(super) fn run(&self, link: &mut Link) -> io::Result<Vec<Outcome>> {
         // Checked on a standing connection, whose greeting has shown any restart.
-        let check = |request: &&Request| self.check(request.assurance).map_err(Failure::not_run);
-        let mut outcomes: Vec<Outcome> = batch
+        let check =
+            |request: &&Request| self.node.check(request.assurance).map_err(Failure::not_run);
+        let mut outcomes: Vec<Outcome> = self
             .requests
             .iter()
             .map(|it| check(it).map(|()| Value::Nil))
             .collect();
-        let admitted = (0..outcomes.len())
+        let mut pending: Vec<_> = (0..outcomes.len())
             .filter(|&index| outcomes[index].is_ok())
             .collect();
-        let unknown_scripts = self.pipeline(batch, admitted, Form::Digest, link, &mut outcomes)?;
-        self.pipeline(batch, unknown_scripts, Form::Source, link, &mut outcomes)?;
+        for pass in [Pass::First, Pass::Second] {
+            if !pending.is_empty() {
+                pending = self.exchange(&pending, pass, link, &mut outcomes)?;
+            }
+        }
         Ok(outcomes)
     }
 
-    /// Sends the `chosen` requests in one write. Returns those whose script the server lacks.
-    fn pipeline(
+    /// Sends the `chosen` requests in one write. Returns those that need the second pass.
+    fn exchange(
         &self,
-        batch: &Batch,
-        chosen: Vec<usize>,
-        form: Form,
+        chosen: &[usize],
+        pass: Pass,
         link: &mut Link,
         outcomes: &mut [Outcome],
     ) -> io::Result<Vec<usize>> {
-        if chosen.is_empty() {
-            return Ok(chosen);
+        let merge = pass == Pass::First && self.node.merges.load(Relaxed);
+        let merge =
+            |a: &usize, b: &usize| merge && self.requests[*a].merges_with(self.requests[*b]);
+        let calls = || {
+            chosen
+                .chunk_by(merge)
+                .flat_map(|run| run.chunks(MOST_MERGED))
+        };
+        self.write(calls(), pass, link);
+        let needs_replicas = |index: &usize| self.requests[*index].assurance != Assurance::None;
+        let replicas = if chosen.iter().any(needs_replicas) {
+            self.node.replicas()
+        } else {
+            0
+        };
+        if replicas > 0 {
+            // WAIT covers only its own connection, and 0 ms would mean for ever.
+            let wait = (self.deadline.remaining() * 3 / 4).min(REPLICA_WAIT);
+            link.push(
+                cmd("WAIT")
+                    .arg(replicas)
+                    .arg(wait.as_millis().max(1) as u64),
+            );
         }
+        let stride = 1 + usize::from(self.asking);
+        let mut replies = link.exchange(
+            calls().count() * stride + usize::from(replicas > 0),
+            self.deadline,
+        )?;
+        let doubt = replies
+            .pop_if(|_| replicas > 0)
+            .and_then(|it| self.doubt(it, replicas));
+
+        let mut again = Vec::new();
+        for (call, reply) in calls().zip(replies.into_iter().skip(stride - 1).step_by(stride)) {
+            match reply {
+                Value::ServerError(reply) => {
+                    let failure = self.refusal(&reply);
+                    // One key that is forbidden, or elsewhere, must not fail its neighbours.
+                    if reply.code() == "NOSCRIPT"
+                        || (call.len() > 1 && failure.fate != Fate::Unknown)
+                    {
+                        again.extend(call);
+                    }
+                    iter::zip(call, iter::repeat(failure))
+                        .for_each(|(&index, it)| outcomes[index] = Err(it));
+                    continue;
+                }
+                Value::Array(each) if call.len() > 1 => {
+                    iter::zip(call, each).for_each(|(&index, reply)| outcomes[index] = Ok(reply));
+                }
+                reply => outcomes[call[0]] = Ok(reply),
+            }
+            if let Some(doubt) = &doubt {
+                for &index in call.iter().filter(|index| needs_replicas(index)) {
+                    outcomes[index] = Err(Failure::unknown(doubt.clone()));
+                }
+            }
+        }
+        Ok(again)
+    }
+
+    fn write<'c>(&self, calls: impl Iterator<Item = &'c [usize]>, pass: Pass, link: &mut Link) {
         let mut cached = Vec::new();
-        for request in chosen.iter().map(|&index| batch.requests[index]) {
-            if batch.asking {
+        for call in calls {
+            if self.asking {
                 link.push(&cmd("ASKING"));
             }
+            let request = self.requests[call[0]];
             match request.script {
+                _ if call.len() > 1 => {
+                    link.push(&Request::merged(call.iter().map(|&it| self.requests[it])))
+                }
                 Some(script)
-                    if form == Form::Source && !cached.contains(&ptr::from_ref(script)) =>
+                    if pass == Pass::Second && !cached.contains(&ptr::from_ref(script)) =>
                 {
                     cached.push(script);
                     link.push(&request.with_source(script));
@@ -76,65 +147,33 @@ impl Node {
                 _ => link.push(&request.command),
             }
         }
-        let needs_replicas = |index: usize| batch.requests[index].assurance != Assurance::None;
-        let replicas = if chosen.iter().copied().any(needs_replicas) {
-            self.replicas()
-        } else {
-            0
-        };
-        if replicas > 0 {
-            // WAIT covers only its own connection, and 0 ms would mean for ever.
-            let wait = (batch.deadline.remaining() * 3 / 4)
-                .min(REPLICA_WAIT)
-                .as_millis()
-                .max(1);
-            link.push(cmd("WAIT").arg(replicas).arg(wait as u64));
-        }
-        let stride = 1 + usize::from(batch.asking);
-        let count = chosen.len() * stride + usize::from(replicas > 0);
-        let mut replies = link.exchange(count, batch.deadline)?;
-        let doubt = replies
-            .pop_if(|_| replicas > 0)
-            .and_then(|it| self.doubt(it, replicas));
+    }
 
-        let mut unknown_scripts = Vec::new();
-        for (index, reply) in chosen
-            .into_iter()
-            .zip(replies.into_iter().skip(stride - 1).step_by(stride))
+    fn refusal(&self, reply: &ServerError) -> Failure {
+        if reply.code() == "CROSSSLOT" {
+            self.node.merges.store(false, Relaxed);
+        } else if reply
+            .details()
+            .is_some_and(|text| text.contains("read only"))
         {
-            outcomes[index] = match (reply, &doubt) {
-                (Value::ServerError(reply), _) => {
-                    if reply.code() == "NOSCRIPT" {
-                        unknown_scripts.push(index);
-                    }
-                    if reply
-                        .details()
-                        .is_some_and(|text| text.contains("read only"))
-                    {
-                        // The host name may lead to the new primary by now.
-                        self.retire_connections();
-                    }
-                    Err(Failure::from_reply(&reply, &self.dialer.address))
-                }
-                (_, Some(doubt)) if needs_replicas(index) => Err(Failure::unknown(doubt.clone())),
-                (value, _) => Ok(value),
-            };
+            // The host name may lead to the new primary by now.
+            self.node.retire_connections();
         }
-        Ok(unknown_scripts)
+        Failure::from_reply(reply, &self.node.dialer.address)
     }
 
     /// Why the reply to `WAIT` confirms nothing.
     fn doubt(&self, reply: Value, needed: u32) -> Option<Error> {
-        let address = &self.dialer.address;
         let confirmed = match reply {
-            Value::ServerError(reply) => return Some(Failure::from_reply(&reply, address).error),
+            Value::ServerError(reply) => return Some(self.refusal(&reply).error),
             reply => decode(reply).unwrap_or(0),
         };
         (confirmed < needed).then(|| {
-            self.retire_connections();
+            self.node.retire_connections();
             unavailable(format!(
-                "only {confirmed} of {needed} replicas confirmed a write to Redis at {address}; \
-                 a replica is down, or a failover is under way"
+                "only {confirmed} of {needed} replicas confirmed a write to Redis at {}; \
+                 a replica is down, or a failover is under way",
+                self.node.dialer.address
             ))
         })
     }

@@ -4,6 +4,7 @@
 
 use std::collections::HashSet;
 use std::iter;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -30,6 +31,8 @@ struct Ballot {
     deadline: Moment,
     /// From each member that has answered, one outcome for each request.
     votes: Mutex<Vec<Vec<Outcome>>>,
+    /// Once the caller has its answer, a ring would only disturb its next request.
+    settled: AtomicBool,
     bell: Bell,
 }
 
@@ -114,6 +117,7 @@ impl Quorum {
             requests: requests.to_vec(),
             deadline,
             votes,
+            settled: AtomicBool::new(false),
             bell,
         });
         for (_, member) in &self.members {
@@ -131,6 +135,7 @@ impl Quorum {
                 self.count(request, votes.iter().map(|vote| &vote[index]), pending)
             });
             if let Some(outcomes) = verdicts.collect() {
+                ballot.settled.store(true, Relaxed);
                 return outcomes;
             }
             // A lease that is held has time, and may hang on its most distant member.
@@ -210,7 +215,7 @@ fn serve(router: &Router, ballots: &mpsc::Receiver<Arc<Ballot>>, majority: usize
         for ballot in batch {
             let mut votes = ballot.votes.lock();
             votes.push(outcomes.by_ref().take(ballot.requests.len()).collect());
-            if votes.len() >= majority {
+            if votes.len() >= majority && !ballot.settled.load(Relaxed) {
                 drop(votes);
                 ballot.bell.ring();
             }

@@ -1,5 +1,6 @@
 //! What goes down the wire, and what can come of it.
 
+use std::ops::RangeFrom;
 use std::time::Duration;
 
 use redis::{Cmd, FromRedisValue, ServerError, Value};
@@ -37,6 +38,8 @@ pub(crate) enum Assurance {
 pub(crate) struct Request {
     pub(crate) command: Cmd,
     pub(super) script: Option<&'static Script>,
+    /// The number of keys, if the script can do the work of several such requests in one call.
+    mergeable: Option<usize>,
     pub(super) slot: u16,
     pub(super) assurance: Assurance,
 }
@@ -49,6 +52,7 @@ impl Request {
         Self {
             command,
             script: Some(script),
+            mergeable: None,
             slot,
             assurance: Assurance::None,
         }
@@ -61,6 +65,7 @@ impl Request {
         Self {
             command,
             script: None,
+            mergeable: None,
             slot: 0,
             assurance: Assurance::None,
         }
@@ -79,12 +84,51 @@ impl Request {
     pub(super) fn with_source(&self, script: &Script) -> Cmd {
         let mut command = redis::cmd("EVAL");
         command.arg(script.source);
-        for argument in self.command.args_iter().skip(2) {
-            if let redis::Arg::Simple(bytes) = argument {
-                command.arg(bytes);
-            }
-        }
+        self.arguments(2..)
+            .for_each(|argument| _ = command.arg(argument));
         command
+    }
+
+    /// Says that the script takes the `keys` keys of several requests, then the arguments of all,
+    /// and returns a list of their replies.
+    pub(crate) fn mergeable(self, keys: usize) -> Self {
+        Self {
+            mergeable: Some(keys),
+            ..self
+        }
+    }
+
+    pub(super) fn merges_with(&self, other: &Self) -> bool {
+        self.mergeable.and(other.mergeable).is_some()
+            && self.arguments(1..).next() == other.arguments(1..).next()
+    }
+
+    pub(super) fn merged<'a>(requests: impl ExactSizeIterator<Item = &'a Self> + Clone) -> Cmd {
+        let first = requests.clone().next().expect("a call has a request");
+        let (count, keys) = (requests.len(), first.mergeable.unwrap_or(0));
+        let mut command = Cmd::with_capacity(count * 8, count * 256);
+        command
+            .arg("EVALSHA")
+            .arg(first.arguments(1..).next())
+            .arg(count * keys);
+        let all_keys = requests
+            .clone()
+            .flat_map(|request| request.arguments(3..).take(keys));
+        let all_arguments = requests.flat_map(|request| request.arguments(3 + keys..));
+        all_keys
+            .chain(all_arguments)
+            .for_each(|argument| _ = command.arg(argument));
+        command
+    }
+
+    fn arguments(&self, range: RangeFrom<usize>) -> impl Iterator<Item = &[u8]> {
+        self.command
+            .args_iter()
+            .skip(range.start)
+            .filter_map(|argument| match argument {
+                redis::Arg::Simple(bytes) => Some(bytes),
+                _ => None,
+            })
     }
 }
 

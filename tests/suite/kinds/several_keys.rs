@@ -104,7 +104,7 @@ fn keys_that_the_thread_holds_are_reentered() {
 }
 
 #[test]
-fn free_keys_are_taken_in_one_pipeline() {
+fn free_keys_cost_one_command_each_way() {
     let (server, _) = start();
     let relay = Relay::to(server.port());
     let all = Client::connect(&relay.url())
@@ -112,14 +112,8 @@ fn free_keys_are_taken_in_one_pipeline() {
         .mutex_all((0..20).map(|it| it.to_string()));
     drop(all.lock().unwrap());
     relay.take_requests();
-    // With the first reply held back, only a pipeline can get its other commands out.
-    let trap = relay.nth(1, kit::Fault::HoldReply);
-    thread::scope(|scope| {
-        scope.spawn(|| all.lock().unwrap().unlock().unwrap());
-        until("all are sent", || relay.requests().len() == 20);
-        trap.lift();
-    });
-    assert_eq!(relay.requests().len(), 40);
+    all.lock().unwrap().unlock().unwrap();
+    assert_eq!(relay.requests().len(), 2);
 }
 
 #[test]

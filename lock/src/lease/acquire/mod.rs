@@ -83,6 +83,9 @@ impl<'a, 'p> Waiter<'a, 'p> {
 
     /// Gets the first of `keys`, which is this waiter's, and those right after it that are free.
     pub(crate) fn acquire(mut self, keys: &[Key]) -> Result<Vec<Arc<Lease>>, Error> {
+        if keys.len() == 1 && *self.engine.contended.lock() == Some(self.key.slot) {
+            return self.persist();
+        }
         let sent = Moment::now();
         match self.take(keys) {
             Ok(Progress::Granted(leases)) => return Ok(leases),
@@ -169,6 +172,10 @@ impl<'a, 'p> Waiter<'a, 'p> {
             } else {
                 self.place = None
             }
+        }
+        if step == Step::Join {
+            let queued = matches!(answer, Answer::Busy { .. });
+            *self.engine.contended.lock() = queued.then_some(self.key.slot);
         }
         match answer {
             Answer::Granted => {

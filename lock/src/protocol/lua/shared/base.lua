@@ -1,4 +1,4 @@
--- Shared by every script but take, drop and renew.
+-- Shared by every script but free, drop and renew.
 
 local lock = KEYS[1]
 
