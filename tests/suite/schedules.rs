@@ -265,12 +265,9 @@ fn passes_a_lease_around() {
             }
         });
     }
-    for _ in 0..10 {
+    for _ in 0..40 {
         let before = client.stats().acquired;
-        thread::sleep(PROMPTLY);
-        let stats = client.stats();
-        let state = client.status(KEY).map(|it| it.state);
-        assert!(stats.acquired > before, "stuck at {state:?}: {stats:?}");
+        until("the line moves", || client.stats().acquired > before);
     }
 }
 
