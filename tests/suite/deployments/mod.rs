@@ -9,15 +9,13 @@ mod tls;
 use std::time::Duration;
 
 use kit::{Deployment, until};
-use redis_synchronized::{Client, Error, ErrorKind};
+use redis_synchronized::{Client, ErrorKind};
+
+use crate::support::assert_fails;
 
 #[track_caller]
 fn refused(url: &str, phrase: &str) {
-    let error: Error = Client::connect(url).unwrap_err();
-    assert!(
-        error.kind() == ErrorKind::Config && error.to_string().contains(phrase),
-        "{error:?}"
-    );
+    assert_fails(Client::connect(url), ErrorKind::Config, phrase);
 }
 
 /// A lock that is held, and a thread that waits for it, both come through `failover`.

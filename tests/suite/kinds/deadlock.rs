@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use kit::{Admin, until, until_some};
 use redis_synchronized::{Cancel, Client, ErrorKind};
 
-use super::{refused, start, worker};
+use super::{start, worker};
+use crate::support::assert_fails;
 
 fn ring(size: usize) {
     let (server, _) = start();
@@ -100,7 +101,7 @@ fn a_wait_that_has_ended_closes_no_cycle() {
                 stayer.mutex(a).lock().unwrap().unlock().unwrap();
             });
             step.wait();
-            refused(
+            assert_fails(
                 quitter.mutex(b).cancel(&cancel).lock(),
                 ErrorKind::Cancelled,
                 "cancelled",
@@ -145,7 +146,7 @@ fn a_lock_that_is_not_reentrant_fails_at_once() {
     let (plain, strict) = (client.mutex("k"), client.mutex("k").reentrant(false));
     for (outer, inner) in [(&strict, &strict), (&strict, &plain), (&plain, &strict)] {
         let _outer = outer.lock().unwrap();
-        refused(inner.lock(), ErrorKind::Deadlock, "not re-entrant");
-        refused(plain.lock_owned(), ErrorKind::Deadlock, "not re-entrant");
+        assert_fails(inner.lock(), ErrorKind::Deadlock, "not re-entrant");
+        assert_fails(plain.lock_owned(), ErrorKind::Deadlock, "not re-entrant");
     }
 }

@@ -6,7 +6,8 @@ use kit::Admin;
 use redis_synchronized::ErrorKind::Usage;
 use redis_synchronized::{Error, State};
 
-use super::{refused, start, waiter, worker};
+use super::{start, waiter, worker};
+use crate::support::assert_fails;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -18,7 +19,7 @@ fn a_short_job_runs_once_and_again_when_the_time_is_up() {
     first.ok("unlock");
     assert!(first.finish().success());
     assert_eq!(client.status("k").unwrap().state, State::MinHold);
-    refused(
+    assert_fails(
         client.mutex("k").wait(Duration::ZERO).lock(),
         redis_synchronized::ErrorKind::Busy,
         "min_hold",
@@ -75,19 +76,19 @@ fn it_counts_from_a_hand_over_and_only_for_a_waiter_that_enters() {
 }
 
 #[test]
-fn misuse_is_refused() {
+fn misuse_is_assert_fails() {
     let (_server, client) = start();
-    refused(
+    assert_fails(
         client.mutex("k").min_hold(HOUR).lock(),
         Usage,
         "needs a wait",
     );
-    refused(
+    assert_fails(
         client.rwlock("k").min_hold(HOUR).try_read(),
         Usage,
         "exclusive",
     );
-    refused(
+    assert_fails(
         client
             .mutex("k")
             .min_hold(HOUR)
@@ -102,6 +103,6 @@ fn misuse_is_refused() {
         .try_lock()
         .unwrap()
         .unwrap();
-    refused(guard.wait(), Usage, "min_hold");
-    refused(guard.downgrade(), Usage, "min_hold");
+    assert_fails(guard.wait(), Usage, "min_hold");
+    assert_fails(guard.downgrade(), Usage, "min_hold");
 }

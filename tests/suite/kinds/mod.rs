@@ -7,10 +7,8 @@ mod passing;
 mod several_keys;
 mod shared;
 
-use std::fmt::Debug;
-
 use kit::{Server, Worker, until};
-use redis_synchronized::{Client, Error, ErrorKind, Status};
+use redis_synchronized::{Client, Status};
 
 fn start() -> (Server, Client) {
     let server = Server::start();
@@ -44,13 +42,4 @@ fn await_status(client: &Client, condition: impl Fn(Status) -> bool) {
     until("the lock's status is as expected", || {
         condition(client.status("k").unwrap())
     });
-}
-
-#[track_caller]
-fn refused<T: Debug>(result: Result<T, Error>, kind: ErrorKind, phrase: &str) {
-    let error = result.unwrap_err();
-    assert!(
-        error.kind() == kind && error.to_string().contains(phrase),
-        "{error:?}"
-    );
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use kit::{Admin, Fault, Relay, Server, Worker};
 use redis_synchronized::{Cancel, Client, ErrorKind};
 
-use super::{await_status, refused, start, worker};
+use super::{await_status, start, worker};
+use crate::support::{assert_fails, until_listening};
 
 /// A process that is in `command`, behind the other sleepers.
 fn sleeper(server: &Server, client: &Client, options: &str, command: &str) -> Worker {
@@ -78,10 +79,17 @@ fn a_notification_is_not_lost_to_a_timeout() {
 fn a_sleeper_that_is_killed_before_or_after_a_notification_passes_it_on() {
     let (server, client) = start();
     let [before, after, live] = [(); 3].map(|()| sleeper(&server, &client, "", "wait"));
-    before.kill();
+    until_listening(&server, 3);
+    let kill = |sleeper: Worker| {
+        let listeners = || server.query::<Vec<String>>(&["PUBSUB", "CHANNELS"]).len();
+        let earlier = listeners();
+        sleeper.kill();
+        kit::until("Redis has noticed", || listeners() < earlier);
+    };
+    kill(before);
     let guard = client.mutex("k").lock().unwrap();
     guard.notify_one().unwrap();
-    after.kill();
+    kill(after);
     guard.unlock().unwrap();
     assert_eq!(live.reply(), "ok");
 }
@@ -127,7 +135,7 @@ fn every_nested_guard_is_lost_if_the_lock_does_not_come_back() {
             await_status(&client, |status| status.sleeping == 1);
             cancel.cancel();
         });
-        refused(inner.wait(), ErrorKind::Cancelled, "cancelled");
+        assert_fails(inner.wait(), ErrorKind::Cancelled, "cancelled");
     });
     assert!(!inner.is_held());
     drop(inner);
@@ -138,13 +146,13 @@ fn every_nested_guard_is_lost_if_the_lock_does_not_come_back() {
 #[test]
 fn only_the_holder_of_one_whole_key_may_wait() {
     let (server, client) = start();
-    refused(
+    assert_fails(
         client.mutex_all(["a", "b"]).lock().unwrap().wait(),
         ErrorKind::Usage,
         "one key",
     );
     let guard = client.mutex("k").lock().unwrap();
     server.run(&["DEL", "k"]);
-    refused(guard.notify_all(), ErrorKind::Lost, "deleted");
-    refused(guard.wait(), ErrorKind::Lost, "deleted");
+    assert_fails(guard.notify_all(), ErrorKind::Lost, "deleted");
+    assert_fails(guard.wait(), ErrorKind::Lost, "deleted");
 }

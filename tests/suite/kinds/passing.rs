@@ -123,6 +123,19 @@ fn each_receiver_has_a_higher_fence_and_a_watch_of_its_own() {
 }
 
 #[test]
+fn a_downgraded_lease_is_never_passed_to_a_writer() {
+    let (_server, client) = start();
+    // Redis gives a fence only to an exclusive holder.
+    let section = |index: usize, guard: &Guard| match index % 2 {
+        0 => guard.downgrade().unwrap(),
+        _ => assert!(guard.fence().unwrap() > 0),
+    };
+    under_load(&client.mutex("k"), section, || {
+        until("it is used", || client.stats().acquired > 2000)
+    });
+}
+
+#[test]
 fn fair_and_timed_locks_are_never_passed() {
     let (_server, client) = start();
     for mutex in [

@@ -7,7 +7,8 @@ use kit::{Admin, Relay, until};
 use redis_synchronized::ErrorKind::{Busy, Lost, Usage};
 use redis_synchronized::{Client, State};
 
-use super::{await_status, refused, start, worker};
+use super::{await_status, start, worker};
+use crate::support::assert_fails;
 
 #[test]
 fn a_failure_gives_back_what_was_taken() {
@@ -120,9 +121,9 @@ fn free_keys_cost_one_command_each_way() {
 fn the_list_has_limits() {
     let (server, client) = start();
     let keys = |count: usize| client.mutex_all((0..count).map(|it| it.to_string())).lock();
-    refused(keys(0), Usage, "empty");
-    refused(keys(10_001), Usage, "10000");
-    refused(client.mutex_all(["a", ""]).lock(), Usage, "empty");
+    assert_fails(keys(0), Usage, "empty");
+    assert_fails(keys(10_001), Usage, "10000");
+    assert_fails(client.mutex_all(["a", ""]).lock(), Usage, "empty");
     let guard = keys(10_000).unwrap();
     assert_eq!(server.keys().len(), 10_000);
     guard.unlock().unwrap();

@@ -6,7 +6,8 @@ use kit::{Admin, until};
 use redis_synchronized::ErrorKind::{Deadlock, Usage};
 use redis_synchronized::{Mode, State};
 
-use super::{await_status, refused, start, waiter, worker};
+use super::{await_status, start, waiter, worker};
+use crate::support::assert_fails;
 
 #[test]
 fn a_waiting_writer_holds_back_new_readers_but_not_nested_ones() {
@@ -40,8 +41,8 @@ fn downgrade_lets_in_readers_up_to_the_next_writer() {
     guard.downgrade().unwrap();
     assert_eq!(reader.reply(), "ok");
     assert_eq!(client.status("k").unwrap().state, State::Held(Mode::Read));
-    refused(guard.fence(), Usage, "shared");
-    refused(client.mutex("k").lock(), Deadlock, "wait for itself");
+    assert_fails(guard.fence(), Usage, "shared");
+    assert_fails(client.mutex("k").lock(), Deadlock, "wait for itself");
 
     reader.ok("unlock");
     let renewals = client.stats().renewals;
@@ -54,7 +55,7 @@ fn downgrade_lets_in_readers_up_to_the_next_writer() {
 }
 
 #[test]
-fn a_downgraded_lease_is_never_passed_to_a_writer() {
+fn a_downgrade_sends_the_other_writers_to_the_queue() {
     let (server, client) = start();
     let mutex = client.mutex("k");
     let guard = mutex.lock().unwrap();
@@ -63,8 +64,8 @@ fn a_downgraded_lease_is_never_passed_to_a_writer() {
     let reader = waiter(&server, &client, "lock k mode=read");
     guard.downgrade().unwrap();
     assert_eq!(reader.reply(), "ok");
-    guard.unlock().unwrap();
     await_status(&client, |status| status.queued == 1);
+    guard.unlock().unwrap();
     assert!(!sibling.is_finished());
     reader.ok("unlock");
     sibling.join().unwrap().unlock().unwrap();
@@ -75,7 +76,7 @@ fn modes_nest_by_the_rules() {
     let (server, client) = start();
     let (rwlock, semaphore) = (client.rwlock("k"), client.semaphore("k", 1));
     let (write, read) = (rwlock.write().unwrap(), rwlock.read().unwrap());
-    refused(write.downgrade(), Usage, "nested");
+    assert_fails(write.downgrade(), Usage, "nested");
     drop(write);
     assert_eq!(
         client.status("k").unwrap().state,
@@ -84,14 +85,14 @@ fn modes_nest_by_the_rules() {
     drop(read);
 
     let read = rwlock.read().unwrap();
-    refused(rwlock.write(), Deadlock, "wait for itself");
-    refused(semaphore.acquire(), Usage, "held as read");
-    refused(read.downgrade(), Usage, "exclusive");
-    refused(read.wait(), Usage, "exclusive");
+    assert_fails(rwlock.write(), Deadlock, "wait for itself");
+    assert_fails(semaphore.acquire(), Usage, "held as read");
+    assert_fails(read.downgrade(), Usage, "exclusive");
+    assert_fails(read.wait(), Usage, "exclusive");
     drop(read);
 
     let permits = (semaphore.acquire().unwrap(), semaphore.acquire().unwrap());
-    refused(client.semaphore("k", 2).acquire(), Usage, "permits = 1");
+    assert_fails(client.semaphore("k", 2).acquire(), Usage, "permits = 1");
     drop(permits);
     assert_eq!(server.keys(), [""; 0]);
 }
@@ -99,11 +100,11 @@ fn modes_nest_by_the_rules() {
 #[test]
 fn users_must_agree_on_the_mode_while_holders_remain() {
     let (server, client) = start();
-    refused(client.semaphore("k", 0).acquire(), Usage, "0 permits");
+    assert_fails(client.semaphore("k", 0).acquire(), Usage, "0 permits");
     let holders = [(); 2].map(|()| worker(&server, "lock k permits=3"));
     for holder in holders {
-        refused(client.semaphore("k", 4).acquire(), Usage, "permits = 3");
-        refused(client.rwlock("k").read(), Usage, "permits = 3");
+        assert_fails(client.semaphore("k", 4).acquire(), Usage, "permits = 3");
+        assert_fails(client.rwlock("k").read(), Usage, "permits = 3");
         holder.ok("unlock");
     }
     client
