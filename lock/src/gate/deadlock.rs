@@ -6,6 +6,7 @@
 
 use std::collections::HashSet;
 use std::fmt::Write;
+use std::time::Duration;
 
 use super::{Gate, entry};
 use crate::clock::Moment;
@@ -15,16 +16,22 @@ use crate::wire::Via;
 
 pub(super) struct Detective<'a> {
     gate: &'a Gate,
+    slot: u16,
+    /// How long the waiter can go without a poll and keep its place.
+    leeway: Duration,
     me: Blocked,
     /// Each wanted lock's holder, from this thread's wish round to this thread.
     last_cycle: Vec<(Party, Blocked)>,
 }
 
 impl<'a> Detective<'a> {
-    pub(super) fn new(gate: &'a Gate, wanted: &Key) -> Self {
+    pub(super) fn new(gate: &'a Gate, wanted: &Key, ttl: Duration) -> Self {
+        let (slot, leeway) = (wanted.slot, ttl.min(Duration::from_secs(2)));
         let (wait_id, wanted) = (gate.engine.mint.unique_id(), wanted.name().to_string());
         Self {
             gate,
+            slot,
+            leeway,
             me: Blocked {
                 wait_id,
                 beat: 0,
@@ -46,13 +53,12 @@ impl<'a> Detective<'a> {
         if notes.is_empty() {
             return Ok(());
         }
-        self.gate
-            .engine
-            .wire
-            .send(&notes, &mut Via::Pool, Moment::NEVER);
+        let wire = &self.gate.engine.wire;
+        let deadline = wire.attempt_deadline(self.slot, Moment::after(self.leeway));
+        wire.send(&notes, &mut Via::Pool, deadline);
 
         let earlier = std::mem::take(&mut self.last_cycle);
-        self.last_cycle = self.find_cycle().unwrap_or_default();
+        self.last_cycle = self.find_cycle(deadline).unwrap_or_default();
         let cycle = &self.last_cycle;
         let stuck = |((_, then), (_, now)): (&(Party, Blocked), &(Party, Blocked))| {
             then.wait_id == now.wait_id && then.beat < now.beat && now.wait_id <= self.me.wait_id
@@ -73,13 +79,13 @@ impl<'a> Detective<'a> {
         Err(Error::of(ErrorKind::Deadlock, message))
     }
 
-    fn find_cycle(&self) -> Option<Vec<(Party, Blocked)>> {
+    fn find_cycle(&self, deadline: Moment) -> Option<Vec<(Party, Blocked)>> {
         let (mut cycle, mut seen) = (Vec::new(), HashSet::new());
         let mut wanted = self.me.wanted.clone();
         while seen.insert(wanted.clone()) {
             let query = Blocked::query(&Key::unchecked("", &wanted));
             let (holder, blocked) =
-                Blocked::of(self.gate.engine.wire.call(&query, Moment::NEVER).ok()?)?;
+                Blocked::of(self.gate.engine.wire.call(&query, deadline).ok()?)?;
             let closed = blocked.wait_id == self.me.wait_id;
             wanted.clone_from(&blocked.wanted);
             cycle.push((holder, blocked));

@@ -11,6 +11,7 @@ mod turns;
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
@@ -117,9 +118,15 @@ impl Gate {
         patience: &mut Patience<'a>,
     ) -> Result<Arc<Hold>, Error> {
         patience.check_cancel()?;
-        self.look_for_deadlocks(key, patience);
+        self.look_for_deadlocks(key, options.ttl, patience);
         let turn = match self.turns.enter(key, options.ttl, patience)? {
-            Admission::Turn(turn) => Some(turn),
+            Admission::Turn(turn) => {
+                let name = Arc::clone(key.name());
+                patience.on_outage = Some(Box::new(move |since| {
+                    self.turns.report_outage(&name, since)
+                }));
+                Some(turn)
+            }
             Admission::Passed(lease) => {
                 self.engine.stats.passed.add(1);
                 return Ok(Hold::new(lease, Passing::Allowed));
@@ -138,24 +145,12 @@ impl Gate {
             }
         };
         let waiter = Waiter::new(&self.engine, key, options.terms(), patience);
-        match (
-            waiter
-                .acquire(std::slice::from_ref(key))
-                .map(|mut it| it.remove(0)),
-            turn,
-        ) {
-            (Ok(lease), Some(turn)) => {
-                lease.keep(turn);
-                Ok(Hold::new(lease, Passing::Allowed))
-            }
-            (Ok(lease), None) => Ok(Hold::new(lease, Passing::Never)),
-            (Err(error), turn) => {
-                if let Some((turn, since)) = turn.zip(patience.silent_since) {
-                    turn.report_outage(since);
-                }
-                Err(error)
-            }
-        }
+        let lease = waiter.acquire(std::slice::from_ref(key))?.remove(0);
+        let passing = turn.map_or(Passing::Never, |turn| {
+            lease.keep(turn);
+            Passing::Allowed
+        });
+        Ok(Hold::new(lease, passing))
     }
 
     /// Straight to Redis. Keys are entered as they come, so that deadlock detection sees them.
@@ -171,7 +166,7 @@ impl Gate {
         let mut stride = if patience.is_over() { 1 } else { keys.len() };
         while let Some(key) = keys.first() {
             patience.check_cancel()?;
-            self.look_for_deadlocks(key, patience);
+            self.look_for_deadlocks(key, options.ttl, patience);
             let asked = &keys[..stride.min(keys.len())];
             let waiter = Waiter::new(&self.engine, key, options.terms(), patience);
             let leases = waiter
@@ -188,9 +183,9 @@ impl Gate {
         entries.iter().try_for_each(|entry| entry.check())
     }
 
-    fn look_for_deadlocks<'a>(&'a self, wanted: &Key, patience: &mut Patience<'a>) {
+    fn look_for_deadlocks<'a>(&'a self, wanted: &Key, ttl: Duration, patience: &mut Patience<'a>) {
         if patience.is_endless() && entry::holds_any() {
-            let mut detective = Detective::new(self, wanted);
+            let mut detective = Detective::new(self, wanted, ttl);
             patience.set_probe(Box::new(move || detective.probe()));
         }
     }

@@ -34,7 +34,7 @@ pub(crate) fn wait(entries: &[Rc<Entry>], until: Moment) -> Result<bool, Error> 
     let (gate, lease) = (&entry.gate, &hold.lease);
     let mut patience = Patience::new(&gate.engine, Moment::now(), None, entry.cancel.as_ref());
     patience.check_cancel()?;
-    gate.look_for_deadlocks(&lease.key, &mut patience);
+    gate.look_for_deadlocks(&lease.key, lease.terms.ttl, &mut patience);
     let waiter = Waiter::new(&gate.engine, &lease.key, lease.terms, &mut patience);
     let (lease, timed_out) = waiter.sleep(lease, until)?;
     entry.hold.replace(Hold::new(lease, Passing::Never));

@@ -139,6 +139,19 @@ impl Turns {
         }
     }
 
+    /// Sends the whole line to Redis, so that each thread gives up by its own limit.
+    pub(super) fn report_outage(&self, name: &str, since: Moment) {
+        let mut lines = self.0.lock();
+        for seat in lines
+            .get_mut(name)
+            .into_iter()
+            .flat_map(|line| line.seats.drain(..))
+        {
+            *seat.state.lock() = State::Outage(since);
+            seat.bell.ring();
+        }
+    }
+
     /// Offers a lease that has a turn to the other threads. If not taken up, it must be released.
     pub(super) fn pass(&self, lease: &Arc<Lease>) -> bool {
         let mut lines = self.0.lock();
@@ -162,21 +175,6 @@ impl Turns {
 pub(super) struct Turn {
     turns: Turns,
     name: Arc<str>,
-}
-
-impl Turn {
-    /// Sends the whole line to Redis, so that it does not give up one thread after another.
-    pub(super) fn report_outage(self, since: Moment) {
-        let mut lines = self.turns.0.lock();
-        for seat in lines
-            .get_mut(&self.name)
-            .into_iter()
-            .flat_map(|line| line.seats.drain(..))
-        {
-            *seat.state.lock() = State::Outage(since);
-            seat.bell.ring();
-        }
-    }
 }
 
 impl Drop for Turn {

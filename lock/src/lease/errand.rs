@@ -83,7 +83,10 @@ impl Lines {
             return talk(&mut Via::Pool);
         };
         let result = talk(&mut Via::Own(&mut line));
-        self.0.lock().push(line);
+        let mut idle = self.0.lock();
+        // A second try must dial: an old connection may be as dead as the first.
+        idle.fill_with(Line::default);
+        idle.push(line);
         result
     }
 }

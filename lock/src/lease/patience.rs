@@ -26,6 +26,8 @@ pub(crate) struct Patience<'a> {
     pub(crate) silent_since: Option<Moment>,
     /// Run now and then once a wait is a second old. Its error ends the wait.
     probe: Option<(Moment, Probe<'a>)>,
+    /// Told of an outage that lasts, or that ends the wait.
+    pub(crate) on_outage: Option<Box<dyn Fn(Moment) + 'a>>,
     stage: Stage,
 }
 
@@ -55,6 +57,7 @@ impl<'a> Patience<'a> {
             bell,
             silent_since: None,
             probe: None,
+            on_outage: None,
             stage,
         }
     }
@@ -137,7 +140,13 @@ impl<'a> Patience<'a> {
             true => since + self.engine.wire.config.max_outage,
             false => self.end.max(self.started + SHORTEST_OUTAGE),
         };
-        if give_up.has_passed() {
+        let giving_up = give_up.has_passed();
+        if let Some(report) = &self.on_outage
+            && (giving_up || since.elapsed() >= OVERRUN)
+        {
+            report(since);
+        }
+        if giving_up {
             return Err(error);
         }
         self.doze(Moment::after(pause).min(give_up))

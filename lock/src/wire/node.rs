@@ -110,7 +110,7 @@ impl Node {
         via: &mut Via,
         deadline: Moment,
     ) -> Vec<Outcome> {
-        let since = Moment(self.failed_at.load(Relaxed));
+        let since = || Moment(self.failed_at.load(Relaxed));
         let mut batch = Batch {
             node: self,
             requests: requests.iter().collect(),
@@ -120,11 +120,11 @@ impl Node {
         let pooled = || {
             self.pool
                 .get_or_init(|| Pool::new(&self.dialer))
-                .get(since, deadline)
+                .get(since(), deadline)
         };
         match via {
             Via::Own(line) => {
-                if !line.is_usable(&self.dialer, since) {
+                if !line.is_usable(&self.dialer, since()) {
                     let start = Moment::now();
                     **line = Line::dial(&self.dialer, deadline);
                     batch.deadline = deadline + start.elapsed();
@@ -205,10 +205,13 @@ impl Node {
                 outcomes
             }
             Err(cause) => {
-                self.dialer.note_strain(batch.deadline.has_passed().into());
                 link.socket().abort();
                 *line = Line::Closed;
-                self.failed_at.fetch_max(start.0, Relaxed);
+                // Connections that time out together count once.
+                let earlier = Moment(self.failed_at.fetch_max(start.0, Relaxed));
+                let is_news = start - earlier > (end - start) / 2;
+                self.dialer
+                    .note_strain((is_news && batch.deadline.has_passed()).into());
                 batch.fail(Failure::unknown(self.dialer.broken(&cause)))
             }
         }

@@ -91,7 +91,7 @@ impl Router {
         outcomes
     }
 
-    /// One pipeline for each node.
+    /// One pipeline for each node, side by side, so that a silent one holds up no other.
     fn scatter(&self, requests: &[Request], deadline: Moment) -> Vec<Outcome> {
         let mut groups: HashMap<u64, (Arc<Node>, Vec<usize>)> = HashMap::new();
         for (index, request) in requests.iter().enumerate() {
@@ -102,18 +102,24 @@ impl Router {
                 .1
                 .push(index);
         }
-        let mut outcomes = Vec::with_capacity(requests.len());
-        for (node, indexes) in groups.into_values() {
+        let send = |(node, indexes): &(Arc<Node>, Vec<usize>)| {
             let group: Vec<_> = indexes
                 .iter()
                 .map(|&index| requests[index].clone())
                 .collect();
-            outcomes.extend(
-                indexes
-                    .into_iter()
-                    .zip(node.send(&group, &mut Via::Pool, deadline)),
-            );
-        }
+            let outcomes = node.send(&group, &mut Via::Pool, deadline);
+            indexes.iter().copied().zip(outcomes).collect::<Vec<_>>()
+        };
+        let mut outcomes: Vec<_> = thread::scope(|scope| {
+            let threads: Vec<_> = groups
+                .values()
+                .map(|group| scope.spawn(move || send(group)))
+                .collect();
+            threads
+                .into_iter()
+                .flat_map(|thread| thread.join().expect("sending does not panic"))
+                .collect()
+        });
         outcomes.sort_unstable_by_key(|(index, _)| *index);
         outcomes.into_iter().map(|(_, outcome)| outcome).collect()
     }

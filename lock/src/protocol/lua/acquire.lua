@@ -15,7 +15,9 @@ end
 if step == 'poll' then
   if not holds(token) then
     local record = read_record(token)
-    if not record then return refusal('gone') end
+    -- A line can expire before the records do.
+    local in_line = record and (call('ZSCORE', queue, token) or call('ZSCORE', sleepers, token))
+    if not in_line then return refusal('gone') end
     heartbeat(token, channel, record.notified)
     serve(token)
   end

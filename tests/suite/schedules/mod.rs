@@ -1,5 +1,7 @@
 //! Orders of events that are rare, each made to happen.
 
+mod silence;
+
 use std::sync::{Arc, Barrier};
 use std::thread;
 
@@ -222,10 +224,10 @@ fn a_moving_lock_is_renewed_in_a_cluster_that_announces_host_names() {
 #[test]
 fn a_share_that_is_claimed_in_its_last_millisecond_keeps_the_key() {
     let acquire = concat!(
-        include_str!("../../lock/src/protocol/lua/shared/base.lua"),
-        include_str!("../../lock/src/protocol/lua/shared/holders.lua"),
-        include_str!("../../lock/src/protocol/lua/shared/queue.lua"),
-        include_str!("../../lock/src/protocol/lua/acquire.lua"),
+        include_str!("../../../lock/src/protocol/lua/shared/base.lua"),
+        include_str!("../../../lock/src/protocol/lua/shared/holders.lua"),
+        include_str!("../../../lock/src/protocol/lua/shared/queue.lua"),
+        include_str!("../../../lock/src/protocol/lua/acquire.lua"),
     );
     // The members that ran out only make the script slow enough to cross the expiry.
     let offer = "for n = 1, 200000 do redis.call('ZADD', 'group', n, n) end
