@@ -20,11 +20,7 @@ fn deposit(store: &mut Connection, account: u64, cents: usize) -> Result<()> {
 
 fn main() -> Result<()> {
     if let Some(role) = demo::role() {
-        let deposit = if role == "with" {
-            deposit
-        } else {
-            racy_deposit
-        };
+        let deposit = if role == "with" { deposit } else { racy_deposit };
         return demo::run_threads(THREADS, || {
             let mut store = demo::store()?;
             (0..DEPOSITS).try_for_each(|_| deposit(&mut store, 1, 1))
@@ -37,14 +33,8 @@ fn main() -> Result<()> {
         () = store.set("example:balance:1", 0)?;
         demo::run_copies(&[role; PROCESSES])?;
         let balance: usize = store.get("example:balance:1")?;
-        println!(
-            "{role:>7} the attribute: balance {balance}, {} lost",
-            expected - balance
-        );
-        ensure!(
-            role == "without" || balance == expected,
-            "the lock let two threads in"
-        );
+        println!("{role:>7} the attribute: balance {balance}, {} lost", expected - balance);
+        ensure!(role == "without" || balance == expected, "the lock let two threads in");
     }
     Ok(())
 }

@@ -21,12 +21,7 @@ pub fn run_copies(roles: &[&str]) -> Result<()> {
     let mut copies = Vec::new();
     for role in roles {
         let mut command = Command::new(env::current_exe()?);
-        copies.push(
-            command
-                .args(env::args().skip(1))
-                .env("EXAMPLE_ROLE", role)
-                .spawn()?,
-        );
+        copies.push(command.args(env::args().skip(1)).env("EXAMPLE_ROLE", role).spawn()?);
     }
     for mut copy in copies {
         ensure!(copy.wait()?.success(), "a process failed");
@@ -38,8 +33,6 @@ pub fn run_copies(roles: &[&str]) -> Result<()> {
 pub fn run_threads(count: usize, work: impl Fn() -> Result<()> + Sync) -> Result<()> {
     std::thread::scope(|scope| {
         let threads: Vec<_> = (0..count).map(|_| scope.spawn(&work)).collect();
-        threads
-            .into_iter()
-            .try_for_each(|thread| thread.join().expect("a thread panicked"))
+        threads.into_iter().try_for_each(|thread| thread.join().expect("a thread panicked"))
     })
 }

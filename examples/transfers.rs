@@ -34,9 +34,6 @@ fn main() -> Result<()> {
     let balances: Vec<i64> = store.hvals(BALANCES)?;
     let total: i64 = balances.iter().sum();
     println!("balances {balances:?}, total {total}");
-    ensure!(
-        total == OPENING_BALANCE * i64::from(ACCOUNTS),
-        "money was made or lost"
-    );
+    ensure!(total == OPENING_BALANCE * i64::from(ACCOUNTS), "money was made or lost");
     Ok(())
 }

@@ -32,10 +32,7 @@ pub struct Recipe {
 impl Recipe {
     /// Opens the connection.
     pub fn connect(url: &str) -> RedisResult<Self> {
-        Ok(Self {
-            connection: tuned_client(url)?.get_connection()?,
-            release: Script::new(RELEASE),
-        })
+        Ok(Self { connection: tuned_client(url)?.get_connection()?, release: Script::new(RELEASE) })
     }
 
     /// Runs `body` with `key` locked.

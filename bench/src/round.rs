@@ -84,9 +84,7 @@ impl Round<'_> {
             Work::Python => command
                 .arg(env::var_os("PYTHON").unwrap_or("python3".into()))
                 .args(["-c", include_str!("worker/python_lock.py")]),
-            _ => command
-                .arg(env::current_exe().expect("cannot find this program"))
-                .arg("--worker"),
+            _ => command.arg(env::current_exe().expect("cannot find this program")).arg("--worker"),
         };
         command.env("REDIS_LOCK_URL", self.site.url());
         command
@@ -122,12 +120,7 @@ impl Round<'_> {
             true => (end + AUDIT_DELAY, end + AUDIT_DELAY + AUDIT_LENGTH),
             false => (end, end),
         };
-        Schedule {
-            start,
-            end,
-            audit,
-            stop,
-        }
+        Schedule { start, end, audit, stop }
     }
 
     /// Sleeps through the round, and gives the shares of a core that were used in it.
@@ -179,10 +172,7 @@ impl Round<'_> {
             (Metric::P99, quantile(waits(), 0.99)),
             (Metric::Longest, quantile(waits(), 1.0)),
             (Metric::Release, quantile(releases, 0.5)),
-            (
-                Metric::Commands,
-                commands.map(|n| n as f64 / audited as f64),
-            ),
+            (Metric::Commands, commands.map(|n| n as f64 / audited as f64)),
         ];
         let measured = |(metric, value): (_, Option<_>)| Some((metric, value?));
         figures.extend(optional.into_iter().filter_map(measured));

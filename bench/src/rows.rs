@@ -115,11 +115,7 @@ pub fn all() -> Vec<Row> {
 }
 
 fn own_keys(threads: usize) -> Shape {
-    Shape {
-        keys: threads,
-        hold: 0,
-        ..one_key(threads)
-    }
+    Shape { keys: threads, hold: 0, ..one_key(threads) }
 }
 
 fn one_key(threads: usize) -> Shape {
@@ -196,7 +192,6 @@ impl Row {
     /// Ours on `topology`, against ours on a single server.
     fn moved_to(self, topology: Topology) -> Self {
         let single = self.contenders[0].network;
-        self.on(Network::Loopback(topology))
-            .against("single", |twin| twin.network = single)
+        self.on(Network::Loopback(topology)).against("single", |twin| twin.network = single)
     }
 }

@@ -33,11 +33,7 @@ impl Site {
             Network::Relayed => Topology::Single,
         });
         let relay = (network == Network::Relayed).then(|| delay_line(deployment.ports()[0]));
-        Self {
-            network,
-            relay,
-            deployment,
-        }
+        Self { network, relay, deployment }
     }
 
     /// Our URL.

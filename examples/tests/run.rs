@@ -7,17 +7,12 @@ use rustix::process::Signal;
 
 fn command(program: &str, server: &Server) -> Command {
     let mut command = Command::new(program);
-    command
-        .env("REDIS_URL", server.url())
-        .env_remove("REDIS_LOCK_URL");
+    command.env("REDIS_URL", server.url()).env_remove("REDIS_LOCK_URL");
     command
 }
 
 fn output(program: &str, arguments: &[&str]) -> String {
-    let output = command(program, &Server::start())
-        .args(arguments)
-        .output()
-        .unwrap();
+    let output = command(program, &Server::start()).args(arguments).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
 }
@@ -25,14 +20,8 @@ fn output(program: &str, arguments: &[&str]) -> String {
 #[test]
 fn bank_loses_deposits_only_without_the_attribute() {
     let output = output(env!("CARGO_BIN_EXE_bank"), &[]);
-    assert!(
-        output.contains("with the attribute: balance 4000, 0 lost"),
-        "{output}"
-    );
-    assert!(
-        !output.contains("without the attribute: balance 4000"),
-        "{output}"
-    );
+    assert!(output.contains("with the attribute: balance 4000, 0 lost"), "{output}");
+    assert!(!output.contains("without the attribute: balance 4000"), "{output}");
 }
 
 #[test]
@@ -49,13 +38,7 @@ fn transfers_keep_the_total() {
 #[test]
 fn the_nightly_job_runs_once() {
     let output = output(env!("CARGO_BIN_EXE_nightly"), &[]);
-    assert_eq!(
-        (
-            output.matches("sends").count(),
-            output.matches("skips").count()
-        ),
-        (1, 2)
-    );
+    assert_eq!((output.matches("sends").count(), output.matches("skips").count()), (1, 2));
 }
 
 #[test]

@@ -211,9 +211,7 @@ impl Run {
 fn lease(text: &str) -> Result<Duration, String> {
     match parse_duration(text)? {
         time if time >= SHORTEST_LEASE => Ok(time),
-        _ => Err(format!(
-            "it must be at least {SHORTEST_LEASE:?}, to leave time to stop the job"
-        )),
+        _ => Err(format!("it must be at least {SHORTEST_LEASE:?}, to leave time to stop the job")),
     }
 }
 

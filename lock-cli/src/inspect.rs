@@ -108,9 +108,7 @@ impl Survey {
     fn report_gaps(self) -> u8 {
         if let Some(first) = self.first_denial {
             let denied = self.denied;
-            output::warn(format!(
-                "keys left out as unreadable: {denied}; the first is {first}"
-            ));
+            output::warn(format!("keys left out as unreadable: {denied}; the first is {first}"));
         }
         let failures = self.failures.into_iter();
         let statuses = failures.map(|error| Failure::from(error).report());

@@ -29,11 +29,7 @@ fn dispatch(Cli { server, action }: Cli) -> Outcome {
     match action {
         Action::Run(run) => run::run(server.builder()?, &run),
         Action::Status { key, format } => inspect::status(&server.observer()?, &key, format),
-        Action::List {
-            prefix,
-            watch,
-            format,
-        } => match watch {
+        Action::List { prefix, watch, format } => match watch {
             true => inspect::watch(&server, &prefix, format),
             false => inspect::list(&server.observer()?, &prefix, format),
         },

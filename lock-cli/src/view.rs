@@ -104,10 +104,9 @@ pub(crate) fn details(status: &Status) -> String {
         text += &table("ROLE\tMODE\tHOST\tPID\tLEFT\tLABEL", rows);
     }
     let unlisted = status.queued.saturating_sub(status.waiters.len());
-    for (count, what) in [
-        (unlisted, "more in the queue"),
-        (status.sleeping, "waiting for a notification"),
-    ] {
+    for (count, what) in
+        [(unlisted, "more in the queue"), (status.sleeping, "waiting for a notification")]
+    {
         if count > 0 {
             text += &format!("{count} {what}\n");
         }
@@ -120,9 +119,7 @@ pub(crate) fn overview(locks: &[Status]) -> String {
     let rows = locks.iter().flat_map(|status| {
         let (key, state, queued) = (word(&status.key), name(status.state), status.queued);
         status.holders.iter().map(move |holder| {
-            let Party {
-                host, pid, label, ..
-            } = &holder.party;
+            let Party { host, pid, label, .. } = &holder.party;
             let (host, label, left) = (word(host), word(label), time(holder.remaining));
             format!("{key}\t{state}\t{host}\t{pid}\t{left}\t{queued}\t{label}")
         })

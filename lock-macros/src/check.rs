@@ -21,10 +21,7 @@ pub(crate) fn signature(signature: &Signature) -> Result<()> {
     let rewritten = lifetimes.any(|parameter| parameter.lifetime.ident == "async_trait");
     refuse(rewritten.then_some(&signature.ident), ASYNC)?;
     refuse(return_type(signature).filter(|ty| is_future(ty)), ASYNC)?;
-    refuse(
-        signature.constness,
-        "a `const fn` cannot take a lock; remove `const`",
-    )
+    refuse(signature.constness, "a `const fn` cannot take a lock; remove `const`")
 }
 
 fn is_future(declared: &Type) -> bool {
@@ -45,10 +42,7 @@ pub(crate) fn arguments(arguments: &Arguments) -> Result<()> {
 
 fn keys(arguments: &Arguments) -> Result<()> {
     if arguments.keys.is_empty() {
-        refuse(
-            arguments.key_list.as_ref(),
-            "this list locks nothing; write at least one key",
-        )?;
+        refuse(arguments.key_list.as_ref(), "this list locks nothing; write at least one key")?;
         let message = "name the lock, as in `#[redis_synchronized(key = \"account:{id}\")]`";
         return Err(Error::new(Span::call_site(), message));
     }

@@ -23,20 +23,13 @@ macro_rules! hidden {
 /// The function with `error` for a body. Its callers still compile, and a body that relies on the
 /// attribute (for its `guard`) adds no second error.
 pub(crate) fn refused(function: &Function, error: Error) -> TokenStream {
-    let Function {
-        head, signature, ..
-    } = function;
+    let Function { head, signature, .. } = function;
     let error = error.into_compile_error();
     quote!(#head #signature { #error })
 }
 
 pub(crate) fn synchronized(function: &Function, arguments: &Arguments) -> TokenStream {
-    let Function {
-        head,
-        inner_attributes,
-        body,
-        ..
-    } = function;
+    let Function { head, inner_attributes, body, .. } = function;
     let mut signature = function.signature.clone();
     let rebindings = rebind(&mut signature);
 
@@ -103,11 +96,8 @@ fn rebind(signature: &mut Signature) -> TokenStream {
 fn rebind_typed(position: usize, parameter: &mut PatType) -> TokenStream {
     let is = |attribute: &Attribute, name| attribute.path().is_ident(name);
     let mut attributes = parameter.attrs.clone();
-    attributes.retain(|each| {
-        ["cfg", "cfg_attr", "allow", "expect"]
-            .iter()
-            .any(|name| is(each, *name))
-    });
+    attributes
+        .retain(|each| ["cfg", "cfg_attr", "allow", "expect"].iter().any(|name| is(each, *name)));
     parameter.attrs.retain(|each| !is(each, "expect"));
 
     let pattern = parameter.pat.clone();

@@ -30,12 +30,7 @@ impl Function {
         if !inner_attributes.is_empty() {
             body = block(body.span(), statements);
         }
-        Ok(Self {
-            head,
-            signature,
-            inner_attributes,
-            body,
-        })
+        Ok(Self { head, signature, inner_attributes, body })
     }
 
     /// `self` and the variables that the parameters bind. They are the signature's own tokens:

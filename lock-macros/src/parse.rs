@@ -105,11 +105,7 @@ impl Arguments {
         }
         self.names.push(name.clone());
 
-        let value = Value {
-            input,
-            name,
-            example,
-        };
+        let value = Value { input, name, example };
         match known {
             "key" => self.take_keys(value.expression()?, variables)?,
             "ttl" => self.ttl = Some(value.time()?),
@@ -209,9 +205,7 @@ fn time_text(written: &Expr) -> Option<std::result::Result<String, String>> {
     if suffix.is_empty() || suffix.starts_with(['u', 'i', 'f']) && suffix != "us" {
         Some(Ok(digits.to_owned()))
     } else {
-        Some(Err(format!(
-            "a unit needs quotes; write \"{digits}{suffix}\""
-        )))
+        Some(Err(format!("a unit needs quotes; write \"{digits}{suffix}\"")))
     }
 }
 

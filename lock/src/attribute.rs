@@ -66,10 +66,7 @@ pub struct Settings {
 
 #[expect(missing_docs, reason = "the attribute's manual describes each")]
 impl Settings {
-    pub const DEFAULT: Self = Self {
-        options: Options::DEFAULT,
-        mistake: None,
-    };
+    pub const DEFAULT: Self = Self { options: Options::DEFAULT, mistake: None };
 
     #[inline]
     pub fn ttl(self, time: &impl Time) -> Self {
@@ -83,16 +80,12 @@ impl Settings {
 
     #[inline]
     pub fn min_hold(self, time: &impl Time) -> Self {
-        self.time("min_hold", time, |options, time| {
-            options.min_hold = Some(time)
-        })
+        self.time("min_hold", time, |options, time| options.min_hold = Some(time))
     }
 
     #[inline]
     pub fn max_hold(self, time: &impl Time) -> Self {
-        self.time("max_hold", time, |options, time| {
-            options.max_hold = Some(time)
-        })
+        self.time("max_hold", time, |options, time| options.max_hold = Some(time))
     }
 
     #[inline]
@@ -191,8 +184,7 @@ impl<T: AsRef<str> + ?Sized> Key for T {
 #[inline]
 pub fn format(template: fmt::Arguments) -> String {
     let mut key = String::with_capacity(128);
-    key.write_fmt(template)
-        .expect("the `Display` of a key's placeholder failed");
+    key.write_fmt(template).expect("the `Display` of a key's placeholder failed");
     key
 }
 

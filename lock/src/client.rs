@@ -52,19 +52,12 @@ impl Client {
 
     /// This client's counters. It asks nothing of Redis.
     pub fn stats(&self) -> Stats {
-        self.0
-            .heir
-            .value
-            .get()
-            .map_or_else(|| self.0.gate.engine.stats.read(), Self::stats)
+        self.0.heir.value.get().map_or_else(|| self.0.gate.engine.stats.read(), Self::stats)
     }
 
     fn open(config: Arc<Config>, deadline: Moment) -> Result<Self, Error> {
         let gate = Arc::new(Gate::new(Engine::connect(config, deadline)?));
-        Ok(Self(Arc::new(Shared {
-            gate,
-            heir: Lazy::new(),
-        })))
+        Ok(Self(Arc::new(Shared { gate, heir: Lazy::new() })))
     }
 
     #[inline]
@@ -72,10 +65,7 @@ impl Client {
         let mut shared = &*self.0;
         while shared.gate.engine.is_inherited() {
             let config = &shared.gate.engine.wire.config;
-            shared = &shared
-                .heir
-                .get(budget, |by| Self::open(Arc::clone(config), by))?
-                .0;
+            shared = &shared.heir.get(budget, |by| Self::open(Arc::clone(config), by))?.0;
         }
         Ok(&shared.gate)
     }
@@ -87,14 +77,9 @@ impl Client {
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Config {
-            topology, seeds, ..
-        } = &*self.0.gate.engine.wire.config;
+        let Config { topology, seeds, .. } = &*self.0.gate.engine.wire.config;
         let mut debug = f.debug_struct("Client");
-        debug
-            .field("topology", topology)
-            .field("addresses", seeds)
-            .finish_non_exhaustive()
+        debug.field("topology", topology).field("addresses", seeds).finish_non_exhaustive()
     }
 }
 

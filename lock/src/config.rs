@@ -95,13 +95,10 @@ impl Config {
         };
         let url = url.trim();
         if url.starts_with(['"', '\'']) {
-            return Err(bad_url(
-                "it starts with a quotation mark; leave the quotes out",
-            ));
+            return Err(bad_url("it starts with a quotation mark; leave the quotes out"));
         }
-        let (scheme, rest) = url
-            .split_once("://")
-            .ok_or_else(|| bad_url(format!("no scheme; {FORMS}")))?;
+        let (scheme, rest) =
+            url.split_once("://").ok_or_else(|| bad_url(format!("no scheme; {FORMS}")))?;
         if rest.contains('#') {
             return Err(bad_url(format!("it has a #; {ENCODE}")));
         }
@@ -133,9 +130,7 @@ impl Config {
 
     fn read_socket(&mut self, location: &str) -> Result<(), Error> {
         let path = Url::parse(&format!("file://{location}")).ok();
-        let path = path
-            .and_then(|url| url.to_file_path().ok())
-            .filter(|_| location.len() > 1);
+        let path = path.and_then(|url| url.to_file_path().ok()).filter(|_| location.len() > 1);
         let path = path.ok_or_else(|| bad_url("write unix:///path/to/socket[?pass=...]"))?;
         self.seeds.push(Address::Unix(path));
         Ok(())
@@ -155,9 +150,7 @@ impl Config {
                 let name;
                 (name, path) = path.split_once('/').unwrap_or((path, ""));
                 if name.is_empty() {
-                    return Err(bad_url(
-                        "no primary name; write redis+sentinel://a,b,c/name",
-                    ));
+                    return Err(bad_url("no primary name; write redis+sentinel://a,b,c/name"));
                 }
                 default_port = 26379;
                 Topology::Sentinel(name.to_owned())
@@ -168,8 +161,7 @@ impl Config {
         if let db = path.trim_end_matches('/')
             && !db.is_empty()
         {
-            self.set("db", db)
-                .map_err(|_| bad_url("the path must be a database number"))?;
+            self.set("db", db).map_err(|_| bad_url("the path must be a database number"))?;
         }
         let (credentials, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
         for host in hosts.split(',') {
@@ -184,20 +176,13 @@ impl Config {
             self.login.password = info.redis_settings().password().map(str::to_owned);
         }
         if self.topology == Topology::Plain && self.seeds.len() > 1 {
-            return Err(bad_url(format!(
-                "several hosts need their own scheme; {FORMS}"
-            )));
+            return Err(bad_url(format!("several hosts need their own scheme; {FORMS}")));
         }
         Ok(())
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
-        let number = || {
-            value
-                .trim()
-                .parse()
-                .map_err(|_| format!("{value:?} is not a number"))
-        };
+        let number = || value.trim().parse().map_err(|_| format!("{value:?} is not a number"));
         match name {
             "prefix" => self.prefix = value.to_owned(),
             "label" => self.label = value.trim().to_owned(),

@@ -77,11 +77,7 @@ impl ClientBuilder {
             }
         };
         let examine = |node: Arc<Node>| {
-            let exam = Exam {
-                engine: &engine,
-                asked: &asked,
-                node: &node,
-            };
+            let exam = Exam { engine: &engine, asked: &asked, node: &node };
             let (notes, server) = (exam.run(key_prefix), node.dialer.address.to_string());
             let notes = notes.into_iter();
             notes.map(move |(check, note)| note.into_finding(Some(server.clone()), check))
@@ -105,13 +101,7 @@ impl Note {
 
     fn into_finding(self, server: Option<String>, check: &'static str) -> Finding {
         let Self(verdict, detail, remedy) = self;
-        Finding {
-            server,
-            check,
-            verdict,
-            detail,
-            remedy,
-        }
+        Finding { server, check, verdict, detail, remedy }
     }
 }
 
@@ -190,10 +180,7 @@ impl Exam<'_> {
         };
         let (verdict, remedy) = match self.asked.allow_eviction {
             true => (Warning, "do that, then take allow_eviction out of the URL"),
-            false => (
-                Failed,
-                "do that, or accept the risk with allow_eviction=true",
-            ),
+            false => (Failed, "do that, or accept the risk with allow_eviction=true"),
         };
         Note::problem(verdict, format!("it {problem}"), remedy)
     }
@@ -220,9 +207,7 @@ impl Exam<'_> {
 
     fn replicas(&self) -> Note {
         let needed = self.node.replicas();
-        let attached = self
-            .info("replication", "connected_slaves")
-            .unwrap_or(needed);
+        let attached = self.info("replication", "connected_slaves").unwrap_or(needed);
         let detail = format!("{attached} attached, and {needed} must confirm each grant");
         if needed > attached {
             let remedy =

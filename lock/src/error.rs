@@ -54,12 +54,7 @@ impl Error {
 
     pub(crate) fn of(kind: ErrorKind, message: impl Into<String>) -> Self {
         let body_ran = kind == ErrorKind::Lost;
-        Self(Box::new(Details {
-            kind,
-            key: None,
-            message: message.into(),
-            body_ran,
-        }))
+        Self(Box::new(Details { kind, key: None, message: message.into(), body_ran }))
     }
 
     /// Names the key, unless one is named already.
@@ -99,11 +94,7 @@ impl fmt::Display for Error {
         if let Some(key) = self.key() {
             // `{:?}` escapes what a terminal would act on.
             let shown = &key[..key.floor_char_boundary(SHOWN_BYTES)];
-            write!(
-                f,
-                "lock {shown:?}{}: ",
-                if shown == key { "" } else { "..." }
-            )?;
+            write!(f, "lock {shown:?}{}: ", if shown == key { "" } else { "..." })?;
         }
         f.write_str(&self.0.message)
     }

@@ -22,10 +22,7 @@ static GLOBAL: Lazy<Client> = Lazy::new();
 /// [`ErrorKind::Usage`] if there already is one: locks on two servers would not exclude each other.
 pub fn init(client: Client) -> Result<(), Error> {
     let message = "the global client is already set; call init once, before any lock is taken";
-    GLOBAL
-        .value
-        .set(client)
-        .map_err(|_| Error::of(ErrorKind::Usage, message))
+    GLOBAL.value.set(client).map_err(|_| Error::of(ErrorKind::Usage, message))
 }
 
 /// The global client. Without [`init`], the first use connects as [`ClientBuilder::from_env`] says.
@@ -38,7 +35,5 @@ pub fn global() -> Result<&'static Client, Error> {
 
 #[inline]
 pub(crate) fn within(budget: &mut Budget) -> Result<&'static Client, Error> {
-    GLOBAL.get(budget, |deadline| {
-        ClientBuilder::from_env()?.connect_by(deadline)
-    })
+    GLOBAL.get(budget, |deadline| ClientBuilder::from_env()?.connect_by(deadline))
 }

@@ -57,10 +57,7 @@ macro_rules! view {
                 let holds: &Holds = $holds;
                 let keys: Vec<_> = holds.iter().map(|hold| hold.key()).collect();
                 let mut debug = f.debug_struct(stringify!($name));
-                debug
-                    .field("keys", &keys)
-                    .field("remaining", &self.remaining())
-                    .finish()
+                debug.field("keys", &keys).field("remaining", &self.remaining()).finish()
             }
         }
     };
@@ -103,13 +100,8 @@ impl Guard {
         let mut budget = Budget::new(options.wait);
         let client = client.map_or_else(|| global::within(&mut budget), Ok);
         match client.and_then(|client| client.gate(&mut budget)) {
-            Ok(gate) => Ok(Self {
-                entries: gate.acquire(keys, options, budget.started)?,
-            }),
-            Err(error) => Err(keys
-                .first()
-                .into_iter()
-                .fold(error, |error, key| error.about(key))),
+            Ok(gate) => Ok(Self { entries: gate.acquire(keys, options, budget.started)? }),
+            Err(error) => Err(keys.first().into_iter().fold(error, |error, key| error.about(key))),
         }
     }
 
@@ -152,9 +144,7 @@ impl Guard {
 
     /// A view of this hold for other threads.
     pub fn watch(&self) -> Watch {
-        Watch {
-            holds: self.holds(),
-        }
+        Watch { holds: self.holds() }
     }
 
     /// Releases the lock, and waits until Redis has freed it. If Redis is out of reach while the
@@ -232,9 +222,7 @@ impl Guard {
     }
 
     fn inside(&self, error: Error) -> Error {
-        error
-            .about(self.entries[0].hold().key())
-            .with_body_ran(true)
+        error.about(self.entries[0].hold().key()).with_body_ran(true)
     }
 }
 
@@ -265,9 +253,7 @@ pub struct OwnedGuard {
 impl OwnedGuard {
     /// A view of this hold for other threads.
     pub fn watch(&self) -> Watch {
-        Watch {
-            holds: self.holds.clone(),
-        }
+        Watch { holds: self.holds.clone() }
     }
 
     /// Releases the lock, as [`Guard::unlock`] does.
@@ -279,9 +265,7 @@ impl OwnedGuard {
     }
 
     fn release(&mut self) -> Result<(), Error> {
-        self.gate
-            .take()
-            .map_or(Ok(()), |gate| gate.release(&self.holds))
+        self.gate.take().map_or(Ok(()), |gate| gate.release(&self.holds))
     }
 }
 

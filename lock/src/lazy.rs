@@ -18,10 +18,7 @@ pub(crate) struct Budget {
 impl Budget {
     #[inline]
     pub(crate) fn new(wait: Option<Duration>) -> Self {
-        Self {
-            wait,
-            started: None,
-        }
+        Self { wait, started: None }
     }
 }
 
@@ -33,10 +30,7 @@ pub(crate) struct Lazy<T> {
 
 impl<T> Lazy<T> {
     pub(crate) const fn new() -> Self {
-        Self {
-            value: OnceLock::new(),
-            attempt: Mutex::new(None),
-        }
+        Self { value: OnceLock::new(), attempt: Mutex::new(None) }
     }
 
     #[inline]
@@ -45,9 +39,7 @@ impl<T> Lazy<T> {
         budget: &mut Budget,
         connect: impl FnOnce(Moment) -> Result<T, Error>,
     ) -> Result<&T, Error> {
-        self.value
-            .get()
-            .map_or_else(|| self.connect(budget, connect), Ok)
+        self.value.get().map_or_else(|| self.connect(budget, connect), Ok)
     }
 
     #[cold]

@@ -26,19 +26,11 @@ impl Lock {
     }
 
     fn owned(&self, options: Options) -> Result<OwnedGuard, Error> {
-        self.guard(&Options {
-            reentrant: false,
-            ..options
-        })
-        .map(Guard::into_owned)
+        self.guard(&Options { reentrant: false, ..options }).map(Guard::into_owned)
     }
 
     fn options(&self, mode: Mode, wait: Option<Duration>) -> Options {
-        Options {
-            mode,
-            wait: wait.or(self.options.wait),
-            ..self.options.clone()
-        }
+        Options { mode, wait: wait.or(self.options.wait), ..self.options.clone() }
     }
 }
 
@@ -304,13 +296,6 @@ impl Client {
 
     fn lock(&self, keys: impl IntoIterator<Item: AsRef<str>>, mode: Mode) -> Lock {
         let keys = keys.into_iter().map(|key| key.as_ref().into()).collect();
-        Lock {
-            client: self.clone(),
-            keys,
-            options: Options {
-                mode,
-                ..Options::DEFAULT
-            },
-        }
+        Lock { client: self.clone(), keys, options: Options { mode, ..Options::DEFAULT } }
     }
 }

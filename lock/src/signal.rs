@@ -65,10 +65,7 @@ impl Beacon {
     /// Rings `bell` when this is lit, until the result is dropped. Check `is_lit` afterwards.
     pub(crate) fn subscribe(&self, bell: &Bell) -> Subscription<'_> {
         self.bells.lock().push(bell.clone());
-        Subscription {
-            beacon: self,
-            bell: bell.clone(),
-        }
+        Subscription { beacon: self, bell: bell.clone() }
     }
 }
 
@@ -79,10 +76,7 @@ pub(crate) struct Subscription<'a> {
 
 impl Drop for Subscription<'_> {
     fn drop(&mut self) {
-        self.beacon
-            .bells
-            .lock()
-            .retain(|bell| !Arc::ptr_eq(&bell.0, &self.bell.0));
+        self.beacon.bells.lock().retain(|bell| !Arc::ptr_eq(&bell.0, &self.bell.0));
     }
 }
 
@@ -127,9 +121,6 @@ impl Cancel {
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
     let thread = thread::Builder::new().name(name.to_owned()).spawn(work);
     thread.map(drop).map_err(|cause| {
-        Error::of(
-            ErrorKind::Unavailable,
-            format!("cannot start the thread {name}: {cause}"),
-        )
+        Error::of(ErrorKind::Unavailable, format!("cannot start the thread {name}: {cause}"))
     })
 }

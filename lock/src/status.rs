@@ -69,14 +69,7 @@ pub struct Status {
 
 impl Status {
     fn of(key: &Key, snapshot: Snapshot) -> Self {
-        let Snapshot {
-            value,
-            left,
-            members,
-            queue,
-            queued,
-            asleep,
-        } = snapshot;
+        let Snapshot { value, left, members, queue, queued, asleep } = snapshot;
         let remaining = u64::try_from(left).ok().map(Duration::from_millis);
         let (state, alone) = match Occupant::of(&value) {
             _ if left == -2 => (State::Free, None),
@@ -131,12 +124,8 @@ impl Client {
     pub fn status(&self, key: impl AsRef<str>) -> Result<Status, Error> {
         let wire = &self.engine()?.wire;
         let key = Key::new(&wire.config.prefix, key.as_ref())?;
-        let reply = wire
-            .call(&Snapshot::query(&key, LISTED), Moment::NEVER)
-            .map_err(Error::from);
-        let snapshot = reply
-            .and_then(Snapshot::of)
-            .map_err(|error| error.about(key.as_str()))?;
+        let reply = wire.call(&Snapshot::query(&key, LISTED), Moment::NEVER).map_err(Error::from);
+        let snapshot = reply.and_then(Snapshot::of).map_err(|error| error.about(key.as_str()))?;
         Ok(Status::of(&key, snapshot))
     }
 
@@ -203,9 +192,7 @@ impl Client {
         let release =
             |holder: &Holder| protocol::release(&key, &holder.token, Duration::ZERO, false);
         let requests: Vec<_> = seen.holders.iter().map(release).collect();
-        let mut outcomes = wire
-            .send(&requests, &mut Via::Pool, Moment::NEVER)
-            .into_iter();
+        let mut outcomes = wire.send(&requests, &mut Via::Pool, Moment::NEVER).into_iter();
         outcomes.try_fold(false, |any, outcome| {
             Ok(is_yes(&outcome.map_err(|it| it.error.about(&seen.key))?) || any)
         })
@@ -241,28 +228,16 @@ impl Listing {
         let wire = &self.engine.wire;
         let deadline = || Moment::after(wire.config.timeout);
         let cursor = std::mem::replace(&mut self.cursor, "0".into());
-        let scan = [
-            "SCAN",
-            &cursor,
-            "MATCH",
-            &self.pattern,
-            "COUNT",
-            KEYS_PER_SCAN,
-            "TYPE",
-            "string",
-        ];
+        let scan =
+            ["SCAN", &cursor, "MATCH", &self.pattern, "COUNT", KEYS_PER_SCAN, "TYPE", "string"];
         let (cursor, names): (String, Vec<Vec<u8>>) = node.ask(&scan, deadline())?;
         let scanned = names.len();
 
-        let names = names
-            .into_iter()
-            .filter_map(|name| String::from_utf8(name).ok());
+        let names = names.into_iter().filter_map(|name| String::from_utf8(name).ok());
         let names: Vec<_> = names.filter(|name| !protocol::is_helper(name)).collect();
         let last = (protocol::MAGIC.len() - 1).to_string();
-        let heads: Vec<_> = names
-            .iter()
-            .map(|name| Request::plain(&["GETRANGE", name, "0", &last]))
-            .collect();
+        let heads: Vec<_> =
+            names.iter().map(|name| Request::plain(&["GETRANGE", name, "0", &last])).collect();
         let heads = node.send(&heads, &mut Via::Pool, deadline());
         // The head is only a short cut past data. Where it cannot be read, the script decides.
         let is_data = |head: &Outcome| matches!(head, Ok(Value::BulkString(head)) if head != protocol::MAGIC.as_bytes());
@@ -274,10 +249,7 @@ impl Listing {
             .map(|key| Key::unchecked(prefix, key))
             .collect();
 
-        let queries: Vec<_> = keys
-            .iter()
-            .map(|key| Snapshot::query(key, LISTED))
-            .collect();
+        let queries: Vec<_> = keys.iter().map(|key| Snapshot::query(key, LISTED)).collect();
         let (mut locks, mut denied) = (Vec::with_capacity(keys.len()), Vec::new());
         for (key, reply) in zip(&keys, wire.send(&queries, &mut Via::Pool, Moment::NEVER)) {
             match reply.map_err(|failure| failure.error.about(key.as_str())) {
@@ -289,11 +261,7 @@ impl Listing {
         }
         locks.retain(|status| matches!(status.state, State::Held(_) | State::MinHold));
         self.cursor = cursor;
-        Ok(Page {
-            locks,
-            scanned,
-            denied,
-        })
+        Ok(Page { locks, scanned, denied })
     }
 }
 
@@ -311,8 +279,6 @@ impl Iterator for Listing {
 
 impl fmt::Debug for Listing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Listing")
-            .field("pattern", &self.pattern)
-            .finish_non_exhaustive()
+        f.debug_struct("Listing").field("pattern", &self.pattern).finish_non_exhaustive()
     }
 }

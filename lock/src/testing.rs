@@ -182,8 +182,7 @@ impl Server {
     ///
     /// If it does not start.
     pub fn restart(&self) {
-        self.launch()
-            .unwrap_or_else(|log| panic!("redis-server did not restart:\n{log}"));
+        self.launch().unwrap_or_else(|log| panic!("redis-server did not restart:\n{log}"));
     }
 
     /// Readiness is read from the server's own log, since a stranger could answer on the port.

@@ -24,9 +24,7 @@ pub trait Admin {
 
     /// Runs a command that may fail.
     fn try_query<T: FromRedisValue>(&self, words: &[&str]) -> RedisResult<T> {
-        redis::cmd(words[0])
-            .arg(&words[1..])
-            .query(&mut self.connect()?)
+        redis::cmd(words[0]).arg(&words[1..]).query(&mut self.connect()?)
     }
 
     /// Runs a command and returns its answer.
@@ -46,9 +44,7 @@ pub trait Admin {
 
     /// One field of `INFO`.
     fn info(&self, field: &str) -> Option<String> {
-        self.try_query::<redis::InfoDict>(&["INFO"])
-            .ok()?
-            .get(field)
+        self.try_query::<redis::InfoDict>(&["INFO"]).ok()?.get(field)
     }
 
     /// Every key, sorted.

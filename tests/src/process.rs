@@ -41,11 +41,7 @@ impl Process {
             let mut lines = output.lines().map_while(Result::ok);
             lines.try_for_each(|line| sender.send(line))
         });
-        Self {
-            child: Mutex::new(child),
-            lines: Mutex::new(lines),
-            watchdog,
-        }
+        Self { child: Mutex::new(child), lines: Mutex::new(lines), watchdog }
     }
 
     /// The process id.
@@ -58,9 +54,7 @@ impl Process {
     pub fn send(&self, line: &str) {
         let mut child = self.child.lock();
         let input = child.stdin.as_mut().expect("the input is closed");
-        input
-            .write_all(format!("{line}\n").as_bytes())
-            .expect("the child is gone");
+        input.write_all(format!("{line}\n").as_bytes()).expect("the child is gone");
     }
 
     /// Waits for its next line.

@@ -18,13 +18,9 @@ fn smallest_line() -> Vec<&'static str> {
 /// Makes the page's user, with the rights in the table rows that start with `extras`.
 fn grant(server: &Server, extras: &[&str]) {
     let rights = extras.iter().flat_map(|purpose| {
-        let row = PAGE
-            .lines()
-            .find(|it| it.starts_with(&format!("| {purpose}")));
+        let row = PAGE.lines().find(|it| it.starts_with(&format!("| {purpose}")));
         let cell = row.unwrap().split(" | ").nth(1).unwrap();
-        cell.trim_matches('`')
-            .split(' ')
-            .map(|it| it.replace("\\|", "|"))
+        cell.trim_matches('`').split(' ').map(|it| it.replace("\\|", "|"))
     });
     server.run(&smallest_line());
     rights.for_each(|right| server.run(&["ACL", "SETUSER", "locker", &right]));
@@ -50,10 +46,7 @@ fn use_every_kind_of_lock([a, b]: &[Client; 2]) -> Result<(), Error> {
     writer.unlock().and(reader.unlock())?;
 
     let permits = [a, b, a].map(|it| it.semaphore(KEY, 2).try_acquire_owned());
-    assert!(
-        matches!(permits, [Ok(Some(_)), Ok(Some(_)), Ok(None)]),
-        "{permits:?}"
-    );
+    assert!(matches!(permits, [Ok(Some(_)), Ok(Some(_)), Ok(None)]), "{permits:?}");
     drop(permits);
 
     let guard = a.mutex(KEY).lock()?;
@@ -72,9 +65,7 @@ fn denials(server: &Server) -> Vec<String> {
     let log: Vec<HashMap<String, redis::Value>> = server.query(&["ACL", "LOG"]);
     let object = |mut entry: HashMap<_, _>| entry.remove("object");
     let objects = log.into_iter().filter_map(object);
-    objects
-        .map(|it| redis::from_redis_value(it).unwrap())
-        .collect()
+    objects.map(|it| redis::from_redis_value(it).unwrap()).collect()
 }
 
 #[test]
@@ -84,18 +75,11 @@ fn the_smallest_line_serves_every_kind_of_lock_and_has_nothing_to_spare() {
     let clients = login(&server.url());
     use_every_kind_of_lock(&clients).unwrap();
     assert_eq!(denials(&server), ["subscribe"]);
-    assert_fails(
-        clients[0].list("").unwrap().next().unwrap(),
-        ErrorKind::Config,
-        "scan",
-    );
+    assert_fails(clients[0].list("").unwrap().next().unwrap(), ErrorKind::Config, "scan");
 
     let used: String = server.query(&["INFO", "commandstats"]);
     for command in smallest_line().iter().filter_map(|it| it.strip_prefix('+')) {
-        assert!(
-            used.contains(&format!("cmdstat_{command}:")),
-            "{command} is never used"
-        );
+        assert!(used.contains(&format!("cmdstat_{command}:")), "{command} is never used");
     }
 }
 
@@ -109,17 +93,7 @@ fn the_optional_rights_buy_messages_a_listing_and_a_database() {
 
     let [client, _] = login(&(server.url() + "/1"));
     let _guard = hold(&client);
-    assert_eq!(
-        client
-            .list("lock:")
-            .unwrap()
-            .next()
-            .unwrap()
-            .unwrap()
-            .locks
-            .len(),
-        1
-    );
+    assert_eq!(client.list("lock:").unwrap().next().unwrap().unwrap().locks.len(), 1);
     assert_eq!(denials(&server), [""; 0]);
 }
 
@@ -130,8 +104,5 @@ fn the_rights_for_replicas_and_for_a_cluster_are_enough() {
         grant(server, &["Hand-over", "Replicas", "Cluster"]);
     }
     use_every_kind_of_lock(&login(&deployment.url())).unwrap();
-    assert_eq!(
-        Vec::from_iter(deployment.servers().iter().flat_map(denials)),
-        [""; 0]
-    );
+    assert_eq!(Vec::from_iter(deployment.servers().iter().flat_map(denials)), [""; 0]);
 }

@@ -15,10 +15,7 @@ fn a_bad_key_or_time_is_refused_before_redis_is_asked() {
     let cases = [
         (client.mutex(""), "the key is empty"),
         (client.mutex("k".repeat(4097)), "4097 bytes"),
-        (
-            mutex().ttl(Duration::ZERO),
-            "ttl is 0ns; it must be from 50 ms to 30 days",
-        ),
+        (mutex().ttl(Duration::ZERO), "ttl is 0ns; it must be from 50 ms to 30 days"),
         (mutex().ttl(Duration::from_nanos(1)), "ttl is 1ns"),
         (mutex().ttl(ms(49)), "ttl is 49ms"),
         (mutex().ttl(month + ms(1)), "ttl is 2592000.001s"),
@@ -28,10 +25,7 @@ fn a_bad_key_or_time_is_refused_before_redis_is_asked() {
     for (mutex, phrase) in cases {
         let result = mutex.run(|_| -> Result<(), Error> { panic!("the body ran") });
         let error = assert_fails(result, ErrorKind::Usage, phrase);
-        assert!(
-            !error.body_ran() && error.to_string().len() < 400,
-            "{error}"
-        );
+        assert!(!error.body_ran() && error.to_string().len() < 400, "{error}");
     }
     assert_eq!(rig.relay.requests(), []);
 }
@@ -74,10 +68,7 @@ fn each_bad_url_says_what_is_wrong() {
         (format!("redis://{host}?prefx=a"), "\"prefx\": unknown"),
         (format!("redis://{host}?timeout=soon"), "not a duration"),
         (format!("redis://{host}?timeout=0"), "timeout must be"),
-        (
-            format!("redis://{host}?allow_eviction=maybe"),
-            "neither true nor false",
-        ),
+        (format!("redis://{host}?allow_eviction=maybe"), "neither true nor false"),
         (format!("redis://{host}?label=a%0Ab"), "control characters"),
     ];
     for (url, phrase) in cases {
@@ -90,10 +81,9 @@ fn a_closed_port_or_a_missing_socket_is_named_at_once() {
     let server = Server::start();
     server.stop();
     let socket = server.dir().join("none").display().to_string();
-    for (url, place) in [
-        (server.url(), server.port().to_string()),
-        (format!("unix://{socket}"), socket),
-    ] {
+    for (url, place) in
+        [(server.url(), server.port().to_string()), (format!("unix://{socket}"), socket)]
+    {
         let result = within(SLACK, || Client::connect(&url));
         let error = assert_fails(result, ErrorKind::Unavailable, "cannot connect");
         assert!(error.to_string().contains(&place), "{error}");

@@ -21,15 +21,7 @@ impl Skewed {
         fs::write(&offset, "+0").unwrap();
         let mut command = Command::new("faketime");
         command
-            .args([
-                "-m",
-                "--exclude-monotonic",
-                "-f",
-                "+0",
-                "env",
-                "-u",
-                "FAKETIME",
-            ])
+            .args(["-m", "--exclude-monotonic", "-f", "+0", "env", "-u", "FAKETIME"])
             .arg(Worker::binary())
             .env("FAKETIME_TIMESTAMP_FILE", &offset)
             .env("FAKETIME_NO_CACHE", "1");

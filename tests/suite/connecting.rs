@@ -12,11 +12,7 @@ fn assert_works(server: &Server, url: &str) {
     let (holder, client) = (Client::connect(url).unwrap(), Client::connect(url).unwrap());
     let guard = hold(&holder);
     let waiter = wait_for(client.mutex(KEY).ttl(TTL));
-    kit::until("it listens", || {
-        !server
-            .query::<Vec<String>>(&["PUBSUB", "CHANNELS"])
-            .is_empty()
-    });
+    kit::until("it listens", || !server.query::<Vec<String>>(&["PUBSUB", "CHANNELS"]).is_empty());
     guard.unlock().unwrap();
     let guard = outcome(waiter).unwrap();
     kit::until("it is renewed", || client.stats().renewals > 0);
@@ -24,25 +20,13 @@ fn assert_works(server: &Server, url: &str) {
 }
 
 fn add_user(server: &Server, password: &str) {
-    server.run(&[
-        "ACL",
-        "SETUSER",
-        "app",
-        "on",
-        &format!(">{password}"),
-        "~*",
-        "&*",
-        "+@all",
-    ]);
+    server.run(&["ACL", "SETUSER", "app", "on", &format!(">{password}"), "~*", "&*", "+@all"]);
 }
 
 #[test]
 fn a_url_may_be_typed_carelessly() {
     let server = Server::start();
-    let url = format!(
-        " Valkey://LocalHost:{}/?Max-Outage=1m 30s\r\n",
-        server.port()
-    );
+    let url = format!(" Valkey://LocalHost:{}/?Max-Outage=1m 30s\r\n", server.port());
     assert_works(&server, &url);
 }
 
@@ -50,10 +34,7 @@ fn a_url_may_be_typed_carelessly() {
 fn a_unix_socket_takes_a_user_and_a_database() {
     let server = Server::start_with(["--unixsocket", "lock.sock"]);
     add_user(&server, PASSWORD);
-    let url = format!(
-        "unix://{}/lock.sock?user=app&pass={PASSWORD}&db=2",
-        server.dir().display()
-    );
+    let url = format!("unix://{}/lock.sock?user=app&pass={PASSWORD}&db=2", server.dir().display());
     assert_works(&server, &url);
     let _guard = hold(&Client::connect(&url).unwrap());
     assert_taken(&Client::connect(&format!("{}/2", server.url())).unwrap());
@@ -70,27 +51,18 @@ fn an_acl_user_may_have_any_password() {
 fn databases_and_prefixes_keep_locks_apart() {
     let server = Server::start();
     let urls = ["", "/1", "?prefix=shop:", "/1?prefix=shop:"].map(|rest| server.url() + rest);
-    let _guards = urls
-        .each_ref()
-        .map(|url| hold(&Client::connect(url).unwrap()));
-    urls.iter()
-        .for_each(|url| assert_taken(&Client::connect(url).unwrap()));
+    let _guards = urls.each_ref().map(|url| hold(&Client::connect(url).unwrap()));
+    urls.iter().for_each(|url| assert_taken(&Client::connect(url).unwrap()));
     assert_eq!(server.keys(), [KEY, "shop:lock:a"]);
 
-    let client = Client::builder(&server.url())
-        .prefix("shop:")
-        .connect()
-        .unwrap();
+    let client = Client::builder(&server.url()).prefix("shop:").connect().unwrap();
     let error = client.mutex(KEY).wait(ms(0)).lock().unwrap_err();
     assert_eq!((error.kind(), error.key()), (ErrorKind::Busy, Some(KEY)));
 }
 
 #[test]
 fn a_wrong_or_missing_password_is_refused_at_once_and_never_shown() {
-    let (open, closed) = (
-        Server::start(),
-        Server::start_with(["--requirepass", "right"]),
-    );
+    let (open, closed) = (Server::start(), Server::start_with(["--requirepass", "right"]));
     let no_auth = Server::start_with(["--rename-command", "AUTH", ""]);
     assert_free(&Client::connect(&url_as(&closed, ":right")).unwrap());
     let cases = [
@@ -114,11 +86,7 @@ fn a_password_that_changes_ends_an_endless_wait_at_once() {
     let client = Client::connect(&url_as(&server, &format!("app:{PASSWORD}"))).unwrap();
     server.run(&["ACL", "SETUSER", "app", "resetpass", ">other"]);
     server.run(&["CLIENT", "KILL", "USER", "app"]);
-    assert_fails(
-        outcome(wait_for(client.mutex(KEY))),
-        ErrorKind::Config,
-        "password",
-    );
+    assert_fails(outcome(wait_for(client.mutex(KEY))), ErrorKind::Config, "password");
 }
 
 #[test]
@@ -127,18 +95,9 @@ fn no_debug_output_shows_the_password() {
     add_user(&server, PASSWORD);
     let builder = Client::builder(&url_as(&server, &format!("app:{PASSWORD}")));
     let client = builder.clone().connect().unwrap();
-    let locks = (
-        client.mutex(KEY),
-        client.rwlock(KEY),
-        client.semaphore(KEY, 2),
-    );
+    let locks = (client.mutex(KEY), client.rwlock(KEY), client.semaphore(KEY, 2));
     let guard = locks.0.lock().unwrap();
-    let views = (
-        guard.watch(),
-        client.status(KEY),
-        client.list(""),
-        token(&server),
-    );
+    let views = (guard.watch(), client.status(KEY), client.list(""), token(&server));
     server.stop();
     let failures = (client.status(KEY), builder.clone().connect());
     let shown = format!("{:?}", (builder, client, locks, guard, views, failures));

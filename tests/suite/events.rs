@@ -20,9 +20,7 @@ impl Log for Journal {
 
     fn log(&self, record: &Record) {
         if self.enabled(record.metadata()) {
-            self.0
-                .lock()
-                .push((record.level(), record.args().to_string()));
+            self.0.lock().push((record.level(), record.args().to_string()));
         }
     }
 
@@ -52,22 +50,13 @@ fn the_happy_path_is_counted_and_silent() {
     assert!(mutex.try_lock().unwrap().is_none());
     let waiter = wait_for(mutex);
     until("it is renewed", || rig.theirs.stats().renewals > 0);
-    assert_eq!(
-        (rig.theirs.stats().held, rig.theirs.stats().waiting),
-        (1, 1)
-    );
+    assert_eq!((rig.theirs.stats().held, rig.theirs.stats().waiting), (1, 1));
     guard.unlock().unwrap();
     outcome(waiter).unwrap().unlock().unwrap();
 
     let after = rig.theirs.stats();
-    assert_eq!(
-        (after.acquired - before.acquired, after.busy - before.busy),
-        (2, 1)
-    );
-    assert_eq!(
-        (after.held, after.waiting, after.waits, after.lost),
-        (0, 0, 1, 0)
-    );
+    assert_eq!((after.acquired - before.acquired, after.busy - before.busy), (2, 1));
+    assert_eq!((after.held, after.waiting, after.waits, after.lost), (0, 0, 1, 0));
     assert!(after.waited_micros > 100_000);
     assert!(!logged("quiet", Level::Trace, ""));
 }
@@ -77,18 +66,11 @@ fn a_failed_renewal_and_a_loss_are_warnings() {
     let rig = start();
     let guard = rig.ours.mutex("troubled").ttl(TTL * 2).lock().unwrap();
     rig.relay.once(is::renewal, Fault::Error("LOADING not yet"));
-    until("it is logged", || {
-        logged("troubled", Level::Warn, "a renewal failed")
-    });
+    until("it is logged", || logged("troubled", Level::Warn, "a renewal failed"));
     rig.server.run(&["DEL", "troubled"]);
     drop(guard);
-    until("it is logged", || {
-        logged("troubled", Level::Warn, "lost: its key was deleted")
-    });
-    assert_eq!(
-        (rig.ours.stats().failed_renewals, rig.ours.stats().lost),
-        (1, 1)
-    );
+    until("it is logged", || logged("troubled", Level::Warn, "lost: its key was deleted"));
+    assert_eq!((rig.ours.stats().failed_renewals, rig.ours.stats().lost), (1, 1));
 }
 
 #[test]
@@ -96,9 +78,7 @@ fn a_long_wait_is_reported() {
     let rig = start();
     let guard = rig.theirs.mutex("popular").lock().unwrap();
     let waiter = wait_for(rig.ours.mutex("popular"));
-    until("it is logged", || {
-        logged("popular", Level::Info, "still waiting")
-    });
+    until("it is logged", || logged("popular", Level::Info, "still waiting"));
     drop(guard);
     outcome(waiter).unwrap().unlock().unwrap();
 }

@@ -75,10 +75,7 @@ fn re_entry_is_by_client_and_thread_and_the_last_guard_releases() {
 fn an_error_or_a_panic_releases() {
     let server = Server::start();
     let mutex = server.client().mutex(KEY).ttl(LONG);
-    assert_eq!(
-        mutex.run(|_| Err::<(), _>("mine".to_owned())).unwrap_err(),
-        "mine"
-    );
+    assert_eq!(mutex.run(|_| Err::<(), _>("mine".to_owned())).unwrap_err(), "mine");
     assert_eq!(token(&server), None);
 
     let panicker = thread::spawn(move || mutex.run(|_| -> Result<(), Error> { panic!("mine") }));
@@ -106,18 +103,7 @@ fn keys_that_look_like_code_or_like_each_other_stay_apart() {
     let server = Server::start();
     let (ours, theirs) = (server.client(), server.client());
     let longest = "k".repeat(4096);
-    let keys = [
-        "a",
-        "A",
-        " a",
-        "a\r\n",
-        "a\0",
-        "*",
-        "'..x..']]--",
-        "ключ 🔒",
-        "rs1 x",
-        &longest,
-    ];
+    let keys = ["a", "A", " a", "a\r\n", "a\0", "*", "'..x..']]--", "ключ 🔒", "rs1 x", &longest];
     let guards = keys.map(|key| ours.mutex(key).ttl(LONG).try_lock().unwrap().unwrap());
     assert_eq!(server.keys().len(), keys.len());
     for (key, guard) in keys.into_iter().zip(guards) {

@@ -32,10 +32,7 @@ fn they_rise_exactly_while_the_servers_clock_is_behind_the_last_one() {
     for step in 1..=3 {
         assert_eq!(hold(&client).fence().unwrap(), an_hour_ahead + step);
     }
-    assert!(
-        server.pttl(&record) > 3_600_000,
-        "the record must last until the clock catches up"
-    );
+    assert!(server.pttl(&record) > 3_600_000, "the record must last until the clock catches up");
 }
 
 #[test]

@@ -10,10 +10,7 @@ fn the_child_neither_re_enters_nor_releases_nor_uses_the_parents_sockets() {
     let rig = Rig::start();
     let program = probe(&[("REDIS_LOCK_URL", &rig.relay.url())]);
     let child = program.ask(&format!("fork {KEY}"));
-    assert_eq!(
-        child,
-        "child: held false, entered false, unlock Err(Lost), other key Ok(())"
-    );
+    assert_eq!(child, "child: held false, entered false, unlock Err(Lost), other key Ok(())");
     assert_eq!(program.reply(), "parent: unlock Ok(())");
 
     let requests = rig.relay.requests();

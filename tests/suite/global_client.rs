@@ -16,11 +16,7 @@ pub(crate) fn probe(variables: &[(&str, &str)]) -> Process {
 /// Whatever a function returns, it fails with `phrase`, at once, and its body does not run.
 #[track_caller]
 fn assert_no_function_runs(program: &Process, phrase: &str) {
-    for (function, how) in [
-        ("unit", "panic: "),
-        ("value", "panic: "),
-        ("result", "error: "),
-    ] {
+    for (function, how) in [("unit", "panic: "), ("value", "panic: "), ("result", "error: ")] {
         let answer = within(ms(500) + TTL, || program.ask(&format!("{function} {KEY}")));
         let told = answer.starts_with(how) && answer.contains(phrase) && answer.contains(KEY);
         assert!(told && !answer.contains("hunter2"), "{function}: {answer}");

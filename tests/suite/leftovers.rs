@@ -86,11 +86,7 @@ fn a_cut_at_any_command_strands_no_lock_and_leaves_only_keys_that_expire() {
 fn ten_thousand_fenced_names_leave_only_keys_that_expire() {
     let server = Server::start();
     let client = server.client();
-    let fence = |name| {
-        client
-            .mutex(format!("lock:{name}"))
-            .run(|it| it.fence().map(drop))
-    };
+    let fence = |name| client.mutex(format!("lock:{name}")).run(|it| it.fence().map(drop));
     thread::scope(|scope| {
         for first in 0..4 {
             scope.spawn(move || (first..10_000).step_by(4).try_for_each(fence).unwrap());
@@ -117,11 +113,8 @@ fn threads_and_connections_go_with_the_last_client() {
     let server = Server::start();
     let guard = hold(&server.client());
     let program = crate::global_client::probe(&[]);
-    let count = |what| {
-        std::fs::read_dir(format!("/proc/{}/{what}", program.pid()))
-            .unwrap()
-            .count()
-    };
+    let count =
+        |what| std::fs::read_dir(format!("/proc/{}/{what}", program.pid())).unwrap().count();
     assert_eq!(program.ask("ping"), "ok");
     let before = (count("task"), count("fd"));
 
@@ -130,7 +123,5 @@ fn threads_and_connections_go_with_the_last_client() {
     assert!(count("task") > before.0 && count("fd") > before.1);
     guard.unlock().unwrap();
     assert_eq!(program.reply(), "ok");
-    within(PROMPTLY, || {
-        until("they are gone", || (count("task"), count("fd")) == before)
-    });
+    within(PROMPTLY, || until("they are gone", || (count("task"), count("fd")) == before));
 }

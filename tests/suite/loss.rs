@@ -30,10 +30,7 @@ fn a_lease_counts_from_when_its_request_was_sent() {
     let guard = rig.ours.mutex(KEY).ttl(TTL * 3).lock().unwrap();
     let check = || {
         let in_redis = ms(rig.server.pttl(KEY).try_into().unwrap());
-        assert!(
-            guard.remaining() <= in_redis,
-            "{guard:?} outlasts {in_redis:?}"
-        );
+        assert!(guard.remaining() <= in_redis, "{guard:?} outlasts {in_redis:?}");
     };
     while rig.ours.stats().renewals == 0 {
         throughout(delay, check);
@@ -88,13 +85,7 @@ fn a_holder_paused_past_its_ttl_wakes_to_a_loss_and_a_stale_fence() {
 #[test]
 fn overrunning_a_fixed_lease_leaves_the_next_holder_alone() {
     let rig = Rig::start();
-    let late = rig
-        .ours
-        .mutex(KEY)
-        .ttl(ms(500))
-        .max_hold(ms(500))
-        .lock()
-        .unwrap();
+    let late = rig.ours.mutex(KEY).ttl(ms(500)).max_hold(ms(500)).lock().unwrap();
     let next = hold(&rig.theirs);
     let theirs = token(&rig.server);
 

@@ -14,9 +14,7 @@ fn a_late_grant_is_not_taken_for_the_answer_to_the_next_request() {
     assert_fails(free, ErrorKind::Unavailable, "no answer");
     trap.lift();
     assert_taken(&rig.ours);
-    until("the unused grant is given back", || {
-        rig.server.keys() == [KEY]
-    });
+    until("the unused grant is given back", || rig.server.keys() == [KEY]);
 }
 
 #[test]
@@ -34,12 +32,7 @@ fn an_acquire_whose_reply_is_lost_needs_one_unlock() {
 
 #[test]
 fn a_release_that_is_lost_is_retried_and_is_no_loss() {
-    for fault in [
-        Fault::DropRequest,
-        Fault::DropReply,
-        Fault::CutBefore,
-        Fault::CutAfter,
-    ] {
+    for fault in [Fault::DropRequest, Fault::DropReply, Fault::CutBefore, Fault::CutAfter] {
         let rig = Rig::start();
         let guard = hold(&rig.ours);
         let trap = rig.relay.once(is::release, fault);
@@ -55,10 +48,7 @@ fn a_release_that_is_lost_is_retried_and_is_no_loss() {
 fn renewal_stops_though_no_release_gets_through() {
     let rig = Rig::start();
     let guard = rig.ours.mutex(KEY).ttl(TTL).lock().unwrap();
-    rig.relay.always(
-        is::release,
-        Fault::Error("BUSY Redis is busy running a script"),
-    );
+    rig.relay.always(is::release, Fault::Error("BUSY Redis is busy running a script"));
     guard.unlock().unwrap();
     within(TTL + SLACK, || assert_free(&rig.theirs));
     assert_eq!(rig.ours.stats().lost, 0);
@@ -115,18 +105,10 @@ fn a_grant_that_is_announced_after_it_ran_out_lets_nobody_in() {
     until_listening(&rig.server, 1);
 
     rig.relay.drop_messages();
-    rig.relay
-        .always(is::poll, Fault::Error("BUSY not now"))
-        .wait();
+    rig.relay.always(is::poll, Fault::Error("BUSY not now")).wait();
     first.unlock().unwrap();
     let message = eavesdropper.get_message().unwrap();
-    let second = rig
-        .theirs
-        .mutex(KEY)
-        .ttl(LONG)
-        .wait(PATIENCE)
-        .lock()
-        .unwrap();
+    let second = rig.theirs.mutex(KEY).ttl(LONG).wait(PATIENCE).lock().unwrap();
 
     let announce_in_vain = || {
         let (channel, grant) = (message.get_channel_name(), message.get_payload::<String>());

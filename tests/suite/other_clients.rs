@@ -18,11 +18,7 @@ fn redis_py_node_and_rust_keep_one_counter_exact() {
     // `scripts/test` installs their libraries.
     let others = [("python3", "count.py"), ("node", "count.js")].map(|(program, script)| {
         let arguments = [&server.url(), KEY, &ROUNDS.to_string()];
-        Process::spawn(
-            Command::new(program)
-                .arg(scripts.join(script))
-                .args(arguments),
-        )
+        Process::spawn(Command::new(program).arg(scripts.join(script)).args(arguments))
     });
     others.iter().for_each(|it| assert_eq!(it.reply(), "ready"));
     others.iter().for_each(|it| it.send("go"));
@@ -70,11 +66,7 @@ fn an_expiring_key_of_any_type_is_busy_until_it_goes() {
     for write in VALUES {
         server.run(write);
         server.run(&["PEXPIRE", KEY, "60000"]);
-        assert_fails(
-            client.mutex(KEY).wait(ms(0)).lock(),
-            ErrorKind::Busy,
-            "another kind",
-        );
+        assert_fails(client.mutex(KEY).wait(ms(0)).lock(), ErrorKind::Busy, "another kind");
         let waiter = wait_for(client.mutex(KEY));
         until_queued(&client, 1);
         server.run(&["PEXPIRE", KEY, "50"]);

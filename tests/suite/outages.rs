@@ -109,11 +109,7 @@ fn a_fence_and_an_unlock_return_while_the_server_is_paused() {
     let client = connect(&server.url(), "timeout=1s&max_outage=500ms");
     let guard = hold(&client);
     server.pause();
-    let error = assert_fails(
-        within(PROMPTLY, || guard.fence()),
-        ErrorKind::Unavailable,
-        KEY,
-    );
+    let error = assert_fails(within(PROMPTLY, || guard.fence()), ErrorKind::Unavailable, KEY);
     assert!(error.body_ran());
     within(TTL + SLACK, || guard.unlock().unwrap());
     server.resume();
@@ -134,10 +130,7 @@ fn a_listener_that_is_cut_again_and_again_does_not_spin() {
     });
     assert!(answer.starts_with("Busy: "), "{answer}");
     let requests = rig.relay.requests().len();
-    assert!(
-        cuts >= 3 && requests < 200,
-        "{requests} requests for {cuts} cuts"
-    );
+    assert!(cuts >= 3 && requests < 200, "{requests} requests for {cuts} cuts");
 
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", waiter.pid())).unwrap();
     let user_and_system = stat.split(' ').skip(13).take(2);

@@ -32,11 +32,7 @@ fn a_duration_is_the_sum_of_its_parts_in_any_case_and_spacing() {
         let (mut text, mut millis) = (pick(&mut rng, &["", " ", "\t"]).to_owned(), 0);
         for _ in 0..rng.usize(1..4) {
             let ((unit, size), count) = (rng.choice(units).unwrap(), rng.u64(..1000));
-            let unit = if rng.bool() {
-                &unit.to_uppercase()
-            } else {
-                unit
-            };
+            let unit = if rng.bool() { &unit.to_uppercase() } else { unit };
             let [inside, after] = [(); 2].map(|()| pick(&mut rng, &["", " "]));
             text += &format!("{count}{inside}{unit}{after}");
             millis += count * size;
@@ -52,11 +48,7 @@ fn a_bare_number_is_seconds() {
     for _ in 0..2000 {
         let millis = rng.u64(..100_000_000);
         let text = format!("{}.{:03}", millis / 1000, millis % 1000);
-        assert_eq!(
-            parse_duration(&text),
-            Ok(Duration::from_millis(millis)),
-            "{text:?}"
-        );
+        assert_eq!(parse_duration(&text), Ok(Duration::from_millis(millis)), "{text:?}");
     }
 }
 
@@ -82,28 +74,18 @@ fn any_other_text_is_a_duration_or_a_clear_error() {
     for _ in 0..20_000 {
         let text = jumble(&mut rng, &pieces);
         match parse_duration(&text) {
-            Ok(time) => assert!(
-                time.is_zero() || !text.starts_with(['-', 'i', 'n']),
-                "{text:?}"
-            ),
-            result => drop(assert_fails(
-                result,
-                ErrorKind::Usage,
-                &format!("{text:?} is not a duration"),
-            )),
+            Ok(time) => assert!(time.is_zero() || !text.starts_with(['-', 'i', 'n']), "{text:?}"),
+            result => {
+                drop(assert_fails(result, ErrorKind::Usage, &format!("{text:?} is not a duration")))
+            }
         }
     }
 }
 
 #[test]
 fn helper_keys_are_distinct_and_land_in_their_locks_slot() {
-    let (rig, judge) = (
-        Rig::start(),
-        Server::start_with(["--cluster-enabled", "yes"]),
-    );
-    let pieces = [
-        "{", "}", "{}", "{a}", "a", "b", ":", "~", "0", "é", "\0", " ",
-    ];
+    let (rig, judge) = (Rig::start(), Server::start_with(["--cluster-enabled", "yes"]));
+    let pieces = ["{", "}", "{}", "{a}", "a", "b", ":", "~", "0", "é", "\0", " "];
     let mut rng = Rng::with_seed(4);
     for prefix in ["", "app:", "{app}:", "{"] {
         let client = connect(&rig.relay.url(), &format!("prefix={prefix}"));
@@ -120,17 +102,11 @@ fn helper_keys_are_distinct_and_land_in_their_locks_slot() {
         let mut pipeline = redis::pipe();
         for key in keys {
             assert!(key.starts_with(&keys[0]), "{keys:?}");
-            assert_eq!(
-                *owners.entry(key.clone()).or_insert(keys[0].clone()),
-                keys[0]
-            );
+            assert_eq!(*owners.entry(key.clone()).or_insert(keys[0].clone()), keys[0]);
             pipeline.cmd("CLUSTER").arg("KEYSLOT").arg(key);
         }
         let slots: Vec<u16> = pipeline.query(&mut judge).unwrap();
-        assert!(
-            slots.iter().all(|slot| *slot == slots[0]),
-            "{keys:?}: {slots:?}"
-        );
+        assert!(slots.iter().all(|slot| *slot == slots[0]), "{keys:?}: {slots:?}");
     }
     assert!(owners.len() > 1500);
 }

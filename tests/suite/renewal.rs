@@ -42,11 +42,7 @@ fn a_short_outage_is_no_loss() {
         let trap = rig.relay.always(Request::is_script, fault);
         (guard, trap, rig)
     });
-    let all_hold = || {
-        holders
-            .iter()
-            .for_each(|(guard, ..)| guard.check().unwrap())
-    };
+    let all_hold = || holders.iter().for_each(|(guard, ..)| guard.check().unwrap());
     // The worst time for it: from the moment that a renewal is due.
     holders[0].1.wait();
     throughout(ms(1200), all_hold);
@@ -63,13 +59,7 @@ fn a_short_outage_is_no_loss() {
 fn two_broken_keys_among_a_thousand_harm_no_other() {
     let server = Server::start();
     let client = server.client();
-    let lock = |index| {
-        client
-            .mutex(format!("lock:{index}"))
-            .ttl(TTL)
-            .lock()
-            .unwrap()
-    };
+    let lock = |index| client.mutex(format!("lock:{index}")).ttl(TTL).lock().unwrap();
     let mut guards: Vec<_> = (0..1000).map(lock).collect();
     server.run(&["DEL", "lock:500", "lock:501"]);
     server.run(&["HSET", "lock:501", "field", "value"]);

@@ -8,9 +8,7 @@ use crate::support::*;
 /// The URL of a user who may do everything but what `rules` take away.
 fn restrict(server: &Server, rules: &str) -> String {
     let everything = "ACL SETUSER app reset on >secret ~* &* +@all";
-    server.run(&Vec::from_iter(
-        everything.split(' ').chain(rules.split(' ')),
-    ));
+    server.run(&Vec::from_iter(everything.split(' ').chain(rules.split(' '))));
     url_as(server, "app:secret")
 }
 
@@ -29,14 +27,9 @@ fn contend(url: &str) -> Result<u64, Error> {
 #[test]
 fn locks_work_without_what_they_can_do_without() {
     let server = Server::start();
-    for rules in [
-        "resetchannels",
-        "-subscribe",
-        "-publish",
-        "-pubsub",
-        "-wait",
-        "-@dangerous +info",
-    ] {
+    for rules in
+        ["resetchannels", "-subscribe", "-publish", "-pubsub", "-wait", "-@dangerous +info"]
+    {
         contend(&restrict(&server, rules)).unwrap_or_else(|error| panic!("{rules}: {error}"));
         assert_eq!(token(&server), None, "{rules}");
     }
@@ -57,11 +50,7 @@ fn a_denied_command_that_is_needed_is_named_at_once_and_leaves_no_key() {
     ] {
         let server = Server::start();
         let url = restrict(&server, rules);
-        assert_fails(
-            within(PROMPTLY, || contend(&url)),
-            ErrorKind::Config,
-            command,
-        );
+        assert_fails(within(PROMPTLY, || contend(&url)), ErrorKind::Config, command);
         assert_eq!(server.keys(), [""; 0], "{rules}");
     }
 }
@@ -71,11 +60,7 @@ fn wait_is_needed_where_there_are_replicas() {
     let deployment = Deployment::start(Topology::Replicated);
     let primary = deployment.primary_of(KEY);
     let url = restrict(primary, "-wait");
-    assert_fails(
-        within(PROMPTLY, || contend(&url)),
-        ErrorKind::Config,
-        "'wait'",
-    );
+    assert_fails(within(PROMPTLY, || contend(&url)), ErrorKind::Config, "'wait'");
     assert_eq!(primary.keys(), [""; 0]);
 }
 
@@ -114,11 +99,7 @@ fn a_full_server_refuses_new_locks_and_still_renews_and_releases() {
     let readers = [read(&client), read(&server.client())];
     server.run(&["CONFIG", "SET", "maxmemory", "1"]);
 
-    assert_fails(
-        outcome(wait_for(client.mutex("lock:b"))),
-        ErrorKind::Server,
-        "maxmemory",
-    );
+    assert_fails(outcome(wait_for(client.mutex("lock:b"))), ErrorKind::Server, "maxmemory");
     assert!(!alone.watch().wait_for(TTL * 2));
     alone.unlock().unwrap();
     readers.into_iter().for_each(|it| it.unlock().unwrap());
@@ -131,11 +112,7 @@ fn a_full_server_refuses_new_locks_and_still_renews_and_releases() {
 fn connections_that_the_server_closed_for_being_idle_go_unnoticed() {
     let server = Server::start_with(["--timeout", "1"]);
     let client = server.client();
-    let until_closed = || {
-        until("it hangs up", || {
-            server.info("connected_clients").unwrap() == "1"
-        })
-    };
+    let until_closed = || until("it hangs up", || server.info("connected_clients").unwrap() == "1");
     let guard = client.mutex(KEY).ttl(TTL * 8).lock().unwrap();
     for renewals in 1..=2 {
         until_closed();
@@ -149,9 +126,5 @@ fn connections_that_the_server_closed_for_being_idle_go_unnoticed() {
 fn a_server_with_no_room_for_a_connection_is_unavailable() {
     let server = Server::start_with(["--maxclients", "1"]);
     let _first = server.client();
-    assert_fails(
-        Client::connect(&server.url()),
-        ErrorKind::Unavailable,
-        "max number of clients",
-    );
+    assert_fails(Client::connect(&server.url()), ErrorKind::Unavailable, "max number of clients");
 }

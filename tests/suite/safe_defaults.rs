@@ -33,11 +33,7 @@ fn a_new_connection_finds_a_changed_policy_and_holders_carry_on() {
     let guard = hold(&client);
     server.run(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]);
     server.run(&["CLIENT", "KILL", "TYPE", "normal"]);
-    assert_fails(
-        client.mutex("lock:b").lock(),
-        ErrorKind::Config,
-        "may evict",
-    );
+    assert_fails(client.mutex("lock:b").lock(), ErrorKind::Config, "may evict");
     guard.unlock().unwrap();
     assert_eq!(server.keys(), [""; 0]);
 

@@ -25,11 +25,7 @@ fn a_crowd_shares_few_connections_and_calls() {
         (0..50).for_each(|_| mutex.lock().unwrap().unlock().unwrap());
     });
     assert!(relay.connections() <= 10, "{}", relay.connections());
-    assert!(
-        relay.requests().len() < THREADS * 50,
-        "{}",
-        relay.requests().len()
-    );
+    assert!(relay.requests().len() < THREADS * 50, "{}", relay.requests().len());
     assert_eq!(server.keys(), [""; 0]);
 }
 
@@ -49,11 +45,7 @@ fn each_thread_in_a_shared_call_gets_its_own_answer() {
                 match index % 3 {
                     0 => drop(assert_fails(take("forbidden"), ErrorKind::Config, "NOPERM")),
                     1 => assert!(take("lock:busy").unwrap().is_none()),
-                    _ => take(&format!("lock:{index}"))
-                        .unwrap()
-                        .unwrap()
-                        .unlock()
-                        .unwrap(),
+                    _ => take(&format!("lock:{index}")).unwrap().unwrap().unlock().unwrap(),
                 }
             }
         });

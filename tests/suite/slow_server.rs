@@ -10,17 +10,11 @@ fn renewals_that_are_slow_but_in_time_keep_the_lock() {
     let server = Server::start();
     let relay = Relay::to(server.port());
     let client = Client::connect(&relay.url()).unwrap();
-    let guard = client
-        .mutex("k")
-        .ttl(Duration::from_millis(2400))
-        .lock()
-        .unwrap();
+    let guard = client.mutex("k").ttl(Duration::from_millis(2400)).lock().unwrap();
     until("it is renewed", || client.stats().renewals > 0);
 
     // Over half of the time that is left when a renewal is due.
     relay.delay(Duration::from_millis(850));
-    until("it is renewed or lost", || {
-        client.stats().renewals > 6 || !guard.is_held()
-    });
+    until("it is renewed or lost", || client.stats().renewals > 6 || !guard.is_held());
     guard.check().unwrap();
 }

@@ -42,12 +42,7 @@ impl Rig {
         guard.unlock().unwrap();
         theirs.force_unlock(&status).unwrap();
         relay.take_requests();
-        Self {
-            ours,
-            theirs,
-            relay,
-            server,
-        }
+        Self { ours, theirs, relay, server }
     }
 
     /// How many requests of this kind the relay has seen.
@@ -69,12 +64,7 @@ pub(crate) fn url_as(server: &Server, login: &str) -> String {
 /// Takes [`KEY`] for [`LONG`].
 #[track_caller]
 pub(crate) fn hold(client: &Client) -> OwnedGuard {
-    client
-        .mutex(KEY)
-        .ttl(LONG)
-        .wait(PROMPTLY)
-        .lock_owned()
-        .unwrap()
+    client.mutex(KEY).ttl(LONG).wait(PROMPTLY).lock_owned().unwrap()
 }
 
 /// Waits for `mutex` on another thread.
@@ -85,9 +75,7 @@ pub(crate) fn wait_for(mutex: Mutex) -> JoinHandle<Result<OwnedGuard, Error>> {
 /// What a thread returns, which it must do [`PROMPTLY`].
 #[track_caller]
 pub(crate) fn outcome<T>(thread: JoinHandle<T>) -> T {
-    within(PROMPTLY, || {
-        until("the thread ends", || thread.is_finished())
-    });
+    within(PROMPTLY, || until("the thread ends", || thread.is_finished()));
     thread.join().unwrap()
 }
 
@@ -101,10 +89,7 @@ pub(crate) fn between<T>(least: Duration, most: Duration, action: impl FnOnce() 
     let start = Instant::now();
     let value = action();
     let took = start.elapsed();
-    assert!(
-        (least..most).contains(&took),
-        "took {took:?}, not {least:?} to {most:?}"
-    );
+    assert!((least..most).contains(&took), "took {took:?}, not {least:?} to {most:?}");
     value
 }
 
@@ -124,14 +109,8 @@ pub(crate) fn assert_fails<T: Debug>(
     phrase: &str,
 ) -> Error {
     let error = result.unwrap_err();
-    let says = error
-        .to_string()
-        .to_lowercase()
-        .contains(&phrase.to_lowercase());
-    assert!(
-        error.kind() == kind && says,
-        "expected {kind:?} with {phrase:?}, got {error:?}"
-    );
+    let says = error.to_string().to_lowercase().contains(&phrase.to_lowercase());
+    assert!(error.kind() == kind && says, "expected {kind:?} with {phrase:?}, got {error:?}");
     error
 }
 
@@ -161,9 +140,7 @@ pub(crate) fn token(server: &Server) -> Option<String> {
 
 #[track_caller]
 pub(crate) fn until_queued(client: &Client, waiters: usize) {
-    until("the queue has that length", || {
-        client.status(KEY).unwrap().queued == waiters
-    });
+    until("the queue has that length", || client.status(KEY).unwrap().queued == waiters);
 }
 
 /// Until this many waiters have told Redis where to send their grant.
@@ -171,13 +148,8 @@ pub(crate) fn until_queued(client: &Client, waiters: usize) {
 pub(crate) fn until_listening(server: &Server, waiters: usize) {
     until("the waiters listen", || {
         let hashes: Vec<String> = server.query(&["KEYS", "*:~waiters:*"]);
-        let records = hashes
-            .iter()
-            .flat_map(|hash| server.query::<Vec<String>>(&["HVALS", hash]));
-        records
-            .filter(|it| it.contains("redis-synchronized:"))
-            .count()
-            == waiters
+        let records = hashes.iter().flat_map(|hash| server.query::<Vec<String>>(&["HVALS", hash]));
+        records.filter(|it| it.contains("redis-synchronized:")).count() == waiters
     });
 }
 
@@ -193,16 +165,9 @@ pub(crate) mod is {
 
     /// The milliseconds of each lock in a call of the script for free locks, where 0 is a release.
     fn lengths(request: &Request) -> impl Iterator<Item = &String> {
-        let free = request.is_script()
-            && request
-                .words
-                .get(4)
-                .is_some_and(|it| it.contains(":~waiters:"));
-        let keys = if free {
-            request.words[2].parse().unwrap()
-        } else {
-            request.words.len()
-        };
+        let free =
+            request.is_script() && request.words.get(4).is_some_and(|it| it.contains(":~waiters:"));
+        let keys = if free { request.words[2].parse().unwrap() } else { request.words.len() };
         request.words.iter().skip(3 + keys + 1).step_by(2)
     }
 

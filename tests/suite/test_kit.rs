@@ -34,9 +34,7 @@ fn the_relay_cuts_before_or_after_the_nth_request() {
         let relay = Relay::to(server.port());
         relay.nth(2, fault);
         let mut replies = String::new();
-        increment(&relay, "abc")
-            .read_to_string(&mut replies)
-            .unwrap();
+        increment(&relay, "abc").read_to_string(&mut replies).unwrap();
         assert_eq!((&*replies, server.keys().len()), (":1\r\n", ran));
     }
 }

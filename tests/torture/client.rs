@@ -72,10 +72,7 @@ pub(crate) fn run(orders: &Orders) {
     io::stdin().lines().count();
     drop(client);
     if !crate::rig::eventually(|| footprint() == footprint_before) {
-        let text = format!(
-            "(threads, files) went from {footprint_before:?} to {:?}",
-            footprint()
-        );
+        let text = format!("(threads, files) went from {footprint_before:?} to {:?}", footprint());
         context.journal.write(&Entry::Complaint(text));
     }
 }

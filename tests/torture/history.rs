@@ -185,10 +185,7 @@ impl History {
             let text = file.and_then(|file| fs::read_to_string(file.path()));
             let text = text.expect("cannot read a journal");
             let mut holds = BTreeMap::new();
-            for line in text
-                .split_inclusive('\n')
-                .filter(|line| line.ends_with('\n'))
-            {
+            for line in text.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
                 match serde_json::from_str(line).expect("a journal is corrupt") {
                     Entry::Hold(number, hold) => drop(holds.insert(number, *hold)),
                     Entry::Stall(client, span) => self.stalls.push((client, span)),

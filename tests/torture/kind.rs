@@ -39,10 +39,7 @@ pub(crate) enum Kind {
 
 impl Kind {
     pub(crate) fn works_on_a_quorum(self) -> bool {
-        !matches!(
-            self,
-            Self::Fair | Self::Rwlock | Self::Semaphore | Self::Monitor
-        )
+        !matches!(self, Self::Fair | Self::Rwlock | Self::Semaphore | Self::Monitor)
     }
 
     /// Few, so that they are contended. `Several` shares its keys with `Mutex`.
@@ -53,8 +50,6 @@ impl Kind {
             Self::MaxHold | Self::Monitor => (self, 1),
             _ => (self, 2),
         };
-        (0..count)
-            .map(|index| format!("{name:?}:{index}"))
-            .collect()
+        (0..count).map(|index| format!("{name:?}:{index}")).collect()
     }
 }

@@ -52,11 +52,8 @@ pub(crate) fn run(rig: &Rig, seed: u64, duration: Duration) -> Vec<Fault> {
     });
 
     let (mut rng, end) = (Rng::with_seed(seed), now() + duration);
-    let [mut clients, mut servers] = [(); 2].map(|()| Nemesis {
-        rig,
-        rng: rng.fork(),
-        faults: Vec::new(),
-    });
+    let [mut clients, mut servers] =
+        [(); 2].map(|()| Nemesis { rig, rng: rng.fork(), faults: Vec::new() });
     thread::scope(|scope| {
         scope.spawn(|| clients.deal(on_clients, TTL, end, Nemesis::hit_client));
         servers.deal(on_servers, 2 * TTL, end, Nemesis::hit_server);
@@ -139,32 +136,17 @@ impl Nemesis<'_> {
             DropMessages => relay.drop_messages(),
             _ => {
                 let errors = [Error("BUSY running a script"), Error("LOADING the dataset")];
-                let faults = [
-                    DropRequest,
-                    DropReply,
-                    HoldRequest,
-                    HoldReply,
-                    CutBefore,
-                    CutAfter,
-                ];
+                let faults = [DropRequest, DropReply, HoldRequest, HoldReply, CutBefore, CutAfter];
                 for fault in faults.into_iter().chain(errors) {
                     let mut rng = self.rng.fork();
-                    relay.once(
-                        move |it: &Request| it.is_script() && rng.u8(..16) == 0,
-                        fault,
-                    );
+                    relay.once(move |it: &Request| it.is_script() && rng.u8(..16) == 0, fault);
                 }
             }
         }
     }
 
     fn hit_server(&mut self, what: What) {
-        let Rig {
-            deployment,
-            kinds,
-            target,
-            ..
-        } = self.rig;
+        let Rig { deployment, kinds, target, .. } = self.rig;
         let keys = kinds[self.rng.usize(..kinds.len())].keys();
         let key = &keys[self.rng.usize(..keys.len())];
         let any_server = &deployment.servers()[self.rng.usize(..deployment.servers().len())];
@@ -178,14 +160,8 @@ impl Nemesis<'_> {
                 effect = Effect::Harmless;
             }
             KillConnections => {
-                run_on(
-                    deployment.primaries(),
-                    &["CLIENT", "KILL", "TYPE", "normal"],
-                );
-                run_on(
-                    deployment.primaries(),
-                    &["CLIENT", "KILL", "TYPE", "pubsub"],
-                );
+                run_on(deployment.primaries(), &["CLIENT", "KILL", "TYPE", "normal"]);
+                run_on(deployment.primaries(), &["CLIENT", "KILL", "TYPE", "pubsub"]);
             }
             DeleteKey => {
                 let owners = match target {
@@ -206,9 +182,7 @@ impl Nemesis<'_> {
                 any_server.stop();
                 sleep(length / 4);
                 any_server.restart();
-                effect = target
-                    .grace()
-                    .map_or(effect, |grace| Effect::Wiped { grace });
+                effect = target.grace().map_or(effect, |grace| Effect::Wiped { grace });
             }
             MoveSlot => {
                 let slot = deployment.move_slot(key);
@@ -237,21 +211,12 @@ impl Nemesis<'_> {
     }
 
     fn note(&mut self, what: What, start: Time, effect: Effect) -> &mut Fault {
-        self.faults.push_mut(Fault {
-            what,
-            span: start..now(),
-            effect,
-            failover: false,
-        })
+        self.faults.push_mut(Fault { what, span: start..now(), effect, failover: false })
     }
 
     /// Half are well within the `ttl`, and half may outlast it.
     fn length(&mut self) -> Duration {
-        let most = if self.rng.bool() {
-            TTL / 4
-        } else {
-            TTL * 3 / 2
-        };
+        let most = if self.rng.bool() { TTL / 4 } else { TTL * 3 / 2 };
         most / 2 + self.up_to(most / 2)
     }
 

@@ -129,11 +129,7 @@ impl Rig {
 
     fn url(&self, client: usize) -> String {
         let mut query = format!("timeout={:?}", Target::TIMEOUT);
-        query.extend(
-            self.target
-                .grace()
-                .map(|grace| format!("&restart_grace={grace:?}")),
-        );
+        query.extend(self.target.grace().map(|grace| format!("&restart_grace={grace:?}")));
         match &self.seats[client].relays[..] {
             [] => self.deployment.url_with(&query),
             relays => {
@@ -157,10 +153,7 @@ impl Rig {
         let mut command = Command::new(env::current_exe().expect("cannot find this program"));
         command.arg("--client");
         command.arg(serde_json::to_string(&orders).expect("orders are plain data"));
-        let old = self.seats[client]
-            .process
-            .lock()
-            .replace(Process::spawn(&mut command));
+        let old = self.seats[client].process.lock().replace(Process::spawn(&mut command));
         if let Some(old) = old {
             old.kill();
             if old.finish().code().is_some() {

@@ -67,11 +67,7 @@ impl<'a> Actor<'a> {
                 _ => Duration::MAX,
             };
             // In bursts, so that threads meet at a key and leases are passed on.
-            let burst = if wait.is_zero() {
-                1
-            } else {
-                self.rng.usize(1..40)
-            };
+            let burst = if wait.is_zero() { 1 } else { self.rng.usize(1..40) };
             if let Err(error) = (0..burst).try_for_each(|_| self.section(kind, wait)) {
                 self.judge(&error);
                 thread::sleep(MILLI);
@@ -105,16 +101,8 @@ impl<'a> Actor<'a> {
     fn section(&mut self, kind: Kind, wait: Duration) -> Result<(), Error> {
         let mut keys = kind.keys();
         self.rng.shuffle(&mut keys);
-        keys.truncate(if kind == Kind::Several {
-            self.rng.usize(2..=3)
-        } else {
-            1
-        });
-        self.ask(
-            kind,
-            keys.clone(),
-            if kind == Kind::MaxHold { MAX_HOLD } else { TTL },
-        );
+        keys.truncate(if kind == Kind::Several { self.rng.usize(2..=3) } else { 1 });
+        self.ask(kind, keys.clone(), if kind == Kind::MaxHold { MAX_HOLD } else { TTL });
 
         let (client, key) = (self.client, keys[0].as_str());
         let mutex = client.mutex(key).ttl(TTL).wait(wait);
@@ -124,14 +112,8 @@ impl<'a> Actor<'a> {
             Kind::Mutex | Kind::Monitor | Kind::Standing => (mutex.lock()?, Mode::Exclusive),
             Kind::Fair => (mutex.fair(true).lock()?, Mode::Exclusive),
             Kind::MinHold => (mutex.min_hold(MIN_HOLD).lock()?, Mode::Exclusive),
-            Kind::MaxHold => (
-                mutex.ttl(MAX_HOLD).max_hold(MAX_HOLD).lock()?,
-                Mode::Exclusive,
-            ),
-            Kind::Several => (
-                client.mutex_all(&keys).ttl(TTL).wait(wait).lock()?,
-                Mode::Exclusive,
-            ),
+            Kind::MaxHold => (mutex.ttl(MAX_HOLD).max_hold(MAX_HOLD).lock()?, Mode::Exclusive),
+            Kind::Several => (client.mutex_all(&keys).ttl(TTL).wait(wait).lock()?, Mode::Exclusive),
             Kind::Rwlock if self.rng.u8(..3) == 0 => (rwlock().write()?, Mode::Exclusive),
             Kind::Rwlock => (rwlock().read()?, Mode::Read),
             Kind::Semaphore => (semaphore().acquire()?, Mode::Permit),
@@ -191,10 +173,7 @@ impl<'a> Actor<'a> {
             self.hold.fence = guard.fence().map_err(|error| self.judge(&error)).ok();
         }
         let key = self.hold.keys[0].clone();
-        let read = self
-            .hold
-            .fence
-            .map(|fence| (fence, self.store.read(&key, fence)));
+        let read = self.hold.fence.map(|fence| (fence, self.store.read(&key, fence)));
         while now() < self.hold.granted + length {
             thread::sleep(length.min(5 * MILLI));
             self.observe(guard);
@@ -229,13 +208,7 @@ impl<'a> Actor<'a> {
 
     /// Goes on under the same guard, as a new hold.
     fn resume(&mut self, mode: Mode, guard: &Guard) {
-        let Hold {
-            kind,
-            keys,
-            ttl,
-            asked,
-            ..
-        } = self.hold.clone();
+        let Hold { kind, keys, ttl, asked, .. } = self.hold.clone();
         self.ask(kind, keys, ttl);
         self.hold.asked = asked;
         self.enter(mode);
@@ -262,10 +235,7 @@ impl<'a> Actor<'a> {
             Err(ErrorKind::Lost) => Outcome::Lost,
             Err(_) => Outcome::Unknown,
         };
-        self.hold.end = Some(End {
-            call: start..now(),
-            outcome,
-        });
+        self.hold.end = Some(End { call: start..now(), outcome });
         self.record();
         result.ok()
     }

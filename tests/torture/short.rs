@@ -7,14 +7,7 @@ use std::process::Command;
 /// `fault` is the first that the deployment meets.
 fn torture(deployment: &str, fault: &str) {
     let output = Command::new(env!("CARGO_BIN_EXE_torture"))
-        .args([
-            "--seed",
-            "1",
-            "--duration",
-            "6s",
-            "--deployment",
-            deployment,
-        ])
+        .args(["--seed", "1", "--duration", "6s", "--deployment", deployment])
         .output()
         .unwrap();
     let [out, err] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));

@@ -25,12 +25,7 @@ pub fn histogram() -> Histogram<u64> {
 
 impl Meter {
     pub fn new(schedule: Schedule) -> Self {
-        Self {
-            schedule,
-            tally: Tally::default(),
-            waits: histogram(),
-            releases: histogram(),
-        }
+        Self { schedule, tally: Tally::default(), waits: histogram(), releases: histogram() }
     }
 
     pub fn count(&mut self, moment: Nanos, sections: u64) {
@@ -58,8 +53,7 @@ impl Meter {
         let mut all = meters.into_iter().reduce(Self::merge).expect("no threads");
         let pairs = |times: &Histogram<u64>| {
             let bins = times.iter_recorded();
-            bins.map(|bin| (bin.value_iterated_to(), bin.count_at_value()))
-                .collect()
+            bins.map(|bin| (bin.value_iterated_to(), bin.count_at_value())).collect()
         };
         (all.tally.waits, all.tally.releases) = (pairs(&all.waits), pairs(&all.releases));
         all.tally
@@ -76,12 +70,7 @@ impl Meter {
 
 #[test]
 fn only_the_round_counts_and_an_open_wait_is_part_of_it() {
-    let mut meter = Meter::new(Schedule {
-        start: 100,
-        end: 200,
-        audit: 210,
-        stop: 300,
-    });
+    let mut meter = Meter::new(Schedule { start: 100, end: 200, audit: 210, stop: 300 });
     for (asked, entered) in [(10, 20), (90, 105), (130, 250), (260, 400)] {
         let left = entered + 1;
         meter.record(asked, Span { entered, left }, left + 2);

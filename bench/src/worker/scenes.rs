@@ -78,10 +78,7 @@ pub fn keep(job: &Job, locks: usize) -> Tally {
     };
     // The server goes with the row, and releasing them one by one would take seconds.
     mem::forget(guards);
-    Tally {
-        kept: Some(kept),
-        ..Tally::default()
-    }
+    Tally { kept: Some(kept), ..Tally::default() }
 }
 
 fn status(field: &str) -> f64 {

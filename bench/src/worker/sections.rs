@@ -133,11 +133,7 @@ fn hold(time: Nanos) -> Span {
     let entered = now();
     let mut left = entered;
     while left < entered + time {
-        left = if time < MILLISECOND {
-            now()
-        } else {
-            sleep(time)
-        };
+        left = if time < MILLISECOND { now() } else { sleep(time) };
     }
     Span { entered, left }
 }

@@ -47,8 +47,7 @@ impl Family {
     }
 
     pub(super) fn is_alive(&mut self, reach: Reach) -> bool {
-        self.group
-            .take_if(|group| killpg(*group, None) == Err(Errno::ESRCH));
+        self.group.take_if(|group| killpg(*group, None) == Err(Errno::ESRCH));
         // A look can miss a process that forks and exits meanwhile, so it takes two to be sure.
         self.group.is_some() || (0..2).any(|_| !descendant_groups(reach).is_empty())
     }
@@ -85,10 +84,7 @@ pub(super) fn adopt_orphans() {
 fn descendant_groups(reach: Reach) -> HashSet<Pid> {
     let processes = procfs::process::all_processes().into_iter().flatten();
     let mut others: Vec<_> = processes.filter_map(|it| it.ok()?.stat().ok()).collect();
-    let Some(this) = others
-        .extract_if(.., |it| it.pid == Pid::this().as_raw())
-        .next()
-    else {
+    let Some(this) = others.extract_if(.., |it| it.pid == Pid::this().as_raw()).next() else {
         return HashSet::new();
     };
     let (mut parents, mut groups) = (vec![this.pid], HashSet::new());

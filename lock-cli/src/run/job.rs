@@ -211,9 +211,9 @@ impl<'a> Job<'a> {
         }
         match (self.stage, status.terminating_signal()) {
             (Stage::Stopping { overdue: true, .. }, _) => Ending::Overdue,
-            (_, Some(signal)) if signal == SIGINT as i32 => Ending::Interrupted {
-                by_terminal: by_terminal && !self.asked_to_end,
-            },
+            (_, Some(signal)) if signal == SIGINT as i32 => {
+                Ending::Interrupted { by_terminal: by_terminal && !self.asked_to_end }
+            }
             (_, Some(signal)) => Ending::Exited(exit::by_signal(signal)),
             (_, None) => Ending::Exited(status.exit_status().unwrap_or_default() as u8),
         }

@@ -174,10 +174,7 @@ impl Wrapper<'_> {
                 };
                 let about_to = || Error::new(ErrorKind::Lost, &self.run.key, cause);
                 let error = unlocked.err().unwrap_or_else(about_to);
-                Err(Failure::new(
-                    exit::LOST,
-                    format!("the job was stopped: {error}"),
-                ))
+                Err(Failure::new(exit::LOST, format!("the job was stopped: {error}")))
             }
         }
     }

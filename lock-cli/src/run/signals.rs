@@ -58,11 +58,8 @@ pub(super) struct Relay {
 
 impl Relay {
     pub(super) fn start(signals: SigSet, link: Arc<Link<Order, Report>>) -> Arc<Self> {
-        let relay = Arc::new(Self {
-            cancel: Cancel::new(),
-            phase: Mutex::new(Phase::Waiting),
-            link,
-        });
+        let relay =
+            Arc::new(Self { cancel: Cancel::new(), phase: Mutex::new(Phase::Waiting), link });
         let shared = Arc::clone(&relay);
         thread::spawn(move || {
             while let Ok(signal) = signals.wait() {

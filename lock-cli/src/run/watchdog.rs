@@ -68,10 +68,7 @@ fn listen(link: Arc<Link<Report, Order>>) -> Receiver<Event> {
     let (orders, events) = mpsc::channel();
     let children = orders.clone();
     thread::spawn(move || {
-        let mut all = link
-            .messages()
-            .map(Event::Order)
-            .chain([Event::WrapperGone]);
+        let mut all = link.messages().map(Event::Order).chain([Event::WrapperGone]);
         all.try_for_each(|event| orders.send(event))
     });
     thread::spawn(move || {
@@ -88,9 +85,7 @@ fn start(
 ) -> Result<Pid, Ending> {
     let program = &run.command[0];
     let mut command = Command::new(program);
-    command
-        .args(&run.command[1..])
-        .env("REDIS_LOCK_KEY", &run.key);
+    command.args(&run.command[1..]).env("REDIS_LOCK_KEY", &run.key);
     match fence {
         Some(fence) => command.env("REDIS_LOCK_FENCE", fence.to_string()),
         // It would be that of an outer lock.

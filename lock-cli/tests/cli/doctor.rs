@@ -16,11 +16,7 @@ impl Report {
         let done = typed(url, &format!("{line} --json"));
         let findings: Vec<Value> = serde_json::from_str(&done.out).unwrap();
         for finding in &findings {
-            assert_eq!(
-                finding["verdict"] == "ok",
-                finding["remedy"].is_null(),
-                "{finding}"
-            );
+            assert_eq!(finding["verdict"] == "ok", finding["remedy"].is_null(), "{finding}");
         }
         let failed = findings.iter().any(|it| it["verdict"] == "failed");
         assert_eq!(done.status, i32::from(failed), "{done:?}");
@@ -45,15 +41,9 @@ fn verdicts(url: &str, check: &str) -> String {
 fn a_sound_server_passes_and_keeps_no_trace() {
     let server = Server::start_with(["--appendonly", "yes", "--appendfsync", "always"]);
     let report = Report::of(&server.url(), "doctor");
-    for check in [
-        "connection",
-        "eviction",
-        "persistence",
-        "replicas",
-        "scripts",
-        "messages",
-        "listing",
-    ] {
+    for check in
+        ["connection", "eviction", "persistence", "replicas", "scripts", "messages", "listing"]
+    {
         assert_eq!(report.verdicts(check), "ok", "{:?}", report.0);
     }
     assert_eq!(server.keys(), [""; 0]);
@@ -62,16 +52,9 @@ fn a_sound_server_passes_and_keeps_no_trace() {
 #[test]
 fn a_server_that_forgets_is_a_warning_with_a_remedy() {
     let server = Server::start();
-    assert!(
-        typed(&server.url(), "doctor")
-            .ok()
-            .contains("remedy: put restart_grace")
-    );
+    assert!(typed(&server.url(), "doctor").ok().contains("remedy: put restart_grace"));
     let report = Report::of(&format!("{}?restart_grace=1h", server.url()), "doctor");
-    assert_eq!(
-        [report.verdicts("persistence"), report.verdicts("scripts")],
-        ["ok"; 2]
-    );
+    assert_eq!([report.verdicts("persistence"), report.verdicts("scripts")], ["ok"; 2]);
 }
 
 #[test]
@@ -81,10 +64,7 @@ fn distance_and_silence_are_reported() {
     relay.delay(Duration::from_millis(55));
     assert_eq!(verdicts(&relay.url(), "latency"), "warning");
     relay.swallow();
-    assert_eq!(
-        verdicts(&format!("{}?timeout=100ms", relay.url()), "connection"),
-        "failed"
-    );
+    assert_eq!(verdicts(&format!("{}?timeout=100ms", relay.url()), "connection"), "failed");
 }
 
 #[test]
@@ -96,14 +76,8 @@ fn every_primary_is_examined_though_one_evicts() {
     let report = Report::of(&cluster.url(), "doctor");
     assert_eq!(report.verdicts("eviction"), "failed ok ok");
     assert_eq!(report.verdicts("scripts"), "ok ok ok", "{:?}", report.0);
-    assert_eq!(
-        verdicts(&cluster.url_with("allow_eviction=true"), "eviction"),
-        "ok ok warning"
-    );
-    assert_eq!(
-        verdicts(&cluster.url_with("replicas=0"), "replicas"),
-        "failed failed failed"
-    );
+    assert_eq!(verdicts(&cluster.url_with("allow_eviction=true"), "eviction"), "ok ok warning");
+    assert_eq!(verdicts(&cluster.url_with("replicas=0"), "replicas"), "failed failed failed");
     assert!(cluster.primaries().iter().all(|it| it.keys().is_empty()));
 }
 
@@ -111,10 +85,7 @@ fn every_primary_is_examined_though_one_evicts() {
 fn replicas_that_cannot_confirm_fail() {
     let server = Server::start();
     let report = Report::of(&format!("{}?replicas=1", server.url()), "doctor");
-    assert_eq!(
-        [report.verdicts("replicas"), report.verdicts("scripts")],
-        ["failed"; 2]
-    );
+    assert_eq!([report.verdicts("replicas"), report.verdicts("scripts")], ["failed"; 2]);
     assert_eq!(server.keys(), [""; 0]);
 }
 

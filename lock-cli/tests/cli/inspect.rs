@@ -24,10 +24,7 @@ fn status_shows_the_holder_and_the_waiters_in_order() {
     until_queued(&client, 2);
 
     let status = typed(&url, "status job --json").json();
-    assert_eq!(
-        (&status["state"], &status["queued"]),
-        (&json!("exclusive"), &json!(2))
-    );
+    assert_eq!((&status["state"], &status["queued"]), (&json!("exclusive"), &json!(2)));
     assert_eq!(status["holders"][0]["label"], "nightly");
     assert_eq!(status["waiters"][0]["mode"], "shared");
     assert_eq!(status["waiters"][1]["pid"], second.process.pid());
@@ -36,10 +33,7 @@ fn status_shows_the_holder_and_the_waiters_in_order() {
     let lines: Vec<_> = table.lines().collect();
     let column = lines[1].find("PID").unwrap();
     for (line, job) in lines[2..5].iter().zip([holder, first, second]) {
-        assert!(
-            line[column..].starts_with(&format!("{} ", job.process.pid())),
-            "{table}"
-        );
+        assert!(line[column..].starts_with(&format!("{} ", job.process.pid())), "{table}");
     }
 }
 
@@ -65,16 +59,8 @@ fn keys_of_others_are_named_as_such_and_never_listed_or_removed() {
 fn odd_keys_are_locked_listed_and_shown_safely() {
     let server = Server::start();
     let url = server.url();
-    let odd = [
-        "a b",
-        "a*",
-        "a?[x]\\",
-        "锁",
-        "\x1b[2J\x07",
-        "\u{9b}2J\x7f\u{202e}",
-        "a\tb\nc",
-        "-n",
-    ];
+    let odd =
+        ["a b", "a*", "a?[x]\\", "锁", "\x1b[2J\x07", "\u{9b}2J\x7f\u{202e}", "a\tb\nc", "-n"];
     let forged = "rs1 x 1000 id 1 \x1b[2J \x1b]0;x\x07";
     server.run(&["SET", "forged", forged, "EX", "600"]);
     let client = server.client();
@@ -84,10 +70,7 @@ fn odd_keys_are_locked_listed_and_shown_safely() {
         assert!(!text.contains(acts), "{text:?}");
     };
     for key in odd.into_iter().chain(["forged"]) {
-        assert_eq!(
-            keys(&cli(&url, &["list", "--json", "--", key]).json()),
-            [key]
-        );
+        assert_eq!(keys(&cli(&url, &["list", "--json", "--", key]).json()), [key]);
         assert_safe(&cli(&url, &["status", "--", key]).ok());
         assert_safe(&cli(&url, &["status", "--json", "--", key]).ok());
         assert_safe(&cli(&url, &["status", "--", "k", key]).err);
@@ -101,11 +84,7 @@ fn odd_keys_are_locked_listed_and_shown_safely() {
     assert_safe(&table);
     let column = |line: &str| console::measure_text_width(line.split("exclusive").next().unwrap());
     let columns: Vec<_> = table.lines().skip(1).map(column).collect();
-    assert_eq!(
-        columns,
-        vec![table.find("STATE").unwrap(); odd.len() + 1],
-        "{table}"
-    );
+    assert_eq!(columns, vec![table.find("STATE").unwrap(); odd.len() + 1], "{table}");
 }
 
 #[test]
@@ -113,14 +92,9 @@ fn list_reads_every_shard_and_page_without_keys() {
     let cluster = Deployment::start_with(Topology::Cluster, &["--rename-command", "KEYS", ""]);
     let mut names: Vec<_> = (0..7000).map(|n| format!("job:{n}")).collect();
     names.sort();
-    let mutex = cluster
-        .client()
-        .mutex_all(names.iter().chain([&"other".to_owned()]));
+    let mutex = cluster.client().mutex_all(names.iter().chain([&"other".to_owned()]));
     let _held = mutex.ttl(Duration::from_secs(600)).lock().unwrap();
-    assert_eq!(
-        keys(&typed(&cluster.url(), "list job: --json").json()),
-        names
-    );
+    assert_eq!(keys(&typed(&cluster.url(), "list job: --json").json()), names);
 }
 
 #[test]
@@ -136,11 +110,7 @@ fn list_tells_of_a_server_that_it_could_not_read() {
 #[test]
 fn list_gives_a_restricted_user_what_it_may_see() {
     let server = Server::start();
-    let _held = server
-        .client()
-        .mutex_all(["mine:a", "theirs:b"])
-        .lock()
-        .unwrap();
+    let _held = server.client().mutex_all(["mine:a", "theirs:b"]).lock().unwrap();
     let url = format!("redis://ann:pw@127.0.0.1:{}", server.port());
     server.run(&["ACL", "SETUSER", "ann", "on", ">pw", "~mine:*", "+@all"]);
     for rule in ["+getrange", "-getrange"] {
@@ -180,9 +150,6 @@ fn unlock_needs_consent_and_then_serves_the_next_waiter() {
     until_queued(&client, 1);
     typed(&url, "unlock job").failed(64, "--yes");
     let answer = typed(&url, "unlock job --yes --json").json();
-    assert_eq!(
-        (&answer["unlocked"], &answer["seen"]["state"]),
-        (&json!(true), &json!("min-hold"))
-    );
+    assert_eq!((&answer["unlocked"], &answer["seen"]["state"]), (&json!(true), &json!("min-hold")));
     assert_eq!(next.process.reply(), "in");
 }

@@ -11,11 +11,7 @@ use crate::support::{BINARY, Done, Wrapper, cli, program, typed, until_queued};
 #[test]
 fn the_job_gets_the_streams_and_holds_the_lock_silently() {
     let server = Server::start();
-    let job = Wrapper::start(
-        &server.url(),
-        "-v",
-        "read line; echo got $line; echo oh >&2; read _",
-    );
+    let job = Wrapper::start(&server.url(), "-v", "read line; echo got $line; echo oh >&2; read _");
     assert_eq!(job.process.ask("this"), "got this");
     assert!((5000..=10_000).contains(&server.pttl("job")));
     job.process.send("");
@@ -27,9 +23,7 @@ fn the_job_gets_the_streams_and_holds_the_lock_silently() {
 #[test]
 fn no_shell_reads_the_arguments() {
     let server = Server::start();
-    let args = [
-        "run", "k", "--", "printf", "%s|", "$HOME *", "", "-n", "--", "a;b",
-    ];
+    let args = ["run", "k", "--", "printf", "%s|", "$HOME *", "", "-n", "--", "a;b"];
     assert_eq!(cli(&server.url(), &args).ok(), "$HOME *||-n|--|a;b|");
     let mut command = program(BINARY, &server.url());
     command.args(["run", "k", "--", "test", "-n"]);
@@ -41,15 +35,9 @@ fn the_job_gets_the_key_and_a_rising_fence_unless_it_shares() {
     let server = Server::start();
     let seen = |mode| {
         let mut command = program(BINARY, &server.url());
-        command
-            .env("REDIS_LOCK_FENCE", "1")
-            .args(["run", mode, "a 锁*", "--", "sh", "-c"]);
+        command.env("REDIS_LOCK_FENCE", "1").args(["run", mode, "a 锁*", "--", "sh", "-c"]);
         let out = Done::of(command.arg(r#"echo "$REDIS_LOCK_KEY=$REDIS_LOCK_FENCE""#)).ok();
-        out.trim()
-            .strip_prefix("a 锁*=")
-            .unwrap()
-            .parse::<u64>()
-            .ok()
+        out.trim().strip_prefix("a 锁*=").unwrap().parse::<u64>().ok()
     };
     let first = seen("-x");
     assert!(Some(1) < first && first < seen("-x"));
@@ -66,10 +54,7 @@ fn the_status_passes_through_and_the_lock_is_freed() {
         ("kill -PIPE $$", 141),
         ("kill -40 $$", 168),
     ] {
-        let done = cli(
-            &server.url(),
-            &["run", "-n", "job", "--", "sh", "-c", script],
-        );
+        let done = cli(&server.url(), &["run", "-n", "job", "--", "sh", "-c", script]);
         assert_eq!((done.status, &*done.err), (status, ""), "{script}");
     }
     typed(&server.url(), "run -n job -- no-such-program").failed(127, "no-such-program");
@@ -82,12 +67,7 @@ fn a_busy_lock_names_its_holder_and_runs_nothing() {
     let server = Server::start();
     let _held = server.client().mutex("job").lock().unwrap();
     let holder = format!("pid {}", std::process::id());
-    for (options, status) in [
-        ("-n", 75),
-        ("-w 0", 75),
-        ("-s -w 100ms", 75),
-        ("-n -E 9", 9),
-    ] {
+    for (options, status) in [("-n", 75), ("-w 0", 75), ("-s -w 100ms", 75), ("-n -E 9", 9)] {
         let done = typed(&server.url(), &format!("run {options} job -- echo ran"));
         done.failed(status, &holder);
         assert_eq!(done.out, "");
@@ -110,12 +90,8 @@ fn readers_and_permits_share() {
     let url = server.url();
     for (mode, third) in [("-s", 0), ("--permits 2", 75)] {
         let jobs = [(); 2].map(|()| Wrapper::start(&url, mode, "echo in; read _"));
-        jobs.iter()
-            .for_each(|job| assert_eq!(job.process.reply(), "in"));
-        assert_eq!(
-            typed(&url, &format!("run -n {mode} job -- true")).status,
-            third
-        );
+        jobs.iter().for_each(|job| assert_eq!(job.process.reply(), "in"));
+        assert_eq!(typed(&url, &format!("run -n {mode} job -- true")).status, third);
         assert_eq!(typed(&url, "run -n job -- true").status, 75);
         for job in jobs {
             job.process.send("");
@@ -129,10 +105,7 @@ fn min_hold_runs_a_short_job_once() {
     let server = Server::start();
     let start = || typed(&server.url(), "run -n --min-hold 3s job -- echo ran");
     assert_eq!(start().ok(), "ran\n");
-    assert!(
-        (1..=3000).contains(&server.pttl("job")),
-        "the first start has not waited"
-    );
+    assert!((1..=3000).contains(&server.pttl("job")), "the first start has not waited");
     let second = start();
     second.failed(75, "min_hold");
     assert_eq!(second.out, "");
@@ -175,10 +148,7 @@ fn the_job_inherits_no_blocked_signal_and_no_descriptor() {
     let server = Server::start();
     for probe in ["grep SigBlk /proc/self/status", "ls /proc/self/fd"] {
         let direct = Done::of(program("env", "").args(probe.split(' '))).ok();
-        assert_eq!(
-            typed(&server.url(), &format!("run job -- {probe}")).ok(),
-            direct
-        );
+        assert_eq!(typed(&server.url(), &format!("run job -- {probe}")).ok(), direct);
     }
 }
 
@@ -190,9 +160,7 @@ fn a_long_wait_is_reported_only_on_request() {
     let quiet = Wrapper::start(&server.url(), "", "true");
     until_queued(&client, 1);
     let verbose = Wrapper::start(&server.url(), "-v", "true");
-    until("it is reported", || {
-        verbose.errors().contains("still waiting")
-    });
+    until("it is reported", || verbose.errors().contains("still waiting"));
     drop(held);
     quiet.wait().ok();
 }
@@ -201,34 +169,16 @@ fn a_long_wait_is_reported_only_on_request() {
 fn values_work_as_people_type_them() {
     let server = Server::start();
     let url = format!(" {}\r", server.url());
-    for (ttl, millis) in [
-        ("90", 90_000),
-        ("1m 30s", 90_000),
-        (" 2M\r", 120_000),
-        ("20.5", 20_500),
-    ] {
-        let args = [
-            "--url", &url, "run", "--ttl", ttl, "-w", "1 min", "-E", " 3\r", "k", "--",
-        ];
+    for (ttl, millis) in [("90", 90_000), ("1m 30s", 90_000), (" 2M\r", 120_000), ("20.5", 20_500)]
+    {
+        let args = ["--url", &url, "run", "--ttl", ttl, "-w", "1 min", "-E", " 3\r", "k", "--"];
         let mut command = program(BINARY, "");
-        command
-            .args(args)
-            .args([BINARY, "status", "k", "--json", "--url", &url]);
-        let left = Done::of(&mut command).json()["remaining_ms"]
-            .as_u64()
-            .unwrap();
-        assert!(
-            (millis - 10_000..=millis).contains(&left),
-            "{ttl:?}: {left}"
-        );
+        command.args(args).args([BINARY, "status", "k", "--json", "--url", &url]);
+        let left = Done::of(&mut command).json()["remaining_ms"].as_u64().unwrap();
+        assert!((millis - 10_000..=millis).contains(&left), "{ttl:?}: {left}");
     }
     let mut fallback = program(BINARY, "");
-    Done::of(
-        fallback
-            .env("REDIS_URL", &url)
-            .args(["run", "k", "--", "true"]),
-    )
-    .ok();
+    Done::of(fallback.env("REDIS_URL", &url).args(["run", "k", "--", "true"])).ok();
 }
 
 #[test]
@@ -248,10 +198,7 @@ fn mistakes_are_named() {
         ("run -s -x job -- true", "cannot be used with"),
         ("run -n -w 1 job -- true", "cannot be used with"),
         ("run --min-hold 1m job -- true", "--nonblock"),
-        (
-            "run -n --min-hold 1m --max-hold 1s job -- true",
-            "longer than",
-        ),
+        ("run -n --min-hold 1m --max-hold 1s job -- true", "longer than"),
         ("run  -- true", "empty"),
         ("run data -- true", "holds data"),
         ("run --url nonsense job -- true", "redis://"),
@@ -294,10 +241,7 @@ fn it_runs_over_tls_and_on_a_quorum() {
     for topology in tls.into_iter().chain([Topology::Quorum(3)]) {
         let deployment = Deployment::start(topology);
         let args = ["run", "job", "--", BINARY, "list", "--json"];
-        assert_eq!(
-            cli(&deployment.url(), &args).json()[0]["state"],
-            "exclusive"
-        );
+        assert_eq!(cli(&deployment.url(), &args).json()[0]["state"], "exclusive");
     }
 }
 

@@ -20,12 +20,9 @@ fn assert_gone_before_the_next_holder(server: &Server, pids: &[i32]) {
 
 #[test]
 fn a_signal_to_the_wrapper_ends_the_whole_job_before_the_release() {
-    for (which, status) in [
-        (Signal::HUP, 129),
-        (Signal::INT, 130),
-        (Signal::QUIT, 131),
-        (Signal::TERM, 0),
-    ] {
+    for (which, status) in
+        [(Signal::HUP, 129), (Signal::INT, 130), (Signal::QUIT, 131), (Signal::TERM, 0)]
+    {
         let server = Server::start();
         // The tests themselves may have been started with some of these ignored.
         let mut command = program("env", &server.url());
@@ -136,9 +133,7 @@ fn a_refused_renewal_is_reported_on_request() {
 #[test]
 fn a_job_outlives_many_short_leases() {
     let server = Server::start();
-    Wrapper::start(&server.url(), "--ttl 1", "sleep 4")
-        .wait()
-        .ok();
+    Wrapper::start(&server.url(), "--ttl 1", "sleep 4").wait().ok();
 }
 
 #[test]
@@ -159,10 +154,7 @@ fn a_deleted_key_kills_the_job_with_no_grace() {
     let pids = job.pids(2);
     server.run(&["DEL", "job"]);
     let done = job.wait();
-    done.failed(
-        76,
-        "the job was stopped: lock \"job\": lost: its key was deleted",
-    );
+    done.failed(76, "the job was stopped: lock \"job\": lost: its key was deleted");
     done.failed(76, "redis-lock: lock \"job\": lost");
     assert!(!pids.into_iter().any(is_alive));
     assert_eq!(job.process.try_reply(), None);
@@ -198,12 +190,7 @@ fn what_the_command_leaves_running_keeps_the_lock() {
         let pids = job.pids(2);
         until("the command exits", || !is_alive(pids[0]));
         let mutex = server.client().mutex("job");
-        assert!(
-            mutex
-                .try_lock_for(Duration::from_millis(500))
-                .unwrap()
-                .is_none()
-        );
+        assert!(mutex.try_lock_for(Duration::from_millis(500)).unwrap().is_none());
         signal(pids[1], Signal::KILL);
         assert_eq!(job.wait().status, 5);
     }
@@ -212,11 +199,7 @@ fn what_the_command_leaves_running_keeps_the_lock() {
 #[test]
 fn a_daemon_is_neither_waited_for_nor_killed() {
     let server = Server::start();
-    let job = Wrapper::start(
-        &server.url(),
-        "",
-        "setsid -f sh -c 'echo $$; exec sleep 60'",
-    );
+    let job = Wrapper::start(&server.url(), "", "setsid -f sh -c 'echo $$; exec sleep 60'");
     let daemon = job.pids(1)[0];
     job.wait().ok();
     assert!(is_alive(daemon));
@@ -236,11 +219,7 @@ fn a_killed_watchdog_takes_the_job_with_it() {
 #[test]
 fn the_command_dies_even_with_both_of_them() {
     let server = Server::start();
-    let job = Wrapper::start(
-        &server.url(),
-        "--ttl 2",
-        "echo $PPID; echo $$; exec sleep 60",
-    );
+    let job = Wrapper::start(&server.url(), "--ttl 2", "echo $PPID; echo $$; exec sleep 60");
     let pids = job.pids(2);
     job.process.pause();
     signal(pids[0], Signal::KILL);

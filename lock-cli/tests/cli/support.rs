@@ -47,10 +47,7 @@ impl Done {
 
     #[track_caller]
     pub(crate) fn failed(&self, status: i32, phrase: &str) {
-        assert!(
-            self.status == status && self.err.contains(phrase),
-            "{self:?}"
-        );
+        assert!(self.status == status && self.err.contains(phrase), "{self:?}");
     }
 }
 
@@ -85,9 +82,7 @@ impl Wrapper {
 
     /// The next `count` lines, each a pid.
     pub(crate) fn pids(&self, count: usize) -> Vec<i32> {
-        (0..count)
-            .map(|_| self.process.reply().parse().unwrap())
-            .collect()
+        (0..count).map(|_| self.process.reply().parse().unwrap()).collect()
     }
 
     pub(crate) fn errors(&self) -> String {
@@ -120,7 +115,5 @@ pub(crate) fn signal(pid: i32, which: Signal) {
 }
 
 pub(crate) fn until_queued(client: &Client, count: usize) {
-    until("the queue has that length", || {
-        client.status("job").unwrap().queued == count
-    });
+    until("the queue has that length", || client.status("job").unwrap().queued == count);
 }

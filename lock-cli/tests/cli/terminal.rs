@@ -28,21 +28,9 @@ impl Shell {
         pty.resize(pty_process::Size::new(24, 200)).unwrap();
         let directory = Path::new(BINARY).parent().unwrap().display();
         let child = Command::new("env")
-            .args([
-                "--default-signal",
-                "bash",
-                "--norc",
-                "--noediting",
-                "+o",
-                "history",
-            ])
+            .args(["--default-signal", "bash", "--norc", "--noediting", "+o", "history"])
             .env("PATH", format!("{directory}:{}", env::var("PATH").unwrap()))
-            .envs([
-                ("PS1", PROMPT),
-                ("TERM", "xterm"),
-                ("LC_ALL", "C"),
-                ("REDIS_LOCK_URL", url),
-            ])
+            .envs([("PS1", PROMPT), ("TERM", "xterm"), ("LC_ALL", "C"), ("REDIS_LOCK_URL", url)])
             .spawn(pts)
             .unwrap();
         let (pty, unread) = (Arc::new(pty), Arc::new(Mutex::new(Vec::new())));
@@ -138,9 +126,7 @@ fn a_script_gets_the_terminal_back() {
     let server = Server::start();
     let shell = Shell::open(&server.url());
     for job in ["true", "no-such-program"] {
-        shell.enter(&format!(
-            r#"sh -c 'redis-lock run job -- {job}; "$@"' - {ECHO}"#
-        ));
+        shell.enter(&format!(r#"sh -c 'redis-lock run job -- {job}; "$@"' - {ECHO}"#));
         shell.pid();
         shell.answer("after");
         shell.expect_status(0);
@@ -151,9 +137,7 @@ fn a_script_gets_the_terminal_back() {
 fn a_pager_keeps_the_terminal() {
     let server = Server::start();
     let shell = Shell::open(&server.url());
-    shell.enter(&format!(
-        "redis-lock run job -- yes | {{ read _; {ECHO} </dev/tty; }}"
-    ));
+    shell.enter(&format!("redis-lock run job -- yes | {{ read _; {ECHO} </dev/tty; }}"));
     shell.pid();
     shell.answer("q");
     shell.expect_status(0);
@@ -165,9 +149,7 @@ fn ctrl_c_ends_the_job_and_the_script_around_it() {
     let shell = Shell::open(&server.url());
     for rest in ["", "</dev/null"] {
         let job = r#"sh -c 'printf "%s=%s.\n" pid $$; exec sleep 60'"#;
-        shell.enter(&format!(
-            r#"bash -c 'redis-lock run job -- "$@" {rest}; exit 9' - {job}"#
-        ));
+        shell.enter(&format!(r#"bash -c 'redis-lock run job -- "$@" {rest}; exit 9' - {job}"#));
         shell.pid();
         shell.press("\x03");
         shell.expect_status(130);
@@ -246,17 +228,11 @@ fn a_wait_shows_a_live_line_and_ctrl_c_leaves_the_queue() {
     until_queued(&client, 1);
     let shell = Shell::open(&server.url());
     shell.enter("redis-lock run job -- true");
-    shell.expect(&format!(
-        "for job: place 2 of 2, held by pid {}",
-        std::process::id()
-    ));
+    shell.expect(&format!("for job: place 2 of 2, held by pid {}", std::process::id()));
     shell.expect("waiting ");
     shell.press("\x03");
     let screen = shell.expect_status(130);
-    assert!(
-        screen.trim_end().ends_with("\x1b[2K"),
-        "the line is erased: {screen:?}"
-    );
+    assert!(screen.trim_end().ends_with("\x1b[2K"), "the line is erased: {screen:?}");
     assert_eq!(client.status("job").unwrap().queued, 1);
 }
 

@@ -21,11 +21,7 @@ const PLACEHOLDERS: [(&str, &str, &str); 9] = [
 
 fn parse(source: &str) -> syn::Result<Template> {
     let span = Span::call_site();
-    let names = [
-        Ident::new("self", span),
-        Ident::new("id", span),
-        Ident::new_raw("type", span),
-    ];
+    let names = [Ident::new("self", span), Ident::new("id", span), Ident::new_raw("type", span)];
     Template::parse(&LitStr::new(source, span), &names)
 }
 
@@ -34,10 +30,7 @@ fn noise(rng: &mut Rng) -> String {
     let length = rng.usize(..=8);
     let character = |_| match rng.u8(..4) {
         0 => rng.char(..),
-        _ => rng
-            .choice("{{}}::.id0 \"\\#".as_bytes())
-            .map(|&byte| char::from(byte))
-            .unwrap(),
+        _ => rng.choice("{{}}::.id0 \"\\#".as_bytes()).map(|&byte| char::from(byte)).unwrap(),
     };
     (0..length).map(character).collect()
 }

@@ -10,12 +10,10 @@ use super::*;
 const SECRET: &str = "zqzq";
 
 fn password(rng: &mut Rng) -> String {
-    let marks = [
-        "@", ":", "/", "?", "#", "&", "=", ",", "%", "%4", "+", " ", "[", "]", "é", "://", "1",
-    ];
-    (0..rng.usize(..4)).fold(SECRET.to_owned(), |text, _| {
-        text + rng.choice(marks).unwrap() + SECRET
-    })
+    let marks =
+        ["@", ":", "/", "?", "#", "&", "=", ",", "%", "%4", "+", " ", "[", "]", "é", "://", "1"];
+    (0..rng.usize(..4))
+        .fold(SECRET.to_owned(), |text, _| text + rng.choice(marks).unwrap() + SECRET)
 }
 
 fn encoded(text: &str) -> String {
@@ -37,19 +35,13 @@ fn a_url_gives_back_what_it_was_made_from() {
                 ("+sentinel", "/Main", Topology::Sentinel("Main".into())),
             ])
             .unwrap();
-        let count = if suffix.is_empty() {
-            1
-        } else {
-            rng.usize(1..5)
-        };
+        let count = if suffix.is_empty() { 1 } else { rng.usize(1..5) };
         let hosts = ["a.example", "192.0.2.1", "2001:db8::1", "redis_1"];
         let seed = |_| Address::Tcp(rng.choice(hosts).unwrap().into(), rng.u16(1..));
         let seeds: Vec<_> = (0..count).map(seed).collect();
         let hosts = Vec::from_iter(seeds.iter().map(Address::to_string));
         let hosts = hosts.join(rng.choice([",", ", "]).unwrap());
-        let scheme = rng
-            .choice(["redis", "REDIS", "valkey", "rediss", "Valkeys"])
-            .unwrap();
+        let scheme = rng.choice(["redis", "REDIS", "valkey", "rediss", "Valkeys"]).unwrap();
         let [user, secret, prefix] = [(); 3].map(|()| password(&mut rng));
         let (db, timeout) = (rng.u32(..16), rng.u64(10..5000));
         let url = format!(
@@ -62,14 +54,8 @@ fn a_url_gives_back_what_it_was_made_from() {
         let config = Config::parse(&url).unwrap_or_else(|error| panic!("{url}: {error}"));
         let login = config.login;
         assert_eq!((config.topology, config.seeds), (topology, seeds), "{url}");
-        assert_eq!(
-            (login.user, login.password, login.db),
-            (Some(user), Some(secret), db)
-        );
-        assert_eq!(
-            (config.tls, config.prefix),
-            (["rediss", "Valkeys"].contains(&scheme), prefix)
-        );
+        assert_eq!((login.user, login.password, login.db), (Some(user), Some(secret), db));
+        assert_eq!((config.tls, config.prefix), (["rediss", "Valkeys"].contains(&scheme), prefix));
         assert_eq!(config.timeout, Duration::from_millis(timeout));
     }
 }
@@ -101,10 +87,7 @@ fn a_password_is_never_shown_however_the_url_is_mistyped() {
     for shape in shapes {
         for _ in 0..500 {
             let url = shape.replace("PW", &password(&mut rng));
-            let shown = format!(
-                "{:?}",
-                Config::parse(&url).map(|it| (it.topology, it.seeds))
-            );
+            let shown = format!("{:?}", Config::parse(&url).map(|it| (it.topology, it.seeds)));
             assert!(!shown.contains(SECRET), "{url} shows {shown}");
         }
     }

@@ -30,12 +30,7 @@ impl<'a> Rehearsal<'a> {
             let id = mint.unique_id();
             let key = Key::new(&wire.config.prefix, &format!("{prefix}doctor:{id}"))?;
             if wire.node(key.slot).is_none_or(|owner| owner.id == node.id) {
-                return Ok(Self {
-                    engine,
-                    node,
-                    key,
-                    channel: protocol::channel(&id),
-                });
+                return Ok(Self { engine, node, key, channel: protocol::channel(&id) });
             }
         }
         let message = "no key with this prefix belongs to this primary";
@@ -64,10 +59,7 @@ impl<'a> Rehearsal<'a> {
         let (key, token) = (&self.key, |mode| self.engine.mint.token(mode, TTL));
         let [first, second, sleeper, writer] = [Mode::Exclusive; 4].map(token);
         let reader = token(Mode::Read);
-        let grant = Grant {
-            ttl: TTL,
-            length: TTL,
-        };
+        let grant = Grant { ttl: TTL, length: TTL };
         let acquire = |token: &str, step| protocol::acquire(key, token, grant, &self.channel, step);
         let release = |token: &str| protocol::release(key, token, Duration::ZERO, true);
         let mut requests = vec![
@@ -105,8 +97,7 @@ impl<'a> Rehearsal<'a> {
             _ => None,
         });
         let keys: BTreeSet<_> = keys.collect();
-        keys.into_iter()
-            .fold(Request::plain(&["DEL"]), Request::arg)
+        keys.into_iter().fold(Request::plain(&["DEL"]), Request::arg)
     }
 
     fn subscribe(&self) -> Result<Link, Error> {

@@ -32,11 +32,7 @@ impl<'a> Detective<'a> {
             gate,
             slot,
             leeway,
-            me: Blocked {
-                wait_id,
-                beat: 0,
-                wanted,
-            },
+            me: Blocked { wait_id, beat: 0, wanted },
             last_cycle: Vec::new(),
         }
     }
@@ -44,12 +40,9 @@ impl<'a> Detective<'a> {
     /// A request that fails only delays the verdict.
     pub(super) fn probe(&mut self) -> Result<(), Error> {
         self.me.beat += 1;
-        let holds = entry::holds(self.gate)
-            .into_iter()
-            .filter(|it| it.mode() == Mode::Exclusive);
-        let notes: Vec<_> = holds
-            .map(|it| self.me.record(&it.lease.key, &it.lease.token))
-            .collect();
+        let holds = entry::holds(self.gate).into_iter().filter(|it| it.mode() == Mode::Exclusive);
+        let notes: Vec<_> =
+            holds.map(|it| self.me.record(&it.lease.key, &it.lease.token)).collect();
         if notes.is_empty() {
             return Ok(());
         }
@@ -69,11 +62,7 @@ impl<'a> Detective<'a> {
         }
         let mut message = format!("deadlock: this thread waits for {:?}", self.me.wanted);
         for (holder, blocked) in &cycle[..cycle.len() - 1] {
-            let _ = write!(
-                message,
-                ", held by {holder}, which waits for {:?}",
-                blocked.wanted
-            );
+            let _ = write!(message, ", held by {holder}, which waits for {:?}", blocked.wanted);
         }
         message += ", held by this thread; take locks in one order, or all at once";
         Err(Error::of(ErrorKind::Deadlock, message))

@@ -54,18 +54,9 @@ impl Entry {
     pub(super) fn open(gate: &Arc<Gate>, hold: Arc<Hold>, options: &Options) -> Rc<Self> {
         let key = hold.lease.key.clone();
         let (reentrant, cancel) = (options.reentrant, options.cancel.clone());
-        let entry = Rc::new(Self {
-            gate: Arc::clone(gate),
-            hold: hold.into(),
-            reentrant,
-            cancel,
-        });
+        let entry = Rc::new(Self { gate: Arc::clone(gate), hold: hold.into(), reentrant, cancel });
         with_table(|Table { hasher, rows }| {
-            let row = Row {
-                key,
-                gate: Arc::as_ptr(gate),
-                entry: Rc::downgrade(&entry),
-            };
+            let row = Row { key, gate: Arc::as_ptr(gate), entry: Rc::downgrade(&entry) };
             let hash = |row: &Row| hasher.hash_one(row.key.as_str());
             rows.insert_unique(hash(&row), row, hash);
         });
@@ -90,9 +81,7 @@ impl Entry {
     #[inline]
     pub(super) fn find(gate: &Arc<Gate>, key: &str) -> Option<Rc<Self>> {
         with_table(|Table { hasher, rows }| {
-            rows.find(hasher.hash_one(key), |row| row.is(gate, key))?
-                .entry
-                .upgrade()
+            rows.find(hasher.hash_one(key), |row| row.is(gate, key))?.entry.upgrade()
         })?
     }
 
@@ -109,9 +98,7 @@ impl Entry {
             (_, Mode::Exclusive) => deadlock(
                 "this thread shares it and would wait for itself; take the exclusive lock first",
             ),
-            (held, wanted) => Err(usage(format!(
-                "held as {held} by this thread, not as {wanted}"
-            ))),
+            (held, wanted) => Err(usage(format!("held as {held} by this thread, not as {wanted}"))),
         }?;
         drop(hold);
         Ok(self)
@@ -135,8 +122,7 @@ pub(super) fn holds_any() -> bool {
 pub(super) fn holds(gate: &Gate) -> Vec<Arc<Hold>> {
     let holds = with_table(|table| {
         let rows = table.rows.iter().filter(|row| std::ptr::eq(row.gate, gate));
-        rows.filter_map(|row| Some(row.entry.upgrade()?.hold()))
-            .collect()
+        rows.filter_map(|row| Some(row.entry.upgrade()?.hold())).collect()
     });
     holds.unwrap_or_default()
 }

@@ -32,13 +32,7 @@ pub(crate) struct Hold {
 impl Hold {
     pub(super) fn new(lease: Arc<Lease>, passing: Passing) -> Arc<Self> {
         let (over, downgraded, fence) = Default::default();
-        Arc::new(Self {
-            lease,
-            passing,
-            over,
-            downgraded,
-            fence,
-        })
+        Arc::new(Self { lease, passing, over, downgraded, fence })
     }
 
     pub(crate) fn key(&self) -> &str {
@@ -47,11 +41,7 @@ impl Hold {
 
     #[inline]
     pub(super) fn mode(&self) -> Mode {
-        if self.downgraded.load(Ordering::SeqCst) {
-            Mode::Read
-        } else {
-            self.lease.terms.mode
-        }
+        if self.downgraded.load(Ordering::SeqCst) { Mode::Read } else { self.lease.terms.mode }
     }
 
     #[inline]
@@ -59,19 +49,14 @@ impl Hold {
         // In this order: `over` is lit before the lease can go to another thread.
         match self.lease.deadline() {
             Ok(deadline) if !self.over.is_lit() => Ok(deadline),
-            ended => Err(ended
-                .err()
-                .unwrap_or(Ending::Released)
-                .error(&self.lease.key)),
+            ended => Err(ended.err().unwrap_or(Ending::Released).error(&self.lease.key)),
         }
     }
 }
 
 /// Several keys are held until the first of them is not.
 pub(crate) fn deadline(holds: &[Arc<Hold>]) -> Result<Moment, Error> {
-    holds
-        .iter()
-        .try_fold(Moment::NEVER, |first, hold| Ok(first.min(hold.deadline()?)))
+    holds.iter().try_fold(Moment::NEVER, |first, hold| Ok(first.min(hold.deadline()?)))
 }
 
 pub(crate) fn fence(holds: &[Arc<Hold>]) -> Result<u64, Error> {
@@ -82,12 +67,9 @@ pub(crate) fn fence(holds: &[Arc<Hold>]) -> Result<u64, Error> {
     deadline(holds)?;
     let known = || holds.iter().map(|hold| hold.fence.get().copied());
     let leases = || holds.iter().map(|hold| &hold.lease);
-    let unfenced = leases()
-        .zip(known())
-        .filter_map(|(lease, known)| known.is_none().then_some(lease));
-    let fence = known()
-        .flatten()
-        .fold(lease::fence(&unfenced.collect::<Vec<_>>())?, u64::max);
+    let unfenced =
+        leases().zip(known()).filter_map(|(lease, known)| known.is_none().then_some(lease));
+    let fence = known().flatten().fold(lease::fence(&unfenced.collect::<Vec<_>>())?, u64::max);
     // Whichever key or server the next holder asks must know of it.
     let scattered = holds.len() > 1 || holds[0].lease.engine.wire.is_quorum();
     if scattered && known().any(|known| known != Some(fence)) {

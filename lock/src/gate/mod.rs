@@ -37,10 +37,7 @@ pub(crate) struct Gate {
 
 impl Gate {
     pub(crate) fn new(engine: Arc<Engine>) -> Self {
-        Self {
-            engine,
-            turns: Turns::default(),
-        }
+        Self { engine, turns: Turns::default() }
     }
 
     /// Takes all of `keys` or none. `wait` counts from `started`, or else from now.
@@ -51,9 +48,8 @@ impl Gate {
         options: &Options,
         started: Option<Moment>,
     ) -> Result<Entries, Error> {
-        let entries = options
-            .validate(keys.len(), self.engine.wire.is_quorum())
-            .and_then(|()| match keys {
+        let entries =
+            options.validate(keys.len(), self.engine.wire.is_quorum()).and_then(|()| match keys {
                 [key] if let Some(entry) = Entry::find(self, key) => {
                     Ok(Entries::from_buf([entry.reenter(options)?]))
                 }
@@ -71,9 +67,7 @@ impl Gate {
             ErrorKind::Deadlock => stats.deadlocks.add(1),
             _ => {}
         }
-        keys.first()
-            .into_iter()
-            .fold(error.with_body_ran(false), |error, key| error.about(key))
+        keys.first().into_iter().fold(error.with_body_ran(false), |error, key| error.about(key))
     }
 
     fn take_all(
@@ -122,9 +116,8 @@ impl Gate {
         let turn = match self.turns.enter(key, options.ttl, patience)? {
             Admission::Turn(turn) => {
                 let name = Arc::clone(key.name());
-                patience.on_outage = Some(Box::new(move |since| {
-                    self.turns.report_outage(&name, since)
-                }));
+                patience.on_outage =
+                    Some(Box::new(move |since| self.turns.report_outage(&name, since)));
                 Some(turn)
             }
             Admission::Passed(lease) => {
@@ -169,14 +162,10 @@ impl Gate {
             self.look_for_deadlocks(key, options.ttl, patience);
             let asked = &keys[..stride.min(keys.len())];
             let waiter = Waiter::new(&self.engine, key, options.terms(), patience);
-            let leases = waiter
-                .acquire(asked)
-                .map_err(|error| error.about(key.as_str()))?;
+            let leases = waiter.acquire(asked).map_err(|error| error.about(key.as_str()))?;
             // In proportion to what last worked, which keeps the waste linear.
             (keys, stride) = (&keys[leases.len()..], leases.len() * 16);
-            let holds = leases
-                .into_iter()
-                .map(|lease| Hold::new(lease, Passing::Never));
+            let holds = leases.into_iter().map(|lease| Hold::new(lease, Passing::Never));
             entries.extend(holds.map(|hold| Entry::open(self, hold, options)));
         }
         // An early key may have been lost during the wait for a later one.

@@ -49,14 +49,10 @@ pub(crate) fn downgrade(entries: &[Rc<Entry>]) -> Result<(), Error> {
     let (entry, hold) = (&entries[0], entries[0].hold());
     let timed = hold.lease.terms.min_hold.is_some();
     if entries.len() > 1 || hold.mode() != Mode::Exclusive || timed {
-        return Err(usage(
-            "downgrade needs an exclusive hold of one key, without min_hold",
-        ));
+        return Err(usage("downgrade needs an exclusive hold of one key, without min_hold"));
     }
     if Rc::strong_count(entry) > 1 {
-        return Err(usage(
-            "cannot downgrade a nested hold: other guards count on being alone",
-        ));
+        return Err(usage("cannot downgrade a nested hold: other guards count on being alone"));
     }
     if entry.gate.engine.wire.is_quorum() {
         return Err(no_queue("downgrade needs"));

@@ -35,19 +35,8 @@ impl Options {
     };
 
     pub(super) fn terms(&self) -> Terms {
-        let Self {
-            mode,
-            ttl,
-            min_hold,
-            max_hold,
-            ..
-        } = *self;
-        Terms {
-            mode,
-            ttl: ttl.min(max_hold.unwrap_or(ttl)),
-            min_hold,
-            max_hold,
-        }
+        let Self { mode, ttl, min_hold, max_hold, .. } = *self;
+        Terms { mode, ttl: ttl.min(max_hold.unwrap_or(ttl)), min_hold, max_hold }
     }
 
     /// Whether threads of one process take turns at the gate, and pass the lease among themselves.
@@ -57,13 +46,7 @@ impl Options {
 
     #[inline]
     pub(super) fn validate(&self, keys: usize, quorum: bool) -> Result<(), Error> {
-        let Self {
-            mode,
-            ttl,
-            min_hold,
-            max_hold,
-            ..
-        } = *self;
+        let Self { mode, ttl, min_hold, max_hold, .. } = *self;
         let check_range = |name, time: Option<Duration>| match time {
             Some(time) if !LEASE.contains(&time) => Err(range_error(name, time)),
             _ => Ok(()),
@@ -75,19 +58,14 @@ impl Options {
         Err(if keys == 0 {
             usage("the list of keys is empty")
         } else if keys > MAX_KEYS {
-            usage(format!(
-                "{keys} keys are too many for one lock; the limit is {MAX_KEYS}"
-            ))
+            usage(format!("{keys} keys are too many for one lock; the limit is {MAX_KEYS}"))
         } else if mode == Mode::Permits(0) {
             usage("with 0 permits nobody could ever enter; give at least 1")
         } else if min_hold.is_some() && shared {
             usage("min_hold is for exclusive locks only")
         } else if min_hold.is_some() && self.wait.is_none() {
             usage("min_hold needs a wait, or every caller would run in turn; 0 skips the job")
-        } else if min_hold
-            .zip(max_hold)
-            .is_some_and(|(least, most)| least > most)
-        {
+        } else if min_hold.zip(max_hold).is_some_and(|(least, most)| least > most) {
             usage("min_hold is longer than max_hold")
         } else if quorum && (shared || self.fair) {
             no_queue("fair, read and permits need")
@@ -99,9 +77,7 @@ impl Options {
 
 #[cold]
 fn range_error(name: &str, time: Duration) -> Error {
-    usage(format!(
-        "{name} is {time:?}; it must be from 50 ms to 30 days"
-    ))
+    usage(format!("{name} is {time:?}; it must be from 50 ms to 30 days"))
 }
 
 #[cold]

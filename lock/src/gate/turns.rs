@@ -72,12 +72,7 @@ impl Turns {
         ttl: Duration,
         patience: &mut Patience,
     ) -> Result<Admission, Error> {
-        let turn = || {
-            Admission::Turn(Turn {
-                turns: self.clone(),
-                name: Arc::clone(key.name()),
-            })
-        };
+        let turn = || Admission::Turn(Turn { turns: self.clone(), name: Arc::clone(key.name()) });
         let mut lines = self.0.lock();
         let Some(line) = lines.get_mut(key.name()) else {
             lines.insert(Arc::clone(key.name()), Line::default());
@@ -90,11 +85,8 @@ impl Turns {
         if let Some(lease) = line.spare.take_if(|lease| suits(lease, ttl)) {
             return Ok(Admission::Passed(lease));
         }
-        let seat = Arc::new(Seat {
-            ttl,
-            state: Mutex::new(State::Asleep),
-            bell: patience.bell.clone(),
-        });
+        let seat =
+            Arc::new(Seat { ttl, state: Mutex::new(State::Asleep), bell: patience.bell.clone() });
         line.seats.push_back(Arc::clone(&seat));
         drop(lines);
 
@@ -111,10 +103,7 @@ impl Turns {
                     return Ok(turn()).and_then(|turn| slept.map(|()| turn));
                 }
             };
-            let is_head = line
-                .seats
-                .front()
-                .is_some_and(|head| Arc::ptr_eq(head, &seat));
+            let is_head = line.seats.front().is_some_and(|head| Arc::ptr_eq(head, &seat));
             let spare = line.spare.take_if(|_| is_head);
             if let Some(lease) = spare.as_ref().filter(|it| slept.is_ok() && suits(it, ttl)) {
                 line.seats.pop_front();
@@ -142,11 +131,7 @@ impl Turns {
     /// Sends the whole line to Redis, so that each thread gives up by its own limit.
     pub(super) fn report_outage(&self, name: &str, since: Moment) {
         let mut lines = self.0.lock();
-        for seat in lines
-            .get_mut(name)
-            .into_iter()
-            .flat_map(|line| line.seats.drain(..))
-        {
+        for seat in lines.get_mut(name).into_iter().flat_map(|line| line.seats.drain(..)) {
             *seat.state.lock() = State::Outage(since);
             seat.bell.ring();
         }
@@ -184,10 +169,7 @@ impl Drop for Turn {
             return;
         };
         let _lost = line.spare.take();
-        let next = line
-            .seats
-            .pop_front()
-            .inspect(|next| *next.state.lock() = State::Up);
+        let next = line.seats.pop_front().inspect(|next| *next.state.lock() = State::Up);
         if next.is_none() {
             lines.remove(&self.name);
             if lines.is_empty() {

@@ -57,10 +57,7 @@ impl Errand {
                 }
             }
         }
-        let errand = Self {
-            started: Moment::now(),
-            done: Arc::default(),
-        };
+        let errand = Self { started: Moment::now(), done: Arc::default() };
         let (engine, idle, done) = (owner?, Arc::clone(idle), Arc::clone(&errand.done));
         let work = move || {
             renew(&engine, leases, &idle);
@@ -94,19 +91,13 @@ impl Lines {
 /// An answer is renewed, lost or unknown, and unknown is tried again until the deadline.
 fn renew(engine: &Engine, mut leases: Vec<Arc<Lease>>, idle: &Lines) {
     for script in [protocol::renew, protocol::renew_shared] {
-        let Some(end) = leases
-            .iter()
-            .filter_map(|lease| lease.deadline().ok())
-            .max()
-        else {
+        let Some(end) = leases.iter().filter_map(|lease| lease.deadline().ok()).max() else {
             break;
         };
         let sent = Moment::now();
         let length = |lease: &Lease| lease.terms.ttl.min(lease.limit - sent);
-        let requests: Vec<_> = leases
-            .iter()
-            .map(|it| script(&it.key, &it.token, length(it)))
-            .collect();
+        let requests: Vec<_> =
+            leases.iter().map(|it| script(&it.key, &it.token, length(it))).collect();
         let outcomes = idle.lend(|via| engine.wire.send(&requests, via, end));
         let (mut shared, mut failure) = (Vec::new(), None);
         for (lease, outcome) in leases.into_iter().zip(outcomes) {

@@ -94,12 +94,7 @@ impl Keeper {
     }
 
     pub(super) fn release_at(&self, engine: &Arc<Engine>, stub: Stub, due: Moment) {
-        self.file(
-            engine,
-            stub.key.slot,
-            due,
-            Job::Release(Arc::clone(engine), Box::new(stub)),
-        );
+        self.file(engine, stub.key.slot, due, Job::Release(Arc::clone(engine), Box::new(stub)));
     }
 
     fn file(&self, engine: &Engine, slot: u16, due: Moment, job: Job) -> Booking {
@@ -125,10 +120,7 @@ impl Keeper {
                 }
             }
         }
-        Booking {
-            desk: id,
-            slot: (due, desk.serial),
-        }
+        Booking { desk: id, slot: (due, desk.serial) }
     }
 }
 
@@ -155,22 +147,14 @@ fn work(desks: &Desks, id: u64) {
         let patience = desk.shortest.map_or(PATIENCE, |ttl| PATIENCE.min(ttl / 8));
         let running = errand.as_ref().and_then(Errand::running_since);
         let free = running.map_or(now, |since| since + patience);
-        let next = desk
-            .jobs
-            .first_key_value()
-            .map_or(Moment::NEVER, |((due, _), _)| free.max(*due));
-        let (bell, until) = (
-            desk.bell.clone(),
-            *desk.wakes_at.insert(next.min(now + NAP)),
-        );
+        let next =
+            desk.jobs.first_key_value().map_or(Moment::NEVER, |((due, _), _)| free.max(*due));
+        let (bell, until) = (desk.bell.clone(), *desk.wakes_at.insert(next.min(now + NAP)));
         if until > now {
             drop(all);
             bell.sleep_until(until);
         } else {
-            let due = desk
-                .jobs
-                .extract_if(..=(now, u64::MAX), |_, _| true)
-                .take(BATCH);
+            let due = desk.jobs.extract_if(..=(now, u64::MAX), |_, _| true).take(BATCH);
             let due = due.map(|(_, job)| job).collect();
             drop(all);
             errand = Errand::start(due, &lines, bell).or(errand);

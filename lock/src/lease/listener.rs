@@ -77,18 +77,9 @@ impl Drop for Ticket {
 
 impl Listeners {
     pub(super) fn ticket(&self, token: Arc<str>, bell: &Bell) -> Ticket {
-        let mailbox = Arc::new(Mailbox {
-            message: Mutex::default(),
-            bell: bell.clone(),
-        });
-        self.mailboxes
-            .lock()
-            .insert(Arc::clone(&token), Arc::clone(&mailbox));
-        Ticket {
-            token,
-            mailbox,
-            mailboxes: Arc::clone(&self.mailboxes),
-        }
+        let mailbox = Arc::new(Mailbox { message: Mutex::default(), bell: bell.clone() });
+        self.mailboxes.lock().insert(Arc::clone(&token), Arc::clone(&mailbox));
+        Ticket { token, mailbox, mailboxes: Arc::clone(&self.mailboxes) }
     }
 
     /// The channel that is subscribed to on the primary of `slot`, or "". Starts a listener there.
@@ -98,24 +89,19 @@ impl Listeners {
         };
         let now = Moment::now();
         let mut posts = self.posts.lock();
-        let post = posts.entry(node.id).or_insert(Post {
-            state: State::Off { until: now },
-            wanted: now,
-        });
+        let post =
+            posts.entry(node.id).or_insert(Post { state: State::Off { until: now }, wanted: now });
         post.wanted = now;
         match &post.state {
-            State::On {
-                channel, server, ..
-            } if *server == node.dialer.facts.lock().up_since => return channel.clone(),
+            State::On { channel, server, .. } if *server == node.dialer.facts.lock().up_since => {
+                return channel.clone();
+            }
             // On a deposed primary it would hear nothing, and its waiters would count as dead.
             State::On { socket, .. } => socket.interrupt(),
             State::Off { until } if *until <= now => {
                 let channel = protocol::channel(&engine.mint.unique_id());
                 let deadline = now + engine.wire.config.timeout;
-                let listener = Listener {
-                    engine: Arc::downgrade(engine),
-                    node,
-                };
+                let listener = Listener { engine: Arc::downgrade(engine), node };
                 if spawn("lock-listener", move || listener.run(channel, deadline)).is_ok() {
                     post.state = State::Starting;
                 }
@@ -152,33 +138,17 @@ impl Listener {
             Some((Value::ServerError(_), _)) => RETRY_REFUSED,
             Some((_, mut link)) => {
                 let (socket, server) = (link.interrupter(), self.node.dialer.facts.lock().up_since);
-                self.update(|post| {
-                    post.state = State::On {
-                        channel,
-                        socket,
-                        server,
-                    }
-                });
+                self.update(|post| post.state = State::On { channel, socket, server });
                 self.listen(&mut link);
                 RECONNECT
             }
             None => RECONNECT,
         };
-        self.update(|post| {
-            post.state = State::Off {
-                until: Moment::after(rest),
-            }
-        });
+        self.update(|post| post.state = State::Off { until: Moment::after(rest) });
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut Post) -> T) -> Option<T> {
-        self.engine
-            .upgrade()?
-            .listeners
-            .posts
-            .lock()
-            .get_mut(&self.node.id)
-            .map(change)
+        self.engine.upgrade()?.listeners.posts.lock().get_mut(&self.node.id).map(change)
     }
 
     fn listen(&self, link: &mut Link) -> Option<()> {

@@ -79,10 +79,7 @@ impl Terms {
     }
 
     fn grant(&self) -> Grant {
-        Grant {
-            ttl: self.ttl,
-            length: self.ttl.max(self.min_hold.unwrap_or_default()),
-        }
+        Grant { ttl: self.ttl, length: self.ttl.max(self.min_hold.unwrap_or_default()) }
     }
 }
 
@@ -98,10 +95,7 @@ impl Backoff {
 
     /// A waiter's polls are its heartbeat, so they stay well inside `ttl`.
     fn new(ttl: Duration) -> Self {
-        Self {
-            next: Self::FIRST,
-            cap: Self::CAP.min(ttl / 4),
-        }
+        Self { next: Self::FIRST, cap: Self::CAP.min(ttl / 4) }
     }
 
     fn pause(&mut self) -> Duration {

@@ -157,10 +157,7 @@ impl Drop for Patience<'_> {
     fn drop(&mut self) {
         if self.stage != Stage::NotWaited {
             self.engine.stats.waiting.decrement();
-            self.engine
-                .stats
-                .waited_micros
-                .add(self.started.elapsed().as_micros() as u64);
+            self.engine.stats.waited_micros.add(self.started.elapsed().as_micros() as u64);
         }
     }
 }

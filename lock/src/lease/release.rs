@@ -47,17 +47,9 @@ impl Stub {
     }
 
     pub(super) fn of(lease: &Lease) -> Self {
-        let keep_until = lease
-            .terms
-            .min_hold
-            .map_or(Moment(0), |it| lease.granted + it);
+        let keep_until = lease.terms.min_hold.map_or(Moment(0), |it| lease.granted + it);
         let stray = Self::stray(&lease.key, Arc::clone(&lease.token), lease.terms);
-        Self {
-            keep_until,
-            entered: true,
-            unwanted: !lease.contended,
-            ..stray
-        }
+        Self { keep_until, entered: true, unwanted: !lease.contended, ..stray }
     }
 
     fn request(&self, way: Way) -> Option<Request> {
@@ -115,11 +107,7 @@ pub(crate) fn release(
     gone.sort_unstable();
     for lease in leases {
         let taken = gone.binary_search(&lease.token).is_ok();
-        lease.close(if taken {
-            Ending::Taken
-        } else {
-            Ending::Released
-        });
+        lease.close(if taken { Ending::Taken } else { Ending::Released });
         loss = loss.or_else(|| taken.then(|| Ending::Taken.error(&lease.key)));
     }
     loss.map_or(Ok(()), Err)
@@ -142,20 +130,12 @@ fn attempt(
     for way in [Way::Short, Way::Full, Way::OneKey] {
         let mut asked = Vec::with_capacity(stubs.len());
         let requests = stubs.iter().map(|stub| stub.request(way));
-        let requests: Vec<_> = requests
-            .inspect(|it| asked.push(it.is_some()))
-            .flatten()
-            .collect();
+        let requests: Vec<_> = requests.inspect(|it| asked.push(it.is_some())).flatten().collect();
         if requests.is_empty() {
             continue;
         }
-        let mut outcomes = engine
-            .wire
-            .send(&requests, &mut Via::Pool, deadline)
-            .into_iter();
-        let mut outcomes = asked
-            .into_iter()
-            .map(|asked| asked.then(|| outcomes.next())?);
+        let mut outcomes = engine.wire.send(&requests, &mut Via::Pool, deadline).into_iter();
+        let mut outcomes = asked.into_iter().map(|asked| asked.then(|| outcomes.next())?);
         stubs.retain_mut(|stub| match outcomes.next().flatten() {
             Some(Ok(reply)) if is_yes(&reply) => false,
             Some(Ok(_)) if way == Way::Full => {

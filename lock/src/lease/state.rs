@@ -28,13 +28,8 @@ pub(crate) enum Ending {
 }
 
 impl Ending {
-    const ALL: [Self; 5] = [
-        Self::Released,
-        Self::Expired,
-        Self::Limit,
-        Self::Taken,
-        Self::Abandoned,
-    ];
+    const ALL: [Self; 5] =
+        [Self::Released, Self::Expired, Self::Limit, Self::Taken, Self::Abandoned];
 
     pub(crate) fn error(self, key: &Key) -> Error {
         let cause = match self {
@@ -92,9 +87,7 @@ impl Lease {
             token,
             terms,
             granted: Moment::now(),
-            limit: terms
-                .max_hold
-                .map_or(Moment::NEVER, |max_hold| sent + max_hold),
+            limit: terms.max_hold.map_or(Moment::NEVER, |max_hold| sent + max_hold),
             contended,
             state: AtomicU64::new(deadline(sent, terms.ttl).0),
             over: Beacon::default(),
@@ -121,14 +114,8 @@ impl Lease {
                 return Ok(Moment(state));
             }
             let at_limit = Moment(state) + self.terms.ttl / 10 >= self.limit;
-            let ending = if at_limit {
-                Ending::Limit
-            } else {
-                Ending::Expired
-            };
-            let _ = self
-                .state
-                .compare_exchange(state, ending as u64, SeqCst, SeqCst);
+            let ending = if at_limit { Ending::Limit } else { Ending::Expired };
+            let _ = self.state.compare_exchange(state, ending as u64, SeqCst, SeqCst);
         }
     }
 
@@ -136,11 +123,7 @@ impl Lease {
     fn advance(&self, next: impl Fn(Moment) -> u64) -> Result<Moment, Ending> {
         loop {
             let deadline = self.deadline()?;
-            if self
-                .state
-                .compare_exchange(deadline.0, next(deadline), SeqCst, SeqCst)
-                .is_ok()
-            {
+            if self.state.compare_exchange(deadline.0, next(deadline), SeqCst, SeqCst).is_ok() {
                 return Ok(deadline);
             }
         }
@@ -192,11 +175,7 @@ impl Lease {
 
     /// Drops a belonging before its time.
     pub(crate) fn discard<T: Any>(&self) {
-        let discarded: Vec<_> = self
-            .belongings
-            .lock()
-            .extract_if(.., |it| it.is::<T>())
-            .collect();
+        let discarded: Vec<_> = self.belongings.lock().extract_if(.., |it| it.is::<T>()).collect();
         drop(discarded);
     }
 }

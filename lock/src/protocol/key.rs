@@ -42,24 +42,14 @@ impl Key {
 
     /// For a name that Redis gave.
     pub(crate) fn unchecked(prefix: &str, key: &str) -> Self {
-        let name: Arc<str> = if prefix.is_empty() {
-            key.into()
-        } else {
-            [prefix, key].concat().into()
-        };
-        let tag = name
-            .split_once('{')
-            .and_then(|(_, rest)| rest.split_once('}'));
+        let name: Arc<str> =
+            if prefix.is_empty() { key.into() } else { [prefix, key].concat().into() };
+        let tag = name.split_once('{').and_then(|(_, rest)| rest.split_once('}'));
         let tag = tag.map(|(tag, _)| tag).filter(|tag| !tag.is_empty());
         let mut crc = State::<XMODEM>::new();
         crc.update(tag.unwrap_or(&name).as_bytes());
         let (slot, crc) = (crc.get() & SLOT_BITS, tag.is_none().then_some(crc));
-        Self {
-            name,
-            prefix_len: prefix.len(),
-            slot,
-            crc,
-        }
+        Self { name, prefix_len: prefix.len(), slot, crc }
     }
 
     /// The key in Redis.
@@ -77,20 +67,11 @@ impl Key {
     /// has, and the key comes first so that one ACL pattern covers both.
     pub(super) fn helper(&self, role: &'static str) -> Helper<'_> {
         let wrong_bits = self.crc.map_or(0, |mut crc| {
-            [":~", role, ":000000"]
-                .iter()
-                .for_each(|part| crc.update(part.as_bytes()));
+            [":~", role, ":000000"].iter().for_each(|part| crc.update(part.as_bytes()));
             (crc.get() & SLOT_BITS) ^ self.slot
         });
-        let flips = FLIPS
-            .iter()
-            .enumerate()
-            .filter(|(bit, _)| wrong_bits >> bit & 1 == 1);
-        Helper {
-            key: &self.name,
-            role,
-            digits: flips.fold(0, |digits, (_, flip)| digits ^ flip),
-        }
+        let flips = FLIPS.iter().enumerate().filter(|(bit, _)| wrong_bits >> bit & 1 == 1);
+        Helper { key: &self.name, role, digits: flips.fold(0, |digits, (_, flip)| digits ^ flip) }
     }
 }
 
@@ -104,13 +85,7 @@ impl ToRedisArgs for Helper<'_> {
     fn write_redis_args<W: ?Sized + RedisWrite>(&self, out: &mut W) {
         let digits = [15, 12, 9, 6, 3, 0].map(|shift| b'0' + (self.digits >> shift & 7) as u8);
         let mut name = out.writer_for_next_arg();
-        for part in [
-            self.key.as_bytes(),
-            b":~",
-            self.role.as_bytes(),
-            b":",
-            &digits,
-        ] {
+        for part in [self.key.as_bytes(), b":~", self.role.as_bytes(), b":", &digits] {
             name.write_all(part).expect("writes to memory");
         }
     }

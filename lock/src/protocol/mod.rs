@@ -42,9 +42,7 @@ macro_rules! queue_request {
 
 fn request(script: &'static Script, key: &Key, helpers: &[&'static str]) -> Request {
     let request = Request::script(script, 1 + helpers.len(), key.slot).arg(&**key.name());
-    helpers
-        .iter()
-        .fold(request, |request, role| request.arg(key.helper(role)))
+    helpers.iter().fold(request, |request, role| request.arg(key.helper(role)))
 }
 
 /// Rounded up, so that Redis never lets go before the holder does.
@@ -65,10 +63,7 @@ pub(crate) struct Grant {
 }
 
 fn free(key: &Key, token: &str, length: Duration) -> Request {
-    request(script!("free"), key, &["waiters"])
-        .arg(token)
-        .arg(millis(length))
-        .mergeable(2)
+    request(script!("free"), key, &["waiters"]).arg(token).arg(millis(length)).mergeable(2)
 }
 
 pub(crate) fn take(key: &Key, token: &str, grant: Grant) -> Request {
@@ -88,13 +83,8 @@ pub(crate) fn acquire(key: &Key, token: &str, grant: Grant, channel: &str, step:
         Step::Join => "join",
         Step::Poll => "poll",
     };
-    let request = queue_request!("acquire", key)
-        .arg(token)
-        .arg(millis(grant.length));
-    request
-        .arg(channel)
-        .arg(step)
-        .assured(Assurance::Grant(grant.ttl))
+    let request = queue_request!("acquire", key).arg(token).arg(millis(grant.length));
+    request.arg(channel).arg(step).assured(Assurance::Grant(grant.ttl))
 }
 
 /// The reply to [`acquire`].
@@ -126,11 +116,7 @@ impl Answer {
             "gone" => Self::Gone,
             "data" => Self::Data,
             "mismatch" => Self::Mismatch(by),
-            _ => Self::Busy {
-                by,
-                left,
-                place: place.try_into().ok(),
-            },
+            _ => Self::Busy { by, left, place: place.try_into().ok() },
         })
     }
 }
@@ -145,10 +131,7 @@ pub(crate) fn drop_silently(key: &Key, token: &str) -> Request {
 }
 
 pub(crate) fn release(key: &Key, token: &str, keep: Duration, entered: bool) -> Request {
-    queue_request!("release", key)
-        .arg(token)
-        .arg(millis(keep))
-        .arg(entered)
+    queue_request!("release", key).arg(token).arg(millis(keep)).arg(entered)
 }
 
 pub(crate) fn renew(key: &Key, token: &str, length: Duration) -> Request {
@@ -165,25 +148,17 @@ pub(crate) fn is_shared(reply: &Value) -> bool {
 
 pub(crate) fn renew_shared(key: &Key, token: &str, length: Duration) -> Request {
     let request = request(script!("renew_shared", "base", "holders"), key, &["group"]);
-    request
-        .arg(token)
-        .arg(millis(length))
-        .assured(Assurance::Replicated)
+    request.arg(token).arg(millis(length)).assured(Assurance::Replicated)
 }
 
 /// Makes a new fence, or records `known`.
 pub(crate) fn fence(key: &Key, token: &str, known: Option<u64>) -> Request {
     let request = request(script!("fence", "base"), key, &["fence"]);
-    request
-        .arg(token)
-        .arg(known.unwrap_or(0))
-        .assured(Assurance::Replicated)
+    request.arg(token).arg(known.unwrap_or(0)).assured(Assurance::Replicated)
 }
 
 pub(crate) fn downgrade(key: &Key, token: &str) -> Request {
-    queue_request!("downgrade", key)
-        .arg(token)
-        .assured(Assurance::Replicated)
+    queue_request!("downgrade", key).arg(token).assured(Assurance::Replicated)
 }
 
 pub(crate) fn sleep(key: &Key, holder: &str, sleeper: &str, channel: &str) -> Request {
@@ -199,10 +174,7 @@ pub(crate) fn wake(key: &Key, sleeper: &str) -> Request {
 }
 
 pub(crate) fn notify(key: &Key, holder: &str, count: u32) -> Request {
-    queue_request!("notify", key)
-        .arg(holder)
-        .arg(count)
-        .assured(Assurance::Replicated)
+    queue_request!("notify", key).arg(holder).arg(count).assured(Assurance::Replicated)
 }
 
 /// The channel on which a client hears of grants. `id` is new for each connection.
@@ -241,14 +213,7 @@ impl Blocked {
         let mut lines = text.splitn(4, '\n');
         let (holder, wait_id) = (Party::of(lines.next()?)?, lines.next()?.to_owned());
         let (beat, wanted) = (lines.next()?.parse().ok()?, lines.next()?.to_owned());
-        Some((
-            holder,
-            Self {
-                wait_id,
-                beat,
-                wanted,
-            },
-        ))
+        Some((holder, Self { wait_id, beat, wanted }))
     }
 }
 
@@ -273,14 +238,7 @@ impl Snapshot {
         let (value, left, members, queue, queued, asleep): (Vec<u8>, _, _, _, _, _) =
             decode(reply)?;
         let value = String::from_utf8_lossy(&value).into_owned();
-        Ok(Self {
-            value,
-            left,
-            members,
-            queue,
-            queued,
-            asleep,
-        })
+        Ok(Self { value, left, members, queue, queued, asleep })
     }
 }
 
@@ -289,6 +247,5 @@ pub(crate) const MAGIC: &str = "rs1 ";
 
 /// Whether a key is a helper, some of which hold values that start like a lock's.
 pub(crate) fn is_helper(key: &str) -> bool {
-    key.rsplit_once(":~blocked:")
-        .is_some_and(|(_, digits)| digits.len() == 6)
+    key.rsplit_once(":~blocked:").is_some_and(|(_, digits)| digits.len() == 6)
 }

@@ -48,32 +48,18 @@ pub(crate) struct Mint {
 impl Mint {
     pub(crate) fn new(label: &str) -> Self {
         let system = rustix::system::uname();
-        let host = system
-            .nodename()
-            .to_string_lossy()
-            .replace(char::is_whitespace, "_");
+        let host = system.nodename().to_string_lossy().replace(char::is_whitespace, "_");
         let signature = format!("{} {host} {label}", std::process::id());
-        Self {
-            client: Uuid::new_v4().simple().to_string(),
-            signature,
-            serial: AtomicU64::new(0),
-        }
+        Self { client: Uuid::new_v4().simple().to_string(), signature, serial: AtomicU64::new(0) }
     }
 
     pub(crate) fn unique_id(&self) -> String {
-        format!(
-            "{}-{}",
-            self.client,
-            self.serial.fetch_add(1, Ordering::Relaxed)
-        )
+        format!("{}-{}", self.client, self.serial.fetch_add(1, Ordering::Relaxed))
     }
 
     pub(crate) fn token(&self, mode: Mode, ttl: Duration) -> Arc<str> {
         let mut token = String::with_capacity(96 + self.signature.len());
-        let (ttl, serial) = (
-            super::millis(ttl),
-            self.serial.fetch_add(1, Ordering::Relaxed),
-        );
+        let (ttl, serial) = (super::millis(ttl), self.serial.fetch_add(1, Ordering::Relaxed));
         let _ = match mode {
             Mode::Exclusive => write!(token, "rs1 x"),
             Mode::Read => write!(token, "rs1 r"),
@@ -104,12 +90,7 @@ impl Party {
     pub(crate) fn of(token: &str) -> Option<Self> {
         let mut words = token.splitn(7, ' ').skip(4);
         let (pid, host, label) = (words.next()?.parse().ok()?, words.next()?, words.next()?);
-        Some(Self {
-            host: host.to_owned(),
-            pid,
-            label: label.to_owned(),
-            mode: Mode::of(token)?,
-        })
+        Some(Self { host: host.to_owned(), pid, label: label.to_owned(), mode: Mode::of(token)? })
     }
 }
 
@@ -136,9 +117,7 @@ impl Occupant {
     pub(crate) fn of(value: &str) -> Self {
         match value.strip_prefix("rs1 kept ") {
             Some(token) => Party::of(token).map(Self::Kept),
-            None => Party::of(value)
-                .map(Self::Holder)
-                .or_else(|| Mode::of(value).map(Self::Group)),
+            None => Party::of(value).map(Self::Holder).or_else(|| Mode::of(value).map(Self::Group)),
         }
         .unwrap_or(Self::Foreign)
     }

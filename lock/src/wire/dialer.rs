@@ -48,14 +48,7 @@ impl Dialer {
         login: Login,
         tls: Option<Tls>,
     ) -> Self {
-        Self {
-            address,
-            config,
-            login,
-            tls,
-            facts: Mutex::default(),
-            strain: AtomicU32::new(0),
-        }
+        Self { address, config, login, tls, facts: Mutex::default(), strain: AtomicU32::new(0) }
     }
 
     /// Waits until it is time for the pool's next dial, and gives its deadline. Each timeout costs
@@ -69,9 +62,8 @@ impl Dialer {
 
     pub(super) fn note_strain(&self, change: i32) {
         if self.tls.is_some() {
-            self.strain.update(Relaxed, Relaxed, |strain| {
-                strain.saturating_add_signed(change).min(4)
-            });
+            self.strain
+                .update(Relaxed, Relaxed, |strain| strain.saturating_add_signed(change).min(4));
         }
     }
 
@@ -81,11 +73,7 @@ impl Dialer {
         let Login { user, password, db } = &self.login;
         let mut setup = Vec::new();
         if user.is_some() || password.is_some() {
-            link.push(
-                cmd("AUTH")
-                    .arg(user)
-                    .arg(password.as_deref().unwrap_or_default()),
-            );
+            link.push(cmd("AUTH").arg(user).arg(password.as_deref().unwrap_or_default()));
             setup.push("the user and password");
         }
         if *db != 0 {
@@ -107,8 +95,7 @@ impl Dialer {
             Err(error) if error.kind() != ErrorKind::Config => return Err(error),
             Err(error) => {
                 let _denied_too = next().map_err(|_| error.clone())?;
-                self.greet_without_info(&mut link, earlier_id, deadline)
-                    .map_err(|_| error)?;
+                self.greet_without_info(&mut link, earlier_id, deadline).map_err(|_| error)?;
             }
         }
         Ok(link)
@@ -147,15 +134,8 @@ impl Dialer {
         let run_id: String = server.get("run_id").unwrap_or_default();
         let policy: String = memory.get("maxmemory_policy").unwrap_or_default();
         // Whole seconds, and up to one too many.
-        let uptime = server
-            .get::<u64>("uptime_in_seconds")
-            .unwrap_or(0)
-            .saturating_sub(1);
-        let up_since = Moment(
-            Moment::now()
-                .0
-                .saturating_sub(uptime.saturating_mul(1_000_000_000)),
-        );
+        let uptime = server.get::<u64>("uptime_in_seconds").unwrap_or(0).saturating_sub(1);
+        let up_since = Moment(Moment::now().0.saturating_sub(uptime.saturating_mul(1_000_000_000)));
 
         let mut facts = self.facts.lock();
         if facts.up_since.is_none() || facts.run_id != run_id {
@@ -163,10 +143,7 @@ impl Dialer {
             facts.up_since = Some(up_since);
         }
         facts.run_id = run_id;
-        facts.mode = server
-            .get("redis_mode")
-            .or(server.get("server_mode"))
-            .unwrap_or_default();
+        facts.mode = server.get("redis_mode").or(server.get("server_mode")).unwrap_or_default();
         let evicts = memory.get::<u64>("maxmemory").unwrap_or(0) > 0 && policy != "noeviction";
         facts.eviction = evicts.then(|| {
             format!("may evict a held lock (maxmemory-policy is {policy}); set that to noeviction")
@@ -214,11 +191,7 @@ impl Dialer {
     pub(super) fn check_grace(&self, ttl: Duration) -> Result<(), Error> {
         let facts = self.facts.lock();
         let grace = self.config.restart_grace.or(facts.restarted.then_some(ttl));
-        match facts
-            .up_since
-            .zip(grace)
-            .map(|(up_since, grace)| (up_since + grace).remaining())
-        {
+        match facts.up_since.zip(grace).map(|(up_since, grace)| (up_since + grace).remaining()) {
             None | Some(Duration::ZERO) => Ok(()),
             Some(left) => Err(unavailable(format!(
                 "Redis at {} has just started, and earlier leases may still run; \

@@ -68,10 +68,7 @@ pub(super) enum Boarding<'a> {
 impl Lanes {
     pub(super) fn arrive(&self, crowd_limit: usize) -> Caller<'_> {
         self.callers.fetch_add(1, Relaxed);
-        Caller {
-            lanes: self,
-            crowd_limit,
-        }
+        Caller { lanes: self, crowd_limit }
     }
 }
 
@@ -96,37 +93,21 @@ impl Caller<'_> {
             return Boarding::Drive(Lane(self));
         }
         // The first in line will drive, and is woken alone.
-        let stop = traffic
-            .waiting
-            .iter()
-            .skip(1)
-            .next_back()
-            .map(|last| Arc::clone(&last.stop));
+        let stop = traffic.waiting.iter().skip(1).next_back().map(|last| Arc::clone(&last.stop));
         let (requests, state) = (requests.to_vec(), Mutex::new(State::Waiting));
-        let rider = Arc::new(Rider {
-            requests,
-            deadline,
-            state,
-            stop: stop.unwrap_or_default(),
-        });
+        let rider = Arc::new(Rider { requests, deadline, state, stop: stop.unwrap_or_default() });
         traffic.waiting.push_back(Arc::clone(&rider));
         drop(traffic);
         loop {
             let late = rider.sleep();
             // A lane changes hands under this mutex, so a rider that leaves cannot be given one.
             let leaving = late.then(|| self.lanes.traffic.lock());
-            match (
-                mem::replace(&mut *rider.state.lock(), State::Waiting),
-                leaving,
-            ) {
+            match (mem::replace(&mut *rider.state.lock(), State::Waiting), leaving) {
                 (State::Answered(outcomes), _) => return Boarding::Answered(outcomes),
                 (State::Driving, _) => return Boarding::Drive(Lane(self)),
                 (State::Waiting, None) => {}
                 (State::Waiting, Some(mut traffic)) => {
-                    let place = traffic
-                        .waiting
-                        .iter()
-                        .position(|it| Arc::ptr_eq(it, &rider));
+                    let place = traffic.waiting.iter().position(|it| Arc::ptr_eq(it, &rider));
                     let unsent = place.and_then(|place| traffic.waiting.remove(place));
                     return Boarding::TimedOut(unsent.map_or(Fate::Unknown, |_| Fate::NotRun));
                 }
@@ -169,10 +150,8 @@ impl Lane<'_> {
             return Vec::new();
         }
         let latest = Moment::after(deadline.remaining() * 4);
-        let (riders, left): (Vec<_>, Vec<_>) = traffic
-            .waiting
-            .drain(..)
-            .partition(|rider| rider.deadline <= latest);
+        let (riders, left): (Vec<_>, Vec<_>) =
+            traffic.waiting.drain(..).partition(|rider| rider.deadline <= latest);
         traffic.waiting.extend(left);
         riders
     }

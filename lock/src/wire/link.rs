@@ -42,11 +42,7 @@ impl Link {
             (Some(tls), Address::Tcp(host, _)) => tls.wrap(host, socket)?,
             _ => Box::new(socket),
         };
-        Ok(Self {
-            stream,
-            parser: Parser::new(),
-            outgoing: Vec::new(),
-        })
+        Ok(Self { stream, parser: Parser::new(), outgoing: Vec::new() })
     }
 
     pub(super) fn socket(&mut self) -> &mut Socket {
@@ -89,8 +85,6 @@ struct KeepError<'a>(&'a mut dyn Stream, Option<io::Error>);
 
 impl Read for KeepError<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0
-            .read(buffer)
-            .map_err(|error| self.1.insert(error).kind().into())
+        self.0.read(buffer).map_err(|error| self.1.insert(error).kind().into())
     }
 }

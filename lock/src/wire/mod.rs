@@ -45,10 +45,7 @@ enum Servers {
 impl Wire {
     pub(crate) fn connect(config: Arc<Config>, deadline: Moment) -> Result<Self, Error> {
         config.validate()?;
-        let tls = config
-            .tls
-            .then(|| tls::Tls::new(&config.tls_files))
-            .transpose()?;
+        let tls = config.tls.then(|| tls::Tls::new(&config.tls_files)).transpose()?;
         let router =
             |seeds: &[_]| Router::new(Directory::new(&config, tls.clone(), seeds.to_vec()));
         let deadline = deadline.min(Moment::after(config.timeout));
@@ -81,8 +78,7 @@ impl Wire {
     }
 
     pub(crate) fn call(&self, request: &Request, deadline: Moment) -> Outcome {
-        self.send(slice::from_ref(request), &mut Via::Pool, deadline)
-            .remove(0)
+        self.send(slice::from_ref(request), &mut Via::Pool, deadline).remove(0)
     }
 
     /// The primary that owns `slot`. A quorum has none, and so no queue.
@@ -107,15 +103,8 @@ impl Wire {
     /// When to give up on one attempt, if the job must be done by `end`: early enough to try
     /// again on a new connection, but not before a distant server could have answered.
     pub(crate) fn attempt_deadline(&self, slot: u16, end: Moment) -> Moment {
-        let round_trip = self
-            .node(slot)
-            .and_then(|node| node.round_trip())
-            .unwrap_or_default();
-        Moment::after(
-            (end.remaining() / 2)
-                .max(round_trip * 8)
-                .max(Duration::from_millis(50)),
-        )
+        let round_trip = self.node(slot).and_then(|node| node.round_trip()).unwrap_or_default();
+        Moment::after((end.remaining() / 2).max(round_trip * 8).max(Duration::from_millis(50)))
     }
 }
 
@@ -129,7 +118,5 @@ fn open(router: &Router, deadline: Moment) -> Result<(), Error> {
     {
         primary.ask::<redis::Value>(&["HELLO", "2"], deadline)?;
     }
-    primaries
-        .iter()
-        .try_for_each(|primary| primary.dialer.check_eviction())
+    primaries.iter().try_for_each(|primary| primary.dialer.check_eviction())
 }

@@ -10,9 +10,7 @@ pub(super) enum Tls {}
 
 impl Tls {
     pub(super) fn new(_: &TlsFiles) -> Result<Self, Error> {
-        Err(invalid(
-            "a TLS URL needs the `tls` feature: cargo add redis-synchronized -F tls",
-        ))
+        Err(invalid("a TLS URL needs the `tls` feature: cargo add redis-synchronized -F tls"))
     }
 
     pub(super) fn wrap(&self, _: &str, _: Socket) -> Result<Box<dyn Stream>, Error> {

@@ -65,14 +65,11 @@ impl Node {
     }
 
     pub(super) fn set_replicas(&self, found: u32) {
-        self.replicas
-            .store(self.dialer.config.replicas.unwrap_or(found), Relaxed);
+        self.replicas.store(self.dialer.config.replicas.unwrap_or(found), Relaxed);
     }
 
     pub(super) fn round_trip(&self) -> Option<Duration> {
-        Some(self.round_trip.load(Relaxed))
-            .filter(|&it| it != u64::MAX)
-            .map(Duration::from_nanos)
+        Some(self.round_trip.load(Relaxed)).filter(|&it| it != u64::MAX).map(Duration::from_nanos)
     }
 
     /// Whether this server's word alone is a grant, with no confirmation to wait for.
@@ -85,9 +82,7 @@ impl Node {
             return Ok(());
         };
         // A new connection looks at the policy again.
-        self.dialer
-            .check_eviction()
-            .inspect_err(|_| self.retire_connections())?;
+        self.dialer.check_eviction().inspect_err(|_| self.retire_connections())?;
         self.dialer.check_grace(ttl)
     }
 
@@ -97,10 +92,7 @@ impl Node {
 
     /// Runs one plain command.
     pub(crate) fn ask<T: FromRedisValue>(&self, words: &[&str], by: Moment) -> Result<T, Error> {
-        decode(
-            self.send(&[Request::plain(words)], &mut Via::Pool, by)
-                .remove(0)?,
-        )
+        decode(self.send(&[Request::plain(words)], &mut Via::Pool, by).remove(0)?)
     }
 
     /// One outcome for each request, in order, by `deadline`.
@@ -111,17 +103,9 @@ impl Node {
         deadline: Moment,
     ) -> Vec<Outcome> {
         let since = || Moment(self.failed_at.load(Relaxed));
-        let mut batch = Batch {
-            node: self,
-            requests: requests.iter().collect(),
-            asking: false,
-            deadline,
-        };
-        let pooled = || {
-            self.pool
-                .get_or_init(|| Pool::new(&self.dialer))
-                .get(since(), deadline)
-        };
+        let mut batch =
+            Batch { node: self, requests: requests.iter().collect(), asking: false, deadline };
+        let pooled = || self.pool.get_or_init(|| Pool::new(&self.dialer)).get(since(), deadline);
         match via {
             Via::Own(line) => {
                 if !line.is_usable(&self.dialer, since()) {
@@ -153,9 +137,7 @@ impl Node {
         // slow dial is not sent after its own clean-up.
         let line = pooled();
         let riders = lane.pick_up(deadline);
-        batch
-            .requests
-            .extend(riders.iter().flat_map(|rider| &rider.requests));
+        batch.requests.extend(riders.iter().flat_map(|rider| &rider.requests));
         let mut outcomes = match line {
             Ok(mut line) => self.run(&batch, &mut line),
             Err(error) => batch.fail(Failure::not_run(error)),
@@ -183,19 +165,11 @@ impl Node {
         let start = Moment::now();
         let nearby = self.round_trip().is_some_and(|it| it < NEARBY);
         let in_a_loop = start - *used < NEARBY;
-        link.socket().spin_until = if nearby && in_a_loop {
-            start + NEARBY
-        } else {
-            start
-        };
+        link.socket().spin_until = if nearby && in_a_loop { start + NEARBY } else { start };
         let outcomes = batch.run(link);
         let end = Moment::now();
         // If its own answers retired the server's connections, it must go with them.
-        *used = if self.failed_at.load(Relaxed) > start.0 {
-            start
-        } else {
-            end
-        };
+        *used = if self.failed_at.load(Relaxed) > start.0 { start } else { end };
         match outcomes {
             Ok(outcomes) => {
                 self.dialer.note_strain(-1);
@@ -210,8 +184,7 @@ impl Node {
                 // Connections that time out together count once.
                 let earlier = Moment(self.failed_at.fetch_max(start.0, Relaxed));
                 let is_news = start - earlier > (end - start) / 2;
-                self.dialer
-                    .note_strain((is_news && batch.deadline.has_passed()).into());
+                self.dialer.note_strain((is_news && batch.deadline.has_passed()).into());
                 batch.fail(Failure::unknown(self.dialer.broken(&cause)))
             }
         }

@@ -41,14 +41,10 @@ impl Batch<'_> {
         // Checked on a standing connection, whose greeting has shown any restart.
         let check =
             |request: &&Request| self.node.check(request.assurance).map_err(Failure::not_run);
-        let mut outcomes: Vec<Outcome> = self
-            .requests
-            .iter()
-            .map(|it| check(it).map(|()| Value::Nil))
-            .collect();
-        let mut pending: Vec<_> = (0..outcomes.len())
-            .filter(|&index| outcomes[index].is_ok())
-            .collect();
+        let mut outcomes: Vec<Outcome> =
+            self.requests.iter().map(|it| check(it).map(|()| Value::Nil)).collect();
+        let mut pending: Vec<_> =
+            (0..outcomes.len()).filter(|&index| outcomes[index].is_ok()).collect();
         for pass in [Pass::First, Pass::Second] {
             if !pending.is_empty() {
                 pending = self.exchange(&pending, pass, link, &mut outcomes)?;
@@ -68,35 +64,19 @@ impl Batch<'_> {
         let merge = pass == Pass::First && self.node.merges.load(Relaxed);
         let merge =
             |a: &usize, b: &usize| merge && self.requests[*a].merges_with(self.requests[*b]);
-        let calls = || {
-            chosen
-                .chunk_by(merge)
-                .flat_map(|run| run.chunks(MOST_MERGED))
-        };
+        let calls = || chosen.chunk_by(merge).flat_map(|run| run.chunks(MOST_MERGED));
         self.write(calls(), pass, link);
         let needs_replicas = |index: &usize| self.requests[*index].assurance != Assurance::None;
-        let replicas = if chosen.iter().any(needs_replicas) {
-            self.node.replicas()
-        } else {
-            0
-        };
+        let replicas = if chosen.iter().any(needs_replicas) { self.node.replicas() } else { 0 };
         if replicas > 0 {
             // WAIT covers only its own connection, and 0 ms would mean for ever.
             let wait = (self.deadline.remaining() * 3 / 4).min(REPLICA_WAIT);
-            link.push(
-                cmd("WAIT")
-                    .arg(replicas)
-                    .arg(wait.as_millis().max(1) as u64),
-            );
+            link.push(cmd("WAIT").arg(replicas).arg(wait.as_millis().max(1) as u64));
         }
         let stride = 1 + usize::from(self.asking);
-        let mut replies = link.exchange(
-            calls().count() * stride + usize::from(replicas > 0),
-            self.deadline,
-        )?;
-        let doubt = replies
-            .pop_if(|_| replicas > 0)
-            .and_then(|it| self.doubt(it, replicas));
+        let mut replies =
+            link.exchange(calls().count() * stride + usize::from(replicas > 0), self.deadline)?;
+        let doubt = replies.pop_if(|_| replicas > 0).and_then(|it| self.doubt(it, replicas));
 
         let mut again = Vec::new();
         for (call, reply) in calls().zip(replies.into_iter().skip(stride - 1).step_by(stride)) {
@@ -152,10 +132,7 @@ impl Batch<'_> {
     fn refusal(&self, reply: &ServerError) -> Failure {
         if reply.code() == "CROSSSLOT" {
             self.node.merges.store(false, Relaxed);
-        } else if reply
-            .details()
-            .is_some_and(|text| text.contains("read only"))
-        {
+        } else if reply.details().is_some_and(|text| text.contains("read only")) {
             // The host name may lead to the new primary by now.
             self.node.retire_connections();
         }

@@ -40,12 +40,7 @@ impl Line {
         match dialer.dial(deadline) {
             Ok(link) => {
                 let now = Moment::now();
-                Self::Open {
-                    link,
-                    dialer: Arc::clone(dialer),
-
-                    used: now,
-                }
+                Self::Open { link, dialer: Arc::clone(dialer), used: now }
             }
             Err(error) => Self::Failed(error, Moment::now()),
         }
@@ -106,10 +101,7 @@ impl Pool {
             .max_lifetime(None)
             .idle_timeout(None)
             .build_unchecked(Manager(Arc::clone(dialer)));
-        Self {
-            pool,
-            dialer: Arc::clone(dialer),
-        }
+        Self { pool, dialer: Arc::clone(dialer) }
     }
 
     /// A connection that has worked since `since`, or a dial that failed after this call began.

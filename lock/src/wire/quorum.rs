@@ -66,20 +66,13 @@ impl Quorum {
         }
         let quorum = Self { members };
         quorum.check_distinct()?;
-        if up < majority {
-            Err(quorum.no_majority(failure.as_ref()))
-        } else {
-            Ok(quorum)
-        }
+        if up < majority { Err(quorum.no_majority(failure.as_ref())) } else { Ok(quorum) }
     }
 
     fn check_distinct(&self) -> Result<(), Error> {
         let mut seen = HashSet::new();
         for node in self.primaries() {
-            let (address, run_id) = (
-                &node.dialer.address,
-                node.dialer.facts.lock().run_id.clone(),
-            );
+            let (address, run_id) = (&node.dialer.address, node.dialer.facts.lock().run_id.clone());
             if !seen.insert(address.to_string()) || (!run_id.is_empty() && !seen.insert(run_id)) {
                 return Err(invalid(format!(
                     "the server at {address} is listed twice; a quorum needs independent servers"
@@ -90,10 +83,7 @@ impl Quorum {
     }
 
     pub(super) fn primaries(&self) -> Vec<Arc<Node>> {
-        self.members
-            .iter()
-            .flat_map(|(router, _)| router.primaries())
-            .collect()
+        self.members.iter().flat_map(|(router, _)| router.primaries()).collect()
     }
 
     fn majority(&self) -> usize {
@@ -101,14 +91,8 @@ impl Quorum {
     }
 
     fn no_majority(&self, cause: Option<&Error>) -> Error {
-        let cause = cause.map_or(
-            "the rest are silent or disagree".to_owned(),
-            Error::to_string,
-        );
-        unavailable(format!(
-            "no majority among {} Redis servers: {cause}",
-            self.members.len()
-        ))
+        let cause = cause.map_or("the rest are silent or disagree".to_owned(), Error::to_string);
+        unavailable(format!("no majority among {} Redis servers: {cause}", self.members.len()))
     }
 
     pub(super) fn send(&self, requests: &[Request], mut deadline: Moment) -> Vec<Outcome> {
@@ -126,11 +110,7 @@ impl Quorum {
         }
         loop {
             let votes = ballot.votes.lock();
-            let pending = if deadline.has_passed() {
-                0
-            } else {
-                self.members.len() - votes.len()
-            };
+            let pending = if deadline.has_passed() { 0 } else { self.members.len() - votes.len() };
             let verdicts = requests.iter().enumerate().map(|(index, request)| {
                 self.count(request, votes.iter().map(|vote| &vote[index]), pending)
             });
@@ -139,13 +119,8 @@ impl Quorum {
                 return outcomes;
             }
             // A lease that is held has time, and may hang on its most distant member.
-            let patient = requests
-                .iter()
-                .any(|it| it.assurance == Assurance::Replicated);
-            let answered = votes
-                .iter()
-                .filter(|it| it.iter().all(Result::is_ok))
-                .count();
+            let patient = requests.iter().any(|it| it.assurance == Assurance::Replicated);
+            let answered = votes.iter().filter(|it| it.iter().all(Result::is_ok)).count();
             if !patient && answered >= self.majority() {
                 deadline = deadline.min(Moment::after(STRAGGLERS));
             }
@@ -183,14 +158,9 @@ impl Quorum {
         } else if pending > 0 && answers + pending >= majority {
             None
         } else {
-            let lasting = errors
-                .iter()
-                .filter(|error| !error.is_transient())
-                .nth(spare);
-            let error = lasting.map_or_else(
-                || self.no_majority(errors.first().copied()),
-                |&it| it.clone(),
-            );
+            let lasting = errors.iter().filter(|error| !error.is_transient()).nth(spare);
+            let error =
+                lasting.map_or_else(|| self.no_majority(errors.first().copied()), |&it| it.clone());
             Some(Err(Failure::unknown(error)))
         }
     }
@@ -200,17 +170,11 @@ impl Quorum {
 fn serve(router: &Router, ballots: &mpsc::Receiver<Arc<Ballot>>, majority: usize) {
     while let Ok(first) = ballots.recv() {
         let open = |ballot: &Arc<Ballot>| !ballot.deadline.has_passed();
-        let batch: Vec<_> = iter::once(first)
-            .chain(ballots.try_iter())
-            .filter(open)
-            .collect();
+        let batch: Vec<_> = iter::once(first).chain(ballots.try_iter()).filter(open).collect();
         let Some(deadline) = batch.iter().map(|ballot| ballot.deadline).max() else {
             continue;
         };
-        let requests: Vec<_> = batch
-            .iter()
-            .flat_map(|it| it.requests.iter().cloned())
-            .collect();
+        let requests: Vec<_> = batch.iter().flat_map(|it| it.requests.iter().cloned()).collect();
         let mut outcomes = router.send(&requests, &mut Via::Pool, deadline).into_iter();
         for ballot in batch {
             let mut votes = ballot.votes.lock();

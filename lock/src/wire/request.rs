@@ -16,10 +16,7 @@ pub(crate) struct Script {
 
 impl Script {
     pub(crate) fn new(source: &'static str) -> Self {
-        Self {
-            source,
-            digest: redis::Script::new(source).get_hash().to_owned(),
-        }
+        Self { source, digest: redis::Script::new(source).get_hash().to_owned() }
     }
 }
 
@@ -49,26 +46,14 @@ impl Request {
     pub(crate) fn script(script: &'static Script, keys: usize, slot: u16) -> Self {
         let mut command = Cmd::with_capacity(keys + 8, 256);
         command.arg("EVALSHA").arg(&script.digest).arg(keys);
-        Self {
-            command,
-            script: Some(script),
-            mergeable: None,
-            slot,
-            assurance: Assurance::None,
-        }
+        Self { command, script: Some(script), mergeable: None, slot, assurance: Assurance::None }
     }
 
     /// A command for a node that the caller chooses.
     pub(crate) fn plain(words: &[&str]) -> Self {
         let mut command = Cmd::new();
         command.arg(words);
-        Self {
-            command,
-            script: None,
-            mergeable: None,
-            slot: 0,
-            assurance: Assurance::None,
-        }
+        Self { command, script: None, mergeable: None, slot: 0, assurance: Assurance::None }
     }
 
     pub(crate) fn arg(mut self, argument: impl redis::ToRedisArgs) -> Self {
@@ -84,18 +69,14 @@ impl Request {
     pub(super) fn with_source(&self, script: &Script) -> Cmd {
         let mut command = redis::cmd("EVAL");
         command.arg(script.source);
-        self.arguments(2..)
-            .for_each(|argument| _ = command.arg(argument));
+        self.arguments(2..).for_each(|argument| _ = command.arg(argument));
         command
     }
 
     /// Says that the script takes the `keys` keys of several requests, then the arguments of all,
     /// and returns a list of their replies.
     pub(crate) fn mergeable(self, keys: usize) -> Self {
-        Self {
-            mergeable: Some(keys),
-            ..self
-        }
+        Self { mergeable: Some(keys), ..self }
     }
 
     pub(super) fn merges_with(&self, other: &Self) -> bool {
@@ -107,28 +88,18 @@ impl Request {
         let first = requests.clone().next().expect("a call has a request");
         let (count, keys) = (requests.len(), first.mergeable.unwrap_or(0));
         let mut command = Cmd::with_capacity(count * 8, count * 256);
-        command
-            .arg("EVALSHA")
-            .arg(first.arguments(1..).next())
-            .arg(count * keys);
-        let all_keys = requests
-            .clone()
-            .flat_map(|request| request.arguments(3..).take(keys));
+        command.arg("EVALSHA").arg(first.arguments(1..).next()).arg(count * keys);
+        let all_keys = requests.clone().flat_map(|request| request.arguments(3..).take(keys));
         let all_arguments = requests.flat_map(|request| request.arguments(3 + keys..));
-        all_keys
-            .chain(all_arguments)
-            .for_each(|argument| _ = command.arg(argument));
+        all_keys.chain(all_arguments).for_each(|argument| _ = command.arg(argument));
         command
     }
 
     fn arguments(&self, range: RangeFrom<usize>) -> impl Iterator<Item = &[u8]> {
-        self.command
-            .args_iter()
-            .skip(range.start)
-            .filter_map(|argument| match argument {
-                redis::Arg::Simple(bytes) => Some(bytes),
-                _ => None,
-            })
+        self.command.args_iter().skip(range.start).filter_map(|argument| match argument {
+            redis::Arg::Simple(bytes) => Some(bytes),
+            _ => None,
+        })
     }
 }
 
@@ -154,17 +125,11 @@ pub(crate) enum Fate {
 
 impl Failure {
     pub(super) fn not_run(error: Error) -> Self {
-        Self {
-            error,
-            fate: Fate::NotRun,
-        }
+        Self { error, fate: Fate::NotRun }
     }
 
     pub(super) fn unknown(error: Error) -> Self {
-        Self {
-            error,
-            fate: Fate::Unknown,
-        }
+        Self { error, fate: Fate::Unknown }
     }
 
     /// Sorts an error reply. Errors from inside a script come as `ERR`, worded differently by
@@ -184,11 +149,7 @@ impl Failure {
             "BUSY" | "LOADING" | "READONLY" | "MASTERDOWN" | "NOREPLICAS" | "CLUSTERDOWN"
             | "TRYAGAIN" | "MOVED" | "ASK" | "UNBLOCKED" | "NOSCRIPT" => (Unavailable, ""),
             _ if says(&["READONLY", "NOREPLICAS", "non local key", "cluster is down"])
-                || says(&[
-                    "max number of clients",
-                    "replica instances",
-                    "hash slot config",
-                ]) =>
+                || says(&["max number of clients", "replica instances", "hash slot config"]) =>
             {
                 (Unavailable, "")
             }
@@ -196,10 +157,7 @@ impl Failure {
             _ if code == "OOM" || says(&["OOM"]) => (Server, "; free memory or raise maxmemory"),
             _ => (Server, ""),
         };
-        let target = || {
-            text.split_once(' ')
-                .and_then(|(_slot, to)| from.sibling(to))
-        };
+        let target = || text.split_once(' ').and_then(|(_slot, to)| from.sibling(to));
         let fate = match code {
             "MOVED" => target().map_or(Fate::NotRun, Fate::Moved),
             "ASK" => target().map_or(Fate::NotRun, Fate::Ask),
@@ -210,10 +168,7 @@ impl Failure {
         // The server quotes the arguments of a command that it does not know.
         let text = text.split(", with args").next().unwrap_or_default();
         let text = text.replace(char::is_control, " ");
-        Self {
-            error: Error::of(kind, format!("Redis at {from} said {code} {text}{remedy}")),
-            fate,
-        }
+        Self { error: Error::of(kind, format!("Redis at {from} said {code} {text}{remedy}")), fate }
     }
 }
 
@@ -236,12 +191,8 @@ impl Address {
 }
 
 pub(crate) fn decode<T: FromRedisValue>(value: Value) -> Result<T, Error> {
-    redis::from_redis_value(value).map_err(|_| {
-        Error::of(
-            ErrorKind::Server,
-            "Redis sent a reply of an unexpected shape",
-        )
-    })
+    redis::from_redis_value(value)
+        .map_err(|_| Error::of(ErrorKind::Server, "Redis sent a reply of an unexpected shape"))
 }
 
 pub(super) fn unavailable(message: String) -> Error {

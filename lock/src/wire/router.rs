@@ -28,11 +28,7 @@ impl Router {
     /// Until the first look, the map is the first address.
     pub(super) fn new(directory: Directory) -> Arc<Self> {
         let (scout, map) = Scout::new(directory);
-        Arc::new(Self {
-            map: Mutex::new(map),
-            scout: Mutex::new(scout),
-            stale: Bell::default(),
-        })
+        Arc::new(Self { map: Mutex::new(map), scout: Mutex::new(scout), stale: Bell::default() })
     }
 
     /// Looks at the topology. A failure leaves the map as it was.
@@ -50,10 +46,7 @@ impl Router {
         spawn("lock-scout", move || {
             while let Some(shelf_life) = shelf_life(&router) {
                 stale.sleep_until(Moment::after(shelf_life));
-                match router
-                    .upgrade()
-                    .map(|router| router.discover(Moment::NEVER))
-                {
+                match router.upgrade().map(|router| router.discover(Moment::NEVER)) {
                     Some(Ok(())) => {}
                     Some(Err(error)) => tracing::debug!(%error, "cannot refresh the topology"),
                     None => return,
@@ -77,9 +70,7 @@ impl Router {
         };
         let map = self.map.lock();
         let node = Arc::clone(map.owner(first.slot));
-        let one_node = rest
-            .iter()
-            .all(|request| Arc::ptr_eq(map.owner(request.slot), &node));
+        let one_node = rest.iter().all(|request| Arc::ptr_eq(map.owner(request.slot), &node));
         drop(map);
         let mut outcomes = match one_node {
             true => node.send(requests, via, by),
@@ -96,25 +87,16 @@ impl Router {
         let mut groups: HashMap<u64, (Arc<Node>, Vec<usize>)> = HashMap::new();
         for (index, request) in requests.iter().enumerate() {
             let node = self.node(request.slot);
-            groups
-                .entry(node.id)
-                .or_insert((node, Vec::new()))
-                .1
-                .push(index);
+            groups.entry(node.id).or_insert((node, Vec::new())).1.push(index);
         }
         let send = |(node, indexes): &(Arc<Node>, Vec<usize>)| {
-            let group: Vec<_> = indexes
-                .iter()
-                .map(|&index| requests[index].clone())
-                .collect();
+            let group: Vec<_> = indexes.iter().map(|&index| requests[index].clone()).collect();
             let outcomes = node.send(&group, &mut Via::Pool, deadline);
             indexes.iter().copied().zip(outcomes).collect::<Vec<_>>()
         };
         let mut outcomes: Vec<_> = thread::scope(|scope| {
-            let threads: Vec<_> = groups
-                .values()
-                .map(|group| scope.spawn(move || send(group)))
-                .collect();
+            let threads: Vec<_> =
+                groups.values().map(|group| scope.spawn(move || send(group))).collect();
             threads
                 .into_iter()
                 .flat_map(|thread| thread.join().expect("sending does not panic"))
@@ -142,9 +124,7 @@ impl Router {
             let Some(node) = self.map.lock().primary_at(address) else {
                 return;
             };
-            *outcome = node
-                .send(slice::from_ref(request), &mut via, deadline)
-                .remove(0);
+            *outcome = node.send(slice::from_ref(request), &mut via, deadline).remove(0);
         }
     }
 }

@@ -44,21 +44,16 @@ impl Socket {
     pub(super) fn connect(address: &Address, deadline: Moment) -> io::Result<Self> {
         let candidates = match address {
             Address::Unix(path) => vec![SockAddr::unix(path)?],
-            Address::Tcp(host, port) => (host.as_str(), *port)
-                .to_socket_addrs()?
-                .map(SockAddr::from)
-                .collect(),
+            Address::Tcp(host, port) => {
+                (host.as_str(), *port).to_socket_addrs()?.map(SockAddr::from).collect()
+            }
         };
         let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
         for (tried, candidate) in candidates.iter().enumerate() {
             let share = deadline.remaining() / (candidates.len() - tried) as u32;
             socket = socket.or_else(|_| open(candidate, share));
         }
-        Ok(Self {
-            socket: Arc::new(socket?),
-            deadline,
-            spin_until: Moment(0),
-        })
+        Ok(Self { socket: Arc::new(socket?), deadline, spin_until: Moment(0) })
     }
 
     pub(super) fn interrupter(&self) -> Interrupter {

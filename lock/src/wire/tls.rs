@@ -35,10 +35,7 @@ impl Tls {
             None => rustls_native_certs::load_native_certs().certs,
         });
         // Named here, so that it does not matter which providers the program's other crates enable.
-        #[allow(
-            deprecated,
-            reason = "aws-lc-rs would add 40 ms of seeding to every short job"
-        )]
+        #[allow(deprecated, reason = "aws-lc-rs would add 40 ms of seeding to every short job")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()

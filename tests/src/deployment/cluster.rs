@@ -93,9 +93,7 @@ pub(super) fn fail_over(primary: &Server, replica: &Server) {
         replica.info("role").as_deref() == Some("master")
     });
     // Redis 6.2.6 leaves the old primary paused for ten seconds, in which it confirms no write.
-    until("the old primary steps down", || {
-        primary.info("master_port").is_some()
-    });
+    until("the old primary steps down", || primary.info("master_port").is_some());
     primary.run(&["CLIENT", "UNPAUSE"]);
 }
 
@@ -118,33 +116,18 @@ impl<'a> SlotMove<'a> {
         let to = *others.expect("there are three primaries");
         to.run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &id(from)]);
         from.run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &id(to)]);
-        Self {
-            slot,
-            primaries,
-            from,
-            to,
-        }
+        Self { slot, primaries, from, to }
     }
 
     /// The slot's keys that have not moved yet.
     pub fn keys(&self) -> Vec<String> {
-        self.from
-            .query(&["CLUSTER", "GETKEYSINSLOT", &self.slot, "1000"])
+        self.from.query(&["CLUSTER", "GETKEYSINSLOT", &self.slot, "1000"])
     }
 
     /// Moves these keys in one step.
     pub fn migrate(&self, keys: &[impl AsRef<str>]) {
         let port = self.to.port().to_string();
-        let mut words = vec![
-            "MIGRATE",
-            "127.0.0.1",
-            &port,
-            "",
-            "0",
-            "10000",
-            "REPLACE",
-            "KEYS",
-        ];
+        let mut words = vec!["MIGRATE", "127.0.0.1", &port, "", "0", "10000", "REPLACE", "KEYS"];
         words.extend(keys.iter().map(AsRef::as_ref));
         self.from.run(&words);
     }

@@ -114,10 +114,7 @@ impl Deployment {
 
     /// The URL with other ports in place of [`ports`](Self::ports), such as those of relays.
     pub fn url_through(&self, ports: &[u16], query: &str) -> String {
-        let hosts: Vec<_> = ports
-            .iter()
-            .map(|port| format!("127.0.0.1:{port}"))
-            .collect();
+        let hosts: Vec<_> = ports.iter().map(|port| format!("127.0.0.1:{port}")).collect();
         let hosts = hosts.join(",");
         let base = match self.topology {
             Topology::Single | Topology::Replicated => format!("redis://{hosts}"),
@@ -129,9 +126,7 @@ impl Deployment {
             Topology::Tls | Topology::MutualTls => format!("rediss://{hosts}"),
         };
         let tls = self.certificates.iter().map(|own| own.query(self.topology));
-        let parameters: Vec<_> = tls
-            .chain((!query.is_empty()).then(|| query.into()))
-            .collect();
+        let parameters: Vec<_> = tls.chain((!query.is_empty()).then(|| query.into())).collect();
         match parameters.is_empty() {
             true => base,
             false => format!("{base}?{}", parameters.join("&")),
@@ -266,9 +261,7 @@ impl Deployment {
 
 fn start_servers(count: usize, args: &[&str]) -> Vec<Server> {
     thread::scope(|scope| {
-        let starts: Vec<_> = (0..count)
-            .map(|_| scope.spawn(|| Server::start_with(args)))
-            .collect();
+        let starts: Vec<_> = (0..count).map(|_| scope.spawn(|| Server::start_with(args))).collect();
         let started = starts.into_iter().map(|start| start.join());
         started.map(|server| server.expect("no server")).collect()
     })

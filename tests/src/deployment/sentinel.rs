@@ -13,22 +13,13 @@ pub(super) fn monitor(sentinels: &[Server], primary: &Server) {
     let port = primary.port().to_string();
     for sentinel in sentinels {
         sentinel.run(&["SENTINEL", "MONITOR", SERVICE, "127.0.0.1", &port, "2"]);
-        sentinel.run(&[
-            "SENTINEL",
-            "SET",
-            SERVICE,
-            "down-after-milliseconds",
-            "1000",
-        ]);
+        sentinel.run(&["SENTINEL", "SET", SERVICE, "down-after-milliseconds", "1000"]);
         sentinel.run(&["SENTINEL", "SET", SERVICE, "failover-timeout", "2500"]);
     }
     // Their own first greetings would take two seconds.
     for from in sentinels {
         let id: String = from.query(&["SENTINEL", "MYID"]);
-        let hello = format!(
-            "127.0.0.1,{},{id},0,{SERVICE},127.0.0.1,{port},0",
-            from.port()
-        );
+        let hello = format!("127.0.0.1,{},{id},0,{SERVICE},127.0.0.1,{port},0", from.port());
         for to in sentinels.iter().filter(|to| to.port() != from.port()) {
             to.run(&["PUBLISH", "__sentinel__:hello", &hello]);
         }

@@ -97,10 +97,7 @@ impl Link {
             buffer.extend_from_slice(&chunk[..length]);
             let frames = match self.framing {
                 Framing::Resp => drain_frames(&mut buffer),
-                Framing::Opaque => vec![Frame {
-                    bytes: mem::take(&mut buffer),
-                    words: Vec::new(),
-                }],
+                Framing::Opaque => vec![Frame { bytes: mem::take(&mut buffer), words: Vec::new() }],
             };
             if let Some(end) = pass(frames) {
                 return end;
@@ -138,10 +135,7 @@ impl Link {
 
     /// Records a request and the replies that it will bring, and returns the fault that it meets.
     fn admit(&self, words: Vec<String>) -> Option<(Fault, Trap)> {
-        let request = Request {
-            connection: self.id,
-            words,
-        };
+        let request = Request { connection: self.id, words };
         let mut state = self.relay.lock();
         let fault = match self.framing {
             _ if state.swallowing => Some((Fault::DropRequest, Trap::default())),

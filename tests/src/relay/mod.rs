@@ -54,10 +54,7 @@ impl Relay {
     fn start(target: u16, framing: Framing) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("cannot listen");
         let port = listener.local_addr().expect("bound above").port();
-        let state = Arc::new(Mutex::new(State {
-            target,
-            ..State::default()
-        }));
+        let state = Arc::new(Mutex::new(State { target, ..State::default() }));
         let shared = Arc::clone(&state);
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -118,12 +115,7 @@ impl Relay {
         fault: Fault,
     ) -> Trap {
         let trap = Trap::default();
-        self.state.lock().rules.push(Rule {
-            pick,
-            limit,
-            fault,
-            trap: trap.clone(),
-        });
+        self.state.lock().rules.push(Rule { pick, limit, fault, trap: trap.clone() });
         trap
     }
 

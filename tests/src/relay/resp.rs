@@ -26,9 +26,8 @@ pub(super) fn drain_frames(buffer: &mut Vec<u8>) -> Vec<Frame> {
 /// What follows the first value, or `None` if that value is incomplete.
 fn skip_value<'a>(input: &'a [u8], words: &mut Vec<String>) -> Option<&'a [u8]> {
     let (line, mut rest) = input.split_at(input.iter().position(|&byte| byte == b'\n')? + 1);
-    let size = str::from_utf8(&line[1..])
-        .ok()
-        .and_then(|digits| digits.trim_end().parse::<usize>().ok());
+    let size =
+        str::from_utf8(&line[1..]).ok().and_then(|digits| digits.trim_end().parse::<usize>().ok());
     match (line[0], size) {
         (b'$' | b'=' | b'!', Some(length)) => {
             words.push(String::from_utf8_lossy(rest.get(..length)?).into_owned());

@@ -80,9 +80,7 @@ impl Trap {
     /// Waits until the server has answered a caught request, whatever became of the answer.
     #[track_caller]
     pub fn wait_answered(&self) {
-        until("the server answers the caught request", || {
-            self.0.answers.load(SeqCst) > 0
-        });
+        until("the server answers the caught request", || self.0.answers.load(SeqCst) > 0);
     }
 
     /// Catches no more, and lets go what it holds.

@@ -11,10 +11,7 @@ use super::{Kind, Site};
 
 pub(super) fn no_update_is_lost(site: &Site) {
     const ROUNDS: u64 = 15;
-    let (counter, clients) = (
-        AtomicU64::new(0),
-        [site.client.clone(), site.deployment.client()],
-    );
+    let (counter, clients) = (AtomicU64::new(0), [site.client.clone(), site.deployment.client()]);
     thread::scope(|scope| {
         for client in clients.iter().chain(&clients) {
             scope.spawn(|| {
@@ -39,23 +36,9 @@ pub(super) fn no_update_is_lost(site: &Site) {
 
 pub(super) fn busy_names_the_holder(site: &Site) {
     let holder = site.holder("");
-    let error = site
-        .client
-        .mutex(&site.key)
-        .wait(Duration::from_millis(50))
-        .lock()
-        .unwrap_err();
-    assert_eq!(
-        (error.kind(), error.key()),
-        (ErrorKind::Busy, Some(&*site.key)),
-        "{error}"
-    );
-    assert!(
-        error
-            .to_string()
-            .contains(&format!("pid {} ", holder.pid())),
-        "{error}"
-    );
+    let error = site.client.mutex(&site.key).wait(Duration::from_millis(50)).lock().unwrap_err();
+    assert_eq!((error.kind(), error.key()), (ErrorKind::Busy, Some(&*site.key)), "{error}");
+    assert!(error.to_string().contains(&format!("pid {} ", holder.pid())), "{error}");
     holder.ok("unlock");
     assert!(site.is_free());
 }
@@ -72,20 +55,10 @@ pub(super) fn reentry_holds_until_the_last_guard(site: &Site) {
 pub(super) fn lives_with_its_holder_and_dies_with_it(site: &Site) {
     let holder = site.holder("ttl=1.2");
     let waiter = site.client.mutex(&site.key);
-    assert!(
-        waiter
-            .try_lock_for(Duration::from_secs(2))
-            .unwrap()
-            .is_none()
-    );
+    assert!(waiter.try_lock_for(Duration::from_secs(2)).unwrap().is_none());
     holder.ok("check");
     holder.kill();
-    assert!(
-        waiter
-            .try_lock_for(Duration::from_secs(5))
-            .unwrap()
-            .is_some()
-    );
+    assert!(waiter.try_lock_for(Duration::from_secs(5)).unwrap().is_some());
 }
 
 pub(super) fn a_deleted_key_is_a_loss(site: &Site) {
@@ -111,10 +84,7 @@ pub(super) fn max_hold_ends_the_lease(site: &Site) {
 pub(super) fn waits_behind_a_foreign_lock_and_refuses_data(site: &Site) {
     site.on_key("SET", &["precious"]);
     let error = site.take(&site.client).unwrap_err();
-    assert!(
-        error.kind() == ErrorKind::Usage && error.to_string().contains("data"),
-        "{error}"
-    );
+    assert!(error.kind() == ErrorKind::Usage && error.to_string().contains("data"), "{error}");
     assert_eq!(site.client.status(&site.key).unwrap().state, State::Data);
 
     let start = Instant::now();
@@ -127,15 +97,8 @@ pub(super) fn can_be_seen_and_forced(site: &Site) {
     let holder = site.holder("");
     let seen = site.client.status(&site.key).unwrap();
     assert_eq!(seen.holders[0].party.pid, holder.pid());
-    let listed = site
-        .client
-        .list(&site.key)
-        .unwrap()
-        .flat_map(|page| page.unwrap().locks);
-    assert_eq!(
-        listed.count(),
-        if site.kind == Kind::Several { 2 } else { 1 }
-    );
+    let listed = site.client.list(&site.key).unwrap().flat_map(|page| page.unwrap().locks);
+    assert_eq!(listed.count(), if site.kind == Kind::Several { 2 } else { 1 });
 
     assert!(site.client.force_unlock(&seen).unwrap());
     let successor = site.client.mutex(&site.key).lock().unwrap();
@@ -150,21 +113,14 @@ pub(super) fn fences_rise(site: &Site) {
         let guard = site.take(client).unwrap();
         let fence = guard.fence().unwrap();
         assert!(fence > last);
-        assert_eq!(
-            client.mutex(&site.key).lock().unwrap().fence().unwrap(),
-            fence
-        );
+        assert_eq!(client.mutex(&site.key).lock().unwrap().fence().unwrap(), fence);
         last = fence;
     }
 }
 
 pub(super) fn min_hold_outlasts_the_unlock(site: &Site) {
     site.holder("min_hold=60 wait=0").ok("unlock");
-    assert!(
-        site.worker()
-            .ask(&site.command("min_hold=60 wait=0"))
-            .starts_with("Busy")
-    );
+    assert!(site.worker().ask(&site.command("min_hold=60 wait=0")).starts_with("Busy"));
     let seen = site.client.status(&site.key).unwrap();
     assert!(seen.remaining > Some(Duration::from_secs(30)));
     assert!(site.client.force_unlock(&seen).unwrap() && site.is_free());
@@ -173,45 +129,29 @@ pub(super) fn min_hold_outlasts_the_unlock(site: &Site) {
 pub(super) fn cancel_ends_a_wait(site: &Site) {
     let (_holder, cancel) = (site.holder(""), Cancel::new());
     thread::scope(|scope| {
-        let wait = || {
-            site.client
-                .mutex(&site.key)
-                .cancel(&cancel)
-                .lock()
-                .unwrap_err()
-                .kind()
-        };
+        let wait = || site.client.mutex(&site.key).cancel(&cancel).lock().unwrap_err().kind();
         let waiters = [scope.spawn(wait), scope.spawn(wait)];
         until("both wait", || site.client.stats().waiting == 2);
         cancel.cancel();
-        assert_eq!(
-            waiters.map(|waiter| waiter.join().unwrap()),
-            [ErrorKind::Cancelled; 2]
-        );
+        assert_eq!(waiters.map(|waiter| waiter.join().unwrap()), [ErrorKind::Cancelled; 2]);
     });
     site.await_queue(0);
 }
 
 pub(super) fn an_owned_guard_changes_threads(site: &Site) {
     let mutex = site.client.mutex(&site.key);
-    let guard = thread::scope(|scope| scope.spawn(|| mutex.lock_owned()).join())
-        .unwrap()
-        .unwrap();
+    let guard = thread::scope(|scope| scope.spawn(|| mutex.lock_owned()).join()).unwrap().unwrap();
     assert!(guard.is_held() && !site.is_free());
     guard.unlock().unwrap();
     assert!(site.is_free());
 }
 
 pub(super) fn a_cycle_fails_one_member(site: &Site) {
-    let (keys, workers) = (
-        [site.key.clone(), site.other_key()],
-        [site.worker(), site.worker()],
-    );
+    let (keys, workers) = ([site.key.clone(), site.other_key()], [site.worker(), site.worker()]);
     (0..2).for_each(|index| workers[index].ok(&format!("lock {}", keys[index])));
     (0..2).for_each(|index| workers[index].send(&format!("lock {}", keys[1 - index])));
-    let (victim, answer) = until_some("one gives way", || {
-        (0..2).find_map(|it| Some((it, workers[it].try_reply()?)))
-    });
+    let (victim, answer) =
+        until_some("one gives way", || (0..2).find_map(|it| Some((it, workers[it].try_reply()?))));
     assert!(answer.starts_with("Deadlock"), "{answer}");
     workers[victim].ok("unlock");
     assert_eq!(workers[1 - victim].reply(), "ok");
@@ -221,11 +161,7 @@ pub(super) fn serves_in_order_of_arrival(site: &Site) {
     let first = site.client.mutex(&site.key).lock().unwrap();
     let workers = [site.worker(), site.worker(), site.worker()];
     // Writers go between them, so that no two can be inside together.
-    let commands = [
-        site.command(""),
-        format!("lock {}", site.key),
-        site.command(""),
-    ];
+    let commands = [site.command(""), format!("lock {}", site.key), site.command("")];
     for (index, (worker, command)) in workers.iter().zip(&commands).enumerate() {
         worker.send(command);
         site.await_queue(index + 1);
@@ -233,11 +169,7 @@ pub(super) fn serves_in_order_of_arrival(site: &Site) {
     first.unlock().unwrap();
     for (index, worker) in workers.iter().enumerate() {
         assert_eq!(worker.reply(), "ok");
-        assert!(
-            workers[index + 1..]
-                .iter()
-                .all(|later| later.try_reply().is_none())
-        );
+        assert!(workers[index + 1..].iter().all(|later| later.try_reply().is_none()));
         worker.ok("unlock");
     }
 }
@@ -264,9 +196,6 @@ pub(super) fn shared_holds_overlap_within_their_limit(site: &Site) {
     assert!(!site.is_free());
     first.unlock().unwrap();
     assert!(semaphore.try_acquire().unwrap().is_some());
-    readers
-        .into_iter()
-        .chain([second])
-        .for_each(|guard| guard.unlock().unwrap());
+    readers.into_iter().chain([second]).for_each(|guard| guard.unlock().unwrap());
     assert!(site.is_free());
 }

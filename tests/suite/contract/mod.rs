@@ -42,9 +42,7 @@ impl Site<'_> {
             Kind::Write => client.rwlock(&self.key).write(),
             Kind::Read => client.rwlock(&self.key).read(),
             Kind::Permit => client.semaphore(&self.key, 1).acquire(),
-            Kind::Several => client
-                .mutex_all([self.other_key(), self.key.clone()])
-                .lock(),
+            Kind::Several => client.mutex_all([self.other_key(), self.key.clone()]).lock(),
         }
     }
 
@@ -100,12 +98,7 @@ fn run(deployment: &Deployment, name: &str, kinds: &[Kind], case: fn(&Site)) {
     thread::scope(|scope| {
         for &kind in kinds {
             let key = format!("{name}:{kind:?}");
-            let site = Site {
-                deployment,
-                client: client.clone(),
-                kind,
-                key,
-            };
+            let site = Site { deployment, client: client.clone(), kind, key };
             if !(site.is_quorum() && matches!(kind, Kind::Fair | Kind::Read | Kind::Permit)) {
                 let thread = thread::Builder::new().name(site.key.clone());
                 thread.spawn_scoped(scope, move || case(&site)).unwrap();
@@ -114,14 +107,8 @@ fn run(deployment: &Deployment, name: &str, kinds: &[Kind], case: fn(&Site)) {
     });
 }
 
-const ALL: &[Kind] = &[
-    Kind::Mutex,
-    Kind::Fair,
-    Kind::Write,
-    Kind::Read,
-    Kind::Permit,
-    Kind::Several,
-];
+const ALL: &[Kind] =
+    &[Kind::Mutex, Kind::Fair, Kind::Write, Kind::Read, Kind::Permit, Kind::Several];
 const EXCLUSIVE: &[Kind] = &[Kind::Mutex, Kind::Fair, Kind::Write, Kind::Several];
 const MUTEX: &[Kind] = &[Kind::Mutex];
 

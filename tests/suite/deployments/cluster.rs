@@ -16,9 +16,7 @@ fn start() -> Deployment {
 
 fn await_renewals(client: &Client, count: u64) {
     let goal = client.stats().renewals + count;
-    until("renewals go on", || {
-        client.stats().renewals >= goal || client.stats().lost > 0
-    });
+    until("renewals go on", || client.stats().renewals >= goal || client.stats().lost > 0);
 }
 
 #[test]
@@ -37,11 +35,7 @@ fn locks_survive_a_planned_failover() {
 fn a_primary_that_is_cut_off_from_its_replica_grants_nothing() {
     let deployment = Deployment::start(Topology::Cluster);
     deployment.cut_off("k");
-    let error = deployment
-        .client()
-        .mutex("k")
-        .try_lock_for(Duration::from_secs(1))
-        .unwrap_err();
+    let error = deployment.client().mutex("k").try_lock_for(Duration::from_secs(1)).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unavailable);
 }
 
@@ -83,9 +77,7 @@ fn a_lock_is_renewed_and_released_while_its_slot_moves() {
     migration.finish();
     assert!(other.mutex("{k}moves").try_lock().unwrap().is_none());
     moves.unlock().unwrap();
-    readers
-        .into_iter()
-        .for_each(|reader| reader.unlock().unwrap());
+    readers.into_iter().for_each(|reader| reader.unlock().unwrap());
 }
 
 #[test]
@@ -108,9 +100,8 @@ fn a_silent_shard_neither_delays_nor_loses_locks_on_the_others() {
     let client = Client::connect(&deployment.url_with("timeout=1h")).unwrap();
     let silent: &Server = deployment.primary_of("k");
     let mut elsewhere = (0..).map(|it: u32| it.to_string());
-    let elsewhere = elsewhere
-        .find(|key| deployment.primary_of(key).port() != silent.port())
-        .unwrap();
+    let elsewhere =
+        elsewhere.find(|key| deployment.primary_of(key).port() != silent.port()).unwrap();
     let [doomed, safe] = ["k", &elsewhere].map(|key| client.mutex(key).ttl(TTL).lock().unwrap());
 
     silent.pause();
@@ -131,8 +122,5 @@ fn a_silent_shard_neither_delays_nor_loses_locks_on_the_others() {
 #[test]
 fn a_wrong_url_is_refused() {
     let server = Server::start();
-    refused(
-        &server.url().replace("redis:", "redis+cluster:"),
-        "outside a cluster",
-    );
+    refused(&server.url().replace("redis:", "redis+cluster:"), "outside a cluster");
 }

@@ -21,11 +21,7 @@ fn refused(url: &str, phrase: &str) {
 /// A lock that is held, and a thread that waits for it, both come through `failover`.
 fn survives(deployment: &Deployment, failover: impl FnOnce()) {
     let (client, other) = (deployment.client(), deployment.client());
-    let guard = client
-        .mutex("k")
-        .ttl(Duration::from_secs(12))
-        .lock()
-        .unwrap();
+    let guard = client.mutex("k").ttl(Duration::from_secs(12)).lock().unwrap();
     let fence = guard.fence().unwrap();
     let mutex = other.mutex("k");
     let waiter = std::thread::spawn(move || mutex.run(|guard| guard.fence()));
@@ -33,9 +29,7 @@ fn survives(deployment: &Deployment, failover: impl FnOnce()) {
 
     failover();
     let renewals = client.stats().renewals;
-    until("the lock is renewed or lost", || {
-        client.stats().renewals > renewals || !guard.is_held()
-    });
+    until("the lock is renewed or lost", || client.stats().renewals > renewals || !guard.is_held());
     assert!(!waiter.is_finished());
     guard.unlock().unwrap();
     assert!(waiter.join().unwrap().unwrap() > fence);

@@ -19,15 +19,9 @@ fn a_silent_minority_costs_no_timeout() {
     // Longer than the test, so that waiting for the silent one would fail it.
     let connect = || Client::connect(&deployment.url_with("timeout=1h")).unwrap();
     let (client, other) = (connect(), connect());
-    let guard = client
-        .mutex("k")
-        .ttl(Duration::from_secs(1))
-        .lock()
-        .unwrap();
+    let guard = client.mutex("k").ttl(Duration::from_secs(1)).lock().unwrap();
     let fence = guard.fence().unwrap();
-    until("it is renewed", || {
-        client.stats().renewals >= 4 || !guard.is_held()
-    });
+    until("it is renewed", || client.stats().renewals >= 4 || !guard.is_held());
     assert!(other.mutex("k").try_lock().unwrap().is_none());
     guard.unlock().unwrap();
     assert!(other.mutex("k").lock().unwrap().fence().unwrap() > fence);
@@ -37,20 +31,10 @@ fn a_silent_minority_costs_no_timeout() {
 fn without_a_majority_nothing_is_granted_or_kept() {
     let deployment = start();
     let client = deployment.client();
-    let guard = client
-        .mutex("held")
-        .ttl(Duration::from_secs(1))
-        .lock()
-        .unwrap();
+    let guard = client.mutex("held").ttl(Duration::from_secs(1)).lock().unwrap();
     deployment.servers()[..3].iter().for_each(Server::stop);
-    assert_eq!(
-        client.mutex("k").try_lock().unwrap_err().kind(),
-        ErrorKind::Unavailable
-    );
-    assert_eq!(
-        Client::connect(&deployment.url()).unwrap_err().kind(),
-        ErrorKind::Unavailable
-    );
+    assert_eq!(client.mutex("k").try_lock().unwrap_err().kind(), ErrorKind::Unavailable);
+    assert_eq!(Client::connect(&deployment.url()).unwrap_err().kind(), ErrorKind::Unavailable);
     guard.watch().wait();
     assert_eq!(guard.unlock().unwrap_err().kind(), ErrorKind::Lost);
 }
@@ -59,21 +43,11 @@ fn without_a_majority_nothing_is_granted_or_kept() {
 fn a_minority_of_grants_is_given_back() {
     let deployment = start();
     let (theirs, free) = deployment.servers().split_at(3);
-    theirs
-        .iter()
-        .for_each(|server| server.run(&["SET", "k", "theirs", "PX", "60000"]));
+    theirs.iter().for_each(|server| server.run(&["SET", "k", "theirs", "PX", "60000"]));
     assert!(
-        deployment
-            .client()
-            .mutex("k")
-            .ttl(Duration::from_secs(600))
-            .try_lock()
-            .unwrap()
-            .is_none()
+        deployment.client().mutex("k").ttl(Duration::from_secs(600)).try_lock().unwrap().is_none()
     );
-    until("they are given back", || {
-        free.iter().all(|server| server.keys().is_empty())
-    });
+    until("they are given back", || free.iter().all(|server| server.keys().is_empty()));
 }
 
 #[test]
@@ -83,11 +57,7 @@ fn a_fence_from_one_fast_clock_reaches_the_next_majority() {
     let fence = || client.mutex("k").run(|guard| guard.fence()).unwrap();
     servers[3..].iter().for_each(Admin::pause);
     let far_ahead = fence() + 3_600_000_000;
-    let record = servers[0]
-        .keys()
-        .into_iter()
-        .find(|key| key.contains("fence"))
-        .unwrap();
+    let record = servers[0].keys().into_iter().find(|key| key.contains("fence")).unwrap();
     servers[0].run(&["SET", &record, &far_ahead.to_string(), "KEEPTTL"]);
     assert!(fence() > far_ahead);
     servers[3..].iter().for_each(Admin::resume);
@@ -108,25 +78,17 @@ fn what_needs_a_queue_is_refused() {
         guard.notify_one().err(),
         guard.downgrade().err(),
     ];
-    assert_eq!(
-        errors.map(|error| error.unwrap().kind()),
-        [ErrorKind::Config; 6]
-    );
+    assert_eq!(errors.map(|error| error.unwrap().kind()), [ErrorKind::Config; 6]);
 }
 
 #[test]
 fn members_must_be_distinct_safe_and_at_least_three() {
     let deployment = Deployment::start(Topology::Quorum(3));
-    let [a, b, _] = deployment.ports()[..] else {
-        unreachable!()
-    };
+    let [a, b, _] = deployment.ports()[..] else { unreachable!() };
     refused(&deployment.url_through(&[a, b], ""), "at least 3");
     refused(&deployment.url_through(&[a, b, a], ""), "listed twice");
     let alias = kit::Relay::to(a);
-    refused(
-        &deployment.url_through(&[a, b, alias.port()], ""),
-        "listed twice",
-    );
+    refused(&deployment.url_through(&[a, b, alias.port()], ""), "listed twice");
 
     deployment.servers()[2].run(&["CONFIG", "SET", "maxmemory", "1gb"]);
     deployment.servers()[2].run(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]);

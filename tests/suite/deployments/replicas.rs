@@ -14,43 +14,26 @@ fn start() -> Deployment {
 #[test]
 fn grants_hand_overs_and_fences_are_on_the_replicas_before_they_count() {
     let deployment = start();
-    let [primary, replica, _] = deployment.servers() else {
-        unreachable!()
-    };
+    let [primary, replica, _] = deployment.servers() else { unreachable!() };
     let (client, other) = (deployment.client(), deployment.client());
     let guard = client.mutex("k").lock().unwrap();
     let mutex = other.mutex("k");
     let waiter = std::thread::spawn(move || mutex.lock_owned());
     until_listening(primary, 1);
-    let second = client
-        .mutex("fenced")
-        .ttl(Duration::from_secs(2))
-        .lock()
-        .unwrap();
+    let second = client.mutex("fenced").ttl(Duration::from_secs(2)).lock().unwrap();
 
     replica.pause();
     guard.unlock().unwrap();
-    assert_eq!(
-        client.mutex("free").try_lock().unwrap_err().kind(),
-        ErrorKind::Unavailable
-    );
-    assert!(
-        !waiter.is_finished(),
-        "it entered on a hand-over that a replica lacks"
-    );
+    assert_eq!(client.mutex("free").try_lock().unwrap_err().kind(), ErrorKind::Unavailable);
+    assert!(!waiter.is_finished(), "it entered on a hand-over that a replica lacks");
     let renewals = client.stats().renewals;
-    until("a renewal goes unconfirmed", || {
-        client.stats().failed_renewals > 0
-    });
+    until("a renewal goes unconfirmed", || client.stats().failed_renewals > 0);
     assert_eq!(client.stats().renewals, renewals);
     assert!(second.fence().is_err());
 
     replica.resume();
     let _next = waiter.join().unwrap().unwrap();
-    assert_eq!(
-        replica.query::<String>(&["GET", "k"]),
-        primary.query::<String>(&["GET", "k"])
-    );
+    assert_eq!(replica.query::<String>(&["GET", "k"]), primary.query::<String>(&["GET", "k"]));
 }
 
 #[test]
@@ -68,16 +51,11 @@ fn a_dead_or_silent_replica_delays_locks_only_until_it_has_failed() {
 #[test]
 fn a_primary_whose_replicas_have_moved_on_grants_nothing() {
     let deployment = start();
-    let [_, promoted, follower] = deployment.servers() else {
-        unreachable!()
-    };
+    let [_, promoted, follower] = deployment.servers() else { unreachable!() };
     let stale = deployment.client();
     promoted.run(&["REPLICAOF", "NO", "ONE"]);
     follower.run(&["REPLICAOF", "127.0.0.1", &promoted.port().to_string()]);
-    let error = stale
-        .mutex("k")
-        .try_lock_for(Duration::from_secs(2))
-        .unwrap_err();
+    let error = stale.mutex("k").try_lock_for(Duration::from_secs(2)).unwrap_err();
     assert!(error.kind() == ErrorKind::Unavailable, "{error:?}");
 }
 
@@ -88,28 +66,17 @@ fn a_lock_survives_when_its_primary_is_demoted_with_the_sockets_open() {
         Server::start_with(["--repl-diskless-sync-delay", "0"]),
     );
     new.run(&["REPLICAOF", "127.0.0.1", &old.port().to_string()]);
-    until("it follows", || {
-        new.info("master_link_status").as_deref() == Some("up")
-    });
+    until("it follows", || new.info("master_link_status").as_deref() == Some("up"));
     let name = Relay::to(old.port());
-    let client = Client::builder(&name.url())
-        .replicas(1)
-        .restart_grace(Duration::ZERO)
-        .connect()
-        .unwrap();
-    let guard = client
-        .mutex("k")
-        .ttl(Duration::from_secs(4))
-        .lock()
-        .unwrap();
+    let client =
+        Client::builder(&name.url()).replicas(1).restart_grace(Duration::ZERO).connect().unwrap();
+    let guard = client.mutex("k").ttl(Duration::from_secs(4)).lock().unwrap();
 
     new.run(&["REPLICAOF", "NO", "ONE"]);
     old.run(&["REPLICAOF", "127.0.0.1", &new.port().to_string()]);
     name.retarget(new.port());
     let renewals = client.stats().renewals;
-    until("it is renewed or lost", || {
-        client.stats().renewals > renewals || !guard.is_held()
-    });
+    until("it is renewed or lost", || client.stats().renewals > renewals || !guard.is_held());
     guard.unlock().unwrap();
     assert_eq!(new.pttl("k"), -2);
 }
@@ -136,12 +103,8 @@ fn a_replica_that_is_added_later_is_counted() {
 fn the_number_can_be_given_and_a_replica_is_no_primary() {
     let deployment = start();
     deployment.servers()[1].pause();
-    let lock = |query| {
-        Client::connect(&deployment.url_with(query))
-            .unwrap()
-            .mutex(query)
-            .try_lock()
-    };
+    let lock =
+        |query| Client::connect(&deployment.url_with(query)).unwrap().mutex(query).try_lock();
     assert!(lock("replicas=1").unwrap().is_some());
     assert!(lock("replicas=3").is_err());
     let error = Client::connect(&deployment.servers()[2].url()).unwrap_err();

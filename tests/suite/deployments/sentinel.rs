@@ -39,9 +39,7 @@ fn a_planned_failover_grants_twice_without_confirmation_and_once_with_it() {
     let second_holder = careless.mutex("a").try_lock().unwrap();
     assert!(second_holder.is_some() && old.pttl("a") > 0 && new.pttl("a") > 0);
     assert!(!matches!(careful.mutex("b").try_lock(), Ok(Some(_))));
-    until("it finds the real holder", || {
-        matches!(careful.mutex("b").try_lock(), Ok(None))
-    });
+    until("it finds the real holder", || matches!(careful.mutex("b").try_lock(), Ok(None)));
 }
 
 #[test]
@@ -49,14 +47,9 @@ fn a_primary_that_is_cut_off_from_its_replicas_grants_nothing() {
     let deployment = start();
     deployment.cut_off("k");
     let client = deployment.client();
-    let error = client
-        .mutex("k")
-        .try_lock_for(Duration::from_secs(3))
-        .unwrap_err();
+    let error = client.mutex("k").try_lock_for(Duration::from_secs(3)).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unavailable);
-    deployment
-        .primary_of("k")
-        .run(&["ACL", "SETUSER", "default", "+psync"]);
+    deployment.primary_of("k").run(&["ACL", "SETUSER", "default", "+psync"]);
     client.mutex("k").lock().unwrap().unlock().unwrap();
 }
 
@@ -69,14 +62,8 @@ fn a_dead_replica_stops_counting_only_on_the_word_of_a_majority() {
     client.mutex("k").lock().unwrap().unlock().unwrap();
 
     // As one sentinel sees a partition that leaves it alone with the primary.
-    deployment.sentinels()[1..]
-        .iter()
-        .chain([replicas[1]])
-        .for_each(kit::Server::stop);
-    let error = client
-        .mutex("k")
-        .try_lock_for(Duration::from_secs(5))
-        .unwrap_err();
+    deployment.sentinels()[1..].iter().chain([replicas[1]]).for_each(kit::Server::stop);
+    let error = client.mutex("k").try_lock_for(Duration::from_secs(5)).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unavailable);
 }
 
@@ -84,23 +71,14 @@ fn a_dead_replica_stops_counting_only_on_the_word_of_a_majority() {
 fn discovery_passes_silent_sentinels_and_has_its_own_login() {
     let deployment = start();
     let url = deployment.url();
-    refused(
-        &url.replace(Deployment::SERVICE, "other"),
-        "no primary named \"other\"",
-    );
+    refused(&url.replace(Deployment::SERVICE, "other"), "no primary named \"other\"");
     refused(&deployment.sentinels()[0].url(), "redis+sentinel://");
     refused(
-        &format!(
-            "redis+sentinel://127.0.0.1:{}/x",
-            deployment.servers()[0].port()
-        ),
+        &format!("redis+sentinel://127.0.0.1:{}/x", deployment.servers()[0].port()),
         "sentinel",
     );
 
-    for (servers, user) in [
-        (deployment.servers(), "data"),
-        (deployment.sentinels(), "watch"),
-    ] {
+    for (servers, user) in [(deployment.servers(), "data"), (deployment.sentinels(), "watch")] {
         let password = format!(">{user}-secret");
         servers
             .iter()

@@ -12,9 +12,7 @@ use crate::support::assert_fails;
 
 fn ring(size: usize) {
     let (server, _) = start();
-    let workers: Vec<_> = (0..size)
-        .map(|it| worker(&server, &format!("lock key-{it}")))
-        .collect();
+    let workers: Vec<_> = (0..size).map(|it| worker(&server, &format!("lock key-{it}"))).collect();
     for (index, worker) in workers.iter().enumerate() {
         worker.send(&format!("lock key-{}", (index + 1) % size));
     }
@@ -26,10 +24,7 @@ fn ring(size: usize) {
     assert!(answer.starts_with("Deadlock"), "{answer}");
     for (index, worker) in workers.iter().enumerate() {
         assert!(answer.contains(&format!("\"key-{index}\"")), "{answer}");
-        assert!(
-            index == victim || answer.contains(&format!("pid {} ", worker.pid())),
-            "{answer}"
-        );
+        assert!(index == victim || answer.contains(&format!("pid {} ", worker.pid())), "{answer}");
     }
 
     // The victim's last note still closes the ring, and must fail nobody else.
@@ -71,10 +66,7 @@ fn a_ring_of_threads_that_wait_inside_one_process() {
         let other = scope.spawn(|| run("a", "b"));
         [run("b", "a"), other.join().unwrap()]
     });
-    assert_eq!(
-        errors.into_iter().flatten().collect::<Vec<_>>(),
-        [ErrorKind::Deadlock]
-    );
+    assert_eq!(errors.into_iter().flatten().collect::<Vec<_>>(), [ErrorKind::Deadlock]);
     assert_eq!(client.stats().deadlocks, 1);
 }
 
@@ -84,12 +76,7 @@ fn a_wait_that_has_ended_closes_no_cycle() {
     let other = server.client();
     // Only the higher id can be the victim, so each client takes each role once.
     let round = |quitter: &Client, stayer: &Client, a: &str, b: &str| {
-        let noted = |key| {
-            server
-                .keys()
-                .iter()
-                .any(|it| it.starts_with(&format!("{key}:~blocked")))
-        };
+        let noted = |key| server.keys().iter().any(|it| it.starts_with(&format!("{key}:~blocked")));
         let (cancel, step) = (Cancel::new(), Barrier::new(2));
         let held = quitter.mutex(a).lock().unwrap();
         thread::scope(|scope| {

@@ -25,21 +25,14 @@ fn a_short_job_runs_once_and_again_when_the_time_is_up() {
         "min_hold",
     );
     let _rerun = client.mutex("k").lock().unwrap();
-    assert!(
-        (3..8).contains(&start.elapsed().as_secs()),
-        "not at min_hold, which is less than ttl"
-    );
+    assert!((3..8).contains(&start.elapsed().as_secs()), "not at min_hold, which is less than ttl");
 }
 
 #[test]
 fn it_outlasts_an_error_a_panic_and_a_kill() {
     let (server, client) = start();
     let job = |key| client.mutex(key).min_hold(HOUR).wait(Duration::ZERO);
-    assert!(
-        job("error")
-            .run(|_| Err::<(), String>("failed".into()))
-            .is_err()
-    );
+    assert!(job("error").run(|_| Err::<(), String>("failed".into())).is_err());
     let panicking = job("panic");
     let thread =
         std::thread::spawn(move || panicking.run(|_| -> Result<(), Error> { panic!("expected") }));
@@ -53,12 +46,7 @@ fn it_outlasts_an_error_a_panic_and_a_kill() {
 #[test]
 fn renewal_does_not_shorten_it() {
     let (server, client) = start();
-    let _guard = client
-        .mutex("k")
-        .ttl(Duration::from_secs(1))
-        .min_hold(HOUR)
-        .try_lock()
-        .unwrap();
+    let _guard = client.mutex("k").ttl(Duration::from_secs(1)).min_hold(HOUR).try_lock().unwrap();
     kit::until("it is renewed", || client.stats().renewals > 0);
     assert!(server.pttl("k") > 3_500_000);
 }
@@ -78,31 +66,10 @@ fn it_counts_from_a_hand_over_and_only_for_a_waiter_that_enters() {
 #[test]
 fn misuse_is_assert_fails() {
     let (_server, client) = start();
-    assert_fails(
-        client.mutex("k").min_hold(HOUR).lock(),
-        Usage,
-        "needs a wait",
-    );
-    assert_fails(
-        client.rwlock("k").min_hold(HOUR).try_read(),
-        Usage,
-        "exclusive",
-    );
-    assert_fails(
-        client
-            .mutex("k")
-            .min_hold(HOUR)
-            .max_hold(HOUR / 2)
-            .try_lock(),
-        Usage,
-        "max_hold",
-    );
-    let guard = client
-        .mutex("k")
-        .min_hold(HOUR)
-        .try_lock()
-        .unwrap()
-        .unwrap();
+    assert_fails(client.mutex("k").min_hold(HOUR).lock(), Usage, "needs a wait");
+    assert_fails(client.rwlock("k").min_hold(HOUR).try_read(), Usage, "exclusive");
+    assert_fails(client.mutex("k").min_hold(HOUR).max_hold(HOUR / 2).try_lock(), Usage, "max_hold");
+    let guard = client.mutex("k").min_hold(HOUR).try_lock().unwrap().unwrap();
     assert_fails(guard.wait(), Usage, "min_hold");
     assert_fails(guard.downgrade(), Usage, "min_hold");
 }

@@ -29,17 +29,11 @@ fn worker(server: &Server, command: &str) -> Worker {
 fn waiter(server: &Server, client: &Client, command: &str) -> Worker {
     let worker = Worker::start(&server.url());
     worker.send(command);
-    await_status(client, |it| {
-        it.waiters
-            .last()
-            .is_some_and(|last| last.pid == worker.pid())
-    });
+    await_status(client, |it| it.waiters.last().is_some_and(|last| last.pid == worker.pid()));
     worker
 }
 
 #[track_caller]
 fn await_status(client: &Client, condition: impl Fn(Status) -> bool) {
-    until("the lock's status is as expected", || {
-        condition(client.status("k").unwrap())
-    });
+    until("the lock's status is as expected", || condition(client.status("k").unwrap()));
 }

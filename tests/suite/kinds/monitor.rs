@@ -110,11 +110,7 @@ fn a_frozen_sleeper_passes_it_on_and_wakes_by_itself() {
 fn a_lost_request_or_reply_is_a_spurious_wake_up() {
     let (server, _) = start();
     let relay = Relay::to(server.port());
-    let guard = Client::connect(&relay.url())
-        .unwrap()
-        .mutex("k")
-        .lock()
-        .unwrap();
+    let guard = Client::connect(&relay.url()).unwrap().mutex("k").lock().unwrap();
     assert!(!guard.wait_for(Duration::ZERO).unwrap());
     for fault in [Fault::CutBefore, Fault::CutAfter] {
         relay.once(|request| request.is_script(), fault);
@@ -146,11 +142,7 @@ fn every_nested_guard_is_lost_if_the_lock_does_not_come_back() {
 #[test]
 fn only_the_holder_of_one_whole_key_may_wait() {
     let (server, client) = start();
-    assert_fails(
-        client.mutex_all(["a", "b"]).lock().unwrap().wait(),
-        ErrorKind::Usage,
-        "one key",
-    );
+    assert_fails(client.mutex_all(["a", "b"]).lock().unwrap().wait(), ErrorKind::Usage, "one key");
     let guard = client.mutex("k").lock().unwrap();
     server.run(&["DEL", "k"]);
     assert_fails(guard.notify_all(), ErrorKind::Lost, "deleted");

@@ -53,10 +53,7 @@ fn a_busy_process_yields_after_a_few_milliseconds() {
     let connection = Mutex::new(server.connect().unwrap());
     let section = |_, _: &Guard| {
         let start = Instant::now();
-        let token: String = redis::cmd("GET")
-            .arg("k")
-            .query(&mut *connection.lock())
-            .unwrap();
+        let token: String = redis::cmd("GET").arg("k").query(&mut *connection.lock()).unwrap();
         sections.lock().push(token);
         while start.elapsed() < SECTION {}
     };
@@ -65,11 +62,7 @@ fn a_busy_process_yields_after_a_few_milliseconds() {
         (0..20).for_each(|_| other.mutex("k").lock().unwrap().unlock().unwrap());
     });
     let sections = sections.into_inner();
-    let longest_lease = sections
-        .chunk_by(|a, b| a == b)
-        .map(<[_]>::len)
-        .max()
-        .unwrap();
+    let longest_lease = sections.chunk_by(|a, b| a == b).map(<[_]>::len).max().unwrap();
     assert!(longest_lease > 1 && SECTION * longest_lease as u32 <= Duration::from_millis(3));
 }
 
@@ -101,9 +94,7 @@ fn no_thread_starves() {
         await_passes(&client, 1000);
         for _ in 0..10 {
             counts.iter().for_each(|count| count.store(0, SeqCst));
-            until("every thread has been in", || {
-                counts.iter().all(|it| it.load(SeqCst) > 0)
-            });
+            until("every thread has been in", || counts.iter().all(|it| it.load(SeqCst) > 0));
         }
     });
 }
@@ -138,16 +129,10 @@ fn a_downgraded_lease_is_never_passed_to_a_writer() {
 #[test]
 fn fair_and_timed_locks_are_never_passed() {
     let (_server, client) = start();
-    for mutex in [
-        client.mutex("k").fair(true),
-        client.mutex("k").max_hold(Duration::from_secs(60)),
-    ] {
+    for mutex in [client.mutex("k").fair(true), client.mutex("k").max_hold(Duration::from_secs(60))]
+    {
         let goal = client.stats().acquired + 200;
-        under_load(
-            &mutex,
-            |_, _| {},
-            || until("it is used", || client.stats().acquired > goal),
-        );
+        under_load(&mutex, |_, _| {}, || until("it is used", || client.stats().acquired > goal));
     }
     assert_eq!(client.stats().passed, 0);
 }
@@ -186,18 +171,14 @@ fn waits_that_run_out_in_line_leave_no_lease_behind() {
             scope.spawn(move || {
                 let mut random = fastrand::Rng::with_seed(seed);
                 for _ in 0..300 {
-                    let _guard = mutex
-                        .try_lock_for(Duration::from_micros(random.u64(..400)))
-                        .unwrap();
+                    let _guard =
+                        mutex.try_lock_for(Duration::from_micros(random.u64(..400))).unwrap();
                     thread::sleep(Duration::from_micros(random.u64(..50)));
                 }
             });
         }
     });
     let stats = client.stats();
-    assert!(
-        stats.busy > 0 && stats.held == 0 && stats.waiting == 0,
-        "{stats:?}"
-    );
+    assert!(stats.busy > 0 && stats.held == 0 && stats.waiting == 0, "{stats:?}");
     until("nothing is left", || server.keys().is_empty());
 }

@@ -14,11 +14,8 @@ use crate::support::assert_fails;
 fn a_failure_gives_back_what_was_taken() {
     let (server, client) = start();
     let _holder = worker(&server, "lock k");
-    let error = client
-        .mutex_all(["z", "k", "a"])
-        .wait(Duration::from_millis(100))
-        .lock()
-        .unwrap_err();
+    let error =
+        client.mutex_all(["z", "k", "a"]).wait(Duration::from_millis(100)).lock().unwrap_err();
     assert_eq!((error.kind(), error.key()), (Busy, Some("k")));
     assert_eq!(server.keys(), ["k"]);
 }
@@ -41,10 +38,7 @@ fn later_keys_are_not_kept_during_a_wait() {
 fn opposite_orders_both_finish() {
     let (server, client) = start();
     thread::scope(|scope| {
-        for (client, keys) in [
-            (client, ["x", "y", "x"]),
-            (server.client(), ["y", "x", "y"]),
-        ] {
+        for (client, keys) in [(client, ["x", "y", "x"]), (server.client(), ["y", "x", "y"])] {
             let both = client.mutex_all(keys);
             scope.spawn(move || (0..200).for_each(|_| both.lock().unwrap().unlock().unwrap()));
         }
@@ -54,11 +48,7 @@ fn opposite_orders_both_finish() {
 #[test]
 fn losing_one_loses_all() {
     let (server, client) = start();
-    let guard = client
-        .mutex_all(["a", "b"])
-        .ttl(Duration::from_secs(1))
-        .lock()
-        .unwrap();
+    let guard = client.mutex_all(["a", "b"]).ttl(Duration::from_secs(1)).lock().unwrap();
     server.run(&["DEL", "b"]);
     guard.watch().wait();
     assert_eq!(guard.unlock().unwrap_err().key(), Some("b"));
@@ -94,12 +84,7 @@ fn the_largest_fence_is_recorded_for_each_key() {
 fn keys_that_the_thread_holds_are_reentered() {
     let (server, client) = start();
     let outer = client.mutex("a").lock().unwrap();
-    client
-        .mutex_all(["a", "b"])
-        .lock()
-        .unwrap()
-        .unlock()
-        .unwrap();
+    client.mutex_all(["a", "b"]).lock().unwrap().unlock().unwrap();
     assert_eq!(server.keys(), ["a"]);
     outer.unlock().unwrap();
 }
@@ -108,9 +93,7 @@ fn keys_that_the_thread_holds_are_reentered() {
 fn free_keys_cost_one_command_each_way() {
     let (server, _) = start();
     let relay = Relay::to(server.port());
-    let all = Client::connect(&relay.url())
-        .unwrap()
-        .mutex_all((0..20).map(|it| it.to_string()));
+    let all = Client::connect(&relay.url()).unwrap().mutex_all((0..20).map(|it| it.to_string()));
     drop(all.lock().unwrap());
     relay.take_requests();
     all.lock().unwrap().unlock().unwrap();

@@ -23,19 +23,14 @@ fn a_waiting_writer_holds_back_new_readers_but_not_nested_ones() {
     assert_eq!(writer.reply(), "ok");
     assert_eq!(client.status("k").unwrap().queued, 2);
     writer.ok("unlock");
-    late.iter()
-        .for_each(|reader| assert_eq!(reader.reply(), "ok"));
+    late.iter().for_each(|reader| assert_eq!(reader.reply(), "ok"));
     assert_eq!(client.status("k").unwrap().holders.len(), 2);
 }
 
 #[test]
 fn downgrade_lets_in_readers_up_to_the_next_writer() {
     let (server, client) = start();
-    let guard = client
-        .rwlock("k")
-        .ttl(Duration::from_secs(1))
-        .write()
-        .unwrap();
+    let guard = client.rwlock("k").ttl(Duration::from_secs(1)).write().unwrap();
     let reader = waiter(&server, &client, "lock k mode=read");
     let writer = waiter(&server, &client, "lock k");
     guard.downgrade().unwrap();
@@ -46,9 +41,7 @@ fn downgrade_lets_in_readers_up_to_the_next_writer() {
 
     reader.ok("unlock");
     let renewals = client.stats().renewals;
-    until("it has been renewed as a reader", || {
-        client.stats().renewals >= renewals + 4
-    });
+    until("it has been renewed as a reader", || client.stats().renewals >= renewals + 4);
     assert!(writer.try_reply().is_none());
     guard.unlock().unwrap();
     assert_eq!(writer.reply(), "ok");
@@ -78,10 +71,7 @@ fn modes_nest_by_the_rules() {
     let (write, read) = (rwlock.write().unwrap(), rwlock.read().unwrap());
     assert_fails(write.downgrade(), Usage, "nested");
     drop(write);
-    assert_eq!(
-        client.status("k").unwrap().state,
-        State::Held(Mode::Exclusive)
-    );
+    assert_eq!(client.status("k").unwrap().state, State::Held(Mode::Exclusive));
     drop(read);
 
     let read = rwlock.read().unwrap();
@@ -107,12 +97,7 @@ fn users_must_agree_on_the_mode_while_holders_remain() {
         assert_fails(client.rwlock("k").read(), Usage, "permits = 3");
         holder.ok("unlock");
     }
-    client
-        .semaphore("k", 4)
-        .acquire()
-        .unwrap()
-        .unlock()
-        .unwrap();
+    client.semaphore("k", 4).acquire().unwrap().unlock().unwrap();
 }
 
 #[test]
@@ -124,30 +109,16 @@ fn exactly_a_killed_holders_permit_returns() {
     let semaphore = client.semaphore("k", 2);
     let _returned = semaphore.acquire_owned().unwrap();
     assert!(start.elapsed() < Duration::from_secs(3));
-    assert!(
-        semaphore
-            .try_acquire_for(Duration::from_secs(4))
-            .unwrap()
-            .is_none()
-    );
+    assert!(semaphore.try_acquire_for(Duration::from_secs(4)).unwrap().is_none());
     survivor.ok("unlock");
 }
 
 #[test]
 fn readers_keep_plain_clients_out_for_as_long_as_the_last_lasts() {
     let (server, client) = start();
-    let read = |seconds| {
-        client
-            .rwlock("k")
-            .ttl(Duration::from_secs(seconds))
-            .read_owned()
-            .unwrap()
-    };
+    let read = |seconds| client.rwlock("k").ttl(Duration::from_secs(seconds)).read_owned().unwrap();
     let (long, short) = (read(600), read(20));
-    assert_eq!(
-        server.query::<Option<String>>(&["SET", "k", "x", "NX", "PX", "1000"]),
-        None
-    );
+    assert_eq!(server.query::<Option<String>>(&["SET", "k", "x", "NX", "PX", "1000"]), None);
     assert!(server.pttl("k") > 500_000);
     drop(long);
     assert!((1..=20_000).contains(&server.pttl("k")));

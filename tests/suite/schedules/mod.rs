@@ -42,9 +42,7 @@ fn quorum() -> (Deployment, Vec<Relay>, Client) {
 }
 
 fn forget(member: &Server, key: &str) {
-    until("the member had it", || {
-        member.query::<u32>(&["DEL", key]) == 1
-    });
+    until("the member had it", || member.query::<u32>(&["DEL", key]) == 1);
 }
 
 #[test]
@@ -53,9 +51,7 @@ fn a_quorum_renewal_waits_for_the_distant_member_that_decides_it() {
     let guard = client.mutex(KEY).ttl(TTL * 3).lock().unwrap();
     forget(&deployment.servers()[0], KEY);
     relays[2].delay(ms(150));
-    until("it is renewed or lost", || {
-        client.stats().renewals > 2 || !guard.is_held()
-    });
+    until("it is renewed or lost", || client.stats().renewals > 2 || !guard.is_held());
     guard.check().unwrap();
 }
 
@@ -64,10 +60,7 @@ fn a_deadlock_is_found_though_the_nearest_member_lacks_a_lock() {
     let (deployment, relays, client) = quorum();
     let barrier = Arc::new(Barrier::new(3));
     let threads = [("a", "b"), ("b", "a")].map(|(first, second)| {
-        let (first, second) = (
-            client.mutex(first).ttl(LONG),
-            client.mutex(second).ttl(LONG),
-        );
+        let (first, second) = (client.mutex(first).ttl(LONG), client.mutex(second).ttl(LONG));
         let barrier = Arc::clone(&barrier);
         thread::spawn(move || {
             let _first = first.lock().unwrap();
@@ -80,14 +73,8 @@ fn a_deadlock_is_found_though_the_nearest_member_lacks_a_lock() {
     forget(&deployment.servers()[0], "a");
     relays[1..].iter().for_each(|relay| relay.delay(ms(30)));
     barrier.wait();
-    until("both finish", || {
-        threads.iter().all(|thread| thread.is_finished())
-    });
-    assert!(
-        threads
-            .map(|thread| thread.join().unwrap())
-            .contains(&Some(ErrorKind::Deadlock))
-    );
+    until("both finish", || threads.iter().all(|thread| thread.is_finished()));
+    assert!(threads.map(|thread| thread.join().unwrap()).contains(&Some(ErrorKind::Deadlock)));
 }
 
 #[test]
@@ -167,29 +154,14 @@ fn a_client_that_was_idle_waits_for_a_replica_that_came_meanwhile() {
     let relay = Relay::to(primary.port());
     let client = connect(&relay.url(), "");
     replica.run(&["REPLICAOF", "127.0.0.1", &primary.port().to_string()]);
-    until("it is linked", || {
-        replica.info("master_link_status").as_deref() == Some("up")
-    });
-    until("it is online", || {
-        primary
-            .info("slave2")
-            .is_some_and(|it| it.contains("online"))
-    });
+    until("it is linked", || replica.info("master_link_status").as_deref() == Some("up"));
+    until("it is online", || primary.info("slave2").is_some_and(|it| it.contains("online")));
     relay.take_requests();
     until("the idle client has looked twice", || {
-        relay
-            .requests()
-            .iter()
-            .filter(|it| it.has("replication"))
-            .count()
-            >= 2
+        relay.requests().iter().filter(|it| it.has("replication")).count() >= 2
     });
     replica.pause();
-    assert_fails(
-        client.mutex(KEY).try_lock(),
-        ErrorKind::Unavailable,
-        "Redis",
-    );
+    assert_fails(client.mutex(KEY).try_lock(), ErrorKind::Unavailable, "Redis");
 }
 
 #[test]
@@ -215,9 +187,7 @@ fn a_moving_lock_is_renewed_in_a_cluster_that_announces_host_names() {
     let migration = deployment.move_slot("k");
     migration.migrate(&["k"]);
     let goal = client.stats().renewals + 3;
-    until("it is renewed or lost", || {
-        client.stats().renewals > goal || !guard.is_held()
-    });
+    until("it is renewed or lost", || client.stats().renewals > goal || !guard.is_held());
     guard.check().unwrap();
 }
 
@@ -237,16 +207,11 @@ fn a_share_that_is_claimed_in_its_last_millisecond_keeps_the_key() {
     let (server, token) = (Server::start(), "rs1 r 10000 id 1 host ");
     let mut steps = redis::pipe();
     steps.cmd("EVAL").arg(&[offer, "0", token]).ignore();
-    steps
-        .cmd("EVAL")
-        .arg(&[acquire, "5", "k", "group", "w", "q", "s"]);
+    steps.cmd("EVAL").arg(&[acquire, "5", "k", "group", "w", "q", "s"]);
     steps.arg(&[token, "10000", "", "poll"]).exists("k");
     let (answer, exists): (redis::Value, bool) =
         steps.query(&mut server.connect().unwrap()).unwrap();
-    assert!(
-        exists || answer != redis::Value::Int(1),
-        "granted with no key"
-    );
+    assert!(exists || answer != redis::Value::Int(1), "granted with no key");
 }
 
 /// Runs in a child of the next test: threads pass one short lease around, until none can.

@@ -56,10 +56,7 @@ fn a_sleeper_whose_line_expired_returns_when_its_time_is_up() {
 #[test]
 fn an_endless_wait_gives_up_behind_a_thread_with_a_long_wait() {
     let rig = Rig::start();
-    let (client, cancel) = (
-        connect(&rig.server.url(), "max_outage=300ms"),
-        Cancel::new(),
-    );
+    let (client, cancel) = (connect(&rig.server.url(), "max_outage=300ms"), Cancel::new());
     let _held = hold(&rig.theirs);
     let _patient = wait_for(client.mutex(KEY).wait(LONG).cancel(&cancel));
     until_queued(&rig.theirs, 1);
@@ -82,8 +79,7 @@ fn a_second_renewal_does_not_go_on_an_old_connection() {
     until("all are answered", || client.stats().renewals >= 3);
     // A gateway forgets the connections that it has. New ones work.
     let known = rig.relay.connections();
-    rig.relay
-        .always(move |it| it.connection < known, Fault::DropRequest);
+    rig.relay.always(move |it| it.connection < known, Fault::DropRequest);
     guard.watch().wait_for(TTL * 3);
     let dialled = rig.relay.connections() - known;
     assert!(guard.is_held(), "lost, after {dialled} new connections");
@@ -125,7 +121,5 @@ fn a_silent_shard_does_not_hold_up_the_release_of_a_list_on_another() {
     for list in lists {
         thread::spawn(move || list.unlock());
     }
-    within(SLACK, || {
-        until("its keys are free", || healthy.keys().is_empty())
-    });
+    within(SLACK, || until("its keys are free", || healthy.keys().is_empty()));
 }

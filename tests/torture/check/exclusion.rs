@@ -81,9 +81,5 @@ fn claim<'a>(hold: &'a Hold, drops: &[&Fault]) -> Option<Claim<'a>> {
             assured = assured.min(span.start);
         }
     }
-    (until >= hold.granted).then_some(Claim {
-        hold,
-        until,
-        assured,
-    })
+    (until >= hold.granted).then_some(Claim { hold, until, assured })
 }

@@ -41,9 +41,7 @@ pub(super) fn check(hold: &Hold, history: &History) -> Option<Breach> {
         return Some(Breach::UnreportedLoss);
     }
 
-    let noticed = hold
-        .seen_lost
-        .or(hold.ended(Outcome::Lost).map(|call| call.end))?;
+    let noticed = hold.seen_lost.or(hold.ended(Outcome::Lost).map(|call| call.end))?;
     let life = hold.granted.saturating_sub(hold.ttl)..noticed;
     let dropped = history.faults.iter().any(|fault| {
         let hits = match &fault.effect {
@@ -65,10 +63,7 @@ fn disturbed(hold: &Hold, history: &History, window: Span) -> Duration {
         Effect::Wiped { .. } => true,
         Effect::Harmless | Effect::Deleted(_) => false,
     });
-    let stalls = history
-        .stalls
-        .iter()
-        .filter(|(client, _)| concerns_it(*client));
+    let stalls = history.stalls.iter().filter(|(client, _)| concerns_it(*client));
     let outages = outages.map(|fault| (fault.span.start, fault.span.end + RECOVERY));
     let stalls = stalls
         .map(|(_, Span { start, end })| (*start, *end + RECOVERY.min((*end - *start) * HOPS)));

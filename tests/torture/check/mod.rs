@@ -34,10 +34,7 @@ pub(crate) struct Violation {
 
 impl Breach {
     fn by(self, evidence: impl fmt::Debug) -> Violation {
-        Violation {
-            breach: self,
-            evidence: format!("{evidence:?}"),
-        }
+        Violation { breach: self, evidence: format!("{evidence:?}") }
     }
 }
 

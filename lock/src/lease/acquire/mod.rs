@@ -122,19 +122,11 @@ impl<'a, 'p> Waiter<'a, 'p> {
         };
         // A message that came after the holder had left would free what `min_hold` must keep.
         let listens = step != Step::Try && self.terms.min_hold.is_none();
-        let channel = if listens {
-            self.channel()
-        } else {
-            String::new()
-        };
+        let channel = if listens { self.channel() } else { String::new() };
         let sent = Moment::now();
         if step != Step::Poll {
             let ticket = self.ticket(Arc::clone(&token));
-            self.place = Some(Place {
-                ticket,
-                seen: sent,
-                rank: None,
-            });
+            self.place = Some(Place { ticket, seen: sent, rank: None });
         }
         let request = protocol::acquire(self.key, &token, self.terms.grant(), &channel, step);
         let answer = match self.engine.wire.call(&request, self.deadline()) {
@@ -167,11 +159,7 @@ impl<'a, 'p> Waiter<'a, 'p> {
         let data_since = self.data_since.take();
         if step == Step::Try && !matches!(answer, Answer::Granted) {
             // A quorum's minority may have said yes.
-            if self.engine.wire.is_quorum() {
-                self.leave()
-            } else {
-                self.place = None
-            }
+            if self.engine.wire.is_quorum() { self.leave() } else { self.place = None }
         }
         if step == Step::Join {
             let queued = matches!(answer, Answer::Busy { .. });
@@ -198,11 +186,7 @@ impl<'a, 'p> Waiter<'a, 'p> {
                 self.patience.doze(Moment::after(DATA_AFTER / 8))?;
             }
             Answer::Busy { by, .. } if self.patience.is_over() => return Err(busy(&by)),
-            Answer::Busy {
-                by,
-                left,
-                place: rank,
-            } => {
+            Answer::Busy { by, left, place: rank } => {
                 if let Some(place) = &mut self.place {
                     place.seen = sent;
                     if rank.is_some() && matches!(self.rest, Rest::Until(_)) {
@@ -214,11 +198,7 @@ impl<'a, 'p> Waiter<'a, 'p> {
                     }
                 }
                 let asleep = self.place.is_some() && rank.is_none();
-                let left = if asleep {
-                    Duration::MAX
-                } else {
-                    left + Backoff::FIRST
-                };
+                let left = if asleep { Duration::MAX } else { left + Backoff::FIRST };
                 self.pause(listening && !matches!(by, Occupant::Foreign), left)?;
             }
         }
@@ -258,20 +238,14 @@ impl<'a, 'p> Waiter<'a, 'p> {
     }
 
     fn leave(&mut self) {
-        let token = self
-            .place
-            .take()
-            .map(|place| Arc::clone(&place.ticket.token));
-        self.strays
-            .extend(token.map(|token| Stub::stray(self.key, token, self.terms)));
+        let token = self.place.take().map(|place| Arc::clone(&place.ticket.token));
+        self.strays.extend(token.map(|token| Stub::stray(self.key, token, self.terms)));
     }
 
     /// A request that got no answer may still be on its way, and arrive after its own clean-up.
     fn expect_late(&self, key: &Key, token: &Arc<str>) {
         let stub = Stub::stray(key, Arc::clone(token), self.terms);
-        self.engine
-            .keeper
-            .release_at(self.engine, stub, Moment::after(LATE));
+        self.engine.keeper.release_at(self.engine, stub, Moment::after(LATE));
     }
 
     /// A grant counts from when it was asked for, and one that is mostly used up is no use.
@@ -320,10 +294,7 @@ impl Drop for Waiter<'_, '_> {
 }
 
 fn busy(by: &Occupant) -> Error {
-    Error::of(
-        ErrorKind::Busy,
-        format!("busy: {by}; try later, or wait longer"),
-    )
+    Error::of(ErrorKind::Busy, format!("busy: {by}; try later, or wait longer"))
 }
 
 /// The error for a wait that ran out behind another thread: `Busy` only if Redis could grant.
@@ -336,10 +307,9 @@ pub(crate) fn describe_holder(
     let query = Snapshot::query(key, 1).assured(Assurance::Grant(ttl));
     let snapshot = engine.wire.call(&query, deadline).map_err(Error::from);
     match snapshot.and_then(Snapshot::of) {
-        Ok(Snapshot { left: -2, .. }) => Error::of(
-            ErrorKind::Busy,
-            "busy: another thread of this process is taking it",
-        ),
+        Ok(Snapshot { left: -2, .. }) => {
+            Error::of(ErrorKind::Busy, "busy: another thread of this process is taking it")
+        }
         Ok(Snapshot { value, .. }) => busy(&Occupant::of(&value)),
         Err(error) => error,
     }

@@ -19,23 +19,13 @@ impl Waiter<'_, '_> {
         lease: &Lease,
         until: Moment,
     ) -> Result<(Arc<Lease>, bool), Error> {
-        lease
-            .end(Ending::Released)
-            .map_err(|ending| ending.error(self.key))?;
+        lease.end(Ending::Released).map_err(|ending| ending.error(self.key))?;
         let (ticket, seen) = (self.ticket(self.token()), Moment::now());
         let request = protocol::sleep(self.key, &lease.token, &ticket.token, &self.channel());
         let outcome = self.engine.wire.call(&request, Moment::NEVER);
         let taken = outcome.as_ref().is_ok_and(|reply| !is_yes(reply));
-        lease.close(if taken {
-            Ending::Taken
-        } else {
-            Ending::Released
-        });
-        self.place = Some(Place {
-            ticket,
-            seen,
-            rank: None,
-        });
+        lease.close(if taken { Ending::Taken } else { Ending::Released });
+        self.place = Some(Place { ticket, seen, rank: None });
         self.rest = Rest::Until(until);
         match outcome {
             Ok(_) if taken => return Err(Ending::Taken.error(self.key)),
@@ -53,15 +43,11 @@ impl Waiter<'_, '_> {
         if let Some(place) = &self.place
             && matches!(self.rest, Rest::Until(until) if until.has_passed())
         {
-            let reply = self.engine.wire.call(
-                &protocol::wake(self.key, &place.ticket.token),
-                Moment::NEVER,
-            )?;
-            self.rest = if is_yes(&reply) {
-                Rest::TimedOut
-            } else {
-                Rest::Awake
-            };
+            let reply = self
+                .engine
+                .wire
+                .call(&protocol::wake(self.key, &place.ticket.token), Moment::NEVER)?;
+            self.rest = if is_yes(&reply) { Rest::TimedOut } else { Rest::Awake };
         }
         Ok(())
     }

@@ -17,17 +17,12 @@ impl Waiter<'_, '_> {
         let take = |(key, token): (_, &Arc<str>)| protocol::take(key, token, self.terms.grant());
         let requests: Vec<_> = keys.iter().zip(&tokens).map(take).collect();
         let sent = Moment::now();
-        let outcomes = self
-            .engine
-            .wire
-            .send(&requests, &mut Via::Pool, self.deadline());
+        let outcomes = self.engine.wire.send(&requests, &mut Via::Pool, self.deadline());
         let in_time = self.check_in_time(sent);
 
         let (mut leases, mut stop) = (Vec::new(), None);
         for ((key, token), outcome) in keys.iter().zip(tokens).zip(outcomes) {
-            let in_redis = outcome
-                .as_ref()
-                .map_or_else(|it| it.fate == Fate::Unknown, is_yes);
+            let in_redis = outcome.as_ref().map_or_else(|it| it.fate == Fate::Unknown, is_yes);
             if outcome.is_err() && in_redis {
                 self.expect_late(key, &token);
             }
@@ -39,20 +34,12 @@ impl Waiter<'_, '_> {
                 };
             }
             if stop.is_none() {
-                leases.push(Lease::begin(
-                    self.engine,
-                    key,
-                    token,
-                    self.terms,
-                    sent,
-                    false,
-                ));
+                leases.push(Lease::begin(self.engine, key, token, self.terms, sent, false));
             } else if in_redis || self.engine.wire.is_quorum() {
                 // Keeping a later key while waiting for an earlier one could deadlock.
                 self.strays.push(Stub::stray(key, token, self.terms));
             }
         }
-        stop.filter(|_| leases.is_empty())
-            .unwrap_or(Ok(Progress::Granted(leases)))
+        stop.filter(|_| leases.is_empty()).unwrap_or(Ok(Progress::Granted(leases)))
     }
 }

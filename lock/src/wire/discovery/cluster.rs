@@ -38,21 +38,12 @@ impl<'a> Member<'a> {
             Some(first.parse().ok()?..=last.parse().ok()?)
         };
         let slots = slots.iter().filter_map(range).collect();
-        Some(Self {
-            id,
-            address,
-            ip,
-            flags: flags.split(',').collect(),
-            follows,
-            slots,
-        })
+        Some(Self { id, address, ip, flags: flags.split(',').collect(), follows, slots })
     }
 
     /// `fail` is a majority's verdict. One node's suspicion, `fail?`, does not count.
     fn has_failed(&self) -> bool {
-        self.flags
-            .iter()
-            .any(|flag| matches!(*flag, "fail" | "noaddr" | "handshake"))
+        self.flags.iter().any(|flag| matches!(*flag, "fail" | "noaddr" | "handshake"))
     }
 }
 
@@ -85,61 +76,30 @@ fn read(
     asked: &Address,
     text: &str,
 ) -> Result<Map, Error> {
-    let members: Vec<_> = text
-        .lines()
-        .filter_map(|line| Member::parse(line, asked))
-        .collect();
-    let mut map = Map {
-        primaries: Vec::new(),
-        slots: Vec::new(),
-        ips: Vec::new(),
-        shelf_life: SHELF_LIFE,
-    };
-    for member in members
-        .iter()
-        .filter(|member| member.flags.contains(&"master"))
-    {
+    let members: Vec<_> = text.lines().filter_map(|line| Member::parse(line, asked)).collect();
+    let mut map =
+        Map { primaries: Vec::new(), slots: Vec::new(), ips: Vec::new(), shelf_life: SHELF_LIFE };
+    for member in members.iter().filter(|member| member.flags.contains(&"master")) {
         if member.has_failed() && member.slots.is_empty() {
             continue;
         }
         let node = directory.node(&member.address);
         // A primary without slots may be a deposed one, which must keep its number.
-        let replicas = members
-            .iter()
-            .filter(|it| it.follows == member.id && !it.has_failed());
-        let kept = if member.slots.is_empty() {
-            node.replicas()
-        } else {
-            0
-        };
+        let replicas = members.iter().filter(|it| it.follows == member.id && !it.has_failed());
+        let kept = if member.slots.is_empty() { node.replicas() } else { 0 };
         node.set_replicas(kept.max(replicas.count() as u32));
-        map.slots.extend(
-            member
-                .slots
-                .iter()
-                .map(|range| (range.clone(), map.primaries.len())),
-        );
+        map.slots.extend(member.slots.iter().map(|range| (range.clone(), map.primaries.len())));
         map.primaries.push(node);
         map.ips.push(member.ip.clone());
     }
     if map.slots.is_empty() {
-        return Err(unavailable(format!(
-            "the cluster node at {asked} knows of no slots yet"
-        )));
+        return Err(unavailable(format!("the cluster node at {asked} knows of no slots yet")));
     }
     map.slots.sort_unstable_by_key(|(range, _)| *range.start());
 
-    let up: Vec<_> = members
-        .iter()
-        .filter(|it| !it.has_failed())
-        .map(|it| &it.address)
-        .collect();
+    let up: Vec<_> = members.iter().filter(|it| !it.has_failed()).map(|it| &it.address).collect();
     known.retain(|address| up.contains(&address) || directory.seeds.contains(address));
-    let new: Vec<_> = up
-        .into_iter()
-        .filter(|address| !known.contains(address))
-        .cloned()
-        .collect();
+    let new: Vec<_> = up.into_iter().filter(|address| !known.contains(address)).cloned().collect();
     known.extend(new);
     Ok(map)
 }

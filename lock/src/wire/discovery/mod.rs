@@ -31,12 +31,7 @@ pub(super) struct Map {
 
 impl Map {
     fn single(primary: Arc<Node>, shelf_life: Duration) -> Self {
-        Self {
-            primaries: vec![primary],
-            slots: Vec::new(),
-            ips: Vec::new(),
-            shelf_life,
-        }
+        Self { primaries: vec![primary], slots: Vec::new(), ips: Vec::new(), shelf_life }
     }
 
     pub(super) fn primary_at(&self, address: &Address) -> Option<Arc<Node>> {
@@ -63,33 +58,18 @@ pub(super) struct Directory {
 
 impl Directory {
     pub(super) fn new(config: &Arc<Config>, tls: Option<Tls>, seeds: Vec<Address>) -> Self {
-        Self {
-            config: Arc::clone(config),
-            tls,
-            seeds,
-            nodes: HashMap::new(),
-        }
+        Self { config: Arc::clone(config), tls, seeds, nodes: HashMap::new() }
     }
 
     fn node(&mut self, address: &Address) -> Arc<Node> {
-        let Self {
-            config,
-            tls,
-            seeds,
-            nodes,
-        } = self;
+        let Self { config, tls, seeds, nodes } = self;
         let node = nodes.entry(address.clone()).or_insert_with(|| {
             let login: &Login = match config.topology {
                 Topology::Sentinel(_) if seeds.contains(address) => &config.sentinel_login,
                 _ => &config.login,
             };
             let config = Arc::clone(config);
-            Arc::new(Node::new(Dialer::new(
-                address.clone(),
-                config,
-                login.clone(),
-                tls.clone(),
-            )))
+            Arc::new(Node::new(Dialer::new(address.clone(), config, login.clone(), tls.clone())))
         });
         Arc::clone(node)
     }
@@ -158,7 +138,5 @@ impl Scout {
 
 /// Of two failures, the one that a person can act on.
 fn worse(earlier: Option<Error>, later: Error) -> Error {
-    earlier
-        .filter(|error| !error.is_transient())
-        .unwrap_or(later)
+    earlier.filter(|error| !error.is_transient()).unwrap_or(later)
 }

@@ -37,27 +37,17 @@ pub(super) fn look(
     let count = match node.ask::<InfoDict>(&["INFO", "replication"], deadline) {
         Ok(info) if !is_primary(&info) => {
             let address = &node.dialer.address;
-            return Err(unavailable(format!(
-                "Redis at {address} is a replica; use the primary"
-            )));
+            return Err(unavailable(format!("Redis at {address} is a replica; use the primary")));
         }
         Ok(info) => replicas.update(directory, node, &info),
         // Without INFO, all that can be had is the number of replicas that are attached.
-        Err(error) if error.kind() == ErrorKind::Config => node
-            .ask::<u32>(&["WAIT", "0", "1"], deadline)
-            .map_err(|_| error)?
-            .max(node.replicas()),
+        Err(error) if error.kind() == ErrorKind::Config => {
+            node.ask::<u32>(&["WAIT", "0", "1"], deadline).map_err(|_| error)?.max(node.replicas())
+        }
         Err(error) => return Err(error),
     };
     node.set_replicas(count);
-    Ok(Map::single(
-        Arc::clone(node),
-        if count == 0 {
-            SHELF_LIFE_ALONE
-        } else {
-            SHELF_LIFE
-        },
-    ))
+    Ok(Map::single(Arc::clone(node), if count == 0 { SHELF_LIFE_ALONE } else { SHELF_LIFE }))
 }
 
 impl Replicas {
@@ -65,44 +55,32 @@ impl Replicas {
     fn update(&mut self, directory: &mut Directory, node: &Node, info: &InfoDict) -> u32 {
         let run_id = node.dialer.facts.lock().run_id.clone();
         if self.primary_run_id != run_id {
-            *self = Self {
-                primary_run_id: run_id,
-                listed: HashMap::new(),
-            };
+            *self = Self { primary_run_id: run_id, listed: HashMap::new() };
         }
         let lines = (0..).map_while(|index| info.get::<String>(&format!("slave{index}")));
         let live: Vec<Address> = lines.filter_map(|line| live_replica(&line)).collect();
         self.listed.retain(|address, listed| {
             !live.contains(address) && listed.elapsed() < FAILOVER && {
-                let info = directory
-                    .node(address)
-                    .ask(&["INFO", "replication"], Moment::after(PROBE));
+                let info =
+                    directory.node(address).ask(&["INFO", "replication"], Moment::after(PROBE));
                 info.is_ok_and(|info| is_primary(&info))
             }
         });
         // Counted by line: behind NAT, several replicas can show one address.
         let count = self.listed.len() + live.len();
-        self.listed
-            .extend(live.into_iter().map(|address| (address, Moment::now())));
+        self.listed.extend(live.into_iter().map(|address| (address, Moment::now())));
         count as u32
     }
 }
 
 fn is_primary(info: &InfoDict) -> bool {
-    info.get::<String>("role")
-        .is_none_or(|role| role == "master")
+    info.get::<String>("role").is_none_or(|role| role == "master")
 }
 
 /// Reads `ip=10.0.0.2,port=6379,state=online,offset=42,lag=0`.
 fn live_replica(line: &str) -> Option<Address> {
-    let fields: HashMap<_, _> = line
-        .split(',')
-        .filter_map(|it| it.split_once('='))
-        .collect();
+    let fields: HashMap<_, _> = line.split(',').filter_map(|it| it.split_once('=')).collect();
     let lag: u64 = fields.get("lag")?.parse().ok()?;
-    let address = Address::Tcp(
-        (*fields.get("ip")?).to_owned(),
-        fields.get("port")?.parse().ok()?,
-    );
+    let address = Address::Tcp((*fields.get("ip")?).to_owned(), fields.get("port")?.parse().ok()?);
     (*fields.get("state")? == "online" && lag <= MAX_LAG_SECONDS).then_some(address)
 }

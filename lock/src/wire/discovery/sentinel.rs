@@ -47,45 +47,30 @@ fn ask(sentinel: &Node, name: &str, deadline: Moment) -> Result<Report, Error> {
     let mut replies = sentinel.send(&requests, &mut Via::Pool, deadline);
     let in_majority = replies.remove(2).is_ok();
     let address = &sentinel.dialer.address;
-    let primary = replies
-        .remove(0)
-        .map_err(|failure| match failure.error.kind() {
-            ErrorKind::Config => invalid(format!(
-                "{}; if {address} is a sentinel, its login is sentinel_user and sentinel_password",
-                failure.error
-            )),
-            _ => failure.error,
-        })?;
+    let primary = replies.remove(0).map_err(|failure| match failure.error.kind() {
+        ErrorKind::Config => invalid(format!(
+            "{}; if {address} is a sentinel, its login is sentinel_user and sentinel_password",
+            failure.error
+        )),
+        _ => failure.error,
+    })?;
     let (host, port) = decode::<Option<(String, u16)>>(primary)?.ok_or_else(|| {
-        invalid(format!(
-            "the sentinel at {address} watches no primary named {name:?}"
-        ))
+        invalid(format!("the sentinel at {address} watches no primary named {name:?}"))
     })?;
 
     let listed: Vec<Fields> = decode(replies.remove(0)?)?;
     let has_failed = |replica: &Fields| {
-        let down = replica
-            .get("s-down-time")
-            .and_then(|millis| millis.parse::<u64>().ok());
+        let down = replica.get("s-down-time").and_then(|millis| millis.parse::<u64>().ok());
         in_majority && down.is_some_and(|millis| millis >= SETTLED_MILLIS)
     };
     // Late in a failover the new primary is still listed among the replicas.
     let is_primary = |replica: &Fields| {
         replica.get("ip") == Some(&host) && replica.get("port") == Some(&port.to_string())
     };
-    let alive = listed
-        .iter()
-        .filter(|it| !has_failed(it) && !is_primary(it))
-        .collect::<Vec<_>>();
+    let alive = listed.iter().filter(|it| !has_failed(it) && !is_primary(it)).collect::<Vec<_>>();
     // A deposed primary is listed before it has followed anyone, and cannot be promoted until then.
     // Right after a switch every replica looks like that, so at least one always counts.
-    let following = alive
-        .iter()
-        .filter(|it| it.get("master-host").is_some_and(|host| host != "?"));
+    let following = alive.iter().filter(|it| it.get("master-host").is_some_and(|host| host != "?"));
     let replicas = following.count().max(alive.len().min(1)) as u32;
-    Ok(Report {
-        primary: Address::Tcp(host, port),
-        replicas,
-        in_majority,
-    })
+    Ok(Report { primary: Address::Tcp(host, port), replicas, in_majority })
 }
