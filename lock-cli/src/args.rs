@@ -4,6 +4,7 @@ use std::env;
 use std::ffi::OsString;
 use std::time::Duration;
 
+use clap::error::ErrorKind::{InvalidSubcommand, UnknownArgument};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 use redis_synchronized::{Client, ClientBuilder, parse_duration};
@@ -167,8 +168,14 @@ impl Cli {
                 error.exit();
             }
             let message = env::args_os().fold(error.to_string(), conceal);
-            let message = message.trim_start_matches("error: ").trim_end();
-            Failure::new(exit::USAGE, output::harmless(message))
+            let message = output::harmless(message.trim_start_matches("error: ").trim_end());
+            let hint = match error.kind() {
+                UnknownArgument | InvalidSubcommand => {
+                    "\nTo run something: redis-lock run KEY -- COMMAND, or -- sh -c 'LINE' for a shell."
+                }
+                _ => "",
+            };
+            Failure::new(exit::USAGE, format!("{message}{hint}"))
         })
     }
 }

@@ -28,6 +28,9 @@ pub(crate) fn status(client: &Client, key: &str, format: Format) -> Outcome {
 pub(crate) fn list(client: &Client, prefix: &str, format: Format) -> Outcome {
     let survey = Survey::take(client, prefix)?;
     print(survey.render(format))?;
+    if survey.locks.is_empty() && prefix.ends_with('*') {
+        output::warn("the prefix is plain text, not a pattern; leave the * out");
+    }
     Ok(survey.report_gaps())
 }
 

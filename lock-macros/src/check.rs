@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use proc_macro2::Span;
 use quote::ToTokens;
-use syn::{Error, Lit, Result, Signature, Type, TypeParamBound};
+use syn::{Error, Lit, Result, Signature, Type};
 
 use crate::function::return_type;
 use crate::limits::{LEASE, MAX_KEY_BYTES};
@@ -24,14 +24,12 @@ pub(crate) fn signature(signature: &Signature) -> Result<()> {
     refuse(signature.constness, "a `const fn` cannot take a lock; remove `const`")
 }
 
+/// `impl Future`, `dyn Future` in any box, and the usual aliases. A type of the user's own may be
+/// named `Future` too.
 fn is_future(declared: &Type) -> bool {
-    let Type::ImplTrait(declared) = declared else {
-        return false;
-    };
-    declared.bounds.iter().any(|bound| {
-        matches!(bound, TypeParamBound::Trait(bound)
-            if bound.path.segments.last().is_some_and(|name| name.ident == "Future"))
-    })
+    let text = declared.to_token_stream().to_string();
+    let has = |word| text.split(|it: char| !it.is_alphanumeric()).any(|it| it == word);
+    has("BoxFuture") || has("LocalBoxFuture") || (has("Future") && (has("dyn") || has("impl")))
 }
 
 pub(crate) fn arguments(arguments: &Arguments) -> Result<()> {
@@ -43,14 +41,14 @@ pub(crate) fn arguments(arguments: &Arguments) -> Result<()> {
 fn keys(arguments: &Arguments) -> Result<()> {
     if arguments.keys.is_empty() {
         refuse(arguments.key_list.as_ref(), "this list locks nothing; write at least one key")?;
-        let message = "name the lock, as in `#[redis_synchronized(key = \"account:{id}\")]`";
+        let message = "name the lock, as in `#[redis_synchronized(key = \"lock:account:{id}\")]`";
         return Err(Error::new(Span::call_site(), message));
     }
     for key in &arguments.keys {
         let Key::Template(key) = key else { continue };
         refuse(
             key.format.is_empty().then_some(&key.literal),
-            "the key is empty; name the lock, as in \"account:{id}\"",
+            "the key is empty; name the lock, as in \"lock:account:{id}\"",
         )?;
         refuse(
             (key.text.len() > MAX_KEY_BYTES).then_some(&key.literal),

@@ -12,7 +12,7 @@ use crate::template::Template;
 
 /// Every argument, with a value to show in messages.
 const EXAMPLES: [(&str, &str); 14] = [
-    ("key", "\"account:{id}\""),
+    ("key", "\"lock:account:{id}\""),
     ("ttl", "10"),
     ("wait", "5"),
     ("on_busy", "None"),
@@ -91,7 +91,7 @@ impl Arguments {
 
     fn take(&mut self, input: ParseStream, variables: &[Ident]) -> Result<()> {
         let name = input.call(Ident::parse_any).map_err(|error| {
-            let message = "arguments have names; write `key = \"account:{id}\", ttl = 10`";
+            let message = "arguments have names; write `key = \"lock:account:{id}\", ttl = 10`";
             Error::new(error.span(), message)
         })?;
         let Some(&(known, example)) = EXAMPLES.iter().find(|(known, _)| name == known) else {

@@ -1,4 +1,4 @@
-//! Key templates, such as `"account:{id}:{self.region}"`.
+//! Key templates, such as `"lock:account:{id}:{self.region}"`.
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote};

@@ -165,7 +165,7 @@ impl<T: Time + ?Sized> Time for &T {
 /// What can be given as a key.
 #[diagnostic::on_unimplemented(
     message = "a key is a string, and this is `{Self}`",
-    label = "put it in a template, as in \"account:{{id}}\", or use `format!`"
+    label = "put it in a template, as in \"lock:account:{{id}}\", or use `format!`"
 )]
 pub trait Key {
     /// The Redis key.

@@ -15,7 +15,7 @@ use crate::error::{Error, ErrorKind};
 
 const FORMS: &str = "write redis://[user:password@]host[:port][/db], unix:///path, \
     redis+sentinel://a,b,c/name, redis+cluster://a,b or redis+quorum://a,b,c (rediss for TLS)";
-const ENCODE: &str = "in a password or a parameter, write @ / ? # & as %40 %2F %3F %23 %26";
+const ENCODE: &str = "in a password or a parameter, write % @ / ? # & as %25 %40 %2F %3F %23 %26";
 const PARAMETERS: &str = "prefix, label, allow_eviction, replicas, restart_grace, timeout, \
     max_outage, user, pass, db, sentinel_user, sentinel_password, tls_ca, tls_cert, tls_key";
 
@@ -192,7 +192,7 @@ impl Config {
             "timeout" => self.timeout = duration::parse(value)?,
             "max_outage" => self.max_outage = duration::parse(value)?,
             "user" => self.login.user = Some(value.to_owned()),
-            "pass" => self.login.password = Some(value.to_owned()),
+            "pass" | "password" => self.login.password = Some(value.to_owned()),
             "db" => self.login.db = number()?,
             "sentinel_user" => self.sentinel_login.user = Some(value.to_owned()),
             "sentinel_password" => self.sentinel_login.password = Some(value.to_owned()),
@@ -208,7 +208,7 @@ impl Config {
     pub(crate) fn validate(&self) -> Result<(), Error> {
         let problem =
             if !(Duration::from_millis(10)..=Duration::from_secs(3600)).contains(&self.timeout) {
-                "timeout must be between 10 ms and 1 hour"
+                "timeout must be between 10 ms and 1 hour; a bare number is seconds, so write 500ms"
             } else if self.label.len() > 128 || self.label.contains(char::is_control) {
                 "label must be at most 128 bytes, with no control characters"
             } else if self.prefix.len() > 1024 {

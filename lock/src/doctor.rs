@@ -179,15 +179,25 @@ impl Exam<'_> {
             return Note::passed("it never evicts a key");
         };
         let (verdict, remedy) = match self.asked.allow_eviction {
-            true => (Warning, "do that, then take allow_eviction out of the URL"),
-            false => (Failed, "do that, or accept the risk with allow_eviction=true"),
+            true => (Warning, "rule eviction out, then take allow_eviction out of the URL"),
+            false => (Failed, "rule eviction out, or accept the risk with allow_eviction=true"),
         };
         Note::problem(verdict, format!("it {problem}"), remedy)
     }
 
     fn persistence(&self) -> Note {
         if let Some(grace) = self.asked.restart_grace.filter(|grace| !grace.is_zero()) {
-            return Note::passed(format!("restart_grace covers any ttl up to {grace:?}"));
+            let up_since = self.node.dialer.facts.lock().up_since;
+            return match up_since.map(|it| (it + grace).remaining()) {
+                None | Some(Duration::ZERO) => {
+                    Note::passed(format!("restart_grace covers any ttl up to {grace:?}"))
+                }
+                Some(left) => Note::problem(
+                    Warning,
+                    format!("it has just started, and grants nothing for {left:.0?} more"),
+                    "wait; restart_grace need be no longer than the longest ttl",
+                ),
+            };
         }
         let fsync = self.ask::<HashMap<String, String>>(&["CONFIG", "GET", "appendfsync"]);
         let fsync = fsync.ok().and_then(|mut it| it.remove("appendfsync"));

@@ -113,5 +113,5 @@ fn a_holder_survives_a_restart_that_keeps_the_data_and_hears_of_one_that_does_no
     std::fs::remove_file(server.dir().join("dump.rdb")).unwrap();
     server.restart();
     guard.watch().wait_for(PROMPTLY);
-    assert_fails(guard.unlock(), ErrorKind::Lost, "lost its data");
+    assert_fails(guard.unlock(), ErrorKind::Lost, "losing its data");
 }

@@ -162,6 +162,11 @@ impl Wrapper<'_> {
                 }
                 Ok(exit::by_signal(Signal::SIGINT as i32))
             }
+            Ending::NotStarted(status, why) if self.run.min_hold.is_some() => {
+                let hint =
+                    "--min-hold keeps the lock taken, and `redis-lock unlock` allows a rerun";
+                Err(Failure::new(status, format!("{why}; {hint}")))
+            }
             Ending::NotStarted(status, why) => Err(Failure::new(status, why)),
             Ending::Overdue => {
                 let limit = self.run.max_hold.unwrap_or(Duration::MAX);

@@ -96,7 +96,9 @@ fn start(
             io::ErrorKind::NotFound => exit::NOT_FOUND,
             _ => exit::CANNOT_RUN,
         };
-        Ending::NotStarted(status, format!("cannot run {program:?}: {error}"))
+        let is_a_line = program.as_encoded_bytes().contains(&b' ');
+        let hint = if is_a_line { "; for a shell line, write -- sh -c 'LINE'" } else { "" };
+        Ending::NotStarted(status, format!("cannot run {program:?}: {error}{hint}"))
     })?;
     Ok(Pid::from_raw(child.id().cast_signed()))
 }

@@ -39,7 +39,10 @@ impl Ending {
                  this process was paused; a longer ttl rides out more"
             }
             Self::Limit => "lost: it was held for longer than max_hold",
-            Self::Taken => "lost: its key was deleted or overwritten, or Redis lost its data",
+            Self::Taken => {
+                "lost: its key was deleted or overwritten, by a forced unlock, by Redis losing its \
+                 data, or by code that keeps data at the lock's own key"
+            }
             Self::Abandoned => "lost: its thread has ended, or it is the parent process's",
         };
         Error::new(ErrorKind::Lost, key.as_str(), cause)

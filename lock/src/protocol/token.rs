@@ -130,7 +130,9 @@ impl fmt::Display for Occupant {
             Self::Holder(party) => write!(f, "held ({}) by {party} and maybe others", party.mode),
             Self::Kept(party) => write!(f, "kept by the min_hold of {party}"),
             Self::Group(mode) => write!(f, "held ({mode}) by several holders"),
-            Self::Foreign => f.write_str("held by another kind of Redis client"),
+            Self::Foreign => {
+                f.write_str("held by another kind of Redis client, or the key is cached data")
+            }
         }
     }
 }

@@ -10,7 +10,9 @@ pub(super) enum Tls {}
 
 impl Tls {
     pub(super) fn new(_: &TlsFiles) -> Result<Self, Error> {
-        Err(invalid("a TLS URL needs the `tls` feature: cargo add redis-synchronized -F tls"))
+        Err(invalid(
+            "a TLS URL needs a build with the `tls` feature: add -F tls to cargo add or cargo install",
+        ))
     }
 
     pub(super) fn wrap(&self, _: &str, _: Socket) -> Result<Box<dyn Stream>, Error> {

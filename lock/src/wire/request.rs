@@ -139,7 +139,9 @@ impl Failure {
         let (code, text) = (reply.code(), reply.details().unwrap_or_default());
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
         let (kind, remedy) = match code {
-            "NOAUTH" | "WRONGPASS" => (Config, "; check the user and the password in the URL"),
+            "NOAUTH" | "WRONGPASS" => {
+                (Config, "; check the user and the password in the URL, where % is %25")
+            }
             _ if code == "NOPERM"
                 || says(&["executing the script can", "ACL failure", "NOPERM"]) =>
             {
@@ -167,7 +169,7 @@ impl Failure {
         };
         // The server quotes the arguments of a command that it does not know.
         let text = text.split(", with args").next().unwrap_or_default();
-        let text = text.replace(char::is_control, " ");
+        let text = text.trim_end_matches(['.', '?']).replace(char::is_control, " ");
         Self { error: Error::of(kind, format!("Redis at {from} said {code} {text}{remedy}")), fate }
     }
 }

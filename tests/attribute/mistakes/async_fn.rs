@@ -8,4 +8,9 @@ fn desugared() -> impl Future<Output = ()> {
     async {}
 }
 
+#[redis_synchronized(key = "a")]
+fn boxed() -> std::pin::Pin<Box<dyn Future<Output = ()>>> {
+    Box::pin(async {})
+}
+
 fn main() {}

@@ -294,7 +294,7 @@ impl Drop for Waiter<'_, '_> {
 }
 
 fn busy(by: &Occupant) -> Error {
-    Error::of(ErrorKind::Busy, format!("busy: {by}; try later, or wait longer"))
+    Error::of(ErrorKind::Busy, format!("busy: {by}"))
 }
 
 /// The error for a wait that ran out behind another thread: `Busy` only if Redis could grant.
