@@ -54,7 +54,11 @@ fn a_server_that_forgets_is_a_warning_with_a_remedy() {
     let server = Server::start();
     assert!(typed(&server.url(), "doctor").ok().contains("remedy: put restart_grace"));
     let report = Report::of(&format!("{}?restart_grace=1h", server.url()), "doctor");
-    assert_eq!([report.verdicts("persistence"), report.verdicts("scripts")], ["ok"; 2]);
+    assert_eq!([report.verdicts("persistence"), report.verdicts("scripts")], ["warning", "ok"]);
+    let covered = format!("{}?restart_grace=100ms", server.url());
+    kit::until("the pause is over", || {
+        Report::of(&covered, "doctor").verdicts("persistence") == "ok"
+    });
 }
 
 #[test]

@@ -98,6 +98,12 @@ impl Backoff {
         Self { next: Self::FIRST, cap: Self::CAP.min(ttl / 4) }
     }
 
+    /// For a waiter that is far from its turn and will be told of it: little more than a heartbeat.
+    fn distant(ttl: Duration) -> Self {
+        let cap = (2 * Self::CAP).min(ttl / 4);
+        Self { next: cap, cap }
+    }
+
     fn pause(&mut self) -> Duration {
         let pause = self.next.min(self.cap);
         self.next = pause * 2;

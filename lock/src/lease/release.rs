@@ -74,16 +74,12 @@ enum Way {
 
 /// Ends `leases`, and waits until Redis has freed them or `deadline` has come. The error is a
 /// loss. `entered` is false for leases that are given back before any code ran under them.
-pub(crate) fn release(
-    leases: &[Arc<Lease>],
-    entered: bool,
-    mut deadline: Moment,
-) -> Result<(), Error> {
+pub(crate) fn release(leases: &[Arc<Lease>], entered: bool, deadline: Moment) -> Result<(), Error> {
     let Some(Lease { engine, .. }) = leases.first().map(Arc::as_ref) else {
         return Ok(());
     };
-    deadline = deadline.min(Moment::after(engine.wire.config.timeout));
     let (mut stubs, mut loss) = (Vec::with_capacity(leases.len()), None);
+    let mut first_end = Moment::NEVER;
     for lease in leases {
         stubs.push(match entered {
             true => Stub::of(lease),
@@ -95,8 +91,11 @@ pub(crate) fn release(
             // Redis may still have the token, but is probably out of reach.
             Moment(0)
         });
-        deadline = deadline.min(engine.wire.attempt_deadline(lease.key.slot, end));
+        first_end = first_end.min(end);
     }
+    let deadline = deadline
+        .min(Moment::after(engine.wire.config.timeout))
+        .min(engine.wire.attempt_deadline(leases[0].key.slot, first_end));
     let mut gone = Vec::new();
     if let Err(error) = attempt(engine, &mut stubs, deadline, &mut gone) {
         tracing::warn!(key = ?stubs[0].key.as_str(), %error, "a release failed, and will be retried");
@@ -122,7 +121,6 @@ pub(super) fn send(engine: &Engine, stubs: &mut Vec<Stub>, by: Moment) -> Result
 fn attempt(
     engine: &Engine,
     stubs: &mut Vec<Stub>,
-
     deadline: Moment,
     gone: &mut Vec<Arc<str>>,
 ) -> Result<(), Error> {

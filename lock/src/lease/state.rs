@@ -172,6 +172,7 @@ impl Lease {
     pub(crate) fn keep(&self, belonging: impl Any + Send) {
         let mut belongings = self.belongings.lock();
         if !self.over.is_lit() {
+            belongings.reserve_exact(1);
             belongings.push(Box::new(belonging));
         }
     }

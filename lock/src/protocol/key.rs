@@ -3,12 +3,13 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use crc16::{State, XMODEM};
+use crc::{CRC_16_XMODEM, Crc, Table};
 use redis::{RedisWrite, ToRedisArgs};
 
 use crate::error::{Error, ErrorKind};
 use crate::limits::MAX_KEY_BYTES;
 
+static CRC: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&CRC_16_XMODEM);
 const SLOT_BITS: u16 = 0x3fff;
 
 /// A slot is a CRC, which is linear: changing six closing zeros to the octal digits of entry `n`
@@ -25,7 +26,7 @@ pub(crate) struct Key {
     prefix_len: usize,
     pub(crate) slot: u16,
     /// The CRC so far, to carry on into a helper's suffix. `None` if a hash tag decides the slot.
-    crc: Option<State<XMODEM>>,
+    crc: Option<u16>,
 }
 
 impl Key {
@@ -46,9 +47,8 @@ impl Key {
             if prefix.is_empty() { key.into() } else { [prefix, key].concat().into() };
         let tag = name.split_once('{').and_then(|(_, rest)| rest.split_once('}'));
         let tag = tag.map(|(tag, _)| tag).filter(|tag| !tag.is_empty());
-        let mut crc = State::<XMODEM>::new();
-        crc.update(tag.unwrap_or(&name).as_bytes());
-        let (slot, crc) = (crc.get() & SLOT_BITS, tag.is_none().then_some(crc));
+        let crc = CRC.checksum(tag.unwrap_or(&name).as_bytes());
+        let (slot, crc) = (crc & SLOT_BITS, tag.is_none().then_some(crc));
         Self { name, prefix_len: prefix.len(), slot, crc }
     }
 
@@ -66,9 +66,10 @@ impl Key {
     /// `<key>:~<role>:<six digits>`. The digits put it in the lock's slot, whatever braces the key
     /// has, and the key comes first so that one ACL pattern covers both.
     pub(super) fn helper(&self, role: &'static str) -> Helper<'_> {
-        let wrong_bits = self.crc.map_or(0, |mut crc| {
+        let wrong_bits = self.crc.map_or(0, |so_far| {
+            let mut crc = CRC.digest_with_initial(so_far);
             [":~", role, ":000000"].iter().for_each(|part| crc.update(part.as_bytes()));
-            (crc.get() & SLOT_BITS) ^ self.slot
+            (crc.finalize() & SLOT_BITS) ^ self.slot
         });
         let flips = FLIPS.iter().enumerate().filter(|(bit, _)| wrong_bits >> bit & 1 == 1);
         Helper { key: &self.name, role, digits: flips.fold(0, |digits, (_, flip)| digits ^ flip) }

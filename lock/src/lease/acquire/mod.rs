@@ -25,6 +25,9 @@ const LISTENING_PAUSE: Duration = Duration::from_millis(64);
 /// How long a call that has failed spends on leaving the queue, before the keeper takes over.
 const LEAVING: Duration = Duration::from_millis(250);
 
+/// From this place in the queue on, polls are rarer.
+const DISTANT: u32 = 32;
+/// When a token whose request got no answer is released once more.
 const LATE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Waiter<'a, 'p> {
@@ -212,7 +215,11 @@ impl<'a, 'p> Waiter<'a, 'p> {
         if expects_message {
             self.backoff.next = self.backoff.next.max(LISTENING_PAUSE);
         }
-        let pause = self.backoff.pause().min(left);
+        let distant =
+            expects_message && self.place.as_ref().is_some_and(|it| it.rank >= Some(DISTANT));
+        let pause =
+            if distant { Backoff::distant(self.terms.ttl).pause() } else { self.backoff.pause() }
+                .min(left);
         match (&self.place, self.rest) {
             (Some(_), Rest::Until(until)) => self.patience.doze(Moment::after(pause).min(until)),
             _ => self.patience.sleep(self.key.as_str(), pause),
