@@ -189,9 +189,13 @@ impl Client {
         }
         let wire = &self.engine()?.wire;
         let key = Key::new(&wire.config.prefix, &seen.key)?;
-        let release =
-            |holder: &Holder| protocol::release(&key, &holder.token, Duration::ZERO, false);
-        let requests: Vec<_> = seen.holders.iter().map(release).collect();
+        // A holder's last word may have reached only a majority of a quorum.
+        let values = seen.holders.iter().flat_map(|holder| match wire.is_quorum() {
+            true => protocol::held_and_kept(&holder.token).into(),
+            false => vec![holder.token.clone()],
+        });
+        let requests: Vec<_> =
+            values.map(|it| protocol::release(&key, &it, Duration::ZERO, false)).collect();
         let mut outcomes = wire.send(&requests, &mut Via::Pool, Moment::NEVER).into_iter();
         outcomes.try_fold(false, |any, outcome| {
             Ok(is_yes(&outcome.map_err(|it| it.error.about(&seen.key))?) || any)

@@ -12,7 +12,7 @@ use std::time::Duration;
 use redis::Value;
 
 pub(crate) use self::key::Key;
-pub(crate) use self::token::{Mint, Occupant};
+pub(crate) use self::token::{Mint, Occupant, held_and_kept};
 pub use self::token::{Mode, Party};
 use crate::error::Error;
 use crate::wire::{Assurance, Request, Script, decode};

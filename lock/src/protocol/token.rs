@@ -104,6 +104,14 @@ impl fmt::Display for Party {
     }
 }
 
+const KEPT: &str = "rs1 kept ";
+
+/// A holder's value before and after it leaves the key to `min_hold`, given either.
+pub(crate) fn held_and_kept(value: &str) -> [String; 2] {
+    let token = value.strip_prefix(KEPT).unwrap_or(value);
+    [token.to_owned(), format!("{KEPT}{token}")]
+}
+
 /// What a value at a lock's key stands for.
 pub(crate) enum Occupant {
     Holder(Party),
@@ -115,7 +123,7 @@ pub(crate) enum Occupant {
 
 impl Occupant {
     pub(crate) fn of(value: &str) -> Self {
-        match value.strip_prefix("rs1 kept ") {
+        match value.strip_prefix(KEPT) {
             Some(token) => Party::of(token).map(Self::Kept),
             None => Party::of(value).map(Self::Holder).or_else(|| Mode::of(value).map(Self::Group)),
         }

@@ -152,9 +152,7 @@ impl Quorum {
             Some(Ok(Value::Int(highest)))
         } else if noes.len() > spare || (split && matches!(request.assurance, Assurance::Grant(_)))
         {
-            // A member that lacks the lock has the least to tell.
-            let telling = noes.into_iter().find(|no| **no != Value::Nil);
-            Some(Ok(telling.cloned().unwrap_or(Value::Nil)))
+            Some(Ok(noes.iter().find(|no| !is_blank(no)).map_or(noes[0], |no| no).clone()))
         } else if pending > 0 && answers + pending >= majority {
             None
         } else {
@@ -163,6 +161,16 @@ impl Quorum {
                 lasting.map_or_else(|| self.no_majority(errors.first().copied()), |&it| it.clone());
             Some(Err(Failure::unknown(error)))
         }
+    }
+}
+
+/// A member that lacks the lock has nothing to tell, and must not speak for those that have it.
+fn is_blank(reply: &Value) -> bool {
+    match reply {
+        Value::Nil => true,
+        Value::BulkString(text) => text.is_empty(),
+        Value::Array(fields) => fields.first().is_none_or(is_blank),
+        _ => false,
     }
 }
 

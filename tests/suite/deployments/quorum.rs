@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kit::{Admin, Deployment, Server, Topology, until};
+use kit::{Admin, Deployment, Relay, Server, Topology, until};
 use redis_synchronized::{Client, ErrorKind};
 
 use super::refused;
@@ -63,6 +63,25 @@ fn a_fence_from_one_fast_clock_reaches_the_next_majority() {
     servers[3..].iter().for_each(Admin::resume);
     servers[..2].iter().for_each(Server::stop);
     assert!(fence() > far_ahead + 1);
+}
+
+#[test]
+fn a_lock_is_seen_and_forced_though_the_nearest_members_differ() {
+    let deployment = start();
+    let (servers, relays) =
+        (deployment.servers(), Vec::from_iter(deployment.ports().into_iter().map(Relay::to)));
+    let ports: Vec<_> = relays.iter().map(Relay::port).collect();
+    let client = Client::connect(&deployment.url_through(&ports, "")).unwrap();
+    let token = "rs1 x 10000 id-1 7 host ";
+    servers[1].run(&["SET", "k", token, "PX", "60000"]);
+    for (server, relay) in servers.iter().zip(&relays).skip(2) {
+        server.run(&["SET", "k", &format!("rs1 kept {token}"), "PX", "60000"]);
+        relay.delay(Duration::from_millis(20));
+    }
+    let seen = client.status("k").unwrap();
+    assert_eq!(seen.holders[0].party.pid, 7);
+    assert!(client.force_unlock(&seen).unwrap());
+    until("no member has it", || servers.iter().all(|server| server.keys().is_empty()));
 }
 
 #[test]
