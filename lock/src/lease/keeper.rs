@@ -58,7 +58,8 @@ impl Keeper {
     /// Files the renewal of a lease that was last set at `sent`.
     pub(super) fn renew_after(&self, lease: &Arc<Lease>, sent: Moment) {
         let ttl = lease.terms.ttl;
-        self.renew_at(lease, (sent + ttl / 3).floor(ttl / 64));
+        // A little before a third is gone, so that two thirds are left after the drift margin.
+        self.renew_at(lease, (sent + ttl * 3 / 10).floor(ttl / 64));
     }
 
     pub(super) fn renew_at(&self, lease: &Arc<Lease>, due: Moment) {

@@ -53,6 +53,18 @@ fn a_primary_that_is_cut_off_from_its_replicas_grants_nothing() {
     client.mutex("k").lock().unwrap().unlock().unwrap();
 }
 
+/// The sentinels learn only some seconds later whom it follows, and can promote it at once then.
+#[test]
+fn a_deposed_primary_counts_as_soon_as_it_follows() {
+    let deployment = start();
+    let old = deployment.primary_of("k");
+    deployment.fail_over("k");
+    deployment.heal();
+    let client = deployment.client();
+    old.pause();
+    assert_eq!(client.mutex("k").try_lock().unwrap_err().kind(), ErrorKind::Unavailable);
+}
+
 #[test]
 fn a_dead_replica_stops_counting_only_on_the_word_of_a_majority() {
     let deployment = start();

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Directory, Map, SHELF_LIFE, worse};
+use super::{Directory, Map, SHELF_LIFE, SHELF_LIFE_SHORT_HANDED, worse};
 use crate::clock::Moment;
 use crate::config::{Address, invalid};
 use crate::error::{Error, ErrorKind};
@@ -94,6 +94,11 @@ fn read(
     }
     if map.slots.is_empty() {
         return Err(unavailable(format!("the cluster node at {asked} knows of no slots yet")));
+    }
+    let is_out =
+        |it: &Member| it.has_failed() || (it.flags.contains(&"master") && it.slots.is_empty());
+    if members.iter().any(is_out) {
+        map.shelf_life = SHELF_LIFE_SHORT_HANDED;
     }
     map.slots.sort_unstable_by_key(|(range, _)| *range.start());
 

@@ -19,6 +19,11 @@ use crate::error::Error;
 /// How soon a map is looked at again when nothing fails. It shows replicas that were added.
 const SHELF_LIFE: Duration = Duration::from_secs(2);
 
+/// The same while a server is out, which could come back as a replica at any moment.
+const SHELF_LIFE_SHORT_HANDED: Duration = Duration::from_millis(250);
+/// How long a server gets for a question that need not be answered.
+const PROBE: Duration = Duration::from_millis(300);
+
 pub(super) struct Map {
     /// Never empty.
     pub(super) primaries: Vec<Arc<Node>>,
@@ -89,7 +94,8 @@ pub(super) struct Scout {
 
 enum Method {
     Plain(plain::Replicas),
-    Sentinel(String),
+    /// The primary's name, and what was last found.
+    Sentinel(String, Option<sentinel::Counted>),
     /// The nodes to ask, best first.
     Cluster(Vec<Address>),
 }
@@ -98,7 +104,7 @@ impl Scout {
     pub(super) fn new(mut directory: Directory) -> (Self, Map) {
         let method = match &directory.config.topology {
             Topology::Plain | Topology::Quorum => Method::Plain(plain::Replicas::default()),
-            Topology::Sentinel(name) => Method::Sentinel(name.clone()),
+            Topology::Sentinel(name) => Method::Sentinel(name.clone(), None),
             Topology::Cluster => Method::Cluster(directory.seeds.clone()),
         };
         let first = directory.node(&directory.seeds[0].clone());
@@ -108,7 +114,7 @@ impl Scout {
     pub(super) fn look(&mut self, deadline: Moment) -> Result<Map, Error> {
         let directory = &mut self.directory;
         let map = match &mut self.method {
-            Method::Sentinel(name) => sentinel::look(directory, name, deadline)?,
+            Method::Sentinel(name, last) => sentinel::look(directory, name, last, deadline)?,
             Method::Cluster(known) => cluster::look(directory, known, deadline)?,
             Method::Plain(replicas) => {
                 let deadline = deadline.min(Moment::after(directory.config.timeout));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use redis::InfoDict;
 
-use super::{Directory, Map, SHELF_LIFE};
+use super::{Directory, Map, PROBE, SHELF_LIFE};
 use crate::clock::Moment;
 use crate::config::Address;
 use crate::error::{Error, ErrorKind};
@@ -18,7 +18,7 @@ const MAX_LAG_SECONDS: u64 = 3;
 /// How long a replica that became a primary still counts. A failover demotes the old primary
 /// sooner; after this, the replica is taken to have been detached on purpose.
 const FAILOVER: Duration = Duration::from_secs(30);
-const PROBE: Duration = Duration::from_millis(300);
+
 const SHELF_LIFE_ALONE: Duration = Duration::from_secs(10);
 
 /// The replicas that count, each with the last time that its primary listed it.
@@ -57,8 +57,7 @@ impl Replicas {
         if self.primary_run_id != run_id {
             *self = Self { primary_run_id: run_id, listed: HashMap::new() };
         }
-        let lines = (0..).map_while(|index| info.get::<String>(&format!("slave{index}")));
-        let live: Vec<Address> = lines.filter_map(|line| live_replica(&line)).collect();
+        let live = live_replicas(info);
         self.listed.retain(|address, listed| {
             !live.contains(address) && listed.elapsed() < FAILOVER && {
                 let info =
@@ -75,6 +74,12 @@ impl Replicas {
 
 fn is_primary(info: &InfoDict) -> bool {
     info.get::<String>("role").is_none_or(|role| role == "master")
+}
+
+/// The replicas that a primary says are keeping up.
+pub(super) fn live_replicas(info: &InfoDict) -> Vec<Address> {
+    let lines = (0..).map_while(|index| info.get::<String>(&format!("slave{index}")));
+    lines.filter_map(|line| live_replica(&line)).collect()
 }
 
 /// Reads `ip=10.0.0.2,port=6379,state=online,offset=42,lag=0`.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Directory, Map, SHELF_LIFE, worse};
+use super::{Directory, Map, PROBE, SHELF_LIFE, SHELF_LIFE_SHORT_HANDED, plain, worse};
 use crate::clock::Moment;
 use crate::config::{Address, invalid};
 use crate::error::{Error, ErrorKind};
@@ -16,12 +16,23 @@ type Fields = HashMap<String, String>;
 
 struct Report {
     primary: Address,
-    replicas: u32,
+    /// Its replicas: all, those that have not failed, and those of them seen to follow it.
+    listed: usize,
+    alive: usize,
+    following: usize,
     /// Whether the sentinel reaches enough of its peers for its word on failures to count.
     in_majority: bool,
 }
 
-pub(super) fn look(directory: &mut Directory, name: &str, by: Moment) -> Result<Map, Error> {
+/// A primary, and how many replicas it was given.
+pub(super) struct Counted(Address, usize);
+
+pub(super) fn look(
+    directory: &mut Directory,
+    name: &str,
+    last: &mut Option<Counted>,
+    by: Moment,
+) -> Result<Map, Error> {
     let (mut best, mut failure) = (None, None);
     for left in (1..=directory.seeds.len()).rev() {
         let sentinel = directory.node(&directory.seeds[0].clone());
@@ -37,8 +48,20 @@ pub(super) fn look(directory: &mut Directory, name: &str, by: Moment) -> Result<
     }
     let report = best.ok_or_else(|| failure.expect("a URL has at least one address"))?;
     let primary = directory.node(&report.primary);
-    primary.set_replicas(report.replicas);
-    Ok(Map::single(primary, SHELF_LIFE))
+    let own = primary.ask(&["INFO", "replication"], by.min(Moment::after(PROBE)));
+    let attached = own.map_or(0, |info| plain::live_replicas(&info).len());
+    let before = last.take().filter(|last| last.0 == report.primary).map_or(0, |last| last.1);
+    // A deposed primary is listed before it follows, and must not stall its successor. Once it
+    // follows it can be promoted, though a sentinel may be slow to see that. So the primary's own
+    // word raises the number, and only a failure lowers it. Right after a switch the sentinel has
+    // seen nobody follow, so one always counts.
+    let replicas = report.following.max(before).max(1).min(report.alive).max(attached);
+    primary.set_replicas(replicas as u32);
+    *last = Some(Counted(report.primary, replicas));
+    Ok(Map::single(
+        primary,
+        if replicas < report.listed { SHELF_LIFE_SHORT_HANDED } else { SHELF_LIFE },
+    ))
 }
 
 fn ask(sentinel: &Node, name: &str, deadline: Moment) -> Result<Report, Error> {
@@ -68,9 +91,7 @@ fn ask(sentinel: &Node, name: &str, deadline: Moment) -> Result<Report, Error> {
         replica.get("ip") == Some(&host) && replica.get("port") == Some(&port.to_string())
     };
     let alive = listed.iter().filter(|it| !has_failed(it) && !is_primary(it)).collect::<Vec<_>>();
-    // A deposed primary is listed before it has followed anyone, and cannot be promoted until then.
-    // Right after a switch every replica looks like that, so at least one always counts.
     let following = alive.iter().filter(|it| it.get("master-host").is_some_and(|host| host != "?"));
-    let replicas = following.count().max(alive.len().min(1)) as u32;
-    Ok(Report { primary: Address::Tcp(host, port), replicas, in_majority })
+    let (listed, alive, following) = (listed.len(), alive.len(), following.count());
+    Ok(Report { primary: Address::Tcp(host, port), listed, alive, following, in_majority })
 }
