@@ -110,10 +110,11 @@ fn one_lost_renewal_does_not_stop_the_job() {
     let relay = Relay::to(server.port());
     let job = Wrapper::start(&relay.url(), "--ttl 6", "echo in; read _");
     assert_eq!(job.process.reply(), "in");
+    let started = std::time::Instant::now();
     relay.once(Request::is_script, Fault::DropRequest).wait();
     until("the lease runs low", || server.pttl("job") < 3000);
     until("it is renewed", || server.pttl("job") > 4500);
-    until("its first length has passed", || server.pttl("job") < 4200);
+    until("its first length has passed", || started.elapsed().as_secs() >= 6);
     job.process.send("");
     job.wait().ok();
 }

@@ -80,11 +80,15 @@ fn a_sleeper_that_is_killed_before_or_after_a_notification_passes_it_on() {
     let (server, client) = start();
     let [before, after, live] = [(); 3].map(|()| sleeper(&server, &client, "", "wait"));
     until_listening(&server, 3);
+    let waiters = server.keys().into_iter().find(|key| key.contains(":~waiters:")).unwrap();
+    let records: Vec<(String, String)> = server.query(&["HGETALL", &waiters]);
     let kill = |sleeper: Worker| {
-        let listeners = || server.query::<Vec<String>>(&["PUBSUB", "CHANNELS"]).len();
-        let earlier = listeners();
+        let pid = sleeper.pid().to_string();
+        let its = records.iter().find(|(token, _)| token.split(' ').nth(4) == Some(&pid));
+        let channel = its.unwrap().1.rsplit(' ').next().unwrap();
         sleeper.kill();
-        kit::until("Redis has noticed", || listeners() < earlier);
+        let listeners = || server.query::<Vec<String>>(&["PUBSUB", "CHANNELS", channel]);
+        kit::until("Redis has noticed", || listeners().is_empty());
     };
     kill(before);
     let guard = client.mutex("k").lock().unwrap();

@@ -181,7 +181,13 @@ fn a_take_that_arrives_after_its_own_clean_up_is_given_back() {
 #[test]
 fn a_moving_lock_is_renewed_in_a_cluster_that_announces_host_names() {
     let names = ["--cluster-announce-hostname", "localhost"];
-    let deployment = Deployment::start_with(Topology::ClusterWithoutReplicas, &names);
+    // Redis 6.2 has no host names, and there this tests plain addresses.
+    let has_names =
+        !Server::start().query::<Vec<String>>(&["CONFIG", "GET", &names[0][2..]]).is_empty();
+    let deployment = Deployment::start_with(
+        Topology::ClusterWithoutReplicas,
+        if has_names { &names } else { &[] },
+    );
     let client = deployment.client();
     let guard = client.mutex("k").ttl(TTL * 2).lock().unwrap();
     let migration = deployment.move_slot("k");
