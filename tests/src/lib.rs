@@ -2,6 +2,7 @@
 //!
 //! Everything here panics when it cannot do its job, and ends with the test that started it.
 
+mod acl;
 mod admin;
 mod deployment;
 mod manual;
@@ -12,6 +13,7 @@ mod worker;
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub use acl::AclPage;
 pub use admin::Admin;
 pub use deployment::{Certificates, Deployment, SlotMove, Topology};
 pub use process::Process;
@@ -40,4 +42,14 @@ pub fn until_some<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         assert!(waited < PATIENCE, "gave up waiting until {what}");
         thread::sleep((waited / 10).clamp(Duration::from_millis(1), Duration::from_millis(25)));
     }
+}
+
+/// Polls until this many waiters have told Redis where to send their grant.
+#[track_caller]
+pub fn until_subscribed(server: &Server, waiters: usize) {
+    until("the waiters have subscribed", || {
+        let hashes: Vec<String> = server.query(&["KEYS", "*:~waiters:*"]);
+        let records = hashes.iter().flat_map(|hash| server.query::<Vec<String>>(&["HVALS", hash]));
+        records.filter(|it| it.contains("redis-synchronized:")).count() == waiters
+    });
 }

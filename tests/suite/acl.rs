@@ -3,31 +3,15 @@
 use std::collections::HashMap;
 use std::thread;
 
-use kit::{Admin, Deployment, Server, Topology, until};
+use kit::{AclPage, Admin, Deployment, Server, Topology, until};
 use redis_synchronized::{Client, Error, ErrorKind};
 
 use crate::support::*;
 
-const PAGE: &str = include_str!("../../docs/acl.md");
-
-fn smallest_line() -> Vec<&'static str> {
-    let line = PAGE.lines().find(|line| line.starts_with("ACL SETUSER"));
-    line.unwrap().split(' ').collect()
-}
-
-/// Makes the page's user, with the rights in the table rows that start with `extras`.
-fn grant(server: &Server, extras: &[&str]) {
-    let rights = extras.iter().flat_map(|purpose| {
-        let row = PAGE.lines().find(|it| it.starts_with(&format!("| {purpose}")));
-        let cell = row.unwrap().split(" | ").nth(1).unwrap();
-        cell.trim_matches('`').split(' ').map(|it| it.replace("\\|", "|"))
-    });
-    server.run(&smallest_line());
-    rights.for_each(|right| server.run(&["ACL", "SETUSER", "locker", &right]));
-}
+const PAGE: AclPage = AclPage(include_str!("../../docs/acl.md"));
 
 fn login(url: &str) -> [Client; 2] {
-    [(); 2].map(|()| Client::connect(&url.replace("://", "://locker:secret@")).unwrap())
+    [(); 2].map(|()| Client::connect(&AclPage::login(url)).unwrap())
 }
 
 fn use_every_kind_of_lock([a, b]: &[Client; 2]) -> Result<(), Error> {
@@ -71,14 +55,14 @@ fn denials(server: &Server) -> Vec<String> {
 #[test]
 fn the_smallest_line_serves_every_kind_of_lock_and_has_nothing_to_spare() {
     let server = Server::start();
-    grant(&server, &[]);
+    PAGE.create_user(&server, &[]);
     let clients = login(&server.url());
     use_every_kind_of_lock(&clients).unwrap();
     assert_eq!(denials(&server), ["subscribe"]);
     assert_fails(clients[0].list("").unwrap().next().unwrap(), ErrorKind::Config, "scan");
 
     let used: String = server.query(&["INFO", "commandstats"]);
-    for command in smallest_line().iter().filter_map(|it| it.strip_prefix('+')) {
+    for command in PAGE.smallest_line().iter().filter_map(|it| it.strip_prefix('+')) {
         assert!(used.contains(&format!("cmdstat_{command}:")), "{command} is never used");
     }
 }
@@ -86,7 +70,7 @@ fn the_smallest_line_serves_every_kind_of_lock_and_has_nothing_to_spare() {
 #[test]
 fn the_optional_rights_buy_messages_a_listing_and_a_database() {
     let server = Server::start();
-    grant(&server, &["Hand-over", "`list`", "A database"]);
+    PAGE.create_user(&server, &["Hand-over", "`list`", "A database"]);
     use_every_kind_of_lock(&login(&server.url())).unwrap();
     let used: String = server.query(&["INFO", "commandstats"]);
     assert!(used.contains("cmdstat_publish:"));
@@ -101,7 +85,7 @@ fn the_optional_rights_buy_messages_a_listing_and_a_database() {
 fn the_rights_for_replicas_and_for_a_cluster_are_enough() {
     let deployment = Deployment::start(Topology::Cluster);
     for server in deployment.servers() {
-        grant(server, &["Hand-over", "Replicas", "Cluster"]);
+        PAGE.create_user(server, &["Hand-over", "Replicas", "Cluster"]);
     }
     use_every_kind_of_lock(&login(&deployment.url())).unwrap();
     assert_eq!(Vec::from_iter(deployment.servers().iter().flat_map(denials)), [""; 0]);

@@ -102,7 +102,7 @@ fn the_keys_of_a_killed_holder_and_a_killed_waiter_run_out() {
     let workers = [(); 2].map(|()| kit::Worker::start(&server.url()));
     workers[0].ok(&format!("lock {KEY} ttl=1"));
     workers[1].send(&format!("lock {KEY}"));
-    until_listening(&server, 1);
+    until_subscribed(&server, 1);
     drop(workers);
     until("no key is left", || server.keys().is_empty());
 }
@@ -119,7 +119,7 @@ fn threads_and_connections_go_with_the_last_client() {
     let before = (count("task"), count("fd"));
 
     program.send(&format!("visit {} {KEY}", server.url()));
-    until_listening(&server, 1);
+    until_subscribed(&server, 1);
     assert!(count("task") > before.0 && count("fd") > before.1);
     guard.unlock().unwrap();
     assert_eq!(program.reply(), "ok");

@@ -72,7 +72,7 @@ fn a_waiter_whose_message_is_lost_finds_out_by_polling() {
     let guard = hold(&rig.theirs);
     rig.relay.drop_messages();
     let waiter = wait_for(rig.ours.mutex(KEY).ttl(LONG));
-    until_listening(&rig.server, 1);
+    until_subscribed(&rig.server, 1);
     guard.unlock().unwrap();
     within(ms(300) + SLACK, || drop(outcome(waiter).unwrap()));
 }
@@ -102,7 +102,7 @@ fn a_grant_that_is_announced_after_it_ran_out_lets_nobody_in() {
     eavesdropper.psubscribe("*").unwrap();
     let first = hold(&rig.theirs);
     let waiter = wait_for(rig.ours.mutex(KEY).ttl(TTL * 2));
-    until_listening(&rig.server, 1);
+    until_subscribed(&rig.server, 1);
 
     rig.relay.drop_messages();
     rig.relay.always(is::poll, Fault::Error("BUSY not now")).wait();
@@ -123,7 +123,7 @@ fn a_grant_that_is_announced_after_it_ran_out_lets_nobody_in() {
     rig.relay.pass_messages();
     announce_in_vain();
     rig.relay.heal();
-    until_listening(&rig.server, 1);
+    until_subscribed(&rig.server, 1);
     announce_in_vain();
     second.unlock().unwrap();
     outcome(waiter).unwrap().unlock().unwrap();
@@ -153,7 +153,7 @@ fn a_join_that_arrives_after_its_wait_has_ended_does_not_strand_the_lock() {
     let guard = hold(&rig.theirs);
     let mutex = rig.ours.mutex(KEY).ttl(LONG);
     let starts_the_listener = wait_for(mutex.clone());
-    until_listening(&rig.server, 1);
+    until_subscribed(&rig.server, 1);
     guard.unlock().unwrap();
     drop(outcome(starts_the_listener));
 
@@ -164,7 +164,7 @@ fn a_join_that_arrives_after_its_wait_has_ended_does_not_strand_the_lock() {
     cancelled.wait_answered();
 
     trap.lift();
-    until_listening(&rig.server, 1);
+    until_subscribed(&rig.server, 1);
     guard.unlock().unwrap();
     assert_free(&rig.theirs);
 }

@@ -14,7 +14,7 @@ fn line_up<const N: usize>(server: &Server, ttl: &str) -> [Worker; N] {
     std::array::from_fn(|place| {
         let worker = Worker::start(&server.url());
         worker.send(&format!("lock {KEY} ttl={ttl}"));
-        until_listening(server, place + 1);
+        until_subscribed(server, place + 1);
         worker
     })
 }
@@ -56,7 +56,7 @@ fn a_waiter_enters_on_its_message_with_no_further_request() {
     let rig = Rig::start();
     let guard = hold(&rig.theirs);
     let waiter = wait_for(rig.ours.mutex(KEY).ttl(LONG));
-    until_listening(&rig.server, 1);
+    until_subscribed(&rig.server, 1);
     rig.relay.always(is::poll, Fault::Error("BUSY not now"));
     guard.unlock().unwrap();
     outcome(waiter).unwrap().unlock().unwrap();

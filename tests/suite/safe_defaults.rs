@@ -82,7 +82,7 @@ fn a_waiter_that_was_queued_before_the_restart_pauses_too() {
     let rig = Rig::start();
     let guard = rig.ours.mutex(KEY).ttl(TTL).lock().unwrap();
     let waiter = wait_for(rig.theirs.mutex(KEY).ttl(TTL));
-    until_listening(&rig.server, 1);
+    until_subscribed(&rig.server, 1);
     rig.relay.swallow();
     rig.server.restart();
     let _next = outcome(waiter).unwrap();

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+pub(crate) use kit::until_subscribed;
 use kit::{Admin, Relay, Request, Server, until};
 use redis_synchronized::{Client, Error, ErrorKind, Mutex, OwnedGuard};
 
@@ -141,16 +142,6 @@ pub(crate) fn token(server: &Server) -> Option<String> {
 #[track_caller]
 pub(crate) fn until_queued(client: &Client, waiters: usize) {
     until("the queue has that length", || client.status(KEY).unwrap().queued == waiters);
-}
-
-/// Until this many waiters have told Redis where to send their grant.
-#[track_caller]
-pub(crate) fn until_listening(server: &Server, waiters: usize) {
-    until("the waiters listen", || {
-        let hashes: Vec<String> = server.query(&["KEYS", "*:~waiters:*"]);
-        let records = hashes.iter().flat_map(|hash| server.query::<Vec<String>>(&["HVALS", hash]));
-        records.filter(|it| it.contains("redis-synchronized:")).count() == waiters
-    });
 }
 
 /// Tells the scripts apart by how many keys and arguments they take.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use kit::{Admin, Deployment, Relay, Server, Topology, until, until_some};
 use redis_synchronized::{Client, ErrorKind};
 
-use crate::support::until_listening;
+use crate::support::until_subscribed;
 
 fn start() -> Deployment {
     Deployment::start(Topology::Replicated)
@@ -19,7 +19,7 @@ fn grants_hand_overs_and_fences_are_on_the_replicas_before_they_count() {
     let guard = client.mutex("k").lock().unwrap();
     let mutex = other.mutex("k");
     let waiter = std::thread::spawn(move || mutex.lock_owned());
-    until_listening(primary, 1);
+    until_subscribed(primary, 1);
     let second = client.mutex("fenced").ttl(Duration::from_secs(2)).lock().unwrap();
 
     replica.pause();

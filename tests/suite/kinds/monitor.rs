@@ -6,7 +6,7 @@ use kit::{Admin, Fault, Relay, Server, Worker};
 use redis_synchronized::{Cancel, Client, ErrorKind};
 
 use super::{await_status, start, worker};
-use crate::support::{assert_fails, until_listening};
+use crate::support::{assert_fails, until_subscribed};
 
 /// A process that is in `command`, behind the other sleepers.
 fn sleeper(server: &Server, client: &Client, options: &str, command: &str) -> Worker {
@@ -79,7 +79,7 @@ fn a_notification_is_not_lost_to_a_timeout() {
 fn a_sleeper_that_is_killed_before_or_after_a_notification_passes_it_on() {
     let (server, client) = start();
     let [before, after, live] = [(); 3].map(|()| sleeper(&server, &client, "", "wait"));
-    until_listening(&server, 3);
+    until_subscribed(&server, 3);
     let waiters = server.keys().into_iter().find(|key| key.contains(":~waiters:")).unwrap();
     let records: Vec<(String, String)> = server.query(&["HGETALL", &waiters]);
     let kill = |sleeper: Worker| {

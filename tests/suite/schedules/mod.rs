@@ -100,7 +100,7 @@ fn a_waiter_keeps_its_place_after_its_host_name_moves_to_a_new_primary() {
     let ours = connect(&rig.relay.url(), "restart_grace=0s");
     let held = hold(&rig.theirs);
     let waiter = wait_for(ours.mutex(KEY));
-    until_listening(&rig.server, 1);
+    until_subscribed(&rig.server, 1);
     held.unlock().unwrap();
     outcome(waiter).unwrap().unlock().unwrap();
 
@@ -110,9 +110,9 @@ fn a_waiter_keeps_its_place_after_its_host_name_moves_to_a_new_primary() {
     let theirs = new.client();
     let held = hold(&theirs);
     let first = wait_for(ours.mutex(KEY));
-    until_listening(&new, 1);
+    until_subscribed(&new, 1);
     let second = wait_for(new.client().mutex(KEY));
-    until_listening(&new, 2);
+    until_subscribed(&new, 2);
     // Time for the listener to notice.
     throughout(PROMPTLY, || {});
     held.unlock().unwrap();

@@ -21,9 +21,9 @@ fn has_helper(rig: &Rig, role: &str) -> bool {
 /// notification for another has kept the records alive.
 fn sleeper_without_a_line(rig: &Rig, limit: Duration) -> (JoinHandle<Result<bool, Error>>, Trap) {
     let first = sleeper(rig, LONG);
-    until_listening(&rig.server, 1);
+    until_subscribed(&rig.server, 1);
     let second = sleeper(rig, limit);
-    until_listening(&rig.server, 2);
+    until_subscribed(&rig.server, 2);
     let outage = rig.relay.always(is::poll, Fault::Error("LOADING not yet"));
     let keys = rig.server.keys();
     let line = keys.iter().find(|key| key.contains(":~sleepers:")).unwrap();
