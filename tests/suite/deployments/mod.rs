@@ -1,6 +1,7 @@
 //! What is particular to each deployment, above all its failovers.
 
 mod cluster;
+mod documented_acl;
 mod quorum;
 mod replicas;
 mod sentinel;

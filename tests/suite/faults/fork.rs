@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::global_client::probe;
+use crate::api::global_client::probe;
 use crate::support::*;
 
 #[test]

@@ -8,7 +8,7 @@ use redis_synchronized::{Client, Error, ErrorKind};
 
 use crate::support::*;
 
-const PAGE: AclPage = AclPage(include_str!("../../docs/acl.md"));
+const PAGE: AclPage = AclPage(include_str!("../../../docs/acl.md"));
 
 fn login(url: &str) -> [Client; 2] {
     [(); 2].map(|()| Client::connect(&AclPage::login(url)).unwrap())

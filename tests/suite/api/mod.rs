@@ -1,0 +1,9 @@
+//! What a program sees of the library: its settings, its errors, its events and its types.
+
+mod bad_input;
+mod connecting;
+mod events;
+pub(crate) mod global_client;
+mod properties;
+mod shared_connections;
+mod testing_feature;

@@ -1,0 +1,11 @@
+//! The promises of `docs/guarantees.md`, one module for each.
+
+mod exclusion;
+mod fences;
+mod lease_loss;
+mod leftovers;
+mod other_clients;
+mod outages;
+mod queue;
+mod renewal;
+mod safe_defaults;
