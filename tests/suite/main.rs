@@ -6,5 +6,4 @@ mod deployments;
 mod faults;
 mod guarantees;
 mod kinds;
-mod schedules;
 mod support;

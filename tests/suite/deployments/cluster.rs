@@ -7,6 +7,7 @@ use kit::{Admin, Deployment, Server, Topology, until};
 use redis_synchronized::{Client, ErrorKind};
 
 use super::{refused, survives};
+use crate::support::*;
 
 const TTL: Duration = Duration::from_millis(1200);
 
@@ -123,4 +124,62 @@ fn a_silent_shard_neither_delays_nor_loses_locks_on_the_others() {
 fn a_wrong_url_is_refused() {
     let server = Server::start();
     refused(&server.url().replace("redis:", "redis+cluster:"), "outside a cluster");
+}
+
+#[test]
+fn a_moving_lock_is_renewed_in_a_cluster_that_announces_host_names() {
+    let names = ["--cluster-announce-hostname", "localhost"];
+    // Redis 6.2 has no host names, and there this tests plain addresses.
+    let has_names =
+        !Server::start().query::<Vec<String>>(&["CONFIG", "GET", &names[0][2..]]).is_empty();
+    let deployment = Deployment::start_with(
+        Topology::ClusterWithoutReplicas,
+        if has_names { &names } else { &[] },
+    );
+    let client = deployment.client();
+    let guard = client.mutex("k").ttl(ms(2000)).lock().unwrap();
+    let migration = deployment.move_slot("k");
+    migration.migrate(&["k"]);
+    let goal = client.stats().renewals + 3;
+    until("it is renewed or lost", || client.stats().renewals > goal || !guard.is_held());
+    guard.check().unwrap();
+}
+
+#[test]
+fn a_silent_shard_does_not_cost_a_waiter_its_place_on_another() {
+    let deployment = Deployment::start(Topology::ClusterWithoutReplicas);
+    let (ours, theirs) = (deployment.client(), deployment.client());
+    let port = |key| deployment.primary_of(key).port();
+    let mut keys = ["a", "b", "c"].into_iter();
+    let other = keys.find(|key| port(key) != port(KEY)).unwrap();
+    let _held = hold(&theirs);
+    let _waiter = thread::spawn(move || {
+        let _outer = ours.mutex(other).ttl(LONG).lock()?;
+        ours.mutex(KEY).ttl(ms(1000)).lock().map(drop)
+    });
+    until_queued(&theirs, 1);
+    let silent = deployment.primary_of(other);
+    silent.run(&["CLIENT", "PAUSE", "5000"]);
+    throughout(ms(4000), || {
+        assert_eq!(theirs.status(KEY).unwrap().queued, 1, "it counts as dead");
+    });
+}
+
+#[test]
+fn a_silent_shard_does_not_hold_up_the_release_of_a_list_on_another() {
+    let deployment = Deployment::start(Topology::ClusterWithoutReplicas);
+    let client = deployment.client();
+    let silent = deployment.primary_of("a");
+    let healthy = deployment.primary_of("b");
+    assert_ne!(silent.port(), healthy.port());
+    // Several lists, since one could pass by the luck of which shard is asked first.
+    let lists: Vec<_> = (0..5)
+        .map(|n| client.mutex_all([format!("{{a}}{n}"), format!("{{b}}{n}")]))
+        .map(|list| list.ttl(LONG).lock_owned().unwrap())
+        .collect();
+    silent.run(&["CLIENT", "PAUSE", "4000"]);
+    for list in lists {
+        thread::spawn(move || list.unlock());
+    }
+    within(SLACK, || until("its keys are free", || healthy.keys().is_empty()));
 }

@@ -1,11 +1,14 @@
 //! A quorum of independent servers.
 
+use std::sync::{Arc, Barrier};
+use std::thread;
 use std::time::Duration;
 
 use kit::{Admin, Deployment, Relay, Server, Topology, until};
 use redis_synchronized::{Client, ErrorKind};
 
 use super::refused;
+use crate::support::*;
 
 fn start() -> Deployment {
     Deployment::start(Topology::Quorum(5))
@@ -112,4 +115,49 @@ fn members_must_be_distinct_safe_and_at_least_three() {
     deployment.servers()[2].run(&["CONFIG", "SET", "maxmemory", "1gb"]);
     deployment.servers()[2].run(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]);
     refused(&deployment.url(), "evict");
+}
+
+/// A quorum of three, each member behind a relay.
+fn three_behind_relays() -> (Deployment, Vec<Relay>, Client) {
+    let deployment = Deployment::start(Topology::Quorum(3));
+    let relays: Vec<_> = deployment.ports().into_iter().map(Relay::to).collect();
+    let ports: Vec<_> = relays.iter().map(Relay::port).collect();
+    let client = Client::connect(&deployment.url_through(&ports, "")).unwrap();
+    (deployment, relays, client)
+}
+
+fn forget(member: &Server, key: &str) {
+    until("the member had it", || member.query::<u32>(&["DEL", key]) == 1);
+}
+
+#[test]
+fn a_quorum_renewal_waits_for_the_distant_member_that_decides_it() {
+    let (deployment, relays, client) = three_behind_relays();
+    let guard = client.mutex(KEY).ttl(TTL * 3).lock().unwrap();
+    forget(&deployment.servers()[0], KEY);
+    relays[2].delay(ms(150));
+    until("it is renewed or lost", || client.stats().renewals > 2 || !guard.is_held());
+    guard.check().unwrap();
+}
+
+#[test]
+fn a_deadlock_is_found_though_the_nearest_member_lacks_a_lock() {
+    let (deployment, relays, client) = three_behind_relays();
+    let barrier = Arc::new(Barrier::new(3));
+    let threads = [("a", "b"), ("b", "a")].map(|(first, second)| {
+        let (first, second) = (client.mutex(first).ttl(LONG), client.mutex(second).ttl(LONG));
+        let barrier = Arc::clone(&barrier);
+        thread::spawn(move || {
+            let _first = first.lock().unwrap();
+            barrier.wait();
+            barrier.wait();
+            second.lock().err().map(|error| error.kind())
+        })
+    });
+    barrier.wait();
+    forget(&deployment.servers()[0], "a");
+    relays[1..].iter().for_each(|relay| relay.delay(ms(30)));
+    barrier.wait();
+    until("both finish", || threads.iter().all(|thread| thread.is_finished()));
+    assert!(threads.map(|thread| thread.join().unwrap()).contains(&Some(ErrorKind::Deadlock)));
 }

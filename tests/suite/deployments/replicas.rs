@@ -5,7 +5,7 @@ use std::time::Duration;
 use kit::{Admin, Deployment, Relay, Server, Topology, until, until_some};
 use redis_synchronized::{Client, ErrorKind};
 
-use crate::support::until_subscribed;
+use crate::support::*;
 
 fn start() -> Deployment {
     Deployment::start(Topology::Replicated)
@@ -109,4 +109,47 @@ fn the_number_can_be_given_and_a_replica_is_no_primary() {
     assert!(lock("replicas=3").is_err());
     let error = Client::connect(&deployment.servers()[2].url()).unwrap_err();
     assert!(error.to_string().contains("is a replica"), "{error}");
+}
+
+#[test]
+fn a_waiter_keeps_its_place_after_its_host_name_moves_to_a_new_primary() {
+    let (rig, new) = (Rig::start(), Server::start());
+    let ours = connect(&rig.relay.url(), "restart_grace=0s");
+    let held = hold(&rig.theirs);
+    let waiter = wait_for(ours.mutex(KEY));
+    until_subscribed(&rig.server, 1);
+    held.unlock().unwrap();
+    outcome(waiter).unwrap().unlock().unwrap();
+
+    rig.relay.retarget(new.port());
+    let port = new.port().to_string();
+    rig.server.run(&["REPLICAOF", "127.0.0.1", &port]);
+    let theirs = new.client();
+    let held = hold(&theirs);
+    let first = wait_for(ours.mutex(KEY));
+    until_subscribed(&new, 1);
+    let second = wait_for(new.client().mutex(KEY));
+    until_subscribed(&new, 2);
+    // Time for the listener to notice.
+    throughout(PROMPTLY, || {});
+    held.unlock().unwrap();
+    until("one enters", || first.is_finished() || second.is_finished());
+    assert!(first.is_finished(), "the later waiter went first");
+}
+
+#[test]
+fn a_client_that_was_idle_waits_for_a_replica_that_came_meanwhile() {
+    let deployment = Deployment::start(Topology::Replicated);
+    let (primary, replica) = (&deployment.servers()[0], Server::start());
+    let relay = Relay::to(primary.port());
+    let client = connect(&relay.url(), "");
+    replica.run(&["REPLICAOF", "127.0.0.1", &primary.port().to_string()]);
+    until("it is linked", || replica.info("master_link_status").as_deref() == Some("up"));
+    until("it is online", || primary.info("slave2").is_some_and(|it| it.contains("online")));
+    relay.take_requests();
+    until("the idle client has looked twice", || {
+        relay.requests().iter().filter(|it| it.has("replication")).count() >= 2
+    });
+    replica.pause();
+    assert_fails(client.mutex(KEY).try_lock(), ErrorKind::Unavailable, "Redis");
 }

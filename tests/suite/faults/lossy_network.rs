@@ -1,5 +1,7 @@
 //! Requests, replies and grants that are lost or late neither strand a lock nor give it twice.
 
+use std::thread;
+
 use kit::{Admin, Fault, PATIENCE, until};
 use redis_synchronized::ErrorKind;
 
@@ -175,4 +177,18 @@ fn a_grant_that_took_most_of_its_ttl_is_given_back() {
     rig.relay.delay(ms(250));
     let mutex = rig.ours.mutex(KEY).ttl(ms(200));
     assert_fails(mutex.try_lock(), ErrorKind::Unavailable, "raise the ttl");
+}
+
+#[test]
+fn a_take_that_arrives_after_its_own_clean_up_is_given_back() {
+    let rig = Rig::start();
+    let take = rig.relay.once(is::take, Fault::HoldRequest);
+    let release = rig.relay.once(is::release, Fault::Delay(ms(0)));
+    let job = rig.ours.mutex(KEY).min_hold(LONG).try_lock();
+    assert_fails(job, ErrorKind::Unavailable, "no answer");
+    until("it has cleaned up", || release.hits() > 0);
+    thread::sleep(ms(300));
+    take.lift();
+    until("the take runs", || token(&rig.server).is_some());
+    assert_free(&rig.theirs);
 }

@@ -137,3 +137,27 @@ fn a_listener_that_is_cut_again_and_again_does_not_spin() {
     let centiseconds: u32 = user_and_system.map(|it| it.parse::<u32>().unwrap()).sum();
     assert!(centiseconds < 50, "it used {centiseconds}% of a CPU second");
 }
+
+#[test]
+fn an_endless_wait_gives_up_when_every_grant_is_too_slow() {
+    let rig = Rig::start();
+    let client = connect(&rig.relay.url(), "max_outage=500ms");
+    rig.relay.delay(ms(80));
+    let waiter = wait_for(client.mutex(KEY).ttl(ms(100)));
+
+    assert_fails(outcome(waiter), ErrorKind::Unavailable, "raise the ttl");
+}
+
+#[test]
+fn an_endless_wait_gives_up_behind_a_thread_with_a_long_wait() {
+    let rig = Rig::start();
+    let (client, cancel) = (connect(&rig.server.url(), "max_outage=300ms"), Cancel::new());
+    let _held = hold(&rig.theirs);
+    let _patient = wait_for(client.mutex(KEY).wait(LONG).cancel(&cancel));
+    until_queued(&rig.theirs, 1);
+    let endless = wait_for(client.mutex(KEY));
+    until("both wait", || client.stats().waiting == 2);
+    rig.server.stop();
+    assert_fails(outcome(endless), ErrorKind::Unavailable, "Redis");
+    cancel.cancel();
+}

@@ -105,3 +105,33 @@ fn a_short_lease_is_renewed_beside_a_long_one_taken_earlier() {
     let short = client.mutex("lock:short").ttl(TTL).lock().unwrap();
     assert!(!short.watch().wait_for(TTL * 2));
 }
+
+#[test]
+fn a_short_lease_is_renewed_while_another_renewal_hangs() {
+    let rig = Rig::start();
+    let trap = rig.relay.once(is::renewal, Fault::DropRequest);
+    let _long = rig.ours.mutex("long").ttl(TTL * 3).lock().unwrap();
+    trap.wait();
+    let short = rig.ours.mutex(KEY).ttl(ms(180)).lock().unwrap();
+    short.watch().wait_for(ms(400));
+    let sent = rig.count(|it| is::renewal(it) && it.has(KEY));
+    assert!(short.is_held(), "lost, with {sent} renewals sent");
+}
+
+#[test]
+fn a_second_renewal_does_not_go_on_an_old_connection() {
+    let rig = Rig::start();
+    let client = connect(&rig.relay.url(), "");
+    let guard = client.mutex(KEY).ttl(TTL * 2).lock().unwrap();
+    // A slow spell opens all of the keeper's connections.
+    let slow = rig.relay.always(is::renewal, Fault::HoldReply);
+    until("three are under way", || slow.hits() == 3);
+    slow.lift();
+    until("all are answered", || client.stats().renewals >= 3);
+    // A gateway forgets the connections that it has. New ones work.
+    let known = rig.relay.connections();
+    rig.relay.always(move |it| it.connection < known, Fault::DropRequest);
+    guard.watch().wait_for(TTL * 3);
+    let dialled = rig.relay.connections() - known;
+    assert!(guard.is_held(), "lost, after {dialled} new connections");
+}

@@ -1,7 +1,7 @@
 //! Promise 10 on one server: eviction is refused, and a restart pauses grants.
 
 use kit::{Admin, Server, until};
-use redis_synchronized::{Client, ErrorKind};
+use redis_synchronized::{Cancel, Client, ErrorKind};
 
 use crate::support::*;
 
@@ -114,4 +114,15 @@ fn a_holder_survives_a_restart_that_keeps_the_data_and_hears_of_one_that_does_no
     server.restart();
     guard.watch().wait_for(PROMPTLY);
     assert_fails(guard.unlock(), ErrorKind::Lost, "losing its data");
+}
+
+#[test]
+fn the_pause_after_a_restart_is_not_busy_behind_another_thread() {
+    let server = Server::start();
+    let (client, cancel) = (connect(&server.url(), "restart_grace=1h"), Cancel::new());
+    let _first = wait_for(client.mutex(KEY).cancel(&cancel));
+    until("it waits", || client.stats().waiting == 1);
+    let second = client.mutex(KEY).try_lock();
+    cancel.cancel();
+    assert_fails(second, ErrorKind::Unavailable, "just started");
 }

@@ -1,12 +1,13 @@
 //! `wait` and `notify`.
 
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use kit::{Admin, Fault, Relay, Server, Worker};
-use redis_synchronized::{Cancel, Client, ErrorKind};
+use kit::{Admin, Fault, Relay, Server, Trap, Worker, until};
+use redis_synchronized::{Cancel, Client, Error, ErrorKind};
 
 use super::{await_status, start, worker};
-use crate::support::{assert_fails, until_subscribed};
+use crate::support::*;
 
 /// A process that is in `command`, behind the other sleepers.
 fn sleeper(server: &Server, client: &Client, options: &str, command: &str) -> Worker {
@@ -69,7 +70,7 @@ fn a_notification_is_not_lost_to_a_timeout() {
     let in_time = client.status("k").unwrap().sleeping == 1;
     guard.notify_one().unwrap();
     // Its time runs out before it can learn of the notification.
-    std::thread::sleep(Duration::from_secs(1));
+    thread::sleep(Duration::from_secs(1));
     timed.resume();
     guard.unlock().unwrap();
     assert_eq!(timed.reply(), in_time.to_string());
@@ -88,7 +89,7 @@ fn a_sleeper_that_is_killed_before_or_after_a_notification_passes_it_on() {
         let channel = its.unwrap().1.rsplit(' ').next().unwrap();
         sleeper.kill();
         let listeners = || server.query::<Vec<String>>(&["PUBSUB", "CHANNELS", channel]);
-        kit::until("Redis has noticed", || listeners().is_empty());
+        until("Redis has noticed", || listeners().is_empty());
     };
     kill(before);
     let guard = client.mutex("k").lock().unwrap();
@@ -130,7 +131,7 @@ fn every_nested_guard_is_lost_if_the_lock_does_not_come_back() {
     let cancel = Cancel::new();
     let mutex = client.mutex("k").cancel(&cancel);
     let (outer, inner) = (mutex.lock().unwrap(), mutex.lock().unwrap());
-    std::thread::scope(|scope| {
+    thread::scope(|scope| {
         scope.spawn(|| {
             await_status(&client, |status| status.sleeping == 1);
             cancel.cancel();
@@ -140,7 +141,7 @@ fn every_nested_guard_is_lost_if_the_lock_does_not_come_back() {
     assert!(!inner.is_held());
     drop(inner);
     assert_eq!(outer.unlock().unwrap_err().kind(), ErrorKind::Lost);
-    kit::until("nothing is left", || server.keys().is_empty());
+    until("nothing is left", || server.keys().is_empty());
 }
 
 #[test]
@@ -151,4 +152,49 @@ fn only_the_holder_of_one_whole_key_may_wait() {
     server.run(&["DEL", "k"]);
     assert_fails(guard.notify_all(), ErrorKind::Lost, "deleted");
     assert_fails(guard.wait(), ErrorKind::Lost, "deleted");
+}
+
+fn sleeping_thread(rig: &Rig, limit: Duration) -> JoinHandle<Result<bool, Error>> {
+    let mutex = rig.ours.mutex(KEY).ttl(LONG);
+    thread::spawn(move || mutex.lock()?.wait_for(limit))
+}
+
+fn has_helper(rig: &Rig, role: &str) -> bool {
+    rig.server.keys().iter().any(|key| key.contains(role))
+}
+
+/// Leaves a sleeper whose polls have failed for so long that its line has expired, while a
+/// notification for another has kept the records alive.
+fn sleeper_without_a_line(rig: &Rig, limit: Duration) -> (JoinHandle<Result<bool, Error>>, Trap) {
+    let first = sleeping_thread(rig, LONG);
+    until_subscribed(&rig.server, 1);
+    let second = sleeping_thread(rig, limit);
+    until_subscribed(&rig.server, 2);
+    let outage = rig.relay.always(is::poll, Fault::Error("LOADING not yet"));
+    let keys = rig.server.keys();
+    let line = keys.iter().find(|key| key.contains(":~sleepers:")).unwrap();
+    until("a second has gone", || rig.server.pttl(line) < 2900);
+    let notifier = rig.theirs.mutex(KEY);
+    notifier.run(|guard| guard.notify_one()).unwrap();
+    assert!(outcome(first).unwrap());
+    until("the line expires", || !has_helper(rig, ":~sleepers:"));
+    (second, outage)
+}
+
+#[test]
+fn a_sleeper_whose_line_expired_is_woken() {
+    let rig = Rig::start();
+    let (sleeper, outage) = sleeper_without_a_line(&rig, LONG);
+    outage.lift();
+    let notifier = rig.theirs.mutex(KEY);
+    notifier.run(|guard| guard.notify_all()).unwrap();
+    outcome(sleeper).unwrap();
+}
+
+#[test]
+fn a_sleeper_whose_line_expired_returns_when_its_time_is_up() {
+    let rig = Rig::start();
+    let (sleeper, outage) = sleeper_without_a_line(&rig, TTL * 5);
+    outage.lift();
+    outcome(sleeper).unwrap();
 }

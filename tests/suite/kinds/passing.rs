@@ -4,11 +4,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use kit::{Admin, until};
+use kit::{Admin, Deployment, Topology, until};
 use parking_lot::Mutex;
 use redis_synchronized::{Client, Guard, Watch};
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::start;
+use crate::support::*;
 
 const THREADS: usize = 8;
 
@@ -181,4 +183,43 @@ fn waits_that_run_out_in_line_leave_no_lease_behind() {
     let stats = client.stats();
     assert!(stats.busy > 0 && stats.held == 0 && stats.waiting == 0, "{stats:?}");
     until("nothing is left", || server.keys().is_empty());
+}
+
+/// Runs in a child of the next test: threads pass one short lease around, until none can.
+#[test]
+#[ignore = "a part of another test"]
+fn passes_a_lease_around() {
+    let client = Client::connect(&std::env::var("QUORUM").unwrap()).unwrap();
+    for _ in 0..3 {
+        let (mutex, client) = (client.mutex(KEY).ttl(ms(60)), client.clone());
+        thread::spawn(move || {
+            loop {
+                let Ok(guard) = mutex.lock() else { continue };
+                drop(guard);
+                // Passed on and not released, so it is now between two threads.
+                if client.stats().held == 1 {
+                    kill_process(rustix::process::getpid(), Signal::STOP).unwrap();
+                }
+            }
+        });
+    }
+    for _ in 0..40 {
+        let before = client.stats().acquired;
+        until("the line moves", || client.stats().acquired > before);
+    }
+}
+
+#[test]
+fn a_lease_that_runs_out_between_two_threads_does_not_stop_the_line() {
+    let deployment = Deployment::start(Topology::Quorum(3));
+    let mut child = std::process::Command::new(std::env::current_exe().unwrap())
+        .args(["passes_a_lease_around", "--ignored"])
+        .env("QUORUM", deployment.url())
+        .spawn()
+        .unwrap();
+    while child.try_wait().unwrap().is_none() {
+        thread::sleep(ms(100));
+        kill_process(Pid::from_child(&child), Signal::CONT).unwrap();
+    }
+    assert!(child.wait().unwrap().success());
 }

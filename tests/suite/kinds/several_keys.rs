@@ -3,12 +3,12 @@
 use std::thread;
 use std::time::Duration;
 
-use kit::{Admin, Relay, until};
+use kit::{Admin, Fault, Relay, Server, until};
 use redis_synchronized::ErrorKind::{Busy, Lost, Usage};
 use redis_synchronized::{Client, State};
 
 use super::{await_status, start, worker};
-use crate::support::assert_fails;
+use crate::support::*;
 
 #[test]
 fn a_failure_gives_back_what_was_taken() {
@@ -110,4 +110,36 @@ fn the_list_has_limits() {
     let guard = keys(10_000).unwrap();
     assert_eq!(server.keys().len(), 10_000);
     guard.unlock().unwrap();
+}
+
+#[test]
+fn a_list_that_re_enters_a_fenced_key_records_its_fence_there() {
+    let server = Server::start();
+    let client = server.client();
+    let fence = |key| client.mutex(key).run(|guard| guard.fence()).unwrap();
+    // As if "b" were on a shard whose clock is a minute ahead.
+    let ahead = fence("b") + 60_000_000;
+    server.run(&["SET", &server.keys()[0], &ahead.to_string(), "KEEPTTL"]);
+
+    let outer = client.mutex("a").lock().unwrap();
+    outer.fence().unwrap();
+    let both = client.mutex_all(["a", "b"]).run(|it| it.fence()).unwrap();
+    outer.unlock().unwrap();
+    let next = fence("a");
+    assert!(next > both, "{next} came after {both}");
+}
+
+#[test]
+fn a_list_that_cannot_have_its_first_key_keeps_nobody_from_its_second() {
+    let rig = Rig::start();
+    // Stands for a list that has reached the first key's shard, and not yet the second's.
+    let _first = rig.theirs.mutex("a").lock().unwrap();
+    let trap = rig.relay.always(is::release, Fault::HoldRequest);
+    let ours = rig.ours.mutex_all(["a", "b"]);
+    let ours = thread::spawn(move || ours.try_lock_owned());
+    until("it has tried", || trap.hits() > 0 || ours.is_finished());
+    let theirs = rig.theirs.mutex_all(["a", "b"]).try_lock().unwrap();
+    trap.lift();
+    assert!(outcome(ours).unwrap().is_none());
+    assert!(theirs.is_some(), "both were told that it is busy");
 }

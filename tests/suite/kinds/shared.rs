@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use kit::{Admin, until};
+use kit::{Admin, Server, until};
 use redis_synchronized::ErrorKind::{Deadlock, Usage};
 use redis_synchronized::{Mode, State};
 
@@ -135,4 +135,27 @@ fn members_of_a_deleted_group_are_not_members_of_the_next() {
     let new = [read(), read()];
     assert!(old.into_iter().all(|guard| guard.unlock().is_err()));
     assert!(new.into_iter().all(|guard| guard.unlock().is_ok()));
+}
+
+#[test]
+fn a_share_that_is_claimed_in_its_last_millisecond_keeps_the_key() {
+    let acquire = concat!(
+        include_str!("../../../lock/src/protocol/lua/shared/base.lua"),
+        include_str!("../../../lock/src/protocol/lua/shared/holders.lua"),
+        include_str!("../../../lock/src/protocol/lua/shared/queue.lua"),
+        include_str!("../../../lock/src/protocol/lua/acquire.lua"),
+    );
+    // The members that ran out only make the script slow enough to cross the expiry.
+    let offer = "for n = 1, 200000 do redis.call('ZADD', 'group', n, n) end
+        redis.call('SET', 'k', 'rs1 r group', 'PX', 60000)
+        local time = redis.call('TIME')
+        redis.call('ZADD', 'group', time[1] * 1000 + math.floor(time[2] / 1000) + 12, ARGV[1])";
+    let (server, token) = (Server::start(), "rs1 r 10000 id 1 host ");
+    let mut steps = redis::pipe();
+    steps.cmd("EVAL").arg(&[offer, "0", token]).ignore();
+    steps.cmd("EVAL").arg(&[acquire, "5", "k", "group", "w", "q", "s"]);
+    steps.arg(&[token, "10000", "", "poll"]).exists("k");
+    let (answer, exists): (redis::Value, bool) =
+        steps.query(&mut server.connect().unwrap()).unwrap();
+    assert!(exists || answer != redis::Value::Int(1), "granted with no key");
 }
