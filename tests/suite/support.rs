@@ -1,12 +1,13 @@
 //! What the tests of one server share.
 
 use std::fmt::Debug;
+use std::process::Command;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 pub(crate) use kit::until_subscribed;
-use kit::{Admin, Relay, Request, Server, until};
-use redis_synchronized::{Client, Error, ErrorKind, Mutex, OwnedGuard};
+use kit::{Admin, Process, Relay, Request, Server, Worker, until};
+use redis_synchronized::{Client, Error, ErrorKind, Mutex, OwnedGuard, Status};
 
 pub(crate) const KEY: &str = "lock:a";
 /// For a lease that a test lets run out or be renewed.
@@ -50,6 +51,37 @@ impl Rig {
     pub(crate) fn count(&self, kind: fn(&Request) -> bool) -> usize {
         self.relay.requests().into_iter().filter(kind).count()
     }
+}
+
+pub(crate) fn server_and_client() -> (Server, Client) {
+    let server = Server::start();
+    let client = server.client();
+    (server, client)
+}
+
+/// A new process that has taken a lock with `command`.
+#[track_caller]
+pub(crate) fn holding_worker(server: &Server, command: &str) -> Worker {
+    let worker = Worker::start(&server.url());
+    worker.ok(command);
+    worker
+}
+
+/// A new process that is the last in the queue, with a `command` of the form `lock KEY OPTION…`.
+#[track_caller]
+pub(crate) fn queued_worker(server: &Server, client: &Client, command: &str) -> Worker {
+    let key = command.split(' ').nth(1).unwrap();
+    let worker = Worker::start(&server.url());
+    worker.send(command);
+    until_status(client, key, |it| it.waiters.last().is_some_and(|last| last.pid == worker.pid()));
+    worker
+}
+
+/// Starts `src/bin/probe.rs` with no Redis URL but those in `variables`.
+pub(crate) fn probe(variables: &[(&str, &str)]) -> Process {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_probe"));
+    command.env_remove("REDIS_LOCK_URL").env_remove("REDIS_URL");
+    Process::spawn(command.envs(variables.iter().copied()))
 }
 
 #[track_caller]
@@ -137,6 +169,11 @@ pub(crate) fn assert_every_key_expires(server: &Server) {
 /// What is at [`KEY`].
 pub(crate) fn token(server: &Server) -> Option<String> {
     server.query(&["GET", KEY])
+}
+
+#[track_caller]
+pub(crate) fn until_status(client: &Client, key: &str, condition: impl Fn(Status) -> bool) {
+    until("the lock's status is as expected", || condition(client.status(key).unwrap()));
 }
 
 #[track_caller]

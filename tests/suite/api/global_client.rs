@@ -1,17 +1,8 @@
 //! Annotated functions on the global client, which each child process has anew.
 
-use std::process::Command;
-
 use kit::{Admin, Process, Server};
 
 use crate::support::*;
-
-/// Starts `src/bin/probe.rs` with no Redis URL but those in `variables`.
-pub(crate) fn probe(variables: &[(&str, &str)]) -> Process {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_probe"));
-    command.env_remove("REDIS_LOCK_URL").env_remove("REDIS_URL");
-    Process::spawn(command.envs(variables.iter().copied()))
-}
 
 /// Whatever a function returns, it fails with `phrase`, at once, and its body does not run.
 #[track_caller]

@@ -3,7 +3,7 @@
 mod bad_input;
 mod connecting;
 mod events;
-pub(crate) mod global_client;
+mod global_client;
 mod properties;
 mod shared_connections;
 mod testing_feature;

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use crate::api::global_client::probe;
 use crate::support::*;
 
 #[test]

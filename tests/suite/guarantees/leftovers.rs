@@ -112,7 +112,7 @@ fn the_keys_of_a_killed_holder_and_a_killed_waiter_run_out() {
 fn threads_and_connections_go_with_the_last_client() {
     let server = Server::start();
     let guard = hold(&server.client());
-    let program = crate::api::global_client::probe(&[]);
+    let program = probe(&[]);
     let count =
         |what| std::fs::read_dir(format!("/proc/{}/{what}", program.pid())).unwrap().count();
     assert_eq!(program.ask("ping"), "ok");

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use kit::{Admin, until, until_some};
 use redis_synchronized::{Cancel, Client, ErrorKind};
 
-use super::{start, worker};
-use crate::support::assert_fails;
+use crate::support::*;
 
 fn ring(size: usize) {
-    let (server, _) = start();
-    let workers: Vec<_> = (0..size).map(|it| worker(&server, &format!("lock key-{it}"))).collect();
+    let (server, _) = server_and_client();
+    let workers: Vec<_> =
+        (0..size).map(|it| holding_worker(&server, &format!("lock key-{it}"))).collect();
     for (index, worker) in workers.iter().enumerate() {
         worker.send(&format!("lock key-{}", (index + 1) % size));
     }
@@ -55,7 +55,7 @@ fn a_ring_of_ten_processes() {
 
 #[test]
 fn a_ring_of_threads_that_wait_inside_one_process() {
-    let (_server, client) = start();
+    let (_server, client) = server_and_client();
     let both_hold = Barrier::new(2);
     let run = |first, second| {
         let _first = client.mutex(first).lock().unwrap();
@@ -72,7 +72,7 @@ fn a_ring_of_threads_that_wait_inside_one_process() {
 
 #[test]
 fn a_wait_that_has_ended_closes_no_cycle() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let other = server.client();
     // Only the higher id can be the victim, so each client takes each role once.
     let round = |quitter: &Client, stayer: &Client, a: &str, b: &str| {
@@ -105,7 +105,7 @@ fn a_wait_that_has_ended_closes_no_cycle() {
 
 #[test]
 fn ordered_locking_under_load_gets_no_deadlock() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let clients = [client, server.client(), server.client()];
     let last = clients[0].mutex("key-7").lock().unwrap();
     thread::scope(|scope| {
@@ -129,7 +129,7 @@ fn ordered_locking_under_load_gets_no_deadlock() {
 
 #[test]
 fn a_lock_that_is_not_reentrant_fails_at_once() {
-    let (_server, client) = start();
+    let (_server, client) = server_and_client();
     let (plain, strict) = (client.mutex("k"), client.mutex("k").reentrant(false));
     for (outer, inner) in [(&strict, &strict), (&strict, &plain), (&plain, &strict)] {
         let _outer = outer.lock().unwrap();

@@ -6,16 +6,15 @@ use kit::Admin;
 use redis_synchronized::ErrorKind::Usage;
 use redis_synchronized::{Error, State};
 
-use super::{start, waiter, worker};
-use crate::support::assert_fails;
+use crate::support::*;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
 #[test]
 fn a_short_job_runs_once_and_again_when_the_time_is_up() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let start = Instant::now();
-    let first = worker(&server, "lock k min_hold=3 wait=0");
+    let first = holding_worker(&server, "lock k min_hold=3 wait=0");
     first.ok("unlock");
     assert!(first.finish().success());
     assert_eq!(client.status("k").unwrap().state, State::MinHold);
@@ -30,14 +29,14 @@ fn a_short_job_runs_once_and_again_when_the_time_is_up() {
 
 #[test]
 fn it_outlasts_an_error_a_panic_and_a_kill() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let job = |key| client.mutex(key).min_hold(HOUR).wait(Duration::ZERO);
     assert!(job("error").run(|_| Err::<(), String>("failed".into())).is_err());
     let panicking = job("panic");
     let thread =
         std::thread::spawn(move || panicking.run(|_| -> Result<(), Error> { panic!("expected") }));
     assert!(thread.join().is_err());
-    worker(&server, "lock kill min_hold=1h ttl=1 wait=0").kill();
+    holding_worker(&server, "lock kill min_hold=1h ttl=1 wait=0").kill();
     for key in ["error", "panic", "kill"] {
         assert!(server.pttl(key) > 3_500_000, "{key}");
     }
@@ -45,7 +44,7 @@ fn it_outlasts_an_error_a_panic_and_a_kill() {
 
 #[test]
 fn renewal_does_not_shorten_it() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let _guard = client.mutex("k").ttl(Duration::from_secs(1)).min_hold(HOUR).try_lock().unwrap();
     kit::until("it is renewed", || client.stats().renewals > 0);
     assert!(server.pttl("k") > 3_500_000);
@@ -53,10 +52,10 @@ fn renewal_does_not_shorten_it() {
 
 #[test]
 fn it_counts_from_a_hand_over_and_only_for_a_waiter_that_enters() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let guard = client.mutex("k").lock().unwrap();
-    let dead = waiter(&server, &client, "lock k min_hold=5h wait=30");
-    let live = waiter(&server, &client, "lock k min_hold=1h wait=30");
+    let dead = queued_worker(&server, &client, "lock k min_hold=5h wait=30");
+    let live = queued_worker(&server, &client, "lock k min_hold=1h wait=30");
     dead.kill();
     guard.unlock().unwrap();
     assert_eq!(live.reply(), "ok");
@@ -65,7 +64,7 @@ fn it_counts_from_a_hand_over_and_only_for_a_waiter_that_enters() {
 
 #[test]
 fn misuse_is_assert_fails() {
-    let (_server, client) = start();
+    let (_server, client) = server_and_client();
     assert_fails(client.mutex("k").min_hold(HOUR).lock(), Usage, "needs a wait");
     assert_fails(client.rwlock("k").min_hold(HOUR).try_read(), Usage, "exclusive");
     assert_fails(client.mutex("k").min_hold(HOUR).max_hold(HOUR / 2).try_lock(), Usage, "max_hold");

@@ -6,15 +6,14 @@ use std::time::Duration;
 use kit::{Admin, Fault, Relay, Server, Trap, Worker, until};
 use redis_synchronized::{Cancel, Client, Error, ErrorKind};
 
-use super::{await_status, start, worker};
 use crate::support::*;
 
 /// A process that is in `command`, behind the other sleepers.
 fn sleeper(server: &Server, client: &Client, options: &str, command: &str) -> Worker {
-    let worker = worker(server, &format!("lock k {options}"));
+    let worker = holding_worker(server, &format!("lock k {options}"));
     let before = client.status("k").unwrap().sleeping;
     worker.send(command);
-    await_status(client, |status| status.sleeping == before + 1);
+    until_status(client, "k", |status| status.sleeping == before + 1);
     worker
 }
 
@@ -24,7 +23,7 @@ fn notify_one(client: &Client) {
 
 #[test]
 fn one_wakes_the_oldest_and_all_wakes_the_rest() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let sleepers = [(); 3].map(|()| sleeper(&server, &client, "", "wait"));
     notify_one(&client);
     assert_eq!(sleepers[0].reply(), "ok");
@@ -39,8 +38,8 @@ fn one_wakes_the_oldest_and_all_wakes_the_rest() {
 
 #[test]
 fn wait_frees_every_level_and_returns_at_the_same_depth() {
-    let (server, client) = start();
-    let nested = worker(&server, "lock k");
+    let (server, client) = server_and_client();
+    let nested = holding_worker(&server, "lock k");
     nested.ok("lock k");
     nested.send("wait");
     notify_one(&client);
@@ -53,7 +52,7 @@ fn wait_frees_every_level_and_returns_at_the_same_depth() {
 
 #[test]
 fn a_timeout_returns_with_the_lock() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let guard = client.mutex("k").lock().unwrap();
     let earlier = guard.watch();
     assert!(!guard.wait_for(Duration::from_millis(50)).unwrap());
@@ -63,7 +62,7 @@ fn a_timeout_returns_with_the_lock() {
 
 #[test]
 fn a_notification_is_not_lost_to_a_timeout() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let timed = sleeper(&server, &client, "", "wait_for 1");
     let guard = client.mutex("k").lock().unwrap();
     timed.pause();
@@ -78,7 +77,7 @@ fn a_notification_is_not_lost_to_a_timeout() {
 
 #[test]
 fn a_sleeper_that_is_killed_before_or_after_a_notification_passes_it_on() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let [before, after, live] = [(); 3].map(|()| sleeper(&server, &client, "", "wait"));
     until_subscribed(&server, 3);
     let waiters = server.keys().into_iter().find(|key| key.contains(":~waiters:")).unwrap();
@@ -101,7 +100,7 @@ fn a_sleeper_that_is_killed_before_or_after_a_notification_passes_it_on() {
 
 #[test]
 fn a_frozen_sleeper_passes_it_on_and_wakes_by_itself() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let [frozen, live] = [(); 2].map(|()| sleeper(&server, &client, "ttl=1.5", "wait"));
     frozen.pause();
     notify_one(&client);
@@ -113,7 +112,7 @@ fn a_frozen_sleeper_passes_it_on_and_wakes_by_itself() {
 
 #[test]
 fn a_lost_request_or_reply_is_a_spurious_wake_up() {
-    let (server, _) = start();
+    let (server, _) = server_and_client();
     let relay = Relay::to(server.port());
     let guard = Client::connect(&relay.url()).unwrap().mutex("k").lock().unwrap();
     assert!(!guard.wait_for(Duration::ZERO).unwrap());
@@ -127,13 +126,13 @@ fn a_lost_request_or_reply_is_a_spurious_wake_up() {
 
 #[test]
 fn every_nested_guard_is_lost_if_the_lock_does_not_come_back() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let cancel = Cancel::new();
     let mutex = client.mutex("k").cancel(&cancel);
     let (outer, inner) = (mutex.lock().unwrap(), mutex.lock().unwrap());
     thread::scope(|scope| {
         scope.spawn(|| {
-            await_status(&client, |status| status.sleeping == 1);
+            until_status(&client, "k", |status| status.sleeping == 1);
             cancel.cancel();
         });
         assert_fails(inner.wait(), ErrorKind::Cancelled, "cancelled");
@@ -146,7 +145,7 @@ fn every_nested_guard_is_lost_if_the_lock_does_not_come_back() {
 
 #[test]
 fn only_the_holder_of_one_whole_key_may_wait() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     assert_fails(client.mutex_all(["a", "b"]).lock().unwrap().wait(), ErrorKind::Usage, "one key");
     let guard = client.mutex("k").lock().unwrap();
     server.run(&["DEL", "k"]);

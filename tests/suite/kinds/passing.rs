@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use redis_synchronized::{Client, Guard, Watch};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::start;
 use crate::support::*;
 
 const THREADS: usize = 8;
@@ -50,7 +49,7 @@ fn await_passes(client: &Client, count: u64) {
 fn a_busy_process_yields_after_a_few_milliseconds() {
     // Each section takes at least this long, so their number bounds the time on any machine.
     const SECTION: Duration = Duration::from_micros(100);
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let (other, sections) = (server.client(), Mutex::new(Vec::new()));
     let connection = Mutex::new(server.connect().unwrap());
     let section = |_, _: &Guard| {
@@ -70,7 +69,7 @@ fn a_busy_process_yields_after_a_few_milliseconds() {
 
 #[test]
 fn a_busy_process_goes_to_the_back_of_the_queue() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let (other, overtakers) = (server.client(), AtomicU64::new(0));
     let section = |_, _: &Guard| {
         // With the other client queued, this section is slow enough to end the lease.
@@ -89,7 +88,7 @@ fn a_busy_process_goes_to_the_back_of_the_queue() {
 
 #[test]
 fn no_thread_starves() {
-    let (_server, client) = start();
+    let (_server, client) = server_and_client();
     let counts = [const { AtomicU64::new(0) }; THREADS];
     let section = |index: usize, _: &Guard| _ = counts[index].fetch_add(1, SeqCst);
     under_load(&client.mutex("k"), section, || {
@@ -103,7 +102,7 @@ fn no_thread_starves() {
 
 #[test]
 fn each_receiver_has_a_higher_fence_and_a_watch_of_its_own() {
-    let (_server, client) = start();
+    let (_server, client) = server_and_client();
     let previous = Mutex::new(None::<(u64, Watch)>);
     let section = |_, guard: &Guard| {
         let fence = guard.fence().unwrap();
@@ -117,7 +116,7 @@ fn each_receiver_has_a_higher_fence_and_a_watch_of_its_own() {
 
 #[test]
 fn a_downgraded_lease_is_never_passed_to_a_writer() {
-    let (_server, client) = start();
+    let (_server, client) = server_and_client();
     // Redis gives a fence only to an exclusive holder.
     let section = |index: usize, guard: &Guard| match index % 2 {
         0 => guard.downgrade().unwrap(),
@@ -130,7 +129,7 @@ fn a_downgraded_lease_is_never_passed_to_a_writer() {
 
 #[test]
 fn fair_and_timed_locks_are_never_passed() {
-    let (_server, client) = start();
+    let (_server, client) = server_and_client();
     for mutex in [client.mutex("k").fair(true), client.mutex("k").max_hold(Duration::from_secs(60))]
     {
         let goal = client.stats().acquired + 200;
@@ -141,7 +140,7 @@ fn fair_and_timed_locks_are_never_passed() {
 
 #[test]
 fn a_lease_goes_only_to_a_thread_with_the_same_ttl() {
-    let (_server, client) = start();
+    let (_server, client) = server_and_client();
     let section = |least, most| {
         move |_, guard: &Guard| assert!((least..most).contains(&guard.remaining().as_secs()))
     };
@@ -153,7 +152,7 @@ fn a_lease_goes_only_to_a_thread_with_the_same_ttl() {
 
 #[test]
 fn a_thread_that_hangs_with_a_lost_lock_holds_up_no_sibling() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let mutex = client.mutex("k").ttl(Duration::from_secs(1));
     let hung = mutex.lock().unwrap();
     let sibling = thread::spawn(move || mutex.lock_owned());
@@ -166,7 +165,7 @@ fn a_thread_that_hangs_with_a_lost_lock_holds_up_no_sibling() {
 
 #[test]
 fn waits_that_run_out_in_line_leave_no_lease_behind() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     thread::scope(|scope| {
         for seed in 0..THREADS as u64 {
             let mutex = client.mutex("k");

@@ -7,13 +7,12 @@ use kit::{Admin, Fault, Relay, Server, until};
 use redis_synchronized::ErrorKind::{Busy, Lost, Usage};
 use redis_synchronized::{Client, State};
 
-use super::{await_status, start, worker};
 use crate::support::*;
 
 #[test]
 fn a_failure_gives_back_what_was_taken() {
-    let (server, client) = start();
-    let _holder = worker(&server, "lock k");
+    let (server, client) = server_and_client();
+    let _holder = holding_worker(&server, "lock k");
     let error =
         client.mutex_all(["z", "k", "a"]).wait(Duration::from_millis(100)).lock().unwrap_err();
     assert_eq!((error.kind(), error.key()), (Busy, Some("k")));
@@ -22,11 +21,11 @@ fn a_failure_gives_back_what_was_taken() {
 
 #[test]
 fn later_keys_are_not_kept_during_a_wait() {
-    let (server, client) = start();
-    let holder = worker(&server, "lock k");
+    let (server, client) = server_and_client();
+    let holder = holding_worker(&server, "lock k");
     let all = client.mutex_all(["z", "k", "a"]);
     let waiter = thread::spawn(move || all.lock_owned());
-    await_status(&client, |status| status.queued == 1);
+    until_status(&client, "k", |status| status.queued == 1);
     assert_eq!(holder.ask("try a"), "busy");
     holder.ok("try z");
     holder.ok("unlock");
@@ -36,7 +35,7 @@ fn later_keys_are_not_kept_during_a_wait() {
 
 #[test]
 fn opposite_orders_both_finish() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     thread::scope(|scope| {
         for (client, keys) in [(client, ["x", "y", "x"]), (server.client(), ["y", "x", "y"])] {
             let both = client.mutex_all(keys);
@@ -47,7 +46,7 @@ fn opposite_orders_both_finish() {
 
 #[test]
 fn losing_one_loses_all() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let guard = client.mutex_all(["a", "b"]).ttl(Duration::from_secs(1)).lock().unwrap();
     server.run(&["DEL", "b"]);
     guard.watch().wait();
@@ -57,22 +56,22 @@ fn losing_one_loses_all() {
 
 #[test]
 fn the_body_does_not_start_if_a_key_was_lost_during_the_wait() {
-    let (server, client) = start();
-    let holder = worker(&server, "lock k");
+    let (server, client) = server_and_client();
+    let holder = holding_worker(&server, "lock k");
     let all = client.mutex_all(["a", "k"]).ttl(Duration::from_secs(1));
     let waiter = thread::spawn(move || all.lock_owned());
-    await_status(&client, |status| status.queued == 1);
+    until_status(&client, "k", |status| status.queued == 1);
     server.run(&["DEL", "a"]);
     until("the loss is seen", || client.stats().lost == 1);
     holder.ok("unlock");
     let error = waiter.join().unwrap().unwrap_err();
     assert_eq!((error.kind(), error.body_ran()), (Lost, false));
-    await_status(&client, |status| status.state == State::Free);
+    until_status(&client, "k", |status| status.state == State::Free);
 }
 
 #[test]
 fn the_largest_fence_is_recorded_for_each_key() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let fence = |keys: &[&str]| client.mutex_all(keys).lock().unwrap().fence().unwrap();
     let far_ahead = fence(&["a"]) + 3_600_000_000;
     server.run(&["SET", &server.keys()[0], &far_ahead.to_string(), "KEEPTTL"]);
@@ -82,7 +81,7 @@ fn the_largest_fence_is_recorded_for_each_key() {
 
 #[test]
 fn keys_that_the_thread_holds_are_reentered() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let outer = client.mutex("a").lock().unwrap();
     client.mutex_all(["a", "b"]).lock().unwrap().unlock().unwrap();
     assert_eq!(server.keys(), ["a"]);
@@ -91,7 +90,7 @@ fn keys_that_the_thread_holds_are_reentered() {
 
 #[test]
 fn free_keys_cost_one_command_each_way() {
-    let (server, _) = start();
+    let (server, _) = server_and_client();
     let relay = Relay::to(server.port());
     let all = Client::connect(&relay.url()).unwrap().mutex_all((0..20).map(|it| it.to_string()));
     drop(all.lock().unwrap());
@@ -102,7 +101,7 @@ fn free_keys_cost_one_command_each_way() {
 
 #[test]
 fn the_list_has_limits() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let keys = |count: usize| client.mutex_all((0..count).map(|it| it.to_string())).lock();
     assert_fails(keys(0), Usage, "empty");
     assert_fails(keys(10_001), Usage, "10000");

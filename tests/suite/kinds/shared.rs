@@ -6,16 +6,15 @@ use kit::{Admin, Server, until};
 use redis_synchronized::ErrorKind::{Deadlock, Usage};
 use redis_synchronized::{Mode, State};
 
-use super::{await_status, start, waiter, worker};
-use crate::support::assert_fails;
+use crate::support::*;
 
 #[test]
 fn a_waiting_writer_holds_back_new_readers_but_not_nested_ones() {
-    let (server, client) = start();
-    let reader = worker(&server, "lock k mode=read");
-    let writer = waiter(&server, &client, "lock k mode=write");
+    let (server, client) = server_and_client();
+    let reader = holding_worker(&server, "lock k mode=read");
+    let writer = queued_worker(&server, &client, "lock k mode=write");
     assert!(client.rwlock("k").try_read().unwrap().is_none());
-    let late = [(); 2].map(|()| waiter(&server, &client, "lock k mode=read"));
+    let late = [(); 2].map(|()| queued_worker(&server, &client, "lock k mode=read"));
 
     reader.ok("lock k mode=read");
     reader.ok("unlock");
@@ -29,10 +28,10 @@ fn a_waiting_writer_holds_back_new_readers_but_not_nested_ones() {
 
 #[test]
 fn downgrade_lets_in_readers_up_to_the_next_writer() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let guard = client.rwlock("k").ttl(Duration::from_secs(1)).write().unwrap();
-    let reader = waiter(&server, &client, "lock k mode=read");
-    let writer = waiter(&server, &client, "lock k");
+    let reader = queued_worker(&server, &client, "lock k mode=read");
+    let writer = queued_worker(&server, &client, "lock k");
     guard.downgrade().unwrap();
     assert_eq!(reader.reply(), "ok");
     assert_eq!(client.status("k").unwrap().state, State::Held(Mode::Read));
@@ -49,15 +48,15 @@ fn downgrade_lets_in_readers_up_to_the_next_writer() {
 
 #[test]
 fn a_downgrade_sends_the_other_writers_to_the_queue() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let mutex = client.mutex("k");
     let guard = mutex.lock().unwrap();
     let sibling = std::thread::spawn(move || mutex.lock_owned().unwrap());
     until("the sibling waits", || client.stats().waiting == 1);
-    let reader = waiter(&server, &client, "lock k mode=read");
+    let reader = queued_worker(&server, &client, "lock k mode=read");
     guard.downgrade().unwrap();
     assert_eq!(reader.reply(), "ok");
-    await_status(&client, |status| status.queued == 1);
+    until_status(&client, "k", |status| status.queued == 1);
     guard.unlock().unwrap();
     assert!(!sibling.is_finished());
     reader.ok("unlock");
@@ -66,7 +65,7 @@ fn a_downgrade_sends_the_other_writers_to_the_queue() {
 
 #[test]
 fn modes_nest_by_the_rules() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let (rwlock, semaphore) = (client.rwlock("k"), client.semaphore("k", 1));
     let (write, read) = (rwlock.write().unwrap(), rwlock.read().unwrap());
     assert_fails(write.downgrade(), Usage, "nested");
@@ -89,9 +88,9 @@ fn modes_nest_by_the_rules() {
 
 #[test]
 fn users_must_agree_on_the_mode_while_holders_remain() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     assert_fails(client.semaphore("k", 0).acquire(), Usage, "0 permits");
-    let holders = [(); 2].map(|()| worker(&server, "lock k permits=3"));
+    let holders = [(); 2].map(|()| holding_worker(&server, "lock k permits=3"));
     for holder in holders {
         assert_fails(client.semaphore("k", 4).acquire(), Usage, "permits = 3");
         assert_fails(client.rwlock("k").read(), Usage, "permits = 3");
@@ -102,8 +101,8 @@ fn users_must_agree_on_the_mode_while_holders_remain() {
 
 #[test]
 fn exactly_a_killed_holders_permit_returns() {
-    let (server, client) = start();
-    let [killed, survivor] = [(); 2].map(|()| worker(&server, "lock k permits=2 ttl=1"));
+    let (server, client) = server_and_client();
+    let [killed, survivor] = [(); 2].map(|()| holding_worker(&server, "lock k permits=2 ttl=1"));
     let start = Instant::now();
     killed.kill();
     let semaphore = client.semaphore("k", 2);
@@ -115,7 +114,7 @@ fn exactly_a_killed_holders_permit_returns() {
 
 #[test]
 fn readers_keep_plain_clients_out_for_as_long_as_the_last_lasts() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let read = |seconds| client.rwlock("k").ttl(Duration::from_secs(seconds)).read_owned().unwrap();
     let (long, short) = (read(600), read(20));
     assert_eq!(server.query::<Option<String>>(&["SET", "k", "x", "NX", "PX", "1000"]), None);
@@ -128,7 +127,7 @@ fn readers_keep_plain_clients_out_for_as_long_as_the_last_lasts() {
 
 #[test]
 fn members_of_a_deleted_group_are_not_members_of_the_next() {
-    let (server, client) = start();
+    let (server, client) = server_and_client();
     let read = || client.rwlock("k").read_owned().unwrap();
     let old = [read(), read()];
     server.run(&["DEL", "k"]);
