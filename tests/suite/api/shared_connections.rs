@@ -1,4 +1,4 @@
-//! Many threads on few connections.
+//! Many threads share a few connections, and each gets its own answer.
 
 use std::thread;
 

@@ -1,4 +1,4 @@
-//! `testing::Server`, as users get it.
+//! The `testing` feature gives users a private server that ends with their test.
 
 use std::collections::HashSet;
 use std::net::TcpStream;

@@ -1,4 +1,4 @@
-//! Cluster.
+//! Cluster: locks survive failovers and resharding, and one shard holds up no other.
 
 use std::thread;
 use std::time::Duration;

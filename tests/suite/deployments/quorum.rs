@@ -1,4 +1,4 @@
-//! A quorum of independent servers.
+//! A quorum of independent servers: a majority decides, and a minority may fail.
 
 use std::sync::{Arc, Barrier};
 use std::thread;

@@ -1,4 +1,4 @@
-//! Replicas behind a plain URL.
+//! Replicas behind a plain URL: a grant counts only once they have it.
 
 use std::time::Duration;
 

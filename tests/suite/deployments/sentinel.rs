@@ -1,4 +1,4 @@
-//! Sentinel.
+//! Sentinel: locks survive failovers, and a deposed primary grants nothing.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! TLS.
+//! TLS: both sides are verified, and each mistake in the setup has its own error.
 
 use std::process::Command;
 use std::time::Duration;

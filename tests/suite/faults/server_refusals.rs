@@ -1,4 +1,4 @@
-//! Servers that deny commands, are full, or hang up.
+//! A server that denies commands, is full or hangs up causes a clear error or no harm.
 
 use kit::{Admin, Deployment, Server, Topology, until};
 use redis_synchronized::{Client, Error, ErrorKind};

@@ -1,4 +1,5 @@
-//! Promises 1 and 2: one holder at a time, and every way out of a body releases.
+//! Exclusion: there is one holder at a time, a body never starts without the lock, and every way
+//! out of it releases.
 
 use std::{mem, thread};
 

@@ -1,4 +1,4 @@
-//! Promise 4: fences rise from holder to holder.
+//! Fences rise from each holder to the next.
 
 use kit::{Admin, Fault, Server, Worker};
 use redis_synchronized::ErrorKind;

@@ -1,4 +1,4 @@
-//! Promise 3: loss is told before anyone else can enter, and is final.
+//! A holder learns of a lost lease before anyone else can enter, and the loss is final.
 
 use std::thread;
 

@@ -1,4 +1,5 @@
-//! Promise 8, and the cost of a lock: no key, request, thread or connection beyond the need.
+//! Nothing is left behind, and a lock uses no more keys, requests, threads or connections than it
+//! needs.
 
 use std::thread;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Promise 9: locks are shared with other languages, and data is never mistaken for one.
+//! Clients in other languages can share a lock, and data is never mistaken for one.
 
 use std::path::Path;
 use std::process::Command;

@@ -1,4 +1,4 @@
-//! Promise 7: no call hangs on the network, and silence is never `Busy`.
+//! No call hangs on the network, and a server that does not answer is never reported as `Busy`.
 
 use std::time::Duration;
 

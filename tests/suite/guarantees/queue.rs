@@ -1,4 +1,4 @@
-//! Promise 6: waiters are served in order, and dead ones hold nobody up for long.
+//! Nobody starves: waiters are served in order, and dead ones hold nobody up for long.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc;

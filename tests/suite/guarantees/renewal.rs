@@ -1,4 +1,4 @@
-//! Promise 5: a live holder keeps its lock, and a dead one frees it.
+//! A live holder keeps its lock, and a dead one frees it.
 
 use kit::{Admin, Fault, Request, Server, Worker, until};
 use redis_synchronized::ErrorKind;

@@ -1,4 +1,4 @@
-//! Promise 10 on one server: eviction is refused, and a restart pauses grants.
+//! The defaults are safe on one server: eviction is refused, and a restart pauses grants.
 
 use kit::{Admin, Server, until};
 use redis_synchronized::{Cancel, Client, ErrorKind};

@@ -1,4 +1,4 @@
-//! Deadlock detection.
+//! A cycle of waits fails exactly one of its members, and nothing else is taken for a cycle.
 
 use std::sync::Barrier;
 use std::thread;

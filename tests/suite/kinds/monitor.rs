@@ -1,4 +1,4 @@
-//! `wait` and `notify`.
+//! `wait` gives up the lock and returns with it, and no notification is lost.
 
 use std::thread::{self, JoinHandle};
 use std::time::Duration;

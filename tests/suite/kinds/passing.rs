@@ -1,4 +1,4 @@
-//! Passing a lease between the threads of one process.
+//! Threads of one process pass a lease among themselves, and starve nobody by it.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;

@@ -1,4 +1,4 @@
-//! One lock over several keys.
+//! A lock over several keys holds all of them or none.
 
 use std::thread;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Read-write locks and semaphores.
+//! Read-write locks and semaphores admit several holders, within their limits.
 
 use std::time::{Duration, Instant};
 
