@@ -3,7 +3,9 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
-use kit::{Admin, Deployment, Fault, PATIENCE, Relay, Server, Topology, Worker, until};
+use kit::{Admin, Deployment, Fault, PATIENCE, Relay, Request, Server, Topology, Worker, until};
+
+use crate::support::*;
 
 /// Sends `INCR` for each one-letter key in one write.
 fn increment(relay: &Relay, keys: &str) -> BufReader<TcpStream> {
@@ -84,4 +86,40 @@ fn a_worker_locks_on_command() {
     assert!(second.ask("lock key other wait=1ms").starts_with("Busy: "));
     first.ok("unlock");
     second.ok("try key");
+}
+
+/// A trap or a count that matches nothing could let its test pass without testing anything.
+#[test]
+fn each_kind_of_request_is_recognised() {
+    let rig = Rig::start();
+    let hint = "is support/script.rs out of step with the library?";
+    let assert_sent = |kind: fn(&Request) -> bool, other: fn(&Request) -> bool| {
+        let requests = rig.relay.take_requests();
+        assert!(requests.iter().any(kind) && !requests.iter().any(other), "{hint} {requests:?}");
+    };
+    let guard = hold(&rig.ours);
+    assert_sent(is::take, is::release);
+    guard.unlock().unwrap();
+    assert_sent(is::release, is::take);
+
+    let guard = rig.ours.mutex(KEY).ttl(TTL * 3).lock().unwrap();
+    until("it is renewed", || rig.ours.stats().renewals > 0);
+    assert_sent(is::renewal, is::release);
+    assert!(!guard.wait_for(ms(0)).unwrap());
+    assert_sent(is::wake, is::release);
+    guard.unlock().unwrap();
+    assert_sent(is::release, is::take);
+
+    let held = hold(&rig.theirs);
+    let waiter = wait_for(rig.ours.mutex(KEY).ttl(LONG));
+    until_queued(&rig.theirs, 1);
+    assert_sent(is::join, is::release);
+    until("it polls", || rig.count(is::poll) > 0);
+    held.unlock().unwrap();
+
+    // The release falls back on the script for one key, which frees the lock unless it is trapped.
+    rig.relay.always(is::release, Fault::Error("BUSY not now"));
+    outcome(waiter).unwrap().unlock().unwrap();
+    assert_sent(|it| script::arguments(it, script::RELEASE_ONE_KEY).is_some(), is::renewal);
+    assert_taken(&rig.theirs);
 }

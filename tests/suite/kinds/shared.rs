@@ -138,12 +138,6 @@ fn members_of_a_deleted_group_are_not_members_of_the_next() {
 
 #[test]
 fn a_share_that_is_claimed_in_its_last_millisecond_keeps_the_key() {
-    let acquire = concat!(
-        include_str!("../../../lock/src/protocol/lua/shared/base.lua"),
-        include_str!("../../../lock/src/protocol/lua/shared/holders.lua"),
-        include_str!("../../../lock/src/protocol/lua/shared/queue.lua"),
-        include_str!("../../../lock/src/protocol/lua/acquire.lua"),
-    );
     // The members that ran out only make the script slow enough to cross the expiry.
     let offer = "for n = 1, 200000 do redis.call('ZADD', 'group', n, n) end
         redis.call('SET', 'k', 'rs1 r group', 'PX', 60000)
@@ -152,7 +146,7 @@ fn a_share_that_is_claimed_in_its_last_millisecond_keeps_the_key() {
     let (server, token) = (Server::start(), "rs1 r 10000 id 1 host ");
     let mut steps = redis::pipe();
     steps.cmd("EVAL").arg(&[offer, "0", token]).ignore();
-    steps.cmd("EVAL").arg(&[acquire, "5", "k", "group", "w", "q", "s"]);
+    steps.cmd("EVAL").arg(&[script::ACQUIRE, "5", "k", "group", "w", "q", "s"]);
     steps.arg(&[token, "10000", "", "poll"]).exists("k");
     let (answer, exists): (redis::Value, bool) =
         steps.query(&mut server.connect().unwrap()).unwrap();

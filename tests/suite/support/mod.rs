@@ -1,5 +1,8 @@
 //! What the tests of one server share.
 
+pub(crate) mod is;
+pub(crate) mod script;
+
 use std::fmt::Debug;
 use std::process::Command;
 use std::thread::{self, JoinHandle};
@@ -179,45 +182,4 @@ pub(crate) fn until_status(client: &Client, key: &str, condition: impl Fn(Status
 #[track_caller]
 pub(crate) fn until_queued(client: &Client, waiters: usize) {
     until("the queue has that length", || client.status(KEY).unwrap().queued == waiters);
-}
-
-/// Tells the scripts apart by how many keys and arguments they take.
-pub(crate) mod is {
-    use super::Request;
-
-    fn shaped(request: &Request, keys: usize, arguments: usize) -> bool {
-        request.is_script()
-            && request.words[2] == keys.to_string()
-            && request.words.len() == 3 + keys + arguments
-    }
-
-    /// The milliseconds of each lock in a call of the script for free locks, where 0 is a release.
-    fn lengths(request: &Request) -> impl Iterator<Item = &String> {
-        let free =
-            request.is_script() && request.words.get(4).is_some_and(|it| it.contains(":~waiters:"));
-        let keys = if free { request.words[2].parse().unwrap() } else { request.words.len() };
-        request.words.iter().skip(3 + keys + 1).step_by(2)
-    }
-
-    pub(crate) fn take(request: &Request) -> bool {
-        lengths(request).any(|length| length != "0")
-    }
-
-    pub(crate) fn join(request: &Request) -> bool {
-        request.has("join")
-    }
-
-    pub(crate) fn poll(request: &Request) -> bool {
-        request.has("poll")
-    }
-
-    pub(crate) fn renewal(request: &Request) -> bool {
-        shaped(request, 1, 2)
-    }
-
-    pub(crate) fn release(request: &Request) -> bool {
-        shaped(request, 1, 1)
-            || lengths(request).any(|length| length == "0")
-            || shaped(request, 5, 3)
-    }
 }

@@ -1,0 +1,42 @@
+//! The kinds of request, to trap or count at a relay.
+
+use kit::Request;
+
+use super::script;
+
+fn runs(request: &Request, source: &str) -> bool {
+    script::arguments(request, source).is_some()
+}
+
+/// The uncontended script gets a token and a length for each lock. A length of 0 is a release.
+fn uncontended_lengths(request: &Request) -> impl Iterator<Item = &String> {
+    script::arguments(request, script::UNCONTENDED).unwrap_or_default().iter().skip(1).step_by(2)
+}
+
+pub(crate) fn take(request: &Request) -> bool {
+    uncontended_lengths(request).any(|length| length != "0")
+}
+
+pub(crate) fn join(request: &Request) -> bool {
+    runs(request, script::ACQUIRE) && request.has("join")
+}
+
+pub(crate) fn poll(request: &Request) -> bool {
+    runs(request, script::ACQUIRE) && request.has("poll")
+}
+
+pub(crate) fn renewal(request: &Request) -> bool {
+    runs(request, script::RENEW)
+}
+
+/// A release by any of the three scripts that can do one.
+pub(crate) fn release(request: &Request) -> bool {
+    uncontended_lengths(request).any(|length| length == "0")
+        || runs(request, script::RELEASE)
+        || runs(request, script::RELEASE_ONE_KEY)
+}
+
+/// What a sleeper sends when its time is up.
+pub(crate) fn wake(request: &Request) -> bool {
+    runs(request, script::WAKE)
+}
