@@ -63,7 +63,7 @@ fn it_counts_from_a_hand_over_and_only_for_a_waiter_that_enters() {
 }
 
 #[test]
-fn misuse_is_assert_fails() {
+fn misuse_is_refused() {
     let (_server, client) = server_and_client();
     assert_fails(client.mutex("k").min_hold(HOUR).lock(), Usage, "needs a wait");
     assert_fails(client.rwlock("k").min_hold(HOUR).try_read(), Usage, "exclusive");
