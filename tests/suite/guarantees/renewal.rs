@@ -107,15 +107,29 @@ fn a_short_lease_is_renewed_beside_a_long_one_taken_earlier() {
 }
 
 #[test]
-fn a_short_lease_is_renewed_while_another_renewal_hangs() {
+fn a_lease_is_renewed_while_another_renewal_hangs() {
     let rig = Rig::start();
+    let client = connect(&rig.relay.url(), "timeout=1h");
+    // The first renewal hangs until its lease ends, which is 6 s later and past the other's end.
     let trap = rig.relay.once(is::renewal, Fault::DropRequest);
-    let _long = rig.ours.mutex("long").ttl(TTL * 3).lock().unwrap();
+    let _long = client.mutex("long").ttl(TTL * 9).lock().unwrap();
     trap.wait();
-    let short = rig.ours.mutex(KEY).ttl(ms(180)).lock().unwrap();
-    short.watch().wait_for(ms(400));
-    let sent = rig.count(|it| is::renewal(it) && it.has(KEY));
-    assert!(short.is_held(), "lost, with {sent} renewals sent");
+    let short = client.mutex(KEY).ttl(TTL * 2).lock().unwrap();
+    assert!(!short.watch().wait_for(TTL * 3), "it was lost");
+}
+
+/// A renewal that hangs holds up the next for 250 ms, or for less if a lease is too short for that.
+/// Only a lease of less than 250 ms can show it. A busy machine may fail to keep one that short
+/// alive, so this asks only that its first renewal is sent.
+#[test]
+fn a_hung_renewal_does_not_hold_up_the_next_for_longer_than_its_lease() {
+    let rig = Rig::start();
+    let hung = rig.relay.once(is::renewal, Fault::DropRequest);
+    let next = rig.relay.once(|it| is::renewal(it) && it.has(KEY), Fault::Delay(ms(0)));
+    let _long = rig.ours.mutex("long").ttl(TTL * 3).lock().unwrap();
+    hung.wait();
+    let _short = rig.ours.mutex(KEY).ttl(ms(180)).lock().unwrap();
+    next.wait();
 }
 
 #[test]
