@@ -44,12 +44,14 @@ pub fn until_some<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-/// Polls until this many waiters have told Redis where to send their grant.
+/// Polls until this many waiters have told `server` of a channel that they are subscribed to there.
 #[track_caller]
 pub fn until_subscribed(server: &Server, waiters: usize) {
     until("the waiters have subscribed", || {
+        let channels: Vec<String> = server.query(&["PUBSUB", "CHANNELS"]);
         let hashes: Vec<String> = server.query(&["KEYS", "*:~waiters:*"]);
         let records = hashes.iter().flat_map(|hash| server.query::<Vec<String>>(&["HVALS", hash]));
-        records.filter(|it| it.contains("redis-synchronized:")).count() == waiters
+        let is_subscribed = |record: &String| channels.iter().any(|name| record.ends_with(name));
+        records.filter(is_subscribed).count() == waiters
     });
 }

@@ -127,11 +127,10 @@ fn a_waiter_keeps_its_place_after_its_host_name_moves_to_a_new_primary() {
     let theirs = new.client();
     let held = hold(&theirs);
     let first = wait_for(ours.mutex(KEY));
-    until_subscribed(&new, 1);
+    // Status would not count it while its subscription is still on the old primary.
+    until("it has joined", || new.keys().iter().any(|key| key.contains(":~queue:")));
     let second = wait_for(new.client().mutex(KEY));
     until_subscribed(&new, 2);
-    // Time for the listener to notice.
-    throughout(PROMPTLY, || {});
     held.unlock().unwrap();
     until("one enters", || first.is_finished() || second.is_finished());
     assert!(first.is_finished(), "the later waiter went first");

@@ -1,7 +1,5 @@
 //! Requests, replies and grants that are lost or late neither strand a lock nor give it twice.
 
-use std::thread;
-
 use kit::{Admin, Fault, PATIENCE, until};
 use redis_synchronized::ErrorKind;
 
@@ -183,12 +181,16 @@ fn a_grant_that_took_most_of_its_ttl_is_given_back() {
 fn a_take_that_arrives_after_its_own_clean_up_is_given_back() {
     let rig = Rig::start();
     let take = rig.relay.once(is::take, Fault::HoldRequest);
-    let release = rig.relay.once(is::release, Fault::Delay(ms(0)));
+    let clean_up = rig.relay.once(is::release, Fault::Delay(ms(0)));
+    let later_releases = rig.relay.always(is::release, Fault::HoldRequest);
     let job = rig.ours.mutex(KEY).min_hold(LONG).try_lock();
     assert_fails(job, ErrorKind::Unavailable, "no answer");
-    until("it has cleaned up", || release.hits() > 0);
-    thread::sleep(ms(300));
+    clean_up.wait_answered();
+
     take.lift();
-    until("the take runs", || token(&rig.server).is_some());
+    take.wait_answered();
+    assert!(token(&rig.server).is_some());
+    later_releases.wait();
+    later_releases.lift();
     assert_free(&rig.theirs);
 }

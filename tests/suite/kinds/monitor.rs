@@ -62,17 +62,19 @@ fn a_timeout_returns_with_the_lock() {
 
 #[test]
 fn a_notification_is_not_lost_to_a_timeout() {
-    let (server, client) = server_and_client();
-    let timed = sleeper(&server, &client, "", "wait_for 1");
-    let guard = client.mutex("k").lock().unwrap();
-    timed.pause();
-    let in_time = client.status("k").unwrap().sleeping == 1;
+    let rig = Rig::start();
+    // The sleeper's time runs out, and a notification reaches Redis before the news of that does.
+    let timeout = rig.relay.always(is::wake, Fault::HoldRequest);
+    let sleeper = sleeping_thread(&rig, ms(50));
+    timeout.wait();
+    let guard = rig.theirs.mutex(KEY).lock().unwrap();
     guard.notify_one().unwrap();
-    // Its time runs out before it can learn of the notification.
-    thread::sleep(Duration::from_secs(1));
-    timed.resume();
+    assert_eq!(rig.theirs.status(KEY).unwrap().queued, 1, "the notification went to nobody");
+
+    timeout.lift();
+    timeout.wait_answered();
     guard.unlock().unwrap();
-    assert_eq!(timed.reply(), in_time.to_string());
+    assert!(outcome(sleeper).unwrap(), "it reported a timeout");
 }
 
 #[test]
