@@ -168,7 +168,9 @@ fn a_silent_shard_does_not_cost_a_waiter_its_place_on_another() {
 #[test]
 fn a_silent_shard_does_not_hold_up_the_release_of_a_list_on_another() {
     let deployment = Deployment::start(Topology::ClusterWithoutReplicas);
-    let client = deployment.client();
+    // The timeout, the leases and the pause all outlast the test, so a release that waited for the
+    // silent shard would fail it.
+    let client = Client::connect(&deployment.url_with("timeout=1h")).unwrap();
     let silent = deployment.primary_of("a");
     let healthy = deployment.primary_of("b");
     assert_ne!(silent.port(), healthy.port());
@@ -177,9 +179,9 @@ fn a_silent_shard_does_not_hold_up_the_release_of_a_list_on_another() {
         .map(|n| client.mutex_all([format!("{{a}}{n}"), format!("{{b}}{n}")]))
         .map(|list| list.ttl(LONG).lock_owned().unwrap())
         .collect();
-    silent.run(&["CLIENT", "PAUSE", "4000"]);
+    silent.run(&["CLIENT", "PAUSE", "120000"]);
     for list in lists {
         thread::spawn(move || list.unlock());
     }
-    within(SLACK, || until("its keys are free", || healthy.keys().is_empty()));
+    until("its keys are free", || healthy.keys().is_empty());
 }

@@ -50,7 +50,8 @@ fn renewal_stops_though_no_release_gets_through() {
     let guard = rig.ours.mutex(KEY).ttl(TTL).lock().unwrap();
     rig.relay.always(is::release, Fault::Error("BUSY Redis is busy running a script"));
     guard.unlock().unwrap();
-    within(TTL + SLACK, || assert_free(&rig.theirs));
+    assert_runs_out(&rig.server);
+    assert_free(&rig.theirs);
     assert_eq!(rig.ours.stats().lost, 0);
 }
 

@@ -96,7 +96,8 @@ fn a_leaked_guard_runs_out_once_its_thread_ends() {
         watch
     });
     assert!(!leaker.join().unwrap().is_held());
-    within(TTL + SLACK, || assert_free(&client));
+    assert_runs_out(&server);
+    assert_free(&client);
 }
 
 #[test]

@@ -118,9 +118,12 @@ fn the_next_renewal_finds_a_flush_and_the_next_fence_is_still_higher() {
     let guard = rig.ours.mutex(KEY).ttl(TTL * 3).lock().unwrap();
     let fence = guard.fence().unwrap();
     rig.server.run(&["FLUSHDB"]);
+    rig.relay.take_requests();
     let next = rig.theirs.mutex(KEY).ttl(LONG).lock().unwrap();
 
-    assert!(guard.watch().wait_for(TTL + SLACK));
+    assert!(guard.watch().wait_for(PATIENCE));
+    // A renewal whose script is not cached yet is sent again as `EVAL`.
+    assert!(rig.count(|it| is::renewal(it) && it.is("EVALSHA")) <= 1, "a renewal missed it");
     assert_fails(guard.check(), ErrorKind::Lost, "deleted");
     assert!(next.fence().unwrap() > fence);
     next.unlock().unwrap();

@@ -72,21 +72,31 @@ fn killed_waiters_cost_next_to_nothing() {
         server.query::<Vec<String>>(&["PUBSUB", "CHANNELS"]).len() == 1
     });
     guard.unlock().unwrap();
-    within(SLACK, || assert_eq!(survivor.reply(), "ok"));
+    // The release itself passes over them all.
+    assert_eq!(server.client().status(KEY).unwrap().holders[0].party.pid, survivor.pid());
+    assert_served_in_order([&survivor]);
 }
 
 #[test]
 fn frozen_waiters_cost_one_ttl_however_many_they_are() {
     let server = Server::start();
-    let guard = hold(&server.client());
+    let client = server.client();
+    let guard = hold(&client);
     let [frozen @ .., survivor]: [_; 6] = line_up(&server, "1");
     frozen.iter().for_each(|worker| worker.pause());
     guard.unlock().unwrap();
-    within(TTL + SLACK, || assert_eq!(survivor.reply(), "ok"));
+    until("the survivor has the lock", || {
+        let Some(holder) = client.status(KEY).unwrap().holders.pop() else { return false };
+        let is_survivor = holder.party.pid == survivor.pid();
+        let is_first = holder.party.pid == frozen[0].pid() && holder.remaining <= TTL;
+        assert!(is_survivor || is_first, "the lock went to {holder:?}");
+        is_survivor
+    });
+    assert_eq!(within(PROMPTLY, || survivor.reply()), "ok");
 
     // The first has a stale grant waiting in its socket.
     frozen.iter().for_each(|worker| worker.resume());
-    until_queued(&server.client(), frozen.len());
+    until_queued(&client, frozen.len());
     assert!(frozen.iter().all(|worker| worker.try_reply().is_none()));
     survivor.ok("unlock");
 }

@@ -19,7 +19,8 @@ pub(crate) const TTL: Duration = Duration::from_secs(1);
 pub(crate) const LONG: Duration = Duration::from_secs(120);
 /// Far less than [`LONG`], and far more than a busy machine needs.
 pub(crate) const PROMPTLY: Duration = Duration::from_secs(3);
-/// What a busy machine may add to a time that a test expects.
+/// What a busy machine may add to a time that a test expects. It is for tests of a promised time:
+/// where an order of events or a count of requests proves the same, check that instead.
 pub(crate) const SLACK: Duration = Duration::from_millis(900);
 
 pub(crate) const fn ms(millis: u64) -> Duration {
@@ -182,4 +183,17 @@ pub(crate) fn until_status(client: &Client, key: &str, condition: impl Fn(Status
 #[track_caller]
 pub(crate) fn until_queued(client: &Client, waiters: usize) {
     until("the queue has that length", || client.status(KEY).unwrap().queued == waiters);
+}
+
+/// Waits until a lease of [`TTL`] at [`KEY`] has run out. Nothing may extend it meanwhile, except
+/// one renewal that was already on its way.
+#[track_caller]
+pub(crate) fn assert_runs_out(server: &Server) {
+    let (mut left, mut renewals) = (server.pttl(KEY), 0);
+    until("the key runs out", || {
+        let before = std::mem::replace(&mut left, server.pttl(KEY));
+        renewals += u32::from(left > before);
+        assert!(left <= TTL.as_millis() as i64 && renewals <= 1, "it is still being renewed");
+        left == -2
+    });
 }
