@@ -1,5 +1,6 @@
 //! What a program sees of the library: its settings, its errors, its events and its types.
 
+mod auto_traits;
 mod bad_input;
 mod connecting;
 mod events;
