@@ -6,7 +6,7 @@ use std::io::Write;
 use redis::{Connection, FromRedisValue, RedisResult, Value};
 use rustix::process::Signal;
 
-use crate::{PATIENCE, Server, process};
+use crate::{Server, WAIT_LIMIT, process};
 
 /// What an operator can do to a [`Server`]. Each command has a new connection, as the default user.
 pub trait Admin {
@@ -62,8 +62,9 @@ pub trait Admin {
 
 impl Admin for Server {
     fn connect(&self) -> RedisResult<Connection> {
-        let connection = redis::Client::open(self.url())?.get_connection_with_timeout(PATIENCE)?;
-        connection.set_read_timeout(Some(PATIENCE))?;
+        let connection =
+            redis::Client::open(self.url())?.get_connection_with_timeout(WAIT_LIMIT)?;
+        connection.set_read_timeout(Some(WAIT_LIMIT))?;
         Ok(connection)
     }
 

@@ -22,7 +22,7 @@ pub use relay::{Fault, Relay, Request, Trap};
 pub use worker::Worker;
 
 /// How long the kit waits for anything. Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const WAIT_LIMIT: Duration = Duration::from_secs(30);
 
 /// Polls until `condition` holds, and panics with `what` if it never does.
 #[track_caller]
@@ -39,7 +39,7 @@ pub fn until_some<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
             return value;
         }
         let waited = start.elapsed();
-        assert!(waited < PATIENCE, "gave up waiting until {what}");
+        assert!(waited < WAIT_LIMIT, "gave up waiting until {what}");
         thread::sleep((waited / 10).clamp(Duration::from_millis(1), Duration::from_millis(25)));
     }
 }

@@ -9,7 +9,7 @@ use std::thread;
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
-use crate::{PATIENCE, until_some};
+use crate::{WAIT_LIMIT, until_some};
 
 /// A child with piped input and output. It and its descendants die with the test.
 #[derive(Debug)]
@@ -60,7 +60,7 @@ impl Process {
     /// Waits for its next line.
     #[track_caller]
     pub fn reply(&self) -> String {
-        let line = self.lines.lock().recv_timeout(PATIENCE);
+        let line = self.lines.lock().recv_timeout(WAIT_LIMIT);
         line.expect("no line from the child")
     }
 

@@ -18,7 +18,7 @@ const THREADS: u64 = 4;
 pub(crate) const STEADY: usize = 0;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Orders {
+pub(crate) struct ClientConfig {
     pub(crate) client: usize,
     pub(crate) seed: u64,
     pub(crate) kinds: Vec<Kind>,
@@ -29,13 +29,13 @@ pub(crate) struct Orders {
 
 /// What the threads of a process share.
 pub(crate) struct Context<'a> {
-    pub(crate) orders: &'a Orders,
+    pub(crate) config: &'a ClientConfig,
     pub(crate) journal: Journal,
     pub(crate) serial: AtomicU64,
     pub(crate) stopping: AtomicBool,
 }
 
-pub(crate) fn run(orders: &Orders) {
+pub(crate) fn run(config: &ClientConfig) {
     // A panic on one of the library's own threads must fail the run too.
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
@@ -43,27 +43,27 @@ pub(crate) fn run(orders: &Orders) {
         process::exit(101);
     }));
     let context = &Context {
-        orders,
-        journal: Journal::create(&orders.journal),
+        config,
+        journal: Journal::create(&config.journal),
         serial: AtomicU64::new(0),
         stopping: AtomicBool::new(false),
     };
     let footprint_before = footprint();
-    let client = connect(&orders.url);
+    let client = connect(&config.url);
     println!("ready");
 
     thread::scope(|scope| {
-        let actor = |index| Actor::new(context, &client, orders.seed.wrapping_add(index));
+        let actor = |index| Actor::new(context, &client, config.seed.wrapping_add(index));
         for index in 0..THREADS {
             scope.spawn(move || actor(index).work());
         }
-        if orders.client == STEADY && orders.kinds.contains(&Kind::Standing) {
+        if config.client == STEADY && config.kinds.contains(&Kind::Standing) {
             for key in Kind::Standing.keys() {
                 scope.spawn(move || actor(THREADS).stand(&key));
             }
         }
         let running = || !context.stopping.load(SeqCst);
-        scope.spawn(move || context.journal.record_stalls(Some(orders.client), running));
+        scope.spawn(move || context.journal.record_stalls(Some(config.client), running));
         io::stdin().lines().next();
         context.stopping.store(true, SeqCst);
     });
@@ -71,7 +71,7 @@ pub(crate) fn run(orders: &Orders) {
 
     io::stdin().lines().count();
     drop(client);
-    if !crate::rig::eventually(|| footprint() == footprint_before) {
+    if !crate::testbed::eventually(|| footprint() == footprint_before) {
         let text = format!("(threads, files) went from {footprint_before:?} to {:?}", footprint());
         context.journal.write(&Entry::Complaint(text));
     }

@@ -12,7 +12,7 @@ use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use crate::kind::Kind;
-use crate::nemesis::What;
+use crate::nemesis::FaultKind;
 
 /// The time since the host started.
 pub(crate) type Time = Duration;
@@ -32,7 +32,7 @@ pub(crate) enum Mode {
 /// One stay under a lock. A downgrade or a `wait` ends one and starts the next.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Hold {
-    /// Which of the rig's processes, or of their successors.
+    /// Which of the testbed's processes, or of their successors.
     pub(crate) client: usize,
     pub(crate) kind: Kind,
     pub(crate) keys: Vec<String>,
@@ -108,7 +108,7 @@ impl Hold {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Fault {
-    pub(crate) what: What,
+    pub(crate) what: FaultKind,
     pub(crate) span: Span,
     pub(crate) effect: Effect,
     /// Whether another server became a primary.

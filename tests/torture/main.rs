@@ -8,9 +8,9 @@ mod client;
 mod history;
 mod kind;
 mod nemesis;
-mod rig;
 mod section;
 mod store;
+mod testbed;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -21,7 +21,7 @@ use clap::{Parser, ValueEnum};
 
 use history::History;
 use kind::Kind;
-use rig::{Rig, Target};
+use testbed::{Target, Testbed};
 
 /// Takes locks under faults, and checks the history against the promises.
 #[derive(Parser)]
@@ -38,15 +38,15 @@ struct Options {
     /// For how long faults start on each deployment
     #[arg(long, default_value = "1m", value_parser = redis_synchronized::parse_duration)]
     duration: Duration,
-    /// Be one of the processes under test, with these orders
+    /// Be one of the processes under test, with this configuration
     #[arg(long, hide = true)]
     client: Option<String>,
 }
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    if let Some(orders) = options.client {
-        client::run(&serde_json::from_str(&orders).expect("bad orders"));
+    if let Some(config) = options.client {
+        client::run(&serde_json::from_str(&config).expect("bad config"));
         return ExitCode::SUCCESS;
     }
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
@@ -61,8 +61,8 @@ fn main() -> ExitCode {
             continue;
         }
         let dir = tempfile::TempDir::with_prefix("torture-").expect("no temporary directory");
-        let rig = Rig::start(target, kinds, seed, dir.path());
-        let history = rig.run(|rig| nemesis::run(rig, seed, options.duration));
+        let testbed = Testbed::start(target, kinds, seed, dir.path());
+        let history = testbed.run(|testbed| nemesis::run(testbed, seed, options.duration));
         let violations = check::violations(&history);
 
         let mut totals = Totals::default();

@@ -9,10 +9,10 @@ use kit::{Admin, Deployment, Relay, Request, Server, until};
 use crate::client::STEADY;
 use crate::history::{Effect, Fault, Time, now};
 use crate::kind::TTL;
-use crate::rig::{Rig, Target};
+use crate::testbed::{Target, Testbed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum What {
+pub(crate) enum FaultKind {
     KillClient,
     PauseClient,
     Cut,
@@ -33,19 +33,19 @@ pub(crate) enum What {
     MoveSlot,
 }
 
-use What::*;
+use FaultKind::*;
 
 /// Injects faults for `duration`, and returns them once the last has healed.
-pub(crate) fn run(rig: &Rig, seed: u64, duration: Duration) -> Vec<Fault> {
+pub(crate) fn run(testbed: &Testbed, seed: u64, duration: Duration) -> Vec<Fault> {
     let mut on_clients = vec![KillClient, PauseClient];
-    on_clients.extend(match rig.target {
+    on_clients.extend(match testbed.target {
         Target::Sentinel | Target::Cluster => &[][..],
         Target::Tls => &[Cut, Delay, Swallow],
         _ => &[Cut, Delay, Swallow, Traps, Traps, DropMessages],
     });
     let mut on_servers = vec![FlushScripts, KillConnections, DeleteKey, PauseServer];
     // Last, so that even a short run has the fault that marks its deployment.
-    on_servers.extend(match rig.target {
+    on_servers.extend(match testbed.target {
         Target::Sentinel => &[KillPrimary, CutOffPrimary, FailOver][..],
         Target::Cluster => &[KillPrimary, CutOffPrimary, MoveSlot, FailOver, MoveSlot],
         _ => &[Restart],
@@ -53,10 +53,10 @@ pub(crate) fn run(rig: &Rig, seed: u64, duration: Duration) -> Vec<Fault> {
 
     let (mut rng, end) = (Rng::with_seed(seed), now() + duration);
     let [mut clients, mut servers] =
-        [(); 2].map(|()| Nemesis { rig, rng: rng.fork(), faults: Vec::new() });
+        [(); 2].map(|()| Nemesis { testbed, rng: rng.fork(), faults: Vec::new() });
     thread::scope(|scope| {
-        scope.spawn(|| clients.deal(on_clients, TTL, end, Nemesis::hit_client));
-        servers.deal(on_servers, 2 * TTL, end, Nemesis::hit_server);
+        scope.spawn(|| clients.inject_series(on_clients, TTL, end, Nemesis::hit_client));
+        servers.inject_series(on_servers, 2 * TTL, end, Nemesis::hit_server);
     });
     clients.faults.append(&mut servers.faults);
     clients.faults.sort_by_key(|fault| fault.span.start);
@@ -64,37 +64,37 @@ pub(crate) fn run(rig: &Rig, seed: u64, duration: Duration) -> Vec<Fault> {
 }
 
 struct Nemesis<'a> {
-    rig: &'a Rig,
+    testbed: &'a Testbed,
     rng: Rng,
     faults: Vec<Fault>,
 }
 
 impl Nemesis<'_> {
-    /// Goes through `deck` from its end, and then through shuffles of it.
-    fn deal(
+    /// Goes through `series` from its end, and then through shuffles of it.
+    fn inject_series(
         &mut self,
-        mut deck: Vec<What>,
+        mut series: Vec<FaultKind>,
         longest_calm: Duration,
         end: Time,
-        hit: fn(&mut Self, What),
+        hit: fn(&mut Self, FaultKind),
     ) {
         loop {
-            for &what in deck.iter().rev() {
+            for &what in series.iter().rev() {
                 sleep(self.up_to(longest_calm));
                 if now() > end {
                     return;
                 }
                 hit(self, what);
             }
-            self.rng.shuffle(&mut deck);
+            self.rng.shuffle(&mut series);
         }
     }
 
-    fn hit_client(&mut self, what: What) {
-        let rig = self.rig;
+    fn hit_client(&mut self, what: FaultKind) {
+        let testbed = self.testbed;
         let first = if what == KillClient { STEADY + 1 } else { 0 };
-        let client = self.rng.usize(first..rig.seats.len());
-        let mut relays: Vec<&Relay> = rig.seats[client].relays.iter().collect();
+        let client = self.rng.usize(first..testbed.hosts.len());
+        let mut relays: Vec<&Relay> = testbed.hosts[client].relays.iter().collect();
         self.rng.shuffle(&mut relays);
         relays.truncate(self.rng.usize(1..=relays.len().max(1)));
 
@@ -102,15 +102,15 @@ impl Nemesis<'_> {
         // A request that met silence is only sent again when it has timed out.
         let mut aftermath = Duration::ZERO;
         match what {
-            KillClient => rig.replace(client),
-            PauseClient => rig.with_process(client, |process| {
+            KillClient => testbed.replace(client),
+            PauseClient => testbed.with_process(client, |process| {
                 process.pause();
                 sleep(length);
                 process.resume();
             }),
             Cut => relays.iter().for_each(|relay| relay.cut_all()),
             _ => {
-                relays.iter().for_each(|relay| self.spoil(relay, what));
+                relays.iter().for_each(|relay| self.degrade(relay, what));
                 sleep(length);
                 relays.iter().for_each(|relay| relay.heal());
                 aftermath = Target::TIMEOUT;
@@ -122,11 +122,11 @@ impl Nemesis<'_> {
         };
         self.note(what, start, effect).span.end += aftermath;
         // Nobody reads the relays' records.
-        let relays = rig.seats.iter().flat_map(|seat| &seat.relays);
+        let relays = testbed.hosts.iter().flat_map(|host| &host.relays);
         relays.for_each(|relay| drop(relay.take_requests()));
     }
 
-    fn spoil(&mut self, relay: &Relay, what: What) {
+    fn degrade(&mut self, relay: &Relay, what: FaultKind) {
         use kit::Fault::{
             CutAfter, CutBefore, DropReply, DropRequest, Error, HoldReply, HoldRequest,
         };
@@ -145,8 +145,8 @@ impl Nemesis<'_> {
         }
     }
 
-    fn hit_server(&mut self, what: What) {
-        let Rig { deployment, kinds, target, .. } = self.rig;
+    fn hit_server(&mut self, what: FaultKind) {
+        let Testbed { deployment, kinds, target, .. } = self.testbed;
         let keys = kinds[self.rng.usize(..kinds.len())].keys();
         let key = &keys[self.rng.usize(..keys.len())];
         let any_server = &deployment.servers()[self.rng.usize(..deployment.servers().len())];
@@ -210,7 +210,7 @@ impl Nemesis<'_> {
         }
     }
 
-    fn note(&mut self, what: What, start: Time, effect: Effect) -> &mut Fault {
+    fn note(&mut self, what: FaultKind, start: Time, effect: Effect) -> &mut Fault {
         self.faults.push_mut(Fault { what, span: start..now(), effect, failover: false })
     }
 
@@ -230,7 +230,7 @@ fn run_on(servers: Vec<&Server>, words: &[&str]) {
 }
 
 /// A failover is not over before the new primary's live replicas can confirm its writes.
-fn await_replica(deployment: &Deployment, target: Target, what: What, key: &str) {
+fn await_replica(deployment: &Deployment, target: Target, what: FaultKind, key: &str) {
     if (target, what) != (Target::Cluster, KillPrimary) {
         until("the new primary has a replica", || {
             let replica = deployment.primary_of(key).info("slave0");

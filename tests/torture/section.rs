@@ -49,16 +49,16 @@ impl<'a> Actor<'a> {
         Self {
             context,
             client,
-            store: Store::connect(&context.orders.store_url),
+            store: Store::connect(&context.config.store_url),
             rng: Rng::with_seed(seed),
-            hold: Hold::new(context.orders.client, Kind::Mutex, Vec::new(), TTL),
+            hold: Hold::new(context.config.client, Kind::Mutex, Vec::new(), TTL),
             number: 0,
         }
     }
 
     /// Runs random sections. Once the faults have stopped, it must get one of each kind.
     pub(crate) fn work(mut self) {
-        let kinds = &self.context.orders.kinds;
+        let kinds = &self.context.config.kinds;
         while !self.context.stopping.load(SeqCst) {
             let kind = kinds[self.rng.usize(..kinds.len())];
             let wait = match (kind, self.rng.u16(..1000)) {
@@ -198,7 +198,7 @@ impl<'a> Actor<'a> {
     }
 
     fn ask(&mut self, kind: Kind, keys: Vec<String>, ttl: Duration) {
-        self.hold = Hold::new(self.context.orders.client, kind, keys, ttl);
+        self.hold = Hold::new(self.context.config.client, kind, keys, ttl);
     }
 
     fn enter(&mut self, mode: Mode) {

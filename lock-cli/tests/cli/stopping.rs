@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kit::{Admin, Fault, PATIENCE, Relay, Request, Server, until};
+use kit::{Admin, Fault, Relay, Request, Server, WAIT_LIMIT, until};
 use rustix::process::Signal;
 
 use crate::support::{BINARY, Wrapper, is_alive, program, signal};
@@ -14,7 +14,7 @@ const FAMILY: &str = r#"ulimit -c 0; trap 'echo TERM; exit 0' TERM
 /// Takes the lock as soon as Redis gives it, and checks that none of `pids` is left by then.
 #[track_caller]
 fn assert_gone_before_the_next_holder(server: &Server, pids: &[i32]) {
-    let _next = server.client().mutex("job").wait(PATIENCE).lock().unwrap();
+    let _next = server.client().mutex("job").wait(WAIT_LIMIT).lock().unwrap();
     assert!(!pids.iter().any(|&pid| is_alive(pid)), "it runs unlocked");
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use kit::{Admin, PATIENCE, Relay, Server, until};
+use kit::{Admin, Relay, Server, WAIT_LIMIT, until};
 use pty_process::blocking::{Command, Pty};
 
 use crate::support::{BINARY, Wrapper, is_alive, state, until_queued};
@@ -66,7 +66,7 @@ impl Shell {
                 return before.to_owned();
             }
             drop(unread);
-            assert!(start.elapsed() < PATIENCE, "no {text:?} in {screen:?}");
+            assert!(start.elapsed() < WAIT_LIMIT, "no {text:?} in {screen:?}");
             thread::sleep(Duration::from_millis(5));
         }
     }
@@ -192,7 +192,7 @@ fn a_job_that_is_suspended_past_its_lease_never_resumes() {
     shell.press("\x1a");
     shell.expect("Stopped");
     shell.expect(PROMPT);
-    let _next = server.client().mutex("job").wait(PATIENCE).lock().unwrap();
+    let _next = server.client().mutex("job").wait(WAIT_LIMIT).lock().unwrap();
     assert!(!is_alive(pid));
     shell.enter("fg");
     shell.expect_status(76);

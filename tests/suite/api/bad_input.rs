@@ -9,8 +9,8 @@ use crate::support::*;
 
 #[test]
 fn a_bad_key_or_time_is_refused_before_redis_is_asked() {
-    let rig = Rig::start();
-    let (client, mutex) = (&rig.ours, || rig.ours.mutex(KEY));
+    let fixture = Fixture::start();
+    let (client, mutex) = (&fixture.ours, || fixture.ours.mutex(KEY));
     let month = Duration::from_secs(30 * 24 * 3600);
     let cases = [
         (client.mutex(""), "the key is empty"),
@@ -27,7 +27,7 @@ fn a_bad_key_or_time_is_refused_before_redis_is_asked() {
         let error = assert_fails(result, ErrorKind::Usage, phrase);
         assert!(!error.body_ran() && error.to_string().len() < 400, "{error}");
     }
-    assert_eq!(rig.relay.requests(), []);
+    assert_eq!(fixture.relay.requests(), []);
 }
 
 #[test]

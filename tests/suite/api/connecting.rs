@@ -7,12 +7,14 @@ use crate::support::*;
 
 const PASSWORD: &str = "hunter2";
 
-/// Waiting opens every kind of connection: the pool's, the listener's and the keeper's.
+/// Waiting opens every kind of connection: the pool's, the subscriber's and the renewer's.
 fn assert_works(server: &Server, url: &str) {
     let (holder, client) = (Client::connect(url).unwrap(), Client::connect(url).unwrap());
     let guard = hold(&holder);
     let waiter = wait_for(client.mutex(KEY).ttl(TTL));
-    kit::until("it listens", || !server.query::<Vec<String>>(&["PUBSUB", "CHANNELS"]).is_empty());
+    kit::until("it has subscribed", || {
+        !server.query::<Vec<String>>(&["PUBSUB", "CHANNELS"]).is_empty()
+    });
     guard.unlock().unwrap();
     let guard = outcome(waiter).unwrap();
     kit::until("it is renewed", || client.stats().renewals > 0);

@@ -84,11 +84,12 @@ fn any_other_text_is_a_duration_or_a_clear_error() {
 
 #[test]
 fn helper_keys_are_distinct_and_land_in_their_locks_slot() {
-    let (rig, judge) = (Rig::start(), Server::start_with(["--cluster-enabled", "yes"]));
+    let (fixture, cluster_node) =
+        (Fixture::start(), Server::start_with(["--cluster-enabled", "yes"]));
     let pieces = ["{", "}", "{}", "{a}", "a", "b", ":", "~", "0", "é", "\0", " "];
     let mut rng = Rng::with_seed(4);
     for prefix in ["", "app:", "{app}:", "{"] {
-        let client = connect(&rig.relay.url(), &format!("prefix={prefix}"));
+        let client = connect(&fixture.relay.url(), &format!("prefix={prefix}"));
         for _ in 0..100 {
             let key = jumble(&mut rng, &pieces);
             client.mutex(&key).run(|guard| guard.fence()).unwrap();
@@ -96,8 +97,8 @@ fn helper_keys_are_distinct_and_land_in_their_locks_slot() {
         }
     }
 
-    let (mut owners, mut judge) = (HashMap::new(), judge.connect().unwrap());
-    for request in rig.relay.requests().iter().filter(|it| it.is_script()) {
+    let (mut owners, mut cluster_node) = (HashMap::new(), cluster_node.connect().unwrap());
+    for request in fixture.relay.requests().iter().filter(|it| it.is_script()) {
         let keys = &request.words[3..][..request.words[2].parse().unwrap()];
         let mut pipeline = redis::pipe();
         for key in keys {
@@ -105,7 +106,7 @@ fn helper_keys_are_distinct_and_land_in_their_locks_slot() {
             assert_eq!(*owners.entry(key.clone()).or_insert(keys[0].clone()), keys[0]);
             pipeline.cmd("CLUSTER").arg("KEYSLOT").arg(key);
         }
-        let slots: Vec<u16> = pipeline.query(&mut judge).unwrap();
+        let slots: Vec<u16> = pipeline.query(&mut cluster_node).unwrap();
         assert!(slots.iter().all(|slot| *slot == slots[0]), "{keys:?}: {slots:?}");
     }
     assert!(owners.len() > 1500);

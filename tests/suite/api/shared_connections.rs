@@ -9,18 +9,18 @@ use crate::support::*;
 
 const THREADS: usize = 32;
 
-fn crowd(work: impl Fn(usize) + Sync) {
+fn on_many_threads(work: impl Fn(usize) + Sync) {
     let work = &work;
     thread::scope(|scope| (0..THREADS).for_each(|index| drop(scope.spawn(move || work(index)))));
 }
 
 #[test]
-fn a_crowd_shares_few_connections_and_calls() {
+fn many_threads_share_few_connections_and_calls() {
     let server = Server::start();
     let relay = Relay::to(server.port());
     let client = connect(&relay.url(), "");
     relay.delay(ms(2));
-    crowd(|index| {
+    on_many_threads(|index| {
         let mutex = client.mutex(format!("lock:{index}"));
         (0..50).for_each(|_| mutex.lock().unwrap().unlock().unwrap());
     });
@@ -39,7 +39,7 @@ fn each_thread_in_a_shared_call_gets_its_own_answer() {
     relay.delay(ms(2));
     let merged = |it: &kit::Request| it.has("forbidden") && it.has("lock:busy") && it.has("lock:2");
     until("all three kinds have shared a call", || {
-        crowd(|index| {
+        on_many_threads(|index| {
             let take = |key: &str| client.mutex(key).fair(true).try_lock();
             for _ in 0..5 {
                 match index % 3 {

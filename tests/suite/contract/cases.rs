@@ -7,22 +7,22 @@ use std::time::{Duration, Instant};
 use kit::{until, until_some};
 use redis_synchronized::{Cancel, ErrorKind, State};
 
-use super::{Kind, Site};
+use super::{Kind, LockUnderTest};
 
-pub(super) fn no_update_is_lost(site: &Site) {
+pub(super) fn no_update_is_lost(lock: &LockUnderTest) {
     const ROUNDS: u64 = 15;
-    let (counter, clients) = (AtomicU64::new(0), [site.client.clone(), site.deployment.client()]);
+    let (counter, clients) = (AtomicU64::new(0), [lock.client.clone(), lock.deployment.client()]);
     thread::scope(|scope| {
         for client in clients.iter().chain(&clients) {
             scope.spawn(|| {
                 for _ in 0..ROUNDS {
-                    let writer = client.mutex(&site.key).lock().unwrap();
+                    let writer = client.mutex(&lock.key).lock().unwrap();
                     let value = counter.load(SeqCst);
                     thread::yield_now();
                     counter.store(value + 1, SeqCst);
                     writer.unlock().unwrap();
 
-                    let guard = site.take(client).unwrap();
+                    let guard = lock.take(client).unwrap();
                     let value = counter.load(SeqCst);
                     thread::yield_now();
                     assert_eq!(counter.load(SeqCst), value, "a writer got in");
@@ -34,120 +34,120 @@ pub(super) fn no_update_is_lost(site: &Site) {
     assert_eq!(counter.into_inner(), 4 * ROUNDS);
 }
 
-pub(super) fn busy_names_the_holder(site: &Site) {
-    let holder = site.holder("");
-    let error = site.client.mutex(&site.key).wait(Duration::from_millis(50)).lock().unwrap_err();
-    assert_eq!((error.kind(), error.key()), (ErrorKind::Busy, Some(&*site.key)), "{error}");
+pub(super) fn busy_names_the_holder(lock: &LockUnderTest) {
+    let holder = lock.holder("");
+    let error = lock.client.mutex(&lock.key).wait(Duration::from_millis(50)).lock().unwrap_err();
+    assert_eq!((error.kind(), error.key()), (ErrorKind::Busy, Some(&*lock.key)), "{error}");
     assert!(error.to_string().contains(&format!("pid {} ", holder.pid())), "{error}");
     holder.ok("unlock");
-    assert!(site.is_free());
+    assert!(lock.is_free());
 }
 
-pub(super) fn reentry_holds_until_the_last_guard(site: &Site) {
-    let other = site.deployment.client();
-    let (outer, inner) = (site.take(&other).unwrap(), site.take(&other).unwrap());
+pub(super) fn reentry_holds_until_the_last_guard(lock: &LockUnderTest) {
+    let other = lock.deployment.client();
+    let (outer, inner) = (lock.take(&other).unwrap(), lock.take(&other).unwrap());
     outer.unlock().unwrap();
-    assert!(inner.is_held() && !site.is_free());
+    assert!(inner.is_held() && !lock.is_free());
     inner.unlock().unwrap();
-    assert!(site.is_free());
+    assert!(lock.is_free());
 }
 
-pub(super) fn lives_with_its_holder_and_dies_with_it(site: &Site) {
-    let holder = site.holder("ttl=1.2");
-    let waiter = site.client.mutex(&site.key);
+pub(super) fn lives_with_its_holder_and_dies_with_it(lock: &LockUnderTest) {
+    let holder = lock.holder("ttl=1.2");
+    let waiter = lock.client.mutex(&lock.key);
     assert!(waiter.try_lock_for(Duration::from_secs(2)).unwrap().is_none());
     holder.ok("check");
     holder.kill();
     assert!(waiter.try_lock_for(Duration::from_secs(5)).unwrap().is_some());
 }
 
-pub(super) fn a_deleted_key_is_a_loss(site: &Site) {
-    let (renewing, releasing) = (site.holder("ttl=2"), site.worker());
-    site.on_key("DEL", &[]);
+pub(super) fn a_deleted_key_is_a_loss(lock: &LockUnderTest) {
+    let (renewing, releasing) = (lock.holder("ttl=2"), lock.worker());
+    lock.on_key("DEL", &[]);
     assert_eq!(renewing.ask("watch"), "ended");
     assert!(renewing.ask("unlock").contains("deleted"));
 
-    releasing.ok(&site.command("ttl=60"));
-    site.on_key("DEL", &[]);
-    let successor = site.client.mutex(&site.key).lock().unwrap();
+    releasing.ok(&lock.command("ttl=60"));
+    lock.on_key("DEL", &[]);
+    let successor = lock.client.mutex(&lock.key).lock().unwrap();
     assert!(releasing.ask("unlock").starts_with("Lost"));
     successor.unlock().unwrap();
 }
 
-pub(super) fn max_hold_ends_the_lease(site: &Site) {
-    let holder = site.holder("max_hold=1");
-    let _next = site.client.mutex(&site.key).lock().unwrap();
+pub(super) fn max_hold_ends_the_lease(lock: &LockUnderTest) {
+    let holder = lock.holder("max_hold=1");
+    let _next = lock.client.mutex(&lock.key).lock().unwrap();
     assert_eq!(holder.ask("is_held"), "false");
     assert!(holder.ask("unlock").contains("max_hold"));
 }
 
-pub(super) fn waits_behind_a_foreign_lock_and_refuses_data(site: &Site) {
-    site.on_key("SET", &["precious"]);
-    let error = site.take(&site.client).unwrap_err();
+pub(super) fn waits_behind_a_foreign_lock_and_refuses_data(lock: &LockUnderTest) {
+    lock.on_key("SET", &["precious"]);
+    let error = lock.take(&lock.client).unwrap_err();
     assert!(error.kind() == ErrorKind::Usage && error.to_string().contains("data"), "{error}");
-    assert_eq!(site.client.status(&site.key).unwrap().state, State::Data);
+    assert_eq!(lock.client.status(&lock.key).unwrap().state, State::Data);
 
     let start = Instant::now();
-    site.on_key("PEXPIRE", &["300"]);
-    site.take(&site.client).unwrap().unlock().unwrap();
+    lock.on_key("PEXPIRE", &["300"]);
+    lock.take(&lock.client).unwrap().unlock().unwrap();
     assert!(start.elapsed() >= Duration::from_millis(300));
 }
 
-pub(super) fn can_be_seen_and_forced(site: &Site) {
-    let holder = site.holder("");
-    let seen = site.client.status(&site.key).unwrap();
+pub(super) fn can_be_seen_and_forced(lock: &LockUnderTest) {
+    let holder = lock.holder("");
+    let seen = lock.client.status(&lock.key).unwrap();
     assert_eq!(seen.holders[0].party.pid, holder.pid());
-    let listed = site.client.list(&site.key).unwrap().flat_map(|page| page.unwrap().locks);
-    assert_eq!(listed.count(), if site.kind == Kind::Several { 2 } else { 1 });
+    let listed = lock.client.list(&lock.key).unwrap().flat_map(|page| page.unwrap().locks);
+    assert_eq!(listed.count(), if lock.kind == Kind::Several { 2 } else { 1 });
 
-    assert!(site.client.force_unlock(&seen).unwrap());
-    let successor = site.client.mutex(&site.key).lock().unwrap();
-    assert!(!site.client.force_unlock(&seen).unwrap());
+    assert!(lock.client.force_unlock(&seen).unwrap());
+    let successor = lock.client.mutex(&lock.key).lock().unwrap();
+    assert!(!lock.client.force_unlock(&seen).unwrap());
     assert!(holder.ask("unlock").starts_with("Lost"));
     successor.unlock().unwrap();
 }
 
-pub(super) fn fences_rise(site: &Site) {
+pub(super) fn fences_rise(lock: &LockUnderTest) {
     let mut last = 0;
-    for client in [&site.client, &site.deployment.client()].repeat(3) {
-        let guard = site.take(client).unwrap();
+    for client in [&lock.client, &lock.deployment.client()].repeat(3) {
+        let guard = lock.take(client).unwrap();
         let fence = guard.fence().unwrap();
         assert!(fence > last);
-        assert_eq!(client.mutex(&site.key).lock().unwrap().fence().unwrap(), fence);
+        assert_eq!(client.mutex(&lock.key).lock().unwrap().fence().unwrap(), fence);
         last = fence;
     }
 }
 
-pub(super) fn min_hold_outlasts_the_unlock(site: &Site) {
-    site.holder("min_hold=60 wait=0").ok("unlock");
-    assert!(site.worker().ask(&site.command("min_hold=60 wait=0")).starts_with("Busy"));
-    let seen = site.client.status(&site.key).unwrap();
+pub(super) fn min_hold_outlasts_the_unlock(lock: &LockUnderTest) {
+    lock.holder("min_hold=60 wait=0").ok("unlock");
+    assert!(lock.worker().ask(&lock.command("min_hold=60 wait=0")).starts_with("Busy"));
+    let seen = lock.client.status(&lock.key).unwrap();
     assert!(seen.remaining > Some(Duration::from_secs(30)));
-    assert!(site.client.force_unlock(&seen).unwrap() && site.is_free());
+    assert!(lock.client.force_unlock(&seen).unwrap() && lock.is_free());
 }
 
-pub(super) fn cancel_ends_a_wait(site: &Site) {
-    let (_holder, cancel) = (site.holder(""), Cancel::new());
+pub(super) fn cancel_ends_a_wait(lock: &LockUnderTest) {
+    let (_holder, cancel) = (lock.holder(""), Cancel::new());
     thread::scope(|scope| {
-        let wait = || site.client.mutex(&site.key).cancel(&cancel).lock().unwrap_err().kind();
+        let wait = || lock.client.mutex(&lock.key).cancel(&cancel).lock().unwrap_err().kind();
         let waiters = [scope.spawn(wait), scope.spawn(wait)];
-        until("both wait", || site.client.stats().waiting == 2);
+        until("both wait", || lock.client.stats().waiting == 2);
         cancel.cancel();
         assert_eq!(waiters.map(|waiter| waiter.join().unwrap()), [ErrorKind::Cancelled; 2]);
     });
-    site.await_queue(0);
+    lock.await_queue(0);
 }
 
-pub(super) fn an_owned_guard_changes_threads(site: &Site) {
-    let mutex = site.client.mutex(&site.key);
+pub(super) fn an_owned_guard_changes_threads(lock: &LockUnderTest) {
+    let mutex = lock.client.mutex(&lock.key);
     let guard = thread::scope(|scope| scope.spawn(|| mutex.lock_owned()).join()).unwrap().unwrap();
-    assert!(guard.is_held() && !site.is_free());
+    assert!(guard.is_held() && !lock.is_free());
     guard.unlock().unwrap();
-    assert!(site.is_free());
+    assert!(lock.is_free());
 }
 
-pub(super) fn a_cycle_fails_one_member(site: &Site) {
-    let (keys, workers) = ([site.key.clone(), site.other_key()], [site.worker(), site.worker()]);
+pub(super) fn a_cycle_fails_one_member(lock: &LockUnderTest) {
+    let (keys, workers) = ([lock.key.clone(), lock.other_key()], [lock.worker(), lock.worker()]);
     (0..2).for_each(|index| workers[index].ok(&format!("lock {}", keys[index])));
     (0..2).for_each(|index| workers[index].send(&format!("lock {}", keys[1 - index])));
     let (victim, answer) =
@@ -157,14 +157,14 @@ pub(super) fn a_cycle_fails_one_member(site: &Site) {
     assert_eq!(workers[1 - victim].reply(), "ok");
 }
 
-pub(super) fn serves_in_order_of_arrival(site: &Site) {
-    let first = site.client.mutex(&site.key).lock().unwrap();
-    let workers = [site.worker(), site.worker(), site.worker()];
+pub(super) fn serves_in_order_of_arrival(lock: &LockUnderTest) {
+    let first = lock.client.mutex(&lock.key).lock().unwrap();
+    let workers = [lock.worker(), lock.worker(), lock.worker()];
     // Writers go between them, so that no two can be inside together.
-    let commands = [site.command(""), format!("lock {}", site.key), site.command("")];
+    let commands = [lock.command(""), format!("lock {}", lock.key), lock.command("")];
     for (index, (worker, command)) in workers.iter().zip(&commands).enumerate() {
         worker.send(command);
-        site.await_queue(index + 1);
+        lock.await_queue(index + 1);
     }
     first.unlock().unwrap();
     for (index, worker) in workers.iter().enumerate() {
@@ -174,11 +174,11 @@ pub(super) fn serves_in_order_of_arrival(site: &Site) {
     }
 }
 
-pub(super) fn notify_wakes_a_sleeper(site: &Site) {
-    let sleeper = site.holder("");
+pub(super) fn notify_wakes_a_sleeper(lock: &LockUnderTest) {
+    let sleeper = lock.holder("");
     let before = sleeper.fence();
     sleeper.send("wait");
-    let guard = site.take(&site.client).unwrap();
+    let guard = lock.take(&lock.client).unwrap();
     let between = guard.fence().unwrap();
     guard.notify_one().unwrap();
     guard.unlock().unwrap();
@@ -186,16 +186,16 @@ pub(super) fn notify_wakes_a_sleeper(site: &Site) {
     assert!(before < between && between < sleeper.fence());
 }
 
-pub(super) fn shared_holds_overlap_within_their_limit(site: &Site) {
+pub(super) fn shared_holds_overlap_within_their_limit(lock: &LockUnderTest) {
     let ttl = Duration::from_millis(1200);
-    let rwlock = site.client.rwlock(&site.key).ttl(ttl);
+    let rwlock = lock.client.rwlock(&lock.key).ttl(ttl);
     let readers = [(); 3].map(|()| rwlock.read_owned().unwrap());
-    let semaphore = site.client.semaphore(site.other_key(), 2).ttl(ttl);
+    let semaphore = lock.client.semaphore(lock.other_key(), 2).ttl(ttl);
     let [first, second] = [(); 2].map(|()| semaphore.acquire_owned().unwrap());
     assert!(semaphore.try_acquire_for(ttl * 3 / 2).unwrap().is_none());
-    assert!(!site.is_free());
+    assert!(!lock.is_free());
     first.unlock().unwrap();
     assert!(semaphore.try_acquire().unwrap().is_some());
     readers.into_iter().chain([second]).for_each(|guard| guard.unlock().unwrap());
-    assert!(site.is_free());
+    assert!(lock.is_free());
 }

@@ -18,14 +18,14 @@ enum Kind {
 }
 
 /// A case's own key on a deployment that other cases share.
-struct Site<'a> {
+struct LockUnderTest<'a> {
     deployment: &'a Deployment,
     client: Client,
     kind: Kind,
     key: String,
 }
 
-impl Site<'_> {
+impl LockUnderTest<'_> {
     fn is_quorum(&self) -> bool {
         matches!(self.deployment.topology(), Topology::Quorum(_))
     }
@@ -93,15 +93,15 @@ impl Site<'_> {
 }
 
 /// Runs `case` for each of `kinds` at once, less those that need a queue if this is a quorum.
-fn run(deployment: &Deployment, name: &str, kinds: &[Kind], case: fn(&Site)) {
+fn run(deployment: &Deployment, name: &str, kinds: &[Kind], case: fn(&LockUnderTest)) {
     let client = deployment.client();
     thread::scope(|scope| {
         for &kind in kinds {
             let key = format!("{name}:{kind:?}");
-            let site = Site { deployment, client: client.clone(), kind, key };
-            if !(site.is_quorum() && matches!(kind, Kind::Fair | Kind::Read | Kind::Permit)) {
-                let thread = thread::Builder::new().name(site.key.clone());
-                thread.spawn_scoped(scope, move || case(&site)).unwrap();
+            let lock = LockUnderTest { deployment, client: client.clone(), kind, key };
+            if !(lock.is_quorum() && matches!(kind, Kind::Fair | Kind::Read | Kind::Permit)) {
+                let thread = thread::Builder::new().name(lock.key.clone());
+                thread.spawn_scoped(scope, move || case(&lock)).unwrap();
             }
         }
     });

@@ -113,17 +113,17 @@ fn the_number_can_be_given_and_a_replica_is_no_primary() {
 
 #[test]
 fn a_waiter_keeps_its_place_after_its_host_name_moves_to_a_new_primary() {
-    let (rig, new) = (Rig::start(), Server::start());
-    let ours = connect(&rig.relay.url(), "restart_grace=0s");
-    let held = hold(&rig.theirs);
+    let (fixture, new) = (Fixture::start(), Server::start());
+    let ours = connect(&fixture.relay.url(), "restart_grace=0s");
+    let held = hold(&fixture.theirs);
     let waiter = wait_for(ours.mutex(KEY));
-    until_subscribed(&rig.server, 1);
+    until_subscribed(&fixture.server, 1);
     held.unlock().unwrap();
     outcome(waiter).unwrap().unlock().unwrap();
 
-    rig.relay.retarget(new.port());
+    fixture.relay.retarget(new.port());
     let port = new.port().to_string();
-    rig.server.run(&["REPLICAOF", "127.0.0.1", &port]);
+    fixture.server.run(&["REPLICAOF", "127.0.0.1", &port]);
     let theirs = new.client();
     let held = hold(&theirs);
     let first = wait_for(ours.mutex(KEY));

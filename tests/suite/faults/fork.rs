@@ -6,13 +6,13 @@ use crate::support::*;
 
 #[test]
 fn the_child_neither_re_enters_nor_releases_nor_uses_the_parents_sockets() {
-    let rig = Rig::start();
-    let program = probe(&[("REDIS_LOCK_URL", &rig.relay.url())]);
+    let fixture = Fixture::start();
+    let program = probe(&[("REDIS_LOCK_URL", &fixture.relay.url())]);
     let child = program.ask(&format!("fork {KEY}"));
     assert_eq!(child, "child: held false, entered false, unlock Err(Lost), other key Ok(())");
     assert_eq!(program.reply(), "parent: unlock Ok(())");
 
-    let requests = rig.relay.requests();
+    let requests = fixture.relay.requests();
     let parent = format!(" {} ", program.pid());
     let connections = |of_parent: bool| -> HashSet<usize> {
         let scripts = requests.iter().filter(|it| it.is_script());

@@ -3,14 +3,14 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
-use kit::{Admin, Deployment, Fault, PATIENCE, Relay, Request, Server, Topology, Worker, until};
+use kit::{Admin, Deployment, Fault, Relay, Request, Server, Topology, WAIT_LIMIT, Worker, until};
 
 use crate::support::*;
 
 /// Sends `INCR` for each one-letter key in one write.
 fn increment(relay: &Relay, keys: &str) -> BufReader<TcpStream> {
     let mut stream = TcpStream::connect(("127.0.0.1", relay.port())).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
     let request = |key| format!("*2\r\n$4\r\nINCR\r\n$1\r\n{key}\r\n");
     let pipeline: String = keys.chars().map(request).collect();
     stream.write_all(pipeline.as_bytes()).unwrap();
@@ -91,35 +91,35 @@ fn a_worker_locks_on_command() {
 /// A trap or a count that matches nothing could let its test pass without testing anything.
 #[test]
 fn each_kind_of_request_is_recognised() {
-    let rig = Rig::start();
+    let fixture = Fixture::start();
     let hint = "is support/script.rs out of step with the library?";
     let assert_sent = |kind: fn(&Request) -> bool, other: fn(&Request) -> bool| {
-        let requests = rig.relay.take_requests();
+        let requests = fixture.relay.take_requests();
         assert!(requests.iter().any(kind) && !requests.iter().any(other), "{hint} {requests:?}");
     };
-    let guard = hold(&rig.ours);
+    let guard = hold(&fixture.ours);
     assert_sent(is::take, is::release);
     guard.unlock().unwrap();
     assert_sent(is::release, is::take);
 
-    let guard = rig.ours.mutex(KEY).ttl(TTL * 3).lock().unwrap();
-    until("it is renewed", || rig.ours.stats().renewals > 0);
+    let guard = fixture.ours.mutex(KEY).ttl(TTL * 3).lock().unwrap();
+    until("it is renewed", || fixture.ours.stats().renewals > 0);
     assert_sent(is::renewal, is::release);
     assert!(!guard.wait_for(ms(0)).unwrap());
     assert_sent(is::wake, is::release);
     guard.unlock().unwrap();
     assert_sent(is::release, is::take);
 
-    let held = hold(&rig.theirs);
-    let waiter = wait_for(rig.ours.mutex(KEY).ttl(LONG));
-    until_queued(&rig.theirs, 1);
+    let held = hold(&fixture.theirs);
+    let waiter = wait_for(fixture.ours.mutex(KEY).ttl(LONG));
+    until_queued(&fixture.theirs, 1);
     assert_sent(is::join, is::release);
-    until("it polls", || rig.count(is::poll) > 0);
+    until("it polls", || fixture.count(is::poll) > 0);
     held.unlock().unwrap();
 
     // The release falls back on the script for one key, which frees the lock unless it is trapped.
-    rig.relay.always(is::release, Fault::Error("BUSY not now"));
+    fixture.relay.always(is::release, Fault::Error("BUSY not now"));
     outcome(waiter).unwrap().unlock().unwrap();
     assert_sent(|it| script::arguments(it, script::RELEASE_ONE_KEY).is_some(), is::renewal);
-    assert_taken(&rig.theirs);
+    assert_taken(&fixture.theirs);
 }

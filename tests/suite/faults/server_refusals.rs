@@ -16,7 +16,7 @@ fn restrict(server: &Server, rules: &str) -> String {
 fn contend(url: &str) -> Result<u64, Error> {
     let (holder, client) = (Client::connect(url)?, Client::connect(url)?);
     let guard = holder.mutex(KEY).ttl(LONG).lock()?;
-    // Long enough to try to listen.
+    // Long enough to try to subscribe.
     assert!(client.mutex(KEY).try_lock_for(ms(200))?.is_none());
     let waiter = wait_for(client.mutex(KEY).ttl(LONG));
     until_queued(&holder, 1);

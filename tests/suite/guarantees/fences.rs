@@ -37,22 +37,22 @@ fn they_rise_exactly_while_the_servers_clock_is_behind_the_last_one() {
 
 #[test]
 fn a_holder_whose_key_was_taken_gets_none() {
-    let rig = Rig::start();
-    let first = hold(&rig.ours);
-    rig.server.run(&["DEL", KEY]);
-    let _second = hold(&rig.theirs);
+    let fixture = Fixture::start();
+    let first = hold(&fixture.ours);
+    fixture.server.run(&["DEL", KEY]);
+    let _second = hold(&fixture.theirs);
     assert_fails(first.fence(), ErrorKind::Lost, "deleted");
     assert!(!first.is_held());
 }
 
 #[test]
 fn one_whose_reply_is_lost_is_asked_for_again() {
-    let rig = Rig::start();
-    let earlier = hold(&rig.ours).fence().unwrap();
-    let guard = hold(&rig.ours);
-    let trap = rig.relay.nth(1, Fault::CutAfter);
+    let fixture = Fixture::start();
+    let earlier = hold(&fixture.ours).fence().unwrap();
+    let guard = hold(&fixture.ours);
+    let trap = fixture.relay.nth(1, Fault::CutAfter);
     let fence = guard.fence().unwrap();
     assert_eq!(trap.hits(), 1);
     guard.unlock().unwrap();
-    assert!(earlier < fence && fence < hold(&rig.theirs).fence().unwrap());
+    assert!(earlier < fence && fence < hold(&fixture.theirs).fence().unwrap());
 }

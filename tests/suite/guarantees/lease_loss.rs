@@ -2,20 +2,20 @@
 
 use std::thread;
 
-use kit::{Admin, Fault, PATIENCE, Server, Worker, until};
+use kit::{Admin, Fault, Server, WAIT_LIMIT, Worker, until};
 use redis_synchronized::{Error, ErrorKind};
 
 use crate::support::*;
 
 #[test]
 fn a_holder_that_is_cut_off_knows_before_the_next_one_enters() {
-    let rig = Rig::start();
-    let guard = rig.ours.mutex(KEY).ttl(TTL).lock().unwrap();
+    let fixture = Fixture::start();
+    let guard = fixture.ours.mutex(KEY).ttl(TTL).lock().unwrap();
     let watch = guard.watch();
     let watcher = thread::spawn(move || watch.wait());
-    rig.relay.swallow();
+    fixture.relay.swallow();
 
-    let _next = hold(&rig.theirs);
+    let _next = hold(&fixture.theirs);
     assert!(!guard.is_held());
     assert!(guard.remaining().is_zero());
     outcome(watcher);
@@ -24,15 +24,15 @@ fn a_holder_that_is_cut_off_knows_before_the_next_one_enters() {
 
 #[test]
 fn a_lease_counts_from_when_its_request_was_sent() {
-    let rig = Rig::start();
+    let fixture = Fixture::start();
     let delay = ms(400);
-    rig.relay.delay(delay);
-    let guard = rig.ours.mutex(KEY).ttl(TTL * 3).lock().unwrap();
+    fixture.relay.delay(delay);
+    let guard = fixture.ours.mutex(KEY).ttl(TTL * 3).lock().unwrap();
     let check = || {
-        let in_redis = ms(rig.server.pttl(KEY).try_into().unwrap());
+        let in_redis = ms(fixture.server.pttl(KEY).try_into().unwrap());
         assert!(guard.remaining() <= in_redis, "{guard:?} outlasts {in_redis:?}");
     };
-    while rig.ours.stats().renewals == 0 {
+    while fixture.ours.stats().renewals == 0 {
         throughout(delay, check);
     }
     check();
@@ -40,18 +40,18 @@ fn a_lease_counts_from_when_its_request_was_sent() {
 
 #[test]
 fn a_renewal_confirmed_after_the_deadline_does_not_bring_the_lock_back() {
-    let rig = Rig::start();
-    let guard = rig.ours.mutex(KEY).ttl(TTL).lock().unwrap();
-    until("it is renewed", || rig.ours.stats().renewals > 0);
-    rig.relay.always(is::renewal, Fault::HoldReply);
-    assert!(guard.watch().wait_for(PATIENCE));
-    rig.relay.heal();
+    let fixture = Fixture::start();
+    let guard = fixture.ours.mutex(KEY).ttl(TTL).lock().unwrap();
+    until("it is renewed", || fixture.ours.stats().renewals > 0);
+    fixture.relay.always(is::renewal, Fault::HoldReply);
+    assert!(guard.watch().wait_for(WAIT_LIMIT));
+    fixture.relay.heal();
 
     until("the key runs out", || {
         assert!(!guard.is_held());
-        token(&rig.server).is_none()
+        token(&fixture.server).is_none()
     });
-    assert_eq!(rig.ours.stats().lost, 1);
+    assert_eq!(fixture.ours.stats().lost, 1);
 }
 
 #[test]
@@ -84,27 +84,27 @@ fn a_holder_paused_past_its_ttl_wakes_to_a_loss_and_a_stale_fence() {
 
 #[test]
 fn overrunning_a_fixed_lease_leaves_the_next_holder_alone() {
-    let rig = Rig::start();
-    let late = rig.ours.mutex(KEY).ttl(ms(500)).max_hold(ms(500)).lock().unwrap();
-    let next = hold(&rig.theirs);
-    let theirs = token(&rig.server);
+    let fixture = Fixture::start();
+    let late = fixture.ours.mutex(KEY).ttl(ms(500)).max_hold(ms(500)).lock().unwrap();
+    let next = hold(&fixture.theirs);
+    let theirs = token(&fixture.server);
 
     assert_fails(late.unlock(), ErrorKind::Lost, "max_hold");
-    drop(rig.ours);
-    until("its clean-up is done", || rig.relay.open_connections() == 0);
-    assert_eq!(token(&rig.server), theirs);
-    assert!(rig.server.pttl(KEY) > 60_000);
+    drop(fixture.ours);
+    until("its clean-up is done", || fixture.relay.open_connections() == 0);
+    assert_eq!(token(&fixture.server), theirs);
+    assert!(fixture.server.pttl(KEY) > 60_000);
     next.unlock().unwrap();
 }
 
 #[test]
 fn max_hold_ends_a_hung_holder_at_the_limit() {
-    let rig = Rig::start();
+    let fixture = Fixture::start();
     let limit = TTL * 2;
-    let mutex = rig.ours.mutex(KEY).ttl(TTL).max_hold(limit);
+    let mutex = fixture.ours.mutex(KEY).ttl(TTL).max_hold(limit);
     let hung = between(limit - ms(50), limit + SLACK, || {
         mutex.run(|guard| {
-            let _next = hold(&rig.theirs);
+            let _next = hold(&fixture.theirs);
             assert!(!guard.is_held());
             Ok(())
         })
@@ -114,31 +114,31 @@ fn max_hold_ends_a_hung_holder_at_the_limit() {
 
 #[test]
 fn the_next_renewal_finds_a_flush_and_the_next_fence_is_still_higher() {
-    let rig = Rig::start();
-    let guard = rig.ours.mutex(KEY).ttl(TTL * 3).lock().unwrap();
+    let fixture = Fixture::start();
+    let guard = fixture.ours.mutex(KEY).ttl(TTL * 3).lock().unwrap();
     let fence = guard.fence().unwrap();
-    rig.server.run(&["FLUSHDB"]);
-    rig.relay.take_requests();
-    let next = rig.theirs.mutex(KEY).ttl(LONG).lock().unwrap();
+    fixture.server.run(&["FLUSHDB"]);
+    fixture.relay.take_requests();
+    let next = fixture.theirs.mutex(KEY).ttl(LONG).lock().unwrap();
 
-    assert!(guard.watch().wait_for(PATIENCE));
+    assert!(guard.watch().wait_for(WAIT_LIMIT));
     // A renewal whose script is not cached yet is sent again as `EVAL`.
-    assert!(rig.count(|it| is::renewal(it) && it.is("EVALSHA")) <= 1, "a renewal missed it");
+    assert!(fixture.count(|it| is::renewal(it) && it.is("EVALSHA")) <= 1, "a renewal missed it");
     assert_fails(guard.check(), ErrorKind::Lost, "deleted");
     assert!(next.fence().unwrap() > fence);
     next.unlock().unwrap();
-    let nested = assert_fails(rig.ours.mutex(KEY).lock(), ErrorKind::Lost, "deleted");
+    let nested = assert_fails(fixture.ours.mutex(KEY).lock(), ErrorKind::Lost, "deleted");
     assert!(!nested.body_ran());
     drop(guard);
-    assert_free(&rig.ours);
+    assert_free(&fixture.ours);
 }
 
 #[test]
 fn a_release_finds_that_the_key_is_another_holders_and_leaves_it() {
-    let rig = Rig::start();
-    let first = hold(&rig.ours);
-    rig.server.run(&["DEL", KEY]);
-    let second = hold(&rig.theirs);
+    let fixture = Fixture::start();
+    let first = hold(&fixture.ours);
+    fixture.server.run(&["DEL", KEY]);
+    let second = hold(&fixture.theirs);
     assert_fails(first.unlock(), ErrorKind::Lost, "deleted or overwritten");
     second.unlock().unwrap();
 }

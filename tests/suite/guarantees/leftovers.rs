@@ -11,9 +11,9 @@ use crate::support::*;
 
 #[test]
 fn a_free_lock_costs_two_commands_and_re_entry_none() {
-    let rig = Rig::start();
-    let (mutex, connections) = (rig.ours.mutex(KEY).ttl(LONG), rig.relay.connections());
-    let commands = || rig.relay.take_requests().len();
+    let fixture = Fixture::start();
+    let (mutex, connections) = (fixture.ours.mutex(KEY).ttl(LONG), fixture.relay.connections());
+    let commands = || fixture.relay.take_requests().len();
     for _ in 0..10 {
         let outer = mutex.lock().unwrap();
         assert_eq!(commands(), 1);
@@ -21,9 +21,9 @@ fn a_free_lock_costs_two_commands_and_re_entry_none() {
         assert_eq!(commands(), 0);
         outer.unlock().unwrap();
         assert_eq!(commands(), 1);
-        assert_eq!(rig.server.keys(), [""; 0]);
+        assert_eq!(fixture.server.keys(), [""; 0]);
     }
-    assert_eq!(rig.relay.connections(), connections);
+    assert_eq!(fixture.relay.connections(), connections);
 }
 
 #[test]
@@ -53,16 +53,16 @@ fn waits_that_time_out_as_the_lock_is_handed_over_leave_nothing() {
 }
 
 /// Connects, takes a free lock and fences it, then waits for a busy one.
-fn use_every_step(rig: &Rig) -> Result<(), Error> {
-    let Ok(client) = Client::connect(&rig.relay.url()) else {
+fn use_every_step(fixture: &Fixture) -> Result<(), Error> {
+    let Ok(client) = Client::connect(&fixture.relay.url()) else {
         return Ok(());
     };
     let mutex = client.mutex(KEY).ttl(LONG);
     mutex.run(|guard| guard.fence())?;
-    let guard = hold(&rig.theirs);
+    let guard = hold(&fixture.theirs);
     let waiter = wait_for(mutex);
-    until_queued(&rig.theirs, 1);
-    assert_every_key_expires(&rig.server);
+    until_queued(&fixture.theirs, 1);
+    assert_every_key_expires(&fixture.server);
     guard.unlock()?;
     outcome(waiter)?.unlock()
 }
@@ -70,13 +70,13 @@ fn use_every_step(rig: &Rig) -> Result<(), Error> {
 #[test]
 fn a_cut_at_any_command_strands_no_lock_and_leaves_only_keys_that_expire() {
     for fault in [Fault::CutBefore, Fault::CutAfter] {
-        let rig = Rig::start();
+        let fixture = Fixture::start();
         let cuts = (1..).take_while(|&nth| {
-            rig.server.run(&["SCRIPT", "FLUSH"]);
-            let trap = rig.relay.nth(nth, fault.clone());
-            use_every_step(&rig).unwrap_or_else(|error| panic!("{fault:?} {nth}: {error}"));
-            assert_every_key_expires(&rig.server);
-            assert_free(&rig.theirs);
+            fixture.server.run(&["SCRIPT", "FLUSH"]);
+            let trap = fixture.relay.nth(nth, fault.clone());
+            use_every_step(&fixture).unwrap_or_else(|error| panic!("{fault:?} {nth}: {error}"));
+            assert_every_key_expires(&fixture.server);
+            assert_free(&fixture.theirs);
             trap.hits() == 1
         });
         assert!(cuts.count() > 10);

@@ -95,12 +95,12 @@ fn a_key_with_no_expiry_is_refused_and_left_alone() {
 
 #[test]
 fn the_moment_between_setnx_and_expire_is_not_data() {
-    let rig = Rig::start();
-    rig.server.run(&["SETNX", KEY, "theirs"]);
-    let first_look = rig.relay.once(is::join, kit::Fault::HoldReply);
-    let waiter = wait_for(rig.ours.mutex(KEY));
+    let fixture = Fixture::start();
+    fixture.server.run(&["SETNX", KEY, "theirs"]);
+    let first_look = fixture.relay.once(is::join, kit::Fault::HoldReply);
+    let waiter = wait_for(fixture.ours.mutex(KEY));
     first_look.wait_answered();
-    rig.server.run(&["PEXPIRE", KEY, "300"]);
+    fixture.server.run(&["PEXPIRE", KEY, "300"]);
     first_look.lift();
     outcome(waiter).unwrap().unlock().unwrap();
 }

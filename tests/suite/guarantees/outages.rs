@@ -57,11 +57,11 @@ fn connecting_to_a_silent_server_ends_at_the_timeout() {
 
 #[test]
 fn silence_is_not_busy_for_a_queued_thread_nor_for_one_behind_it() {
-    let rig = Rig::start();
-    let _held = hold(&rig.theirs);
-    let waiters = [(); 2].map(|()| wait_for(rig.ours.mutex(KEY).wait(TTL * 2)));
-    until("both wait", || rig.ours.stats().waiting == 2);
-    rig.relay.swallow();
+    let fixture = Fixture::start();
+    let _held = hold(&fixture.theirs);
+    let waiters = [(); 2].map(|()| wait_for(fixture.ours.mutex(KEY).wait(TTL * 2)));
+    until("both wait", || fixture.ours.stats().waiting == 2);
+    fixture.relay.swallow();
     for waiter in waiters {
         assert_fails(waiter.join().unwrap(), ErrorKind::Unavailable, "no answer");
     }
@@ -69,14 +69,14 @@ fn silence_is_not_busy_for_a_queued_thread_nor_for_one_behind_it() {
 
 #[test]
 fn an_endless_wait_rides_out_an_outage() {
-    let rig = Rig::start();
-    let guard = hold(&rig.theirs);
-    let waiter = wait_for(rig.ours.mutex(KEY).ttl(TTL));
-    until_queued(&rig.theirs, 1);
-    rig.relay.swallow();
-    until_queued(&rig.theirs, 0);
+    let fixture = Fixture::start();
+    let guard = hold(&fixture.theirs);
+    let waiter = wait_for(fixture.ours.mutex(KEY).ttl(TTL));
+    until_queued(&fixture.theirs, 1);
+    fixture.relay.swallow();
+    until_queued(&fixture.theirs, 0);
     guard.unlock().unwrap();
-    rig.relay.heal();
+    fixture.relay.heal();
     outcome(waiter).unwrap().unlock().unwrap();
 }
 
@@ -118,18 +118,18 @@ fn a_fence_and_an_unlock_return_while_the_server_is_paused() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn a_listener_that_is_cut_again_and_again_does_not_spin() {
-    let rig = Rig::start();
-    let _held = hold(&rig.theirs);
-    let waiter = kit::Worker::start(&rig.relay.url());
+fn a_subscriber_that_is_cut_again_and_again_does_not_spin() {
+    let fixture = Fixture::start();
+    let _held = hold(&fixture.theirs);
+    let waiter = kit::Worker::start(&fixture.relay.url());
     waiter.send(&format!("lock {KEY} wait=5"));
     let mut cuts = 0;
     let answer = kit::until_some("the wait ends", || {
-        cuts += rig.relay.cut_subscribers();
+        cuts += fixture.relay.cut_subscribers();
         waiter.try_reply()
     });
     assert!(answer.starts_with("Busy: "), "{answer}");
-    let requests = rig.relay.requests().len();
+    let requests = fixture.relay.requests().len();
     assert!(cuts >= 3 && requests < 200, "{requests} requests for {cuts} cuts");
 
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", waiter.pid())).unwrap();
@@ -140,9 +140,9 @@ fn a_listener_that_is_cut_again_and_again_does_not_spin() {
 
 #[test]
 fn an_endless_wait_gives_up_when_every_grant_is_too_slow() {
-    let rig = Rig::start();
-    let client = connect(&rig.relay.url(), "max_outage=500ms");
-    rig.relay.delay(ms(80));
+    let fixture = Fixture::start();
+    let client = connect(&fixture.relay.url(), "max_outage=500ms");
+    fixture.relay.delay(ms(80));
     let waiter = wait_for(client.mutex(KEY).ttl(ms(100)));
 
     assert_fails(outcome(waiter), ErrorKind::Unavailable, "raise the ttl");
@@ -150,14 +150,14 @@ fn an_endless_wait_gives_up_when_every_grant_is_too_slow() {
 
 #[test]
 fn an_endless_wait_gives_up_behind_a_thread_with_a_long_wait() {
-    let rig = Rig::start();
-    let (client, cancel) = (connect(&rig.server.url(), "max_outage=300ms"), Cancel::new());
-    let _held = hold(&rig.theirs);
-    let _patient = wait_for(client.mutex(KEY).wait(LONG).cancel(&cancel));
-    until_queued(&rig.theirs, 1);
+    let fixture = Fixture::start();
+    let (client, cancel) = (connect(&fixture.server.url(), "max_outage=300ms"), Cancel::new());
+    let _held = hold(&fixture.theirs);
+    let _long_wait = wait_for(client.mutex(KEY).wait(LONG).cancel(&cancel));
+    until_queued(&fixture.theirs, 1);
     let endless = wait_for(client.mutex(KEY));
     until("both wait", || client.stats().waiting == 2);
-    rig.server.stop();
+    fixture.server.stop();
     assert_fails(outcome(endless), ErrorKind::Unavailable, "Redis");
     cancel.cancel();
 }

@@ -10,7 +10,7 @@ use redis_synchronized::{Cancel, Client, ErrorKind};
 use crate::support::*;
 
 /// Processes that have joined the queue one after another.
-fn line_up<const N: usize>(server: &Server, ttl: &str) -> [Worker; N] {
+fn queue_up<const N: usize>(server: &Server, ttl: &str) -> [Worker; N] {
     std::array::from_fn(|place| {
         let worker = Worker::start(&server.url());
         worker.send(&format!("lock {KEY} ttl={ttl}"));
@@ -19,7 +19,7 @@ fn line_up<const N: usize>(server: &Server, ttl: &str) -> [Worker; N] {
     })
 }
 
-/// Each enters once those before it have left. One that came early would block the line.
+/// Each enters once those before it have left. One that came early would block the queue.
 fn assert_served_in_order<'a>(workers: impl IntoIterator<Item = &'a Worker>) {
     for worker in workers {
         assert_eq!(within(PROMPTLY, || worker.reply()), "ok");
@@ -31,7 +31,7 @@ fn assert_served_in_order<'a>(workers: impl IntoIterator<Item = &'a Worker>) {
 fn processes_enter_in_the_order_in_which_they_came() {
     let server = Server::start();
     let guard = hold(&server.client());
-    let workers: [_; 6] = line_up(&server, "2m");
+    let workers: [_; 6] = queue_up(&server, "2m");
     guard.unlock().unwrap();
     assert_served_in_order(&workers);
 }
@@ -53,11 +53,11 @@ fn fair_threads_enter_in_the_order_in_which_they_came() {
 
 #[test]
 fn a_waiter_enters_on_its_message_with_no_further_request() {
-    let rig = Rig::start();
-    let guard = hold(&rig.theirs);
-    let waiter = wait_for(rig.ours.mutex(KEY).ttl(LONG));
-    until_subscribed(&rig.server, 1);
-    rig.relay.always(is::poll, Fault::Error("BUSY not now"));
+    let fixture = Fixture::start();
+    let guard = hold(&fixture.theirs);
+    let waiter = wait_for(fixture.ours.mutex(KEY).ttl(LONG));
+    until_subscribed(&fixture.server, 1);
+    fixture.relay.always(is::poll, Fault::Error("BUSY not now"));
     guard.unlock().unwrap();
     outcome(waiter).unwrap().unlock().unwrap();
 }
@@ -66,7 +66,7 @@ fn a_waiter_enters_on_its_message_with_no_further_request() {
 fn killed_waiters_cost_next_to_nothing() {
     let server = Server::start();
     let guard = hold(&server.client());
-    let [killed @ .., survivor]: [_; 5] = line_up(&server, "2m");
+    let [killed @ .., survivor]: [_; 5] = queue_up(&server, "2m");
     killed.iter().for_each(|worker| worker.kill());
     until("Redis sees them gone", || {
         server.query::<Vec<String>>(&["PUBSUB", "CHANNELS"]).len() == 1
@@ -82,7 +82,7 @@ fn frozen_waiters_cost_one_ttl_however_many_they_are() {
     let server = Server::start();
     let client = server.client();
     let guard = hold(&client);
-    let [frozen @ .., survivor]: [_; 6] = line_up(&server, "1");
+    let [frozen @ .., survivor]: [_; 6] = queue_up(&server, "1");
     frozen.iter().for_each(|worker| worker.pause());
     guard.unlock().unwrap();
     until("the survivor has the lock", || {
@@ -106,7 +106,7 @@ fn a_waiter_that_was_passed_over_joins_again_at_the_back() {
     let server = Server::start();
     let client = server.client();
     let guard = hold(&client);
-    let [paused, second, third] = line_up(&server, "2m");
+    let [paused, second, third] = queue_up(&server, "2m");
     paused.pause();
     until_queued(&client, 2);
     guard.unlock().unwrap();
@@ -120,7 +120,7 @@ fn try_lock_neither_joins_nor_overtakes_a_queue() {
     let server = Server::start();
     let client = server.client();
     server.run(&["SET", KEY, "foreign", "PX", "60000"]);
-    let [waiter] = line_up(&server, "2m");
+    let [waiter] = queue_up(&server, "2m");
     assert_taken(&client);
     assert_eq!(client.status(KEY).unwrap().queued, 1);
     waiter.pause();
@@ -168,18 +168,18 @@ fn three_hundred_waiting_threads_fit_in_fifty_connections() {
 
 #[test]
 fn cancel_ends_waits_in_redis_and_behind_a_sibling() {
-    let rig = Rig::start();
-    let guard = hold(&rig.theirs);
+    let fixture = Fixture::start();
+    let guard = hold(&fixture.theirs);
     let cancel = Cancel::new();
-    let mutex = rig.ours.mutex(KEY).ttl(LONG).cancel(&cancel);
+    let mutex = fixture.ours.mutex(KEY).ttl(LONG).cancel(&cancel);
     let waiters = [(); 3].map(|()| wait_for(mutex.clone()));
-    until("all wait", || rig.ours.stats().waiting == 3);
+    until("all wait", || fixture.ours.stats().waiting == 3);
     cancel.cancel();
     for waiter in waiters {
         assert!(!assert_fails(outcome(waiter), ErrorKind::Cancelled, KEY).body_ran());
     }
     guard.unlock().unwrap();
-    assert_eq!(rig.server.keys(), [""; 0]);
+    assert_eq!(fixture.server.keys(), [""; 0]);
     assert_fails(mutex.lock(), ErrorKind::Cancelled, KEY);
 }
 
@@ -190,10 +190,10 @@ fn cancel_leaves_holders_and_other_waiters_alone() {
     let guard = server.client().mutex(KEY).cancel(&cancel).lock().unwrap();
     let cancelled = wait_for(client.mutex(KEY).cancel(&cancel));
     until_queued(&client, 1);
-    let patient = wait_for(client.mutex(KEY));
+    let uncancelled = wait_for(client.mutex(KEY));
     until("both wait", || client.stats().waiting == 2);
     cancel.cancel();
     assert_fails(outcome(cancelled), ErrorKind::Cancelled, KEY);
     guard.unlock().unwrap();
-    outcome(patient).unwrap().unlock().unwrap();
+    outcome(uncancelled).unwrap().unlock().unwrap();
 }

@@ -37,10 +37,10 @@ fn a_short_outage_is_no_loss() {
         Fault::Error("LOADING Redis is loading the dataset in memory"),
     ];
     let holders = faults.map(|fault| {
-        let rig = Rig::start();
-        let guard = rig.ours.mutex(KEY).ttl(TTL * 3).lock().unwrap();
-        let trap = rig.relay.always(Request::is_script, fault);
-        (guard, trap, rig)
+        let fixture = Fixture::start();
+        let guard = fixture.ours.mutex(KEY).ttl(TTL * 3).lock().unwrap();
+        let trap = fixture.relay.always(Request::is_script, fault);
+        (guard, trap, fixture)
     });
     let all_hold = || holders.iter().for_each(|(guard, ..)| guard.check().unwrap());
     // The worst time for it: from the moment that a renewal is due.
@@ -48,9 +48,9 @@ fn a_short_outage_is_no_loss() {
     throughout(ms(1200), all_hold);
     holders.iter().for_each(|(_, trap, _)| trap.lift());
     throughout(ms(7800), all_hold);
-    for (guard, _, rig) in holders {
+    for (guard, _, fixture) in holders {
         guard.unlock().unwrap();
-        let stats = rig.ours.stats();
+        let stats = fixture.ours.stats();
         assert!(stats.failed_renewals > 0 && stats.lost == 0, "{stats:?}");
     }
 }
@@ -76,16 +76,16 @@ fn two_broken_keys_among_a_thousand_harm_no_other() {
 
 #[test]
 fn a_renewal_that_arrives_after_the_release_changes_nothing() {
-    let rig = Rig::start();
-    let guard = rig.ours.mutex(KEY).ttl(TTL * 3).lock().unwrap();
-    until("its script is cached", || rig.ours.stats().renewals > 0);
-    let trap = rig.relay.once(is::renewal, Fault::HoldRequest);
+    let fixture = Fixture::start();
+    let guard = fixture.ours.mutex(KEY).ttl(TTL * 3).lock().unwrap();
+    until("its script is cached", || fixture.ours.stats().renewals > 0);
+    let trap = fixture.relay.once(is::renewal, Fault::HoldRequest);
     trap.wait();
     guard.unlock().unwrap();
     trap.lift();
     trap.wait_answered();
     throughout(ms(200), || {
-        assert_eq!((token(&rig.server), rig.ours.stats().lost), (None, 0));
+        assert_eq!((token(&fixture.server), fixture.ours.stats().lost), (None, 0));
     });
 }
 
@@ -108,10 +108,10 @@ fn a_short_lease_is_renewed_beside_a_long_one_taken_earlier() {
 
 #[test]
 fn a_lease_is_renewed_while_another_renewal_hangs() {
-    let rig = Rig::start();
-    let client = connect(&rig.relay.url(), "timeout=1h");
+    let fixture = Fixture::start();
+    let client = connect(&fixture.relay.url(), "timeout=1h");
     // The first renewal hangs until its lease ends, which is 6 s later and past the other's end.
-    let trap = rig.relay.once(is::renewal, Fault::DropRequest);
+    let trap = fixture.relay.once(is::renewal, Fault::DropRequest);
     let _long = client.mutex("long").ttl(TTL * 9).lock().unwrap();
     trap.wait();
     let short = client.mutex(KEY).ttl(TTL * 2).lock().unwrap();
@@ -123,29 +123,29 @@ fn a_lease_is_renewed_while_another_renewal_hangs() {
 /// alive, so this asks only that its first renewal is sent.
 #[test]
 fn a_hung_renewal_does_not_hold_up_the_next_for_longer_than_its_lease() {
-    let rig = Rig::start();
-    let hung = rig.relay.once(is::renewal, Fault::DropRequest);
-    let next = rig.relay.once(|it| is::renewal(it) && it.has(KEY), Fault::Delay(ms(0)));
-    let _long = rig.ours.mutex("long").ttl(TTL * 3).lock().unwrap();
+    let fixture = Fixture::start();
+    let hung = fixture.relay.once(is::renewal, Fault::DropRequest);
+    let next = fixture.relay.once(|it| is::renewal(it) && it.has(KEY), Fault::Delay(ms(0)));
+    let _long = fixture.ours.mutex("long").ttl(TTL * 3).lock().unwrap();
     hung.wait();
-    let _short = rig.ours.mutex(KEY).ttl(ms(180)).lock().unwrap();
+    let _short = fixture.ours.mutex(KEY).ttl(ms(180)).lock().unwrap();
     next.wait();
 }
 
 #[test]
 fn a_second_renewal_does_not_go_on_an_old_connection() {
-    let rig = Rig::start();
-    let client = connect(&rig.relay.url(), "");
+    let fixture = Fixture::start();
+    let client = connect(&fixture.relay.url(), "");
     let guard = client.mutex(KEY).ttl(TTL * 2).lock().unwrap();
-    // A slow spell opens all of the keeper's connections.
-    let slow = rig.relay.always(is::renewal, Fault::HoldReply);
+    // A slow spell opens all of the renewer's connections.
+    let slow = fixture.relay.always(is::renewal, Fault::HoldReply);
     until("three are under way", || slow.hits() == 3);
     slow.lift();
     until("all are answered", || client.stats().renewals >= 3);
     // A gateway forgets the connections that it has. New ones work.
-    let known = rig.relay.connections();
-    rig.relay.always(move |it| it.connection < known, Fault::DropRequest);
+    let known = fixture.relay.connections();
+    fixture.relay.always(move |it| it.connection < known, Fault::DropRequest);
     guard.watch().wait_for(TTL * 3);
-    let dialled = rig.relay.connections() - known;
+    let dialled = fixture.relay.connections() - known;
     assert!(guard.is_held(), "lost, after {dialled} new connections");
 }

@@ -42,12 +42,12 @@ fn a_new_connection_finds_a_changed_policy_and_holders_carry_on() {
 }
 
 /// The holder is cut off, so only its own deadline tells it of the loss.
-fn assert_no_overlap_across_a_restart(rig: &Rig, rival: impl FnOnce() -> Client) {
+fn assert_no_overlap_across_a_restart(fixture: &Fixture, rival: impl FnOnce() -> Client) {
     let ttl = TTL * 2;
-    let guard = rig.ours.mutex(KEY).ttl(ttl).lock().unwrap();
+    let guard = fixture.ours.mutex(KEY).ttl(ttl).lock().unwrap();
     let fence = guard.fence().unwrap();
-    rig.relay.swallow();
-    rig.server.restart();
+    fixture.relay.swallow();
+    fixture.server.restart();
 
     let mutex = rival().mutex(KEY).ttl(ttl);
     assert_fails(mutex.try_lock(), ErrorKind::Unavailable, "restart_grace");
@@ -58,14 +58,16 @@ fn assert_no_overlap_across_a_restart(rig: &Rig, rival: impl FnOnce() -> Client)
 
 #[test]
 fn a_client_that_sees_a_restart_waits_for_earlier_leases_to_end() {
-    let rig = Rig::start();
-    assert_no_overlap_across_a_restart(&rig, || rig.theirs.clone());
+    let fixture = Fixture::start();
+    assert_no_overlap_across_a_restart(&fixture, || fixture.theirs.clone());
 }
 
 #[test]
 fn restart_grace_makes_a_new_client_wait_too() {
-    let rig = Rig::start();
-    assert_no_overlap_across_a_restart(&rig, || connect(&rig.server.url(), "restart_grace=2s"));
+    let fixture = Fixture::start();
+    assert_no_overlap_across_a_restart(&fixture, || {
+        connect(&fixture.server.url(), "restart_grace=2s")
+    });
 }
 
 #[test]
@@ -79,23 +81,23 @@ fn a_restart_is_seen_without_info() {
 
 #[test]
 fn a_waiter_that_was_queued_before_the_restart_pauses_too() {
-    let rig = Rig::start();
-    let guard = rig.ours.mutex(KEY).ttl(TTL).lock().unwrap();
-    let waiter = wait_for(rig.theirs.mutex(KEY).ttl(TTL));
-    until_subscribed(&rig.server, 1);
-    rig.relay.swallow();
-    rig.server.restart();
+    let fixture = Fixture::start();
+    let guard = fixture.ours.mutex(KEY).ttl(TTL).lock().unwrap();
+    let waiter = wait_for(fixture.theirs.mutex(KEY).ttl(TTL));
+    until_subscribed(&fixture.server, 1);
+    fixture.relay.swallow();
+    fixture.server.restart();
     let _next = outcome(waiter).unwrap();
     assert!(!guard.is_held(), "two holders");
 }
 
 #[test]
 fn there_is_no_pause_with_a_grace_of_zero_or_for_a_mere_reconnection() {
-    let rig = Rig::start();
-    rig.relay.cut_all();
-    assert_free(&rig.ours);
-    let client = connect(&rig.server.url(), "restart_grace=0");
-    rig.server.restart();
+    let fixture = Fixture::start();
+    fixture.relay.cut_all();
+    assert_free(&fixture.ours);
+    let client = connect(&fixture.server.url(), "restart_grace=0");
+    fixture.server.restart();
     assert_free(&client);
 }
 

@@ -62,14 +62,14 @@ fn a_timeout_returns_with_the_lock() {
 
 #[test]
 fn a_notification_is_not_lost_to_a_timeout() {
-    let rig = Rig::start();
+    let fixture = Fixture::start();
     // The sleeper's time runs out, and a notification reaches Redis before the news of that does.
-    let timeout = rig.relay.always(is::wake, Fault::HoldRequest);
-    let sleeper = sleeping_thread(&rig, ms(50));
+    let timeout = fixture.relay.always(is::wake, Fault::HoldRequest);
+    let sleeper = sleeping_thread(&fixture, ms(50));
     timeout.wait();
-    let guard = rig.theirs.mutex(KEY).lock().unwrap();
+    let guard = fixture.theirs.mutex(KEY).lock().unwrap();
     guard.notify_one().unwrap();
-    assert_eq!(rig.theirs.status(KEY).unwrap().queued, 1, "the notification went to nobody");
+    assert_eq!(fixture.theirs.status(KEY).unwrap().queued, 1, "the notification went to nobody");
 
     timeout.lift();
     timeout.wait_answered();
@@ -89,8 +89,8 @@ fn a_sleeper_that_is_killed_before_or_after_a_notification_passes_it_on() {
         let its = records.iter().find(|(token, _)| token.split(' ').nth(4) == Some(&pid));
         let channel = its.unwrap().1.rsplit(' ').next().unwrap();
         sleeper.kill();
-        let listeners = || server.query::<Vec<String>>(&["PUBSUB", "CHANNELS", channel]);
-        until("Redis has noticed", || listeners().is_empty());
+        let subscribed = || server.query::<Vec<String>>(&["PUBSUB", "CHANNELS", channel]);
+        until("Redis has noticed", || subscribed().is_empty());
     };
     kill(before);
     let guard = client.mutex("k").lock().unwrap();
@@ -155,47 +155,50 @@ fn only_the_holder_of_one_whole_key_may_wait() {
     assert_fails(guard.wait(), ErrorKind::Lost, "deleted");
 }
 
-fn sleeping_thread(rig: &Rig, limit: Duration) -> JoinHandle<Result<bool, Error>> {
-    let mutex = rig.ours.mutex(KEY).ttl(LONG);
+fn sleeping_thread(fixture: &Fixture, limit: Duration) -> JoinHandle<Result<bool, Error>> {
+    let mutex = fixture.ours.mutex(KEY).ttl(LONG);
     thread::spawn(move || mutex.lock()?.wait_for(limit))
 }
 
-fn has_helper(rig: &Rig, role: &str) -> bool {
-    rig.server.keys().iter().any(|key| key.contains(role))
+fn has_helper(fixture: &Fixture, role: &str) -> bool {
+    fixture.server.keys().iter().any(|key| key.contains(role))
 }
 
-/// Leaves a sleeper whose polls have failed for so long that its line has expired, while a
-/// notification for another has kept the records alive.
-fn sleeper_without_a_line(rig: &Rig, limit: Duration) -> (JoinHandle<Result<bool, Error>>, Trap) {
-    let first = sleeping_thread(rig, LONG);
-    until_subscribed(&rig.server, 1);
-    let second = sleeping_thread(rig, limit);
-    until_subscribed(&rig.server, 2);
-    let outage = rig.relay.always(is::poll, Fault::Error("LOADING not yet"));
-    let keys = rig.server.keys();
-    let line = keys.iter().find(|key| key.contains(":~sleepers:")).unwrap();
-    until("a second has gone", || rig.server.pttl(line) < 2900);
-    let notifier = rig.theirs.mutex(KEY);
+/// Leaves a sleeper whose polls have failed for so long that the queue of sleepers has expired,
+/// while a notification for another has kept the records alive.
+fn sleeper_whose_queue_expired(
+    fixture: &Fixture,
+    limit: Duration,
+) -> (JoinHandle<Result<bool, Error>>, Trap) {
+    let first = sleeping_thread(fixture, LONG);
+    until_subscribed(&fixture.server, 1);
+    let second = sleeping_thread(fixture, limit);
+    until_subscribed(&fixture.server, 2);
+    let outage = fixture.relay.always(is::poll, Fault::Error("LOADING not yet"));
+    let keys = fixture.server.keys();
+    let sleepers = keys.iter().find(|key| key.contains(":~sleepers:")).unwrap();
+    until("a second has gone", || fixture.server.pttl(sleepers) < 2900);
+    let notifier = fixture.theirs.mutex(KEY);
     notifier.run(|guard| guard.notify_one()).unwrap();
     assert!(outcome(first).unwrap());
-    until("the line expires", || !has_helper(rig, ":~sleepers:"));
+    until("the queue of sleepers expires", || !has_helper(fixture, ":~sleepers:"));
     (second, outage)
 }
 
 #[test]
-fn a_sleeper_whose_line_expired_is_woken() {
-    let rig = Rig::start();
-    let (sleeper, outage) = sleeper_without_a_line(&rig, LONG);
+fn a_sleeper_whose_queue_expired_is_woken() {
+    let fixture = Fixture::start();
+    let (sleeper, outage) = sleeper_whose_queue_expired(&fixture, LONG);
     outage.lift();
-    let notifier = rig.theirs.mutex(KEY);
+    let notifier = fixture.theirs.mutex(KEY);
     notifier.run(|guard| guard.notify_all()).unwrap();
     outcome(sleeper).unwrap();
 }
 
 #[test]
-fn a_sleeper_whose_line_expired_returns_when_its_time_is_up() {
-    let rig = Rig::start();
-    let (sleeper, outage) = sleeper_without_a_line(&rig, TTL * 5);
+fn a_sleeper_whose_queue_expired_returns_when_its_time_is_up() {
+    let fixture = Fixture::start();
+    let (sleeper, outage) = sleeper_whose_queue_expired(&fixture, TTL * 5);
     outage.lift();
     outcome(sleeper).unwrap();
 }

@@ -164,7 +164,7 @@ fn a_thread_that_hangs_with_a_lost_lock_holds_up_no_sibling() {
 }
 
 #[test]
-fn waits_that_run_out_in_line_leave_no_lease_behind() {
+fn waits_that_run_out_in_the_local_queue_leave_no_lease_behind() {
     let (server, client) = server_and_client();
     thread::scope(|scope| {
         for seed in 0..THREADS as u64 {
@@ -204,12 +204,12 @@ fn passes_a_lease_around() {
     }
     for _ in 0..40 {
         let before = client.stats().acquired;
-        until("the line moves", || client.stats().acquired > before);
+        until("the local queue moves", || client.stats().acquired > before);
     }
 }
 
 #[test]
-fn a_lease_that_runs_out_between_two_threads_does_not_stop_the_line() {
+fn a_lease_that_runs_out_between_two_threads_does_not_stop_the_local_queue() {
     let deployment = Deployment::start(Topology::Quorum(3));
     let mut child = std::process::Command::new(std::env::current_exe().unwrap())
         .args(["passes_a_lease_around", "--ignored"])

@@ -130,14 +130,14 @@ fn a_list_that_re_enters_a_fenced_key_records_its_fence_there() {
 
 #[test]
 fn a_list_that_cannot_have_its_first_key_keeps_nobody_from_its_second() {
-    let rig = Rig::start();
+    let fixture = Fixture::start();
     // Stands for a list that has reached the first key's shard, and not yet the second's.
-    let _first = rig.theirs.mutex("a").lock().unwrap();
-    let trap = rig.relay.always(is::release, Fault::HoldRequest);
-    let ours = rig.ours.mutex_all(["a", "b"]);
+    let _first = fixture.theirs.mutex("a").lock().unwrap();
+    let trap = fixture.relay.always(is::release, Fault::HoldRequest);
+    let ours = fixture.ours.mutex_all(["a", "b"]);
     let ours = thread::spawn(move || ours.try_lock_owned());
     until("it has tried", || trap.hits() > 0 || ours.is_finished());
-    let theirs = rig.theirs.mutex_all(["a", "b"]).try_lock().unwrap();
+    let theirs = fixture.theirs.mutex_all(["a", "b"]).try_lock().unwrap();
     trap.lift();
     assert!(outcome(ours).unwrap().is_none());
     assert!(theirs.is_some(), "both were told that it is busy");

@@ -28,7 +28,7 @@ pub(crate) const fn ms(millis: u64) -> Duration {
 }
 
 /// A server with two clients, one of them on a bad network.
-pub(crate) struct Rig {
+pub(crate) struct Fixture {
     /// Goes through the relay, and gives up on a request after a second.
     pub(crate) ours: Client,
     pub(crate) theirs: Client,
@@ -36,7 +36,7 @@ pub(crate) struct Rig {
     pub(crate) server: Server,
 }
 
-impl Rig {
+impl Fixture {
     /// The scripts to take and free a lock are cached, so a trap catches a request that does run.
     pub(crate) fn start() -> Self {
         let server = Server::start();

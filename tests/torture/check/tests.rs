@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Breach::{self, *};
 use crate::history::{Effect, End, Fault, History, Hold, Mode, Outcome};
 use crate::kind::{Kind, TTL};
-use crate::nemesis::What;
+use crate::nemesis::FaultKind;
 
 fn at(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -27,7 +27,7 @@ fn ended(hold: Hold, time: u64, outcome: Outcome) -> Hold {
 }
 
 fn fault(from: u64, to: u64, effect: Effect) -> Fault {
-    Fault { what: What::Restart, span: at(from)..at(to), effect, failover: false }
+    Fault { what: FaultKind::Restart, span: at(from)..at(to), effect, failover: false }
 }
 
 fn deletion(time: u64, key: &str) -> Fault {

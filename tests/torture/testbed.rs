@@ -8,11 +8,11 @@ use std::time::Duration;
 use std::{env, thread};
 
 use clap::ValueEnum;
-use kit::{Admin, Deployment, PATIENCE, Process, Relay, Server, Topology};
+use kit::{Admin, Deployment, Process, Relay, Server, Topology, WAIT_LIMIT};
 use parking_lot::Mutex;
 use redis::ConnectionLike;
 
-use crate::client::{self, Orders};
+use crate::client::{self, ClientConfig};
 use crate::history::{Fault, History, Journal, now};
 use crate::kind::{Kind, TTL};
 use crate::store;
@@ -45,17 +45,17 @@ impl Target {
     }
 }
 
-/// The place of one client. A killed process is followed by another.
-pub(crate) struct Seat {
+/// Where one client runs. A killed process is followed by another.
+pub(crate) struct ClientHost {
     pub(crate) process: Mutex<Option<Process>>,
     /// None where the client learns its addresses from the servers.
     pub(crate) relays: Vec<Relay>,
 }
 
-pub(crate) struct Rig {
+pub(crate) struct Testbed {
     pub(crate) target: Target,
     pub(crate) kinds: Vec<Kind>,
-    pub(crate) seats: Vec<Seat>,
+    pub(crate) hosts: Vec<ClientHost>,
     pub(crate) deployment: Deployment,
     store: Server,
     seed: u64,
@@ -64,7 +64,7 @@ pub(crate) struct Rig {
     complaints: Mutex<Vec<String>>,
 }
 
-impl Rig {
+impl Testbed {
     /// Starts the servers. The journals go in `dir`.
     pub(crate) fn start(target: Target, kinds: Vec<Kind>, seed: u64, dir: &Path) -> Self {
         // A killed process loses nothing that it wrote, so there is no need for fsync.
@@ -82,14 +82,14 @@ impl Rig {
             Target::Tls => Some(Relay::opaque(port)),
             _ => Some(Relay::to(port)),
         };
-        let seat = |_| Seat {
+        let host = |_| ClientHost {
             process: Mutex::new(None),
             relays: deployment.ports().into_iter().filter_map(relay).collect(),
         };
         Self {
             target,
             kinds,
-            seats: (0..CLIENTS).map(seat).collect(),
+            hosts: (0..CLIENTS).map(host).collect(),
             deployment,
             store: Server::start(),
             seed,
@@ -130,7 +130,7 @@ impl Rig {
     fn url(&self, client: usize) -> String {
         let mut query = format!("timeout={:?}", Target::TIMEOUT);
         query.extend(self.target.grace().map(|grace| format!("&restart_grace={grace:?}")));
-        match &self.seats[client].relays[..] {
+        match &self.hosts[client].relays[..] {
             [] => self.deployment.url_with(&query),
             relays => {
                 let ports: Vec<_> = relays.iter().map(Relay::port).collect();
@@ -142,7 +142,7 @@ impl Rig {
     /// Kills the client's process, if it has one, and starts another.
     pub(crate) fn replace(&self, client: usize) {
         let number = self.spawned.fetch_add(1, SeqCst);
-        let orders = Orders {
+        let config = ClientConfig {
             client,
             seed: fastrand::Rng::with_seed(self.seed ^ (number << 32)).u64(..),
             kinds: self.kinds.clone(),
@@ -152,8 +152,8 @@ impl Rig {
         };
         let mut command = Command::new(env::current_exe().expect("cannot find this program"));
         command.arg("--client");
-        command.arg(serde_json::to_string(&orders).expect("orders are plain data"));
-        let old = self.seats[client].process.lock().replace(Process::spawn(&mut command));
+        command.arg(serde_json::to_string(&config).expect("a config is plain data"));
+        let old = self.hosts[client].process.lock().replace(Process::spawn(&mut command));
         if let Some(old) = old {
             old.kill();
             if old.finish().code().is_some() {
@@ -163,7 +163,7 @@ impl Rig {
     }
 
     pub(crate) fn with_process<T>(&self, client: usize, act: impl FnOnce(&Process) -> T) -> T {
-        act(self.seats[client].process.lock().as_ref().expect("started"))
+        act(self.hosts[client].process.lock().as_ref().expect("started"))
     }
 
     /// Runs `work`, and meanwhile records when a server is slow to answer.
@@ -220,7 +220,7 @@ impl Rig {
 
 /// Polls, and gives up sooner than the kit, so that a failure still gets its history checked.
 pub(crate) fn eventually(mut condition: impl FnMut() -> bool) -> bool {
-    let deadline = now() + PATIENCE * 2 / 3;
+    let deadline = now() + WAIT_LIMIT * 2 / 3;
     while !condition() {
         if now() > deadline {
             return false;
