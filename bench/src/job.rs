@@ -40,7 +40,7 @@ pub enum Work {
     /// Two processes give each other the turn with `wait` and `notify_one`.
     PingPong,
     /// Takes this many locks, and then only keeps them.
-    Keep(usize),
+    HoldMany(usize),
 }
 
 /// A blocking way to guard a section.
@@ -110,7 +110,7 @@ pub struct Job {
     pub process: usize,
     /// One plain URL for each server.
     pub urls: Vec<String>,
-    pub board: PathBuf,
+    pub shared_memory: PathBuf,
 }
 
 /// The second line, on which a worker starts to warm up. It answers with a [`Tally`].
@@ -134,12 +134,12 @@ pub struct Tally {
     /// Times, each with how often it occurred.
     pub waits: Vec<(Nanos, u64)>,
     pub releases: Vec<(Nanos, u64)>,
-    pub kept: Option<Kept>,
+    pub hold_many: Option<HoldManyResult>,
 }
 
-/// What came of [`Work::Keep`].
+/// What came of [`Work::HoldMany`].
 #[derive(Serialize, Deserialize)]
-pub struct Kept {
+pub struct HoldManyResult {
     pub lost: usize,
     pub bytes_each: f64,
     /// Beyond those of a process that holds one lock.

@@ -1,12 +1,12 @@
 //! Runs the rows of `rows.rs` on private servers, and prints what it measures as Markdown.
 
-mod board;
+mod environment;
 mod job;
 mod plan;
 mod report;
 mod round;
 mod rows;
-mod site;
+mod shared_memory;
 mod worker;
 
 use std::num::NonZeroUsize;
@@ -17,11 +17,11 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 use kit::{Admin, Server};
 
+use environment::Environment;
 use job::Nanos;
 use plan::{Contender, Row, Timing};
 use report::Outcome;
 use round::Round;
-use site::Site;
 
 /// Measures redis-synchronized beside other Redis locks, and prints Markdown.
 #[derive(Parser)]
@@ -126,7 +126,7 @@ impl Options {
         };
         let mut networks: Vec<_> = row.contenders.iter().map(|own| own.network).collect();
         networks.dedup();
-        let sites: Vec<_> = networks.into_iter().map(Site::start).collect();
+        let environments: Vec<_> = networks.into_iter().map(Environment::start).collect();
 
         let count = row.contenders.len();
         let mut figures = vec![Vec::new(); count];
@@ -134,10 +134,12 @@ impl Options {
             // Each round starts with another contender, so that none always runs first.
             for index in (round..round + count).map(|turn| turn % count) {
                 let contender = &row.contenders[index];
-                let site = sites.iter().find(|site| site.network == contender.network);
+                let environment = environments
+                    .iter()
+                    .find(|environment| environment.network == contender.network);
                 let round = Round {
                     contender,
-                    site: site.expect("started above"),
+                    environment: environment.expect("started above"),
                     warm_up,
                     length,
                     count_commands: round == 0,

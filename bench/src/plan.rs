@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::environment::Network;
 use crate::job::{Nanos, Shape, Work};
-use crate::site::Network;
 
 pub struct Row {
     pub name: &'static str,
@@ -20,13 +20,13 @@ pub struct Contender {
     pub work: Work,
     pub shape: Shape,
     pub network: Network,
-    pub crowd: Crowd,
+    pub harness_holds: HarnessHolds,
 }
 
 /// The holds that the harness itself has on a contender's keys.
 #[derive(Clone, Copy)]
-pub enum Crowd {
-    Nobody,
+pub enum HarnessHolds {
+    None,
     /// Every key is taken throughout, so the contender only waits.
     Writers,
     /// This many on the first key.

@@ -8,11 +8,11 @@ use nix::time::ClockId;
 use nix::unistd::Pid;
 use redis_synchronized::{Client, OwnedGuard};
 
-use crate::board::{Board, Cell};
+use crate::environment::{Environment, Network};
 use crate::job::{self, Job, Lock, MILLISECOND, Nanos, SECOND, Schedule, Tally, Work};
 use crate::job::{now, sleep_until};
-use crate::plan::{Contender, Crowd, Figures, Metric};
-use crate::site::{Network, Site};
+use crate::plan::{Contender, Figures, HarnessHolds, Metric};
+use crate::shared_memory::{Cell, SharedMemory};
 use crate::worker::meter::histogram;
 
 /// Time for `MONITOR` to begin, and then for the count of commands.
@@ -21,7 +21,7 @@ const AUDIT_LENGTH: Nanos = 150 * MILLISECOND;
 
 pub struct Round<'a> {
     pub contender: &'a Contender,
-    pub site: &'a Site,
+    pub environment: &'a Environment,
     pub warm_up: Nanos,
     pub length: Nanos,
     pub count_commands: bool,
@@ -32,10 +32,10 @@ pub struct Round<'a> {
 impl Round<'_> {
     pub fn run(&self) -> Figures {
         let shape = self.contender.shape;
-        let board_file = Board::create(shape.keys);
-        let board = Board::open(board_file.path());
-        let crowd = self.gather_crowd(board.cells());
-        let connections = self.site.count_connections();
+        let shared_file = SharedMemory::create(shape.keys);
+        let shared_memory = SharedMemory::open(shared_file.path());
+        let harness_holds = self.take_harness_holds(shared_memory.cells());
+        let connections = self.environment.count_connections();
 
         let start = |process| {
             let worker = Process::spawn(&mut self.command(process));
@@ -44,8 +44,8 @@ impl Round<'_> {
                 shape,
                 keys: shape.key_names(),
                 process,
-                urls: self.site.plain_urls(),
-                board: board_file.path().into(),
+                urls: self.environment.plain_urls(),
+                shared_memory: shared_file.path().into(),
             };
             worker.send(&serde_json::to_string(&job).expect("plain data"));
             worker
@@ -60,12 +60,12 @@ impl Round<'_> {
         let mut figures = self.watch_cpu(pids, schedule);
         figures.insert(Metric::Connections, connections() as f64);
         let commands = self.count_commands;
-        let commands = commands.then(|| self.site.count_commands(schedule));
+        let commands = commands.then(|| self.environment.count_commands(schedule));
 
         sleep_until(schedule.stop);
-        if let Crowd::Writers = self.contender.crowd {
-            board.cells().iter().for_each(Cell::leave);
-            drop(crowd);
+        if let HarnessHolds::Writers = self.contender.harness_holds {
+            shared_memory.cells().iter().for_each(Cell::leave);
+            drop(harness_holds);
         }
         let tally = |worker: &Process| serde_json::from_str(&worker.reply()).expect("not a tally");
         let tallies: Vec<Tally> = workers.iter().map(tally).collect();
@@ -86,22 +86,22 @@ impl Round<'_> {
                 .args(["-c", include_str!("worker/python_lock.py")]),
             _ => command.arg(env::current_exe().expect("cannot find this program")).arg("--worker"),
         };
-        command.env("REDIS_LOCK_URL", self.site.url());
+        command.env("REDIS_LOCK_URL", self.environment.url());
         command
     }
 
-    fn gather_crowd(&self, cells: &[Cell]) -> Vec<OwnedGuard> {
-        let client = || Client::connect(&self.site.url()).expect("cannot connect");
+    fn take_harness_holds(&self, cells: &[Cell]) -> Vec<OwnedGuard> {
+        let client = || Client::connect(&self.environment.url()).expect("cannot connect");
         let keys = self.contender.shape.key_names();
-        let guards: Result<_, _> = match self.contender.crowd {
-            Crowd::Nobody => Ok(Vec::new()),
-            Crowd::Writers => {
+        let guards: Result<_, _> = match self.contender.harness_holds {
+            HarnessHolds::None => Ok(Vec::new()),
+            HarnessHolds::Writers => {
                 cells.iter().for_each(Cell::enter);
                 let client = client();
                 let take = |key| client.mutex(key).lock_owned();
                 keys.iter().map(take).collect()
             }
-            Crowd::Readers(count) => {
+            HarnessHolds::Readers(count) => {
                 let client = client();
                 let lock = client.rwlock(&keys[0]);
                 let guards = (0..count).map(|_| lock.read_owned()).collect();
@@ -110,7 +110,7 @@ impl Round<'_> {
                 guards
             }
         };
-        guards.expect("the crowd cannot take its locks")
+        guards.expect("the harness cannot take its locks")
     }
 
     fn schedule(&self) -> Schedule {
@@ -125,13 +125,13 @@ impl Round<'_> {
 
     /// Sleeps through the round, and gives the shares of a core that were used in it.
     fn watch_cpu(&self, workers: Vec<u32>, schedule: Schedule) -> Figures {
-        let mut groups = vec![(Metric::ServerCpu, self.site.pids())];
+        let mut groups = vec![(Metric::ServerCpu, self.environment.pids())];
         // These workers only start other processes, whose time their clocks leave out.
         let launchers = [Lock::OnceOurs, Lock::OnceRecipe].map(Work::Sections);
         if !launchers.contains(&self.contender.work) {
             groups.push((Metric::ClientCpu, workers));
         }
-        if self.site.network == Network::Relayed {
+        if self.environment.network == Network::Relayed {
             groups.push((Metric::RelayCpu, vec![process::id()]));
         }
         let sample = |moment| {
@@ -147,10 +147,10 @@ impl Round<'_> {
 
     fn digest(&self, tallies: &[Tally], commands: Option<usize>) -> Figures {
         let mut figures = Figures::new();
-        if let Some(kept) = &tallies[0].kept {
-            figures.insert(Metric::Lost, kept.lost as f64);
-            figures.insert(Metric::BytesEach, kept.bytes_each);
-            figures.insert(Metric::MoreThreads, kept.more_threads);
+        if let Some(hold_many) = &tallies[0].hold_many {
+            figures.insert(Metric::Lost, hold_many.lost as f64);
+            figures.insert(Metric::BytesEach, hold_many.bytes_each);
+            figures.insert(Metric::MoreThreads, hold_many.more_threads);
         }
         let sections = tallies.iter().map(|tally| tally.sections).sum::<u64>() as f64;
         if sections == 0.0 {

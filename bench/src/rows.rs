@@ -2,14 +2,14 @@
 
 use kit::Topology::{self, Cluster, ClusterWithoutReplicas, Quorum, Replicated, Sentinel, Tls};
 
+use crate::environment::Network;
 use crate::job::Lock::*;
-use crate::job::Work::{self, Keep, PingPong, Python, Reentry, Rslock, Sections};
+use crate::job::Work::{self, HoldMany, PingPong, Python, Reentry, Rslock, Sections};
 use crate::job::{MICROSECOND, MILLISECOND, Nanos, Pick, SECOND, Shape};
 use crate::plan::Base::{Absolute, BestPeer, Of};
 use crate::plan::Bound::{AtLeast, AtMost, Unbounded};
 use crate::plan::Metric::*;
-use crate::plan::{Contender, Crowd, PEERS, Row, Target, Timing};
-use crate::site::Network;
+use crate::plan::{Contender, HarnessHolds, PEERS, Row, Target, Timing};
 
 type Entry = (&'static str, Work);
 
@@ -36,7 +36,7 @@ pub fn all() -> Vec<Row> {
     let equal_shares = Target(Imbalance, AtMost(0.2), Absolute);
     let low_p99 = Target(P99, AtMost(0.25), BestPeer);
     let no_slower = near(0.95, "recipe");
-    // A cost that followed the crowd would be near 100 times; the rest of the margin is for noise.
+    // A cost that grew with the number of readers would be near 100 times; the rest of the margin is for noise.
     let flat = |name| Target(Release, AtMost(1.5), Of(name));
 
     let alone = own_keys(1);
@@ -61,14 +61,14 @@ pub fn all() -> Vec<Row> {
 
         row("reentry", "Re-entry through the attribute, with a number in the key", alone, &[("ours", Reentry)],
             &[Target(Time, AtMost(100.0), Absolute), Target(Commands, AtMost(0.0), Absolute)]),
-        row("many-held", "100,000 locks held for 3 `ttl` of 10 s", alone, &[("ours", Keep(100_000))],
+        row("many-held", "100,000 locks held for 3 `ttl` of 10 s", alone, &[("ours", HoldMany(100_000))],
             &[Target(Lost, AtMost(0.0), Absolute), Target(BytesEach, AtMost(1024.0), Absolute),
               Target(MoreThreads, AtMost(0.0), Absolute), Target(ClientCpu, AtMost(0.1), Absolute)])
             .timed(Timing::Once { warm_up: 0, length: 30 * SECOND }),
         // The warm-up outlasts the backoff's climb, and the second after which waiters look for deadlocks.
         row("many-waiting", "1,000 waiting threads on 100 keys", Shape { keys: 100, ..one_key(1_000) }, &[OURS, RECIPE],
             &[Target(ClientCpu, AtMost(0.02), Absolute)])
-            .each(|contender| contender.crowd = Crowd::Writers)
+            .each(|contender| contender.harness_holds = HarnessHolds::Writers)
             .timed(Timing::Once { warm_up: 3 * SECOND / 2, length: 3 * SECOND }),
         row("new-process", "A new process: connect, lock, unlock, exit", alone,
             &[("ours", Sections(OnceOurs)), ("recipe", Sections(OnceRecipe))], &[Target(Time, AtMost(2.0), Of("recipe"))]),
@@ -107,8 +107,8 @@ pub fn all() -> Vec<Row> {
             .against("10-waiters", |few| few.shape.threads = 11)
             .timed(Timing::Rounds { warm_up: SECOND / 2, length: SECOND / 2 }),
         row("release-readers", "A release beside 1,000 readers", alone, &[("ours", Sections(Read))], &[flat("10-readers")])
-            .each(|many| many.crowd = Crowd::Readers(1_000))
-            .against("10-readers", |few| few.crowd = Crowd::Readers(10)),
+            .each(|many| many.harness_holds = HarnessHolds::Readers(1_000))
+            .against("10-readers", |few| few.harness_holds = HarnessHolds::Readers(10)),
 
         row("harness", "The harness's own cost for a section, with no lock", alone, &[("ours", Sections(Nothing))], &[Target(Time, Unbounded, Absolute)]),
     ]
@@ -142,7 +142,7 @@ fn row(
         work,
         shape,
         network: Network::Loopback(Topology::Single),
-        crowd: Crowd::Nobody,
+        harness_holds: HarnessHolds::None,
     };
     Row {
         name,

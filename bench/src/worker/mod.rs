@@ -2,15 +2,15 @@
 
 mod locks;
 pub mod meter;
-mod scenes;
+mod scenarios;
 mod sections;
 
 use std::{io, panic, process};
 
 use serde::de::DeserializeOwned;
 
-use crate::board::Board;
 use crate::job::{Job, Schedule, Work};
+use crate::shared_memory::SharedMemory;
 
 pub fn main() {
     // The other threads might wait for good for one that has panicked.
@@ -22,13 +22,13 @@ pub fn main() {
 
     // Tasks need data that outlives them.
     let job: &Job = Box::leak(Box::new(receive()));
-    let cells = Box::leak(Box::new(Board::open(&job.board))).cells();
+    let cells = Box::leak(Box::new(SharedMemory::open(&job.shared_memory))).cells();
     let tally = match job.work {
         Work::Sections(lock) => sections::on_threads(job, cells, lock),
         Work::Rslock => sections::on_tasks(job, cells),
-        Work::Reentry => scenes::reenter(),
-        Work::PingPong => scenes::ping_pong(job, &cells[0]),
-        Work::Keep(locks) => scenes::keep(job, locks),
+        Work::Reentry => scenarios::reenter(),
+        Work::PingPong => scenarios::ping_pong(job, &cells[0]),
+        Work::HoldMany(locks) => scenarios::hold_many(job, locks),
         Work::Python => unreachable!("python_lock.py does this work"),
     };
     println!("{}", serde_json::to_string(&tally).expect("plain data"));

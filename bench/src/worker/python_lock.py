@@ -20,8 +20,8 @@ MILLISECOND = 1_000_000
 job = json.loads(input())
 shape = job["shape"]
 assert shape["pick"] == "Dealt", "this worker keeps each thread to one key"
-with open(job["board"], "r+b") as file:
-    board = memoryview(mmap.mmap(file.fileno(), 0)).cast("Q")
+with open(job["shared_memory"], "r+b") as file:
+    shared_memory = memoryview(mmap.mmap(file.fileno(), 0)).cast("Q")
 # Each waiter blocks on a connection of its own, for up to a whole lease.
 client = redis.StrictRedis.from_url(
     job["urls"][0], max_connections=shape["threads"], socket_timeout=None
@@ -44,15 +44,15 @@ def work(thread):
     while (asked := now()) < schedule["stop"]:
         with lock:
             # Python has no atomic swap, so a holder signs the cell and looks again as it leaves.
-            assert board[cell] == 0, "two holders at once"
-            board[cell] = me
+            assert shared_memory[cell] == 0, "two holders at once"
+            shared_memory[cell] = me
             entered = now()
             if hold >= MILLISECOND:
                 time.sleep(hold / 1e9)
             while now() < entered + hold:
                 pass
-            assert board[cell] == me, "two holders at once"
-            board[cell] = 0
+            assert shared_memory[cell] == me, "two holders at once"
+            shared_memory[cell] = 0
         times.append((asked, entered))
         if pause:
             time.sleep(pause / 1e9)

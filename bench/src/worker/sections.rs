@@ -11,8 +11,8 @@ use tokio::task::JoinHandle;
 
 use super::meter::{Meter, Span};
 use super::{locks, ready};
-use crate::board::Cell;
 use crate::job::{Job, Lock, MILLISECOND, Nanos, Pick, Schedule, Tally, now};
+use crate::shared_memory::Cell;
 
 pub fn on_threads(job: &'static Job, cells: &'static [Cell], lock: Lock) -> Tally {
     let connected = Barrier::new(job.shape.threads + 1);

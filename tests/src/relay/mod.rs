@@ -46,7 +46,7 @@ impl Relay {
     }
 
     /// A relay that neither reads nor records what it carries, so traps catch nothing. It suits
-    /// TLS, and with [`delay`](Self::delay) it is a cheap delay line.
+    /// TLS, and with [`delay`](Self::delay) it adds latency cheaply.
     pub fn opaque(port: u16) -> Self {
         Self::start(port, Framing::Opaque)
     }

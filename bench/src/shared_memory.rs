@@ -27,21 +27,21 @@ impl Cell {
 }
 
 /// A mapping of a file of cells.
-pub struct Board(MmapRaw);
+pub struct SharedMemory(MmapRaw);
 
-impl Board {
+impl SharedMemory {
     pub fn create(keys: usize) -> NamedTempFile {
         // On a disk, the kernel's write-back would stall the workers.
-        let file = NamedTempFile::new_in("/dev/shm").expect("cannot create the board");
+        let file = NamedTempFile::new_in("/dev/shm").expect("cannot create the shared memory");
         let bytes = (keys * size_of::<Cell>()) as u64;
-        file.as_file().set_len(bytes).expect("no room for a board");
+        file.as_file().set_len(bytes).expect("no room for the shared memory");
         file
     }
 
     pub fn open(path: &Path) -> Self {
         let file = File::options().read(true).write(true).open(path);
         let map = file.and_then(|file| MmapRaw::map_raw(&file));
-        Self(map.expect("cannot map the board"))
+        Self(map.expect("cannot map the shared memory"))
     }
 
     pub fn cells(&self) -> &[Cell] {
@@ -54,8 +54,8 @@ impl Board {
 #[test]
 #[should_panic = "two holders at once"]
 fn an_overlap_shows_through_another_mapping() {
-    let file = Board::create(2);
-    let (first, second) = (Board::open(file.path()), Board::open(file.path()));
+    let file = SharedMemory::create(2);
+    let (first, second) = (SharedMemory::open(file.path()), SharedMemory::open(file.path()));
     first.cells()[1].enter();
     second.cells()[1].enter();
 }

@@ -20,19 +20,19 @@ pub enum Network {
     Relayed,
 }
 
-pub struct Site {
+pub struct Environment {
     pub network: Network,
     relay: Option<Relay>,
     deployment: Deployment,
 }
 
-impl Site {
+impl Environment {
     pub fn start(network: Network) -> Self {
         let deployment = Deployment::start(match network {
             Network::Loopback(topology) => topology,
             Network::Relayed => Topology::Single,
         });
-        let relay = (network == Network::Relayed).then(|| delay_line(deployment.ports()[0]));
+        let relay = (network == Network::Relayed).then(|| delaying_relay(deployment.ports()[0]));
         Self { network, relay, deployment }
     }
 
@@ -86,7 +86,7 @@ impl Site {
 }
 
 /// The relay's threads inherit the timer slack, which by default would add a tenth to the delay.
-fn delay_line(port: u16) -> Relay {
+fn delaying_relay(port: u16) -> Relay {
     let start = thread::spawn(move || {
         nix::sys::prctl::set_timerslack(1).expect("cannot set the timer slack");
         Relay::opaque(port)

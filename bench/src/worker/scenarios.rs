@@ -9,8 +9,8 @@ use redis_synchronized::{Error, global, redis_synchronized};
 
 use super::meter::Meter;
 use super::ready;
-use crate::board::Cell;
-use crate::job::{Job, Kept, Tally, now, sleep_until};
+use crate::job::{HoldManyResult, Job, Tally, now, sleep_until};
+use crate::shared_memory::Cell;
 
 /// Reading the clock costs about as much as a call, so calls are counted in batches.
 pub fn reenter() -> Tally {
@@ -57,7 +57,7 @@ pub fn ping_pong(job: &Job, cell: &Cell) -> Tally {
     Meter::total([meter])
 }
 
-pub fn keep(job: &Job, locks: usize) -> Tally {
+pub fn hold_many(job: &Job, locks: usize) -> Tally {
     let client = global().expect("cannot connect");
     let take = |id| {
         let mutex = client.mutex(format!("lock:account:{id}"));
@@ -71,14 +71,14 @@ pub fn keep(job: &Job, locks: usize) -> Tally {
     let mut server = bench::tuned_client(&job.urls[0]).expect("bad URL");
     let stored = redis::cmd("DBSIZE").query(&mut server);
     let held = guards.iter().filter(|guard| guard.is_held()).count();
-    let kept = Kept {
+    let hold_many = HoldManyResult {
         lost: locks - held.min(stored.expect("cannot count the keys")),
         bytes_each: (status("VmHWM:") - kib) * 1024.0 / locks as f64,
         more_threads: status("Threads:") - threads,
     };
     // The server goes with the row, and releasing them one by one would take seconds.
     mem::forget(guards);
-    Tally { kept: Some(kept), ..Tally::default() }
+    Tally { hold_many: Some(hold_many), ..Tally::default() }
 }
 
 fn status(field: &str) -> f64 {
