@@ -118,14 +118,14 @@ pub(crate) struct Format {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("mode")), group(ArgGroup::new("patience")))]
+#[command(group(ArgGroup::new("mode")), group(ArgGroup::new("wait_limit")))]
 #[command(allow_negative_numbers = true)]
 pub(crate) struct Run {
     /// Fail at once if the lock is busy
-    #[arg(short, long, aliases = ["nb", "nonblocking"], group = "patience")]
+    #[arg(short, long, aliases = ["nb", "nonblocking"], group = "wait_limit")]
     nonblock: bool,
     /// Fail if the lock is still busy after this long [default: no limit]
-    #[arg(short, long, alias = "timeout", group = "patience")]
+    #[arg(short, long, alias = "timeout", group = "wait_limit")]
     #[arg(value_name = "TIME", value_parser = parse_duration)]
     wait: Option<Duration>,
     /// The exit status for a busy lock; 0 also drops the message
@@ -146,7 +146,7 @@ pub(crate) struct Run {
     pub(crate) ttl: Duration,
     /// Keep the key taken this long from the start, so that the job runs once; needs -n or -w
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    #[arg(requires = "patience", conflicts_with_all = ["shared", "permits"])]
+    #[arg(requires = "wait_limit", conflicts_with_all = ["shared", "permits"])]
     pub(crate) min_hold: Option<Duration>,
     /// Stop the job so that the lock is free after this long
     #[arg(long, value_name = "TIME", value_parser = lease)]
@@ -167,8 +167,8 @@ impl Cli {
             if !error.use_stderr() {
                 error.exit();
             }
-            let message = env::args_os().fold(error.to_string(), conceal);
-            let message = output::harmless(message.trim_start_matches("error: ").trim_end());
+            let message = env::args_os().fold(error.to_string(), redact_url);
+            let message = output::sanitize(message.trim_start_matches("error: ").trim_end());
             let hint = match error.kind() {
                 UnknownArgument | InvalidSubcommand => {
                     "\nTo run something: redis-lock run KEY -- COMMAND, or -- sh -c 'LINE' for a shell."
@@ -181,7 +181,7 @@ impl Cli {
 }
 
 /// A complaint quotes its argument, which could be a misplaced URL with a password.
-fn conceal(message: String, argument: OsString) -> String {
+fn redact_url(message: String, argument: OsString) -> String {
     let argument = argument.to_string_lossy();
     match argument.split_once("://").map(|(_, rest)| rest.trim()) {
         Some(secret) if !secret.is_empty() => message.replace(&format!("://{secret}"), "://..."),

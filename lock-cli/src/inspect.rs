@@ -26,25 +26,25 @@ pub(crate) fn status(client: &Client, key: &str, format: Format) -> Outcome {
 }
 
 pub(crate) fn list(client: &Client, prefix: &str, format: Format) -> Outcome {
-    let survey = Survey::take(client, prefix)?;
-    print(survey.render(format))?;
-    if survey.locks.is_empty() && prefix.ends_with('*') {
+    let result = ScanResult::scan(client, prefix)?;
+    print(result.render(format))?;
+    if result.locks.is_empty() && prefix.ends_with('*') {
         output::warn("the prefix is plain text, not a pattern; leave the * out");
     }
-    Ok(survey.report_gaps())
+    Ok(result.report_gaps())
 }
 
 pub(crate) fn watch(server: &Server, prefix: &str, format: Format) -> Outcome {
     let mut client = server.observer()?;
     let screen = Some(Term::stdout()).filter(|it| it.is_term() && !format.json);
     loop {
-        let survey = Survey::take(&client, prefix)?;
-        let text = survey.render(format);
+        let result = ScanResult::scan(&client, prefix)?;
+        let text = result.render(format);
         match &screen {
             Some(screen) => redraw(screen, &text)?,
             None => print(text)?,
         }
-        let status = survey.report_gaps();
+        let status = result.report_gaps();
         thread::sleep(WATCH_PERIOD);
         if status != exit::OK {
             // A failover may have moved the primaries.
@@ -70,35 +70,35 @@ fn redraw(screen: &Term, text: &str) -> Result<(), Failure> {
 
 /// All the locks that could be found, and why others may be missing.
 #[derive(Default)]
-struct Survey {
+struct ScanResult {
     locks: Vec<Status>,
     failures: Vec<Error>,
     denied: usize,
     first_denial: Option<Error>,
 }
 
-impl Survey {
-    fn take(client: &Client, prefix: &str) -> Result<Self, Error> {
-        let (mut survey, mut scanned) = (Self::default(), 0);
+impl ScanResult {
+    fn scan(client: &Client, prefix: &str) -> Result<Self, Error> {
+        let (mut result, mut scanned) = (Self::default(), 0);
         let (mut line, mut shown) = (LiveLine::default(), Instant::now());
         for page in client.list(prefix)? {
             match page {
                 Ok(page) => {
                     scanned += page.scanned;
-                    survey.locks.extend(page.locks);
-                    survey.denied += page.denied.len();
-                    survey.first_denial = survey.first_denial.or(page.denied.into_iter().next());
+                    result.locks.extend(page.locks);
+                    result.denied += page.denied.len();
+                    result.first_denial = result.first_denial.or(page.denied.into_iter().next());
                 }
-                Err(error) => survey.failures.push(error),
+                Err(error) => result.failures.push(error),
             }
             if shown.elapsed() >= PROGRESS_PERIOD {
-                let found = survey.locks.len();
+                let found = result.locks.len();
                 line.show(&format!("scanning: {found} locks among {scanned} keys"));
                 shown = Instant::now();
             }
         }
-        survey.locks.sort_unstable_by(|a, b| a.key.cmp(&b.key));
-        Ok(survey)
+        result.locks.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        Ok(result)
     }
 
     fn render(&self, format: Format) -> String {

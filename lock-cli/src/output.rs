@@ -37,7 +37,7 @@ pub(crate) fn word(text: &str) -> Cow<'_, str> {
 }
 
 /// Lines of prose, without what a terminal would act on.
-pub(crate) fn harmless(text: &str) -> String {
+pub(crate) fn sanitize(text: &str) -> String {
     let acts = |it: char| !(it == '\n' || it.is_ascii_graphic() || is_plain(it));
     text.replace(acts, "\u{fffd}")
 }

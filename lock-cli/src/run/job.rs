@@ -11,26 +11,26 @@ use nix::sys::termios::Termios;
 use nix::unistd::Pid;
 use rustix::process::WaitStatus;
 
-use super::family::{self, AFTER_KILL, Family, Reach};
-use super::link::{Ending, Link, Order, Report, now};
+use super::link::{EndReason, FromWatchdog, Link, ToWatchdog, now};
+use super::process_tree::{self, AFTER_KILL, ProcessTree, Scope};
 use super::signals::{ENDING, STOPPING};
 use super::terminal::Terminal;
 use crate::exit;
 
 /// The longest sleep. Timers stop while the host is suspended, and a grandchild ends unannounced.
-const NAP: Duration = Duration::from_millis(200);
+const MAX_SLEEP: Duration = Duration::from_millis(200);
 
 /// How long before the end of the lease the job is signalled.
 #[derive(Clone, Copy)]
-pub(super) struct Notice {
+pub(super) struct GracePeriods {
     pub(super) term: Duration,
     kill: Duration,
 }
 
-impl Notice {
+impl GracePeriods {
     /// A renewal is due with two thirds left. One that gets no answer is sent again with a little
     /// under a third left, so `term` comes after that.
-    pub(super) fn of(ttl: Duration) -> Self {
+    pub(super) fn for_ttl(ttl: Duration) -> Self {
         Self {
             term: (ttl / 4).min(Duration::from_secs(30)),
             kill: (ttl / 10).min(Duration::from_secs(1)),
@@ -39,7 +39,7 @@ impl Notice {
 }
 
 pub(super) enum Event {
-    Order(Order),
+    ToWatchdog(ToWatchdog),
     WrapperGone,
     Child,
 }
@@ -56,36 +56,36 @@ enum Stage {
 
 pub(super) struct Job<'a> {
     leader: Pid,
-    family: Family,
+    processes: ProcessTree,
     /// How the leader ended.
     status: Option<WaitStatus>,
     stage: Stage,
     deadline: Duration,
-    notice: Notice,
+    grace: GracePeriods,
     asked_to_end: bool,
     asked_to_suspend: bool,
     terminal: &'a Terminal,
     /// The terminal's, from before the job had it.
     modes: Option<Termios>,
-    link: &'a Link<Report, Order>,
+    link: &'a Link<FromWatchdog, ToWatchdog>,
 }
 
 impl<'a> Job<'a> {
     pub(super) fn new(
         leader: Pid,
         deadline: Duration,
-        notice: Notice,
+        grace: GracePeriods,
         terminal: &'a Terminal,
         modes: Option<Termios>,
-        link: &'a Link<Report, Order>,
+        link: &'a Link<FromWatchdog, ToWatchdog>,
     ) -> Self {
         Self {
             leader,
-            family: Family::of(Some(leader)),
+            processes: ProcessTree::new(Some(leader)),
             status: None,
             stage: Stage::Running,
             deadline,
-            notice,
+            grace,
             asked_to_end: false,
             asked_to_suspend: false,
             terminal,
@@ -95,17 +95,17 @@ impl<'a> Job<'a> {
     }
 
     /// Returns once nothing of the job runs.
-    pub(super) fn supervise(mut self, events: &Receiver<Event>) -> Ending {
+    pub(super) fn supervise(mut self, events: &Receiver<Event>) -> EndReason {
         loop {
-            let has_children = family::reap(|child, change| self.note(child, change));
-            let reach = match self.stage {
-                Stage::Running => Reach::Session,
-                Stage::Stopping { .. } => Reach::Everyone,
+            let has_children = process_tree::reap(|child, change| self.note(child, change));
+            let scope = match self.stage {
+                Stage::Running => Scope::Session,
+                Stage::Stopping { .. } => Scope::All,
             };
             if let Some(status) = self.status {
                 // Where orphans are adopted, no children means no descendants, with no search.
                 let alone = cfg!(target_os = "linux") && !has_children;
-                if alone || !self.family.is_alive(reach) {
+                if alone || !self.processes.is_alive(scope) {
                     return self.finish(status);
                 }
                 // What a job leaves behind is waited for, unless the job was cut short.
@@ -113,13 +113,13 @@ impl<'a> Job<'a> {
                     self.stop(false);
                 }
             }
-            let first = events.recv_timeout(self.enforce().min(NAP));
+            let first = events.recv_timeout(self.enforce().min(MAX_SLEEP));
             for event in first.into_iter().chain(events.try_iter()) {
                 match event {
-                    Event::Order(Order::Deadline(next)) => self.deadline = next,
-                    Event::Order(Order::Signal(signal)) => self.relay(signal),
+                    Event::ToWatchdog(ToWatchdog::Deadline(next)) => self.deadline = next,
+                    Event::ToWatchdog(ToWatchdog::Signal(signal)) => self.relay(signal),
                     Event::WrapperGone => self.stop(true),
-                    Event::Order(Order::Start { .. }) | Event::Child => {}
+                    Event::ToWatchdog(ToWatchdog::Start { .. }) | Event::Child => {}
                 }
             }
         }
@@ -127,18 +127,18 @@ impl<'a> Job<'a> {
 
     /// Sends what the deadline calls for, and tells how long nothing more is due.
     fn enforce(&mut self) -> Duration {
-        let term_at = self.deadline.saturating_sub(self.notice.term);
-        let last_call = self.deadline.saturating_sub(self.notice.kill);
+        let term_at = self.deadline.saturating_sub(self.grace.term);
+        let latest_kill = self.deadline.saturating_sub(self.grace.kill);
         if now() >= term_at {
             self.stop(true);
         }
         let due = match self.stage {
             Stage::Running => term_at,
-            Stage::Stopping { kill_at, .. } if now() < kill_at.min(last_call) => {
-                kill_at.min(last_call)
+            Stage::Stopping { kill_at, .. } if now() < kill_at.min(latest_kill) => {
+                kill_at.min(latest_kill)
             }
             Stage::Stopping { .. } => {
-                self.family.signal_everyone(SIGKILL);
+                self.processes.signal_all(SIGKILL);
                 return AFTER_KILL;
             }
         };
@@ -147,13 +147,13 @@ impl<'a> Job<'a> {
 
     fn stop(&mut self, overdue: bool) {
         let Stage::Running = self.stage else { return };
-        let Notice { term, kill } = self.notice;
+        let GracePeriods { term, kill } = self.grace;
         let kill_at = now() + (term - kill);
         self.stage = Stage::Stopping { kill_at, overdue };
         // Once the lock is gone, there is no time to clean up in.
         if now() + kill < self.deadline {
-            self.family.signal_everyone(SIGTERM);
-            self.family.signal_everyone(SIGCONT);
+            self.processes.signal_all(SIGTERM);
+            self.processes.signal_all(SIGCONT);
         }
     }
 
@@ -166,15 +166,15 @@ impl<'a> Job<'a> {
         } else if STOPPING.contains(&signal) {
             // Another command of the wrapper's pipeline wants the terminal.
             if signal != SIGTSTP && self.terminal.take_back(Some(self.leader)) {
-                let _ = killpg(self.terminal.home, SIGCONT);
+                let _ = killpg(self.terminal.wrapper_group, SIGCONT);
                 return;
             }
             (signal, self.asked_to_suspend) = (SIGTSTP, true);
         }
-        self.family.signal_group(signal);
+        self.processes.signal_group(signal);
         if ENDING.contains(&signal) {
             self.asked_to_end = true;
-            self.family.signal_group(SIGCONT);
+            self.processes.signal_group(SIGCONT);
         }
     }
 
@@ -189,11 +189,11 @@ impl<'a> Job<'a> {
         let wants_terminal = matches!(signal.try_into(), Ok(SIGTTIN | SIGTTOU));
         if wants_terminal && self.terminal.is_ours() {
             self.lend_terminal();
-            self.family.signal_group(SIGCONT);
+            self.processes.signal_group(SIGCONT);
         } else if let Stage::Running = self.stage {
             let by_terminal = self.terminal.take_back(Some(self.leader)) || wants_terminal;
             if std::mem::take(&mut self.asked_to_suspend) || by_terminal {
-                self.link.send(&Report::Suspended { by_terminal });
+                self.link.send(&FromWatchdog::Suspended { by_terminal });
             }
         }
     }
@@ -203,19 +203,19 @@ impl<'a> Job<'a> {
         self.terminal.lend(self.leader);
     }
 
-    fn finish(self, status: WaitStatus) -> Ending {
+    fn finish(self, status: WaitStatus) -> EndReason {
         let by_terminal = self.terminal.take_back(Some(self.leader));
         // A shell does this for a job that was killed, but it sees only the wrapper, which exits.
         if let Some(modes) = self.modes.filter(|_| by_terminal && status.signaled()) {
             self.terminal.set_modes(&modes);
         }
         match (self.stage, status.terminating_signal()) {
-            (Stage::Stopping { overdue: true, .. }, _) => Ending::Overdue,
+            (Stage::Stopping { overdue: true, .. }, _) => EndReason::Overdue,
             (_, Some(signal)) if signal == SIGINT as i32 => {
-                Ending::Interrupted { by_terminal: by_terminal && !self.asked_to_end }
+                EndReason::Interrupted { by_terminal: by_terminal && !self.asked_to_end }
             }
-            (_, Some(signal)) => Ending::Exited(exit::by_signal(signal)),
-            (_, None) => Ending::Exited(status.exit_status().unwrap_or_default() as u8),
+            (_, Some(signal)) => EndReason::Exited(exit::by_signal(signal)),
+            (_, None) => EndReason::Exited(status.exit_status().unwrap_or_default() as u8),
         }
     }
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 /// From the wrapper.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Order {
+pub(super) enum ToWatchdog {
     /// When the lease ends, by [`now`].
     Deadline(Duration),
     Start {
@@ -24,18 +24,18 @@ pub(super) enum Order {
 
 /// From the watchdog.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Report {
+pub(super) enum FromWatchdog {
     Started(i32),
     /// The job has stopped. `by_terminal`: the signal passed the wrapper's group by.
     Suspended {
         by_terminal: bool,
     },
     /// Nothing of the job runs any more.
-    Ended(Ending),
+    Ended(EndReason),
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Ending {
+pub(super) enum EndReason {
     Exited(u8),
     /// It died of `SIGINT`.
     Interrupted {
@@ -57,7 +57,8 @@ pub(super) fn now() -> Duration {
 
 pub(super) struct Link<Out, In>(UnixStream, PhantomData<fn(Out) -> In>);
 
-pub(super) fn pair() -> io::Result<(Link<Order, Report>, Link<Report, Order>)> {
+pub(super) fn pair() -> io::Result<(Link<ToWatchdog, FromWatchdog>, Link<FromWatchdog, ToWatchdog>)>
+{
     let (one, other) = UnixStream::pair()?;
     Ok((Link(one, PhantomData), Link(other, PhantomData)))
 }

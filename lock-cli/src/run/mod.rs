@@ -4,9 +4,9 @@
 //! Redis. Its child, the watchdog, starts the job and stops it before the last deadline that it was
 //! told. So the job never depends on the wrapper being alive or awake.
 
-mod family;
 mod job;
 mod link;
+mod process_tree;
 mod signals;
 mod sys;
 mod terminal;
@@ -22,9 +22,9 @@ use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 use redis_synchronized::{ClientBuilder, Error, ErrorKind, Guard, Watch};
 
-use self::family::Family;
-use self::link::{Ending, Link, Order, Report};
-use self::signals::Relay;
+use self::link::{EndReason, FromWatchdog, Link, ToWatchdog};
+use self::process_tree::ProcessTree;
+use self::signals::SignalRelay;
 use self::terminal::Terminal;
 use self::waiting::Waiting;
 use crate::args::Run;
@@ -40,14 +40,14 @@ pub(crate) fn run(builder: ClientBuilder, run: &Run) -> Outcome {
         return watchdog::serve(run, ttl, terminal, inherited, theirs);
     };
     drop(theirs);
-    family::adopt_orphans();
+    process_tree::adopt_orphans();
     let link = Arc::new(ours);
     let wrapper = Wrapper {
         run,
         ttl,
         watchdog,
         terminal,
-        relay: Relay::start(signals, Arc::clone(&link)),
+        relay: SignalRelay::start(signals, Arc::clone(&link)),
         link,
     };
     let outcome = wrapper.lock_and_run(builder);
@@ -62,8 +62,8 @@ struct Wrapper<'a> {
     ttl: Duration,
     watchdog: Pid,
     terminal: Terminal,
-    relay: Arc<Relay>,
-    link: Arc<Link<Order, Report>>,
+    relay: Arc<SignalRelay>,
+    link: Arc<Link<ToWatchdog, FromWatchdog>>,
 }
 
 impl Wrapper<'_> {
@@ -87,7 +87,7 @@ impl Wrapper<'_> {
         let granted = Instant::now();
         let fence = self.run.is_exclusive().then(|| guard.fence()).transpose()?;
         self.link.send(&deadline(&guard.watch()));
-        self.link.send(&Order::Start { fence });
+        self.link.send(&ToWatchdog::Start { fence });
         self.report_deadlines(guard.watch());
         self.conclude(self.follow()?, guard, granted)
     }
@@ -134,41 +134,41 @@ impl Wrapper<'_> {
     }
 
     /// Returns once nothing of the job runs.
-    fn follow(&self) -> Result<Ending, Failure> {
+    fn follow(&self) -> Result<EndReason, Failure> {
         let mut job = None;
         for report in self.link.messages() {
             match report {
-                Report::Started(pid) => job = Some(Pid::from_raw(pid)),
-                Report::Suspended { by_terminal } => self.relay.suspend(by_terminal),
-                Report::Ended(ending) => return Ok(ending),
+                FromWatchdog::Started(pid) => job = Some(Pid::from_raw(pid)),
+                FromWatchdog::Suspended { by_terminal } => self.relay.suspend(by_terminal),
+                FromWatchdog::Ended(reason) => return Ok(reason),
             }
         }
-        Family::of(job).kill();
+        ProcessTree::new(job).kill();
         self.terminal.take_back(job);
         let message = "the job was killed, because its watchdog process had died";
         Err(Failure::new(exit::SYSTEM, message))
     }
 
-    fn conclude(&self, ending: Ending, guard: Guard, granted: Instant) -> Outcome {
+    fn conclude(&self, reason: EndReason, guard: Guard, granted: Instant) -> Outcome {
         let lease_end = granted.elapsed() + guard.remaining();
         let unlocked = guard.unlock();
-        match ending {
-            Ending::Exited(status) => Ok(unlocked.map(|()| status)?),
-            Ending::Interrupted { by_terminal } => {
+        match reason {
+            EndReason::Exited(status) => Ok(unlocked.map(|()| status)?),
+            EndReason::Interrupted { by_terminal } => {
                 unlocked?;
                 // The keyboard's signal went to the job's group alone if that had the terminal.
                 if self.terminal.is_ours() {
-                    signals::die_of_interrupt(signals::audience(by_terminal));
+                    signals::die_of_interrupt(signals::signal_target(by_terminal));
                 }
                 Ok(exit::by_signal(Signal::SIGINT as i32))
             }
-            Ending::NotStarted(status, why) if self.run.min_hold.is_some() => {
+            EndReason::NotStarted(status, why) if self.run.min_hold.is_some() => {
                 let hint =
                     "--min-hold keeps the lock taken, and `redis-lock unlock` allows a rerun";
                 Err(Failure::new(status, format!("{why}; {hint}")))
             }
-            Ending::NotStarted(status, why) => Err(Failure::new(status, why)),
-            Ending::Overdue => {
+            EndReason::NotStarted(status, why) => Err(Failure::new(status, why)),
+            EndReason::Overdue => {
                 let limit = self.run.max_hold.unwrap_or(Duration::MAX);
                 let cause = match lease_end + self.ttl / 10 >= limit {
                     true => "--max-hold was about to run out",
@@ -186,7 +186,7 @@ impl Wrapper<'_> {
 }
 
 /// The clock is read first, so a pause in between only makes the deadline earlier.
-fn deadline(watch: &Watch) -> Order {
+fn deadline(watch: &Watch) -> ToWatchdog {
     let now = link::now();
-    Order::Deadline(now + watch.remaining())
+    ToWatchdog::Deadline(now + watch.remaining())
 }

@@ -12,7 +12,7 @@ use nix::sys::signal::{SigSet, SigmaskHow, kill, raise};
 use nix::unistd::Pid;
 use redis_synchronized::Cancel;
 
-use super::link::{Link, Order, Report};
+use super::link::{FromWatchdog, Link, ToWatchdog};
 use super::sys;
 
 /// The signals that ask a job to end.
@@ -50,14 +50,14 @@ enum Phase {
     Suspending,
 }
 
-pub(super) struct Relay {
+pub(super) struct SignalRelay {
     pub(super) cancel: Cancel,
     phase: Mutex<Phase>,
-    link: Arc<Link<Order, Report>>,
+    link: Arc<Link<ToWatchdog, FromWatchdog>>,
 }
 
-impl Relay {
-    pub(super) fn start(signals: SigSet, link: Arc<Link<Order, Report>>) -> Arc<Self> {
+impl SignalRelay {
+    pub(super) fn start(signals: SigSet, link: Arc<Link<ToWatchdog, FromWatchdog>>) -> Arc<Self> {
         let relay =
             Arc::new(Self { cancel: Cancel::new(), phase: Mutex::new(Phase::Waiting), link });
         let shared = Arc::clone(&relay);
@@ -81,20 +81,22 @@ impl Relay {
     /// Stops as the job has, so that the shell takes over.
     pub(super) fn suspend(&self, by_terminal: bool) {
         *self.phase.lock().expect("no holder panics") = Phase::Suspending;
-        let _ = kill(audience(by_terminal), SIGTSTP);
+        let _ = kill(signal_target(by_terminal), SIGTSTP);
     }
 
     fn handle(&self, signal: Signal) {
         let mut phase = self.phase.lock().expect("no holder panics");
         match *phase {
             Phase::Suspending if signal == SIGTSTP => {
-                suffer(signal);
+                raise_default(signal);
                 thread::sleep(AFTER_STOP);
                 *phase = Phase::Running;
-                self.link.send(&Order::Signal(SIGCONT as i32));
+                self.link.send(&ToWatchdog::Signal(SIGCONT as i32));
             }
-            Phase::Running | Phase::Suspending => self.link.send(&Order::Signal(signal as i32)),
-            _ if STOPPING.contains(&signal) || signal == SIGWINCH => suffer(signal),
+            Phase::Running | Phase::Suspending => {
+                self.link.send(&ToWatchdog::Signal(signal as i32))
+            }
+            _ if STOPPING.contains(&signal) || signal == SIGWINCH => raise_default(signal),
             Phase::Waiting => {
                 *phase = Phase::Cancelled(signal);
                 self.cancel.cancel();
@@ -105,7 +107,7 @@ impl Relay {
 }
 
 /// The wrapper, with the rest of its group if the terminal's signal went to the job's instead.
-pub(super) fn audience(by_terminal: bool) -> Pid {
+pub(super) fn signal_target(by_terminal: bool) -> Pid {
     match by_terminal {
         true => Pid::from_raw(0),
         false => Pid::this(),
@@ -113,13 +115,13 @@ pub(super) fn audience(by_terminal: bool) -> Pid {
 }
 
 /// A shell abandons its loop or script after Ctrl-C only if its child died of the signal.
-pub(super) fn die_of_interrupt(audience: Pid) {
-    let _ = kill(audience, SIGINT);
-    suffer(SIGINT);
+pub(super) fn die_of_interrupt(target: Pid) {
+    let _ = kill(target, SIGINT);
+    raise_default(SIGINT);
 }
 
 /// Takes the default action of `signal`.
-fn suffer(signal: Signal) {
+fn raise_default(signal: Signal) {
     let only = SigSet::from(signal);
     let _ = raise(signal);
     let _ = only.thread_unblock();

@@ -16,7 +16,7 @@ use rustix::fs::{FileType, fstat};
 pub(super) struct Terminal {
     device: Option<Arc<File>>,
     /// The wrapper's group.
-    pub(super) home: Pid,
+    pub(super) wrapper_group: Pid,
     /// Whether the job gets it without asking.
     eager: bool,
 }
@@ -30,7 +30,7 @@ impl Terminal {
         Self {
             eager: !job_can_ask || (io::stdin().is_terminal() && !piped),
             device: File::open("/dev/tty").ok().map(Arc::new),
-            home: getpgrp(),
+            wrapper_group: getpgrp(),
         }
     }
 
@@ -39,7 +39,7 @@ impl Terminal {
     }
 
     pub(super) fn is_ours(&self) -> bool {
-        self.foreground() == Some(self.home)
+        self.foreground() == Some(self.wrapper_group)
     }
 
     pub(super) fn is_for_job(&self) -> bool {
@@ -57,7 +57,7 @@ impl Terminal {
         let lent = |group| Some(group) == job || killpg(group, None) == Err(Errno::ESRCH);
         let lent = self.foreground().is_some_and(lent);
         if lent {
-            self.lend(self.home);
+            self.lend(self.wrapper_group);
         }
         lent
     }

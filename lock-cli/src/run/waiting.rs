@@ -27,11 +27,11 @@ impl Waiting {
         thread::spawn(move || {
             loop {
                 thread::sleep(PERIOD);
-                let news = client.status(&key).map(|status| news(&status));
-                let news = news.as_deref().unwrap_or("no answer from Redis");
+                let progress = client.status(&key).map(|status| progress(&status));
+                let progress = progress.as_deref().unwrap_or("no answer from Redis");
                 let (waited, key) = (time(started.elapsed()), word(&key));
                 match &mut *shared.lock().expect("no holder panics") {
-                    Some(line) => line.show(&format!("waiting {waited} for {key}: {news}")),
+                    Some(line) => line.show(&format!("waiting {waited} for {key}: {progress}")),
                     None => return,
                 }
             }
@@ -46,7 +46,7 @@ impl Drop for Waiting {
     }
 }
 
-fn news(status: &Status) -> String {
+fn progress(status: &Status) -> String {
     let (host, mut waiters) = (gethostname().unwrap_or_default(), status.waiters.iter());
     let summary = view::summary(status);
     match waiters.position(|it| it.pid == process::id() && host == *it.host) {

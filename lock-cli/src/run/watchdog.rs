@@ -9,10 +9,10 @@ use std::{io, thread};
 use nix::sys::signal::{SigSet, Signal::SIGCHLD};
 use nix::unistd::{Pid, setpgid};
 
-use super::job::{Event, Job, Notice};
-use super::link::{Ending, Link, Order, Report, now};
+use super::job::{Event, GracePeriods, Job};
+use super::link::{EndReason, FromWatchdog, Link, ToWatchdog, now};
 use super::terminal::Terminal;
-use super::{family, sys};
+use super::{process_tree, sys};
 use crate::args::Run;
 use crate::exit::{self, Outcome};
 
@@ -21,55 +21,55 @@ pub(super) fn serve(
     ttl: Duration,
     terminal: Terminal,
     mask: SigSet,
-    link: Link<Report, Order>,
+    link: Link<FromWatchdog, ToWatchdog>,
 ) -> Outcome {
     // Whoever kills the wrapper by its group or by its name must miss this process.
     setpgid(Pid::this(), Pid::this()).map_err(io::Error::from)?;
     #[cfg(target_os = "linux")]
     let _ = nix::sys::prctl::set_name(c"lock-watchdog");
-    family::adopt_orphans();
+    process_tree::adopt_orphans();
 
     let link = Arc::new(link);
-    let events = listen(Arc::clone(&link));
+    let events = read_events(Arc::clone(&link));
     let (mut deadline, mut early) = (Duration::ZERO, Vec::new());
     let fence = loop {
         match events.recv() {
-            Ok(Event::Order(Order::Deadline(next))) => deadline = next,
-            Ok(Event::Order(Order::Signal(signal))) => early.push(signal),
-            Ok(Event::Order(Order::Start { fence })) => break fence,
+            Ok(Event::ToWatchdog(ToWatchdog::Deadline(next))) => deadline = next,
+            Ok(Event::ToWatchdog(ToWatchdog::Signal(signal))) => early.push(signal),
+            Ok(Event::ToWatchdog(ToWatchdog::Start { fence })) => break fence,
             Ok(Event::Child) => {}
             Ok(Event::WrapperGone) | Err(_) => return Ok(exit::OK),
         }
     };
-    let notice = Notice::of(ttl);
-    if now() + notice.term >= deadline {
-        link.send(&Report::Ended(Ending::Overdue));
+    let grace = GracePeriods::for_ttl(ttl);
+    if now() + grace.term >= deadline {
+        link.send(&FromWatchdog::Ended(EndReason::Overdue));
         return Ok(exit::OK);
     }
     let borrowed = terminal.is_for_job().then(|| terminal.clone());
     let modes = borrowed.as_ref().and_then(Terminal::modes);
-    let ending = match start(run, fence, mask, borrowed) {
+    let reason = match start(run, fence, mask, borrowed) {
         Ok(leader) => {
-            link.send(&Report::Started(leader.as_raw()));
-            let mut job = Job::new(leader, deadline, notice, &terminal, modes, &link);
+            link.send(&FromWatchdog::Started(leader.as_raw()));
+            let mut job = Job::new(leader, deadline, grace, &terminal, modes, &link);
             early.into_iter().for_each(|signal| job.relay(signal));
             job.supervise(&events)
         }
-        Err(ending) => {
+        Err(reason) => {
             terminal.take_back(None);
-            ending
+            reason
         }
     };
-    link.send(&Report::Ended(ending));
+    link.send(&FromWatchdog::Ended(reason));
     Ok(exit::OK)
 }
 
-fn listen(link: Arc<Link<Report, Order>>) -> Receiver<Event> {
-    let (orders, events) = mpsc::channel();
-    let children = orders.clone();
+fn read_events(link: Arc<Link<FromWatchdog, ToWatchdog>>) -> Receiver<Event> {
+    let (sender, events) = mpsc::channel();
+    let children = sender.clone();
     thread::spawn(move || {
-        let mut all = link.messages().map(Event::Order).chain([Event::WrapperGone]);
-        all.try_for_each(|event| orders.send(event))
+        let mut all = link.messages().map(Event::ToWatchdog).chain([Event::WrapperGone]);
+        all.try_for_each(|event| sender.send(event))
     });
     thread::spawn(move || {
         while SigSet::from(SIGCHLD).wait().is_ok() && children.send(Event::Child).is_ok() {}
@@ -82,7 +82,7 @@ fn start(
     fence: Option<u64>,
     mask: SigSet,
     terminal: Option<Terminal>,
-) -> Result<Pid, Ending> {
+) -> Result<Pid, EndReason> {
     let program = &run.command[0];
     let mut command = Command::new(program);
     command.args(&run.command[1..]).env("REDIS_LOCK_KEY", &run.key);
@@ -98,7 +98,7 @@ fn start(
         };
         let is_a_line = program.as_encoded_bytes().contains(&b' ');
         let hint = if is_a_line { "; for a shell line, write -- sh -c 'LINE'" } else { "" };
-        Ending::NotStarted(status, format!("cannot run {program:?}: {error}{hint}"))
+        EndReason::NotStarted(status, format!("cannot run {program:?}: {error}{hint}"))
     })?;
     Ok(Pid::from_raw(child.id().cast_signed()))
 }

@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use crate::support::{BINARY, Wrapper, is_alive, program, signal};
 
 /// A child that tells of a TERM, and a grandchild that only KILL ends. Each prints its pid.
-const FAMILY: &str = r#"ulimit -c 0; trap 'echo TERM; exit 0' TERM
+const PROCESS_TREE: &str = r#"ulimit -c 0; trap 'echo TERM; exit 0' TERM
     sh -c 'trap "" HUP INT QUIT TERM; echo $$; exec sleep 60' & echo $$; wait"#;
 
 /// Takes the lock as soon as Redis gives it, and checks that none of `pids` is left by then.
@@ -27,7 +27,7 @@ fn a_signal_to_the_wrapper_ends_the_whole_job_before_the_release() {
         // The tests themselves may have been started with some of these ignored.
         let mut command = program("env", &server.url());
         command.args(["--default-signal", BINARY]);
-        let job = Wrapper::through(command, "--ttl 2", FAMILY);
+        let job = Wrapper::through(command, "--ttl 2", PROCESS_TREE);
         let pids = job.pids(2);
         job.process.signal(which);
         assert_gone_before_the_next_holder(&server, &pids);
@@ -53,7 +53,7 @@ fn a_job_that_handles_a_signal_keeps_its_lock() {
 #[test]
 fn a_killed_wrapper_takes_the_job_with_it() {
     let server = Server::start();
-    let job = Wrapper::start(&server.url(), "--ttl 2", FAMILY);
+    let job = Wrapper::start(&server.url(), "--ttl 2", PROCESS_TREE);
     let pids = job.pids(2);
     // This kills its whole process group, as `timeout -s KILL` would.
     drop(job);
@@ -81,7 +81,7 @@ fn a_wrapper_killed_as_the_job_starts_takes_it_too() {
 #[test]
 fn a_frozen_wrapper_does_not_keep_the_job_alive() {
     let server = Server::start();
-    let job = Wrapper::start(&server.url(), "--ttl 2", FAMILY);
+    let job = Wrapper::start(&server.url(), "--ttl 2", PROCESS_TREE);
     let pids = job.pids(2);
     job.process.pause();
     assert_gone_before_the_next_holder(&server, &pids);
@@ -95,7 +95,7 @@ fn a_job_that_is_cut_off_gets_term_and_then_kill() {
     for mode in ["-x", "-s", "--permits 1"] {
         let server = Server::start();
         let relay = Relay::to(server.port());
-        let job = Wrapper::start(&relay.url(), &format!("--ttl 2 {mode}"), FAMILY);
+        let job = Wrapper::start(&relay.url(), &format!("--ttl 2 {mode}"), PROCESS_TREE);
         let pids = job.pids(2);
         relay.swallow();
         assert_gone_before_the_next_holder(&server, &pids);
@@ -141,7 +141,7 @@ fn a_job_outlives_many_short_leases() {
 fn max_hold_stops_the_job_in_time() {
     for options in ["--max-hold 2", "--ttl 2 --max-hold 3"] {
         let server = Server::start();
-        let job = Wrapper::start(&server.url(), options, FAMILY);
+        let job = Wrapper::start(&server.url(), options, PROCESS_TREE);
         assert_gone_before_the_next_holder(&server, &job.pids(2));
         assert_eq!(job.process.reply(), "TERM");
         job.wait().failed(76, "--max-hold");
@@ -151,7 +151,7 @@ fn max_hold_stops_the_job_in_time() {
 #[test]
 fn a_deleted_key_kills_the_job_with_no_grace() {
     let server = Server::start();
-    let job = Wrapper::start(&server.url(), "-v --ttl 2", FAMILY);
+    let job = Wrapper::start(&server.url(), "-v --ttl 2", PROCESS_TREE);
     let pids = job.pids(2);
     server.run(&["DEL", "job"]);
     let done = job.wait();
@@ -210,7 +210,7 @@ fn a_daemon_is_neither_waited_for_nor_killed() {
 #[test]
 fn a_killed_watchdog_takes_the_job_with_it() {
     let server = Server::start();
-    let job = Wrapper::start(&server.url(), "", &format!("echo $PPID; {FAMILY}"));
+    let job = Wrapper::start(&server.url(), "", &format!("echo $PPID; {PROCESS_TREE}"));
     let pids = job.pids(3);
     signal(pids[0], Signal::KILL);
     assert_gone_before_the_next_holder(&server, &pids);

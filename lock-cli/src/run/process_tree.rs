@@ -15,18 +15,18 @@ pub(super) const AFTER_KILL: Duration = Duration::from_millis(5);
 
 /// Whether daemons count: processes that have a session of their own.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Reach {
+pub(super) enum Scope {
     Session,
-    Everyone,
+    All,
 }
 
-pub(super) struct Family {
+pub(super) struct ProcessTree {
     /// Forgotten once empty, because its number can then be used again.
     group: Option<Pid>,
 }
 
-impl Family {
-    pub(super) fn of(group: Option<Pid>) -> Self {
+impl ProcessTree {
+    pub(super) fn new(group: Option<Pid>) -> Self {
         Self { group }
     }
 
@@ -37,24 +37,24 @@ impl Family {
     }
 
     /// Signals whole groups, which a fork cannot escape.
-    pub(super) fn signal_everyone(&self, signal: Signal) {
+    pub(super) fn signal_all(&self, signal: Signal) {
         self.signal_group(signal);
-        for group in descendant_groups(Reach::Everyone) {
+        for group in descendant_groups(Scope::All) {
             if Some(group) != self.group {
                 let _ = killpg(group, signal);
             }
         }
     }
 
-    pub(super) fn is_alive(&mut self, reach: Reach) -> bool {
+    pub(super) fn is_alive(&mut self, scope: Scope) -> bool {
         self.group.take_if(|group| killpg(*group, None) == Err(Errno::ESRCH));
         // A look can miss a process that forks and exits meanwhile, so it takes two to be sure.
-        self.group.is_some() || (0..2).any(|_| !descendant_groups(reach).is_empty())
+        self.group.is_some() || (0..2).any(|_| !descendant_groups(scope).is_empty())
     }
 
     pub(super) fn kill(mut self) {
-        while self.is_alive(Reach::Everyone) {
-            self.signal_everyone(Signal::SIGKILL);
+        while self.is_alive(Scope::All) {
+            self.signal_all(Signal::SIGKILL);
             thread::sleep(AFTER_KILL);
             reap(|_, _| ());
         }
@@ -81,7 +81,7 @@ pub(super) fn adopt_orphans() {
 
 /// The groups of this process's descendants, without its own.
 #[cfg(target_os = "linux")]
-fn descendant_groups(reach: Reach) -> HashSet<Pid> {
+fn descendant_groups(scope: Scope) -> HashSet<Pid> {
     let processes = procfs::process::all_processes().into_iter().flatten();
     let mut others: Vec<_> = processes.filter_map(|it| it.ok()?.stat().ok()).collect();
     let Some(this) = others.extract_if(.., |it| it.pid == Pid::this().as_raw()).next() else {
@@ -91,9 +91,7 @@ fn descendant_groups(reach: Reach) -> HashSet<Pid> {
     while let Some(parent) = parents.pop() {
         for child in others.extract_if(.., |it| it.ppid == parent) {
             parents.push(child.pid);
-            if child.pgrp != this.pgrp
-                && (reach == Reach::Everyone || child.session == this.session)
-            {
+            if child.pgrp != this.pgrp && (scope == Scope::All || child.session == this.session) {
                 groups.insert(Pid::from_raw(child.pgrp));
             }
         }
@@ -102,6 +100,6 @@ fn descendant_groups(reach: Reach) -> HashSet<Pid> {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn descendant_groups(_: Reach) -> HashSet<Pid> {
+fn descendant_groups(_: Scope) -> HashSet<Pid> {
     HashSet::new()
 }
