@@ -50,6 +50,7 @@ pub(crate) struct Cli {
     pub(crate) action: Action,
 }
 
+/// The options that every subcommand takes: which Redis, and how much to report.
 #[derive(Args)]
 #[command(next_display_order = 100)]
 pub(crate) struct Server {
@@ -61,6 +62,7 @@ pub(crate) struct Server {
     pub(crate) verbose: bool,
 }
 
+/// The subcommands.
 #[derive(Subcommand)]
 pub(crate) enum Action {
     /// Run a command while holding a lock
@@ -110,6 +112,7 @@ pub(crate) enum Action {
     },
 }
 
+/// The choice between a table and JSON.
 #[derive(Args, Clone, Copy)]
 pub(crate) struct Format {
     /// Print JSON instead of a table
@@ -117,6 +120,7 @@ pub(crate) struct Format {
     pub(crate) json: bool,
 }
 
+/// The arguments of `run`: which lock, how to take it, and the job.
 #[derive(Args)]
 #[command(group(ArgGroup::new("mode")), group(ArgGroup::new("wait_limit")))]
 #[command(allow_negative_numbers = true)]

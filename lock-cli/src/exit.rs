@@ -24,7 +24,7 @@ pub(crate) const fn by_signal(signal: i32) -> u8 {
 /// The status to exit with.
 pub(crate) type Outcome = Result<u8, Failure>;
 
-/// An early exit.
+/// An early exit: its status, and the message for standard error, if any.
 pub(crate) struct Failure {
     pub(crate) status: u8,
     pub(crate) message: Option<String>,

@@ -120,6 +120,7 @@ impl ScanResult {
 }
 
 pub(crate) fn unlock(client: &Client, key: &str, yes: bool, format: Format) -> Outcome {
+    /// The JSON output of `unlock`.
     #[derive(Serialize)]
     struct Unlocked<'a> {
         unlocked: bool,

@@ -109,6 +109,7 @@ impl Drop for LiveLine {
 
 /// Shows the library's events.
 pub(crate) fn log_to_stderr() {
+    /// A logger that writes each event as a line on standard error.
     struct Stderr;
 
     impl log::Log for Stderr {

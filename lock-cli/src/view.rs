@@ -20,6 +20,7 @@ pub(crate) struct Lock<'a> {
     sleeping: usize,
 }
 
+/// The JSON form of a holder or a waiter.
 #[derive(Serialize)]
 struct Process<'a> {
     host: &'a str,

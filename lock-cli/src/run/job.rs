@@ -20,7 +20,7 @@ use crate::exit;
 /// The longest sleep. Timers stop while the host is suspended, and a grandchild ends unannounced.
 const MAX_SLEEP: Duration = Duration::from_millis(200);
 
-/// How long before the end of the lease the job is signalled.
+/// How long before the end of the lease the job gets `SIGTERM`, and how long before it `SIGKILL`.
 #[derive(Clone, Copy)]
 pub(super) struct GracePeriods {
     pub(super) term: Duration,
@@ -38,12 +38,14 @@ impl GracePeriods {
     }
 }
 
+/// What wakes the watchdog: a message, the end of the wrapper, or a change in a child.
 pub(super) enum Event {
     ToWatchdog(ToWatchdog),
     WrapperGone,
     Child,
 }
 
+/// Whether the watchdog has begun to stop the job.
 #[derive(Clone, Copy)]
 enum Stage {
     Running,
@@ -54,6 +56,7 @@ enum Stage {
     },
 }
 
+/// The user's command while it runs, with all that the watchdog needs to stop it in time.
 pub(super) struct Job<'a> {
     leader: Pid,
     processes: ProcessTree,

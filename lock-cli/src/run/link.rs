@@ -10,7 +10,7 @@ use nix::time::ClockId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// From the wrapper.
+/// A message from the wrapper to the watchdog.
 #[derive(Serialize, Deserialize)]
 pub(super) enum ToWatchdog {
     /// When the lease ends, by [`now`].
@@ -22,7 +22,7 @@ pub(super) enum ToWatchdog {
     Signal(i32),
 }
 
-/// From the watchdog.
+/// A message from the watchdog to the wrapper.
 #[derive(Serialize, Deserialize)]
 pub(super) enum FromWatchdog {
     Started(i32),
@@ -34,6 +34,7 @@ pub(super) enum FromWatchdog {
     Ended(EndReason),
 }
 
+/// How the job ended, or why it never started.
 #[derive(Serialize, Deserialize)]
 pub(super) enum EndReason {
     Exited(u8),
@@ -55,6 +56,7 @@ pub(super) fn now() -> Duration {
     CLOCK.now().expect("the system has this clock").into()
 }
 
+/// One end of the socket between the two processes. It sends `Out` and receives `In`, as JSON.
 pub(super) struct Link<Out, In>(UnixStream, PhantomData<fn(Out) -> In>);
 
 pub(super) fn pair() -> io::Result<(Link<ToWatchdog, FromWatchdog>, Link<FromWatchdog, ToWatchdog>)>

@@ -56,6 +56,7 @@ pub(crate) fn run(builder: ClientBuilder, run: &Run) -> Outcome {
     outcome
 }
 
+/// The process that the user started. It holds the lock, and tells the watchdog each new deadline.
 struct Wrapper<'a> {
     run: &'a Run,
     /// The length of one lease.

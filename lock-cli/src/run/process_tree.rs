@@ -13,13 +13,16 @@ use rustix::process::{WaitOptions, WaitStatus, wait};
 /// How soon to look again for processes that were sent `SIGKILL`.
 pub(super) const AFTER_KILL: Duration = Duration::from_millis(5);
 
-/// Whether daemons count: processes that have a session of their own.
+/// Which descendants count as part of the job.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Scope {
+    /// Those in this session, which leaves out daemons.
     Session,
+    /// Daemons too.
     All,
 }
 
+/// A job's process group and this process's other descendants, to signal or wait for as one.
 pub(super) struct ProcessTree {
     /// Forgotten once empty, because its number can then be used again.
     group: Option<Pid>,

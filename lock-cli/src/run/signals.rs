@@ -41,6 +41,7 @@ pub(super) fn block() -> io::Result<(SigSet, SigSet)> {
     Ok((relayed, inherited))
 }
 
+/// How far the wrapper has come, which decides what a signal does.
 #[derive(Clone, Copy)]
 enum Phase {
     Waiting,
@@ -50,6 +51,8 @@ enum Phase {
     Suspending,
 }
 
+/// Handles the wrapper's signals: before the job starts they cancel the wait for the lock, and
+/// afterwards they go to the watchdog, which sends them to the job.
 pub(super) struct SignalRelay {
     pub(super) cancel: Cancel,
     phase: Mutex<Phase>,

@@ -11,6 +11,7 @@ use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 use rustix::fs::{FileType, fstat};
 
+/// The controlling terminal, and the right to be its foreground group.
 /// With no controlling terminal, every method does nothing.
 #[derive(Clone)]
 pub(super) struct Terminal {

@@ -13,6 +13,7 @@ use crate::view;
 
 const PERIOD: Duration = Duration::from_millis(250);
 
+/// The progress line during the wait for the lock, which a thread keeps up to date.
 /// Dropping it erases the line, without waiting for Redis.
 pub(super) struct Waiting(Arc<Mutex<Option<LiveLine>>>);
 
