@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fmt};
 
-use crate::clock::Moment;
+use crate::clock::BootInstant;
 use crate::config::{Config, invalid};
 use crate::error::Error;
-use crate::gate::Gate;
-use crate::lazy::{Budget, Lazy};
-use crate::lease::Engine;
+use crate::lazy::{Lazy, WaitLimit};
+use crate::lease::ClientShared;
+use crate::reentrant::LockManager;
 use crate::stats::Stats;
 
 /// Connections to one Redis deployment, and the source of its locks.
@@ -30,9 +30,9 @@ use crate::stats::Stats;
 pub struct Client(Arc<Shared>);
 
 struct Shared {
-    gate: Arc<Gate>,
+    manager: Arc<LockManager>,
     /// What takes its place after a fork.
-    heir: Lazy<Client>,
+    after_fork: Lazy<Client>,
 }
 
 impl Client {
@@ -52,32 +52,36 @@ impl Client {
 
     /// This client's counters. It asks nothing of Redis.
     pub fn stats(&self) -> Stats {
-        self.0.heir.value.get().map_or_else(|| self.0.gate.engine.stats.read(), Self::stats)
+        self.0
+            .after_fork
+            .value
+            .get()
+            .map_or_else(|| self.0.manager.client_shared.stats.read(), Self::stats)
     }
 
-    fn open(config: Arc<Config>, deadline: Moment) -> Result<Self, Error> {
-        let gate = Arc::new(Gate::new(Engine::connect(config, deadline)?));
-        Ok(Self(Arc::new(Shared { gate, heir: Lazy::new() })))
+    fn open(config: Arc<Config>, deadline: BootInstant) -> Result<Self, Error> {
+        let manager = Arc::new(LockManager::new(ClientShared::connect(config, deadline)?));
+        Ok(Self(Arc::new(Shared { manager, after_fork: Lazy::new() })))
     }
 
     #[inline]
-    pub(crate) fn gate(&self, budget: &mut Budget) -> Result<&Arc<Gate>, Error> {
+    pub(crate) fn manager(&self, limit: &mut WaitLimit) -> Result<&Arc<LockManager>, Error> {
         let mut shared = &*self.0;
-        while shared.gate.engine.is_inherited() {
-            let config = &shared.gate.engine.wire.config;
-            shared = &shared.heir.get(budget, |by| Self::open(Arc::clone(config), by))?.0;
+        while shared.manager.client_shared.is_forked() {
+            let config = &shared.manager.client_shared.transport.config;
+            shared = &shared.after_fork.get(limit, |by| Self::open(Arc::clone(config), by))?.0;
         }
-        Ok(&shared.gate)
+        Ok(&shared.manager)
     }
 
-    pub(crate) fn engine(&self) -> Result<&Arc<Engine>, Error> {
-        Ok(&self.gate(&mut Budget::new(None))?.engine)
+    pub(crate) fn client_shared(&self) -> Result<&Arc<ClientShared>, Error> {
+        Ok(&self.manager(&mut WaitLimit::new(None))?.client_shared)
     }
 }
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Config { topology, seeds, .. } = &*self.0.gate.engine.wire.config;
+        let Config { topology, seeds, .. } = &*self.0.manager.client_shared.transport.config;
         let mut debug = f.debug_struct("Client");
         debug.field("topology", topology).field("addresses", seeds).finish_non_exhaustive()
     }
@@ -168,10 +172,10 @@ impl ClientBuilder {
     /// # Errors
     /// As for [`Client::connect`].
     pub fn connect(self) -> Result<Client, Error> {
-        self.connect_by(Moment::NEVER)
+        self.connect_by(BootInstant::NEVER)
     }
 
-    pub(crate) fn connect_by(self, deadline: Moment) -> Result<Client, Error> {
+    pub(crate) fn connect_by(self, deadline: BootInstant) -> Result<Client, Error> {
         Client::open(Arc::new(self.0?), deadline)
     }
 }

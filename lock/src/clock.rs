@@ -13,9 +13,9 @@ const CLOCK: ClockId = ClockId::Monotonic;
 
 /// Nanoseconds since boot. Arithmetic saturates, so a timeout that overflows is no deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Moment(pub(crate) u64);
+pub(crate) struct BootInstant(pub(crate) u64);
 
-impl Moment {
+impl BootInstant {
     pub(crate) const NEVER: Self = Self(u64::MAX);
 
     #[inline]
@@ -51,7 +51,7 @@ pub(crate) fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
-impl Add<Duration> for Moment {
+impl Add<Duration> for BootInstant {
     type Output = Self;
 
     fn add(self, duration: Duration) -> Self {
@@ -59,7 +59,7 @@ impl Add<Duration> for Moment {
     }
 }
 
-impl Sub for Moment {
+impl Sub for BootInstant {
     type Output = Duration;
 
     fn sub(self, earlier: Self) -> Duration {

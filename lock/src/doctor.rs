@@ -1,6 +1,6 @@
 //! Whether a deployment is fit to lock on, and what to do if it is not.
 
-mod rehearsal;
+mod script_probe;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,13 +9,13 @@ use std::time::Duration;
 use redis::{FromRedisValue, InfoDict, Value};
 
 use self::Verdict::{Failed, Passed, Warning};
-use self::rehearsal::Rehearsal;
+use self::script_probe::ScriptProbe;
 use crate::client::ClientBuilder;
-use crate::clock::Moment;
+use crate::clock::BootInstant;
 use crate::config::Config;
 use crate::error::{Error, ErrorKind};
-use crate::lease::Engine;
-use crate::wire::Node;
+use crate::lease::ClientShared;
+use crate::transport::Node;
 
 const SAMPLES: usize = 5;
 const SLOW: Duration = Duration::from_millis(50);
@@ -68,21 +68,21 @@ impl ClientBuilder {
                 restart_grace: Some(Duration::ZERO),
                 ..asked.clone()
             };
-            Ok((Engine::connect(Arc::new(lenient), Moment::NEVER)?, asked))
+            Ok((ClientShared::connect(Arc::new(lenient), BootInstant::NEVER)?, asked))
         });
-        let (engine, asked) = match connected {
+        let (client_shared, asked) = match connected {
             Ok(connected) => connected,
             Err(error) => {
                 return vec![unreachable(Failed, &error).into_finding(None, "connection")];
             }
         };
         let examine = |node: Arc<Node>| {
-            let exam = Exam { engine: &engine, asked: &asked, node: &node };
-            let (notes, server) = (exam.run(key_prefix), node.dialer.address.to_string());
+            let checks = Checks { client_shared: &client_shared, asked: &asked, node: &node };
+            let (notes, server) = (checks.run(key_prefix), node.dialer.address.to_string());
             let notes = notes.into_iter();
             notes.map(move |(check, note)| note.into_finding(Some(server.clone()), check))
         };
-        let primaries = engine.wire.primaries();
+        let primaries = client_shared.transport.primaries();
         primaries.into_iter().flat_map(examine).collect()
     }
 }
@@ -114,20 +114,20 @@ fn unreachable(verdict: Verdict, error: &Error) -> Note {
 }
 
 /// The checks of one primary.
-struct Exam<'a> {
-    engine: &'a Engine,
+struct Checks<'a> {
+    client_shared: &'a ClientShared,
     /// The caller's settings. The engine's accept any server.
     asked: &'a Config,
     node: &'a Node,
 }
 
-impl Exam<'_> {
+impl Checks<'_> {
     fn run(&self, key_prefix: &str) -> Vec<(&'static str, Note)> {
         let latency = match self.latency() {
             Ok(latency) => latency,
             Err(error) => {
                 // The connection has shown that a quorum has its majority.
-                let spare = self.engine.wire.is_quorum();
+                let spare = self.client_shared.transport.is_quorum();
                 let verdict = if spare { Warning } else { Failed };
                 return vec![("connection", unreachable(verdict, &error))];
             }
@@ -143,8 +143,8 @@ impl Exam<'_> {
         notes
     }
 
-    fn deadline(&self) -> Moment {
-        Moment::after(self.asked.timeout)
+    fn deadline(&self) -> BootInstant {
+        BootInstant::after(self.asked.timeout)
     }
 
     fn ask<T: FromRedisValue>(&self, words: &[&str]) -> Result<T, Error> {
@@ -158,7 +158,7 @@ impl Exam<'_> {
     fn latency(&self) -> Result<Note, Error> {
         let mut samples = [Duration::ZERO; SAMPLES];
         for sample in &mut samples {
-            let start = Moment::now();
+            let start = BootInstant::now();
             // Unlike `PING`, no ACL denies it.
             self.ask::<Value>(&["HELLO", "2"])?;
             *sample = start.elapsed();
@@ -175,7 +175,7 @@ impl Exam<'_> {
     }
 
     fn eviction(&self) -> Note {
-        let Some(problem) = self.node.dialer.facts.lock().eviction.clone() else {
+        let Some(problem) = self.node.dialer.server_info.lock().eviction.clone() else {
             return Note::passed("it never evicts a key");
         };
         let (verdict, remedy) = match self.asked.allow_eviction {
@@ -187,7 +187,7 @@ impl Exam<'_> {
 
     fn persistence(&self) -> Note {
         if let Some(grace) = self.asked.restart_grace.filter(|grace| !grace.is_zero()) {
-            let up_since = self.node.dialer.facts.lock().up_since;
+            let up_since = self.node.dialer.server_info.lock().up_since;
             return match up_since.map(|it| (it + grace).remaining()) {
                 None | Some(Duration::ZERO) => {
                     Note::passed(format!("restart_grace covers any ttl up to {grace:?}"))
@@ -235,8 +235,9 @@ impl Exam<'_> {
     }
 
     fn rights(&self, key_prefix: &str) -> Vec<(&'static str, Note)> {
-        let played = Rehearsal::new(self.engine, self.node, key_prefix).and_then(Rehearsal::play);
-        let messages = match played {
+        let probed =
+            ScriptProbe::new(self.client_shared, self.node, key_prefix).and_then(ScriptProbe::run);
+        let messages = match probed {
             Ok(Ok(())) => Note::passed("waiters are woken at once"),
             Ok(Err(error)) => Note::problem(
                 Warning,

@@ -2,7 +2,7 @@
 
 use crate::client::{Client, ClientBuilder};
 use crate::error::{Error, ErrorKind};
-use crate::lazy::{Budget, Lazy};
+use crate::lazy::{Lazy, WaitLimit};
 
 static GLOBAL: Lazy<Client> = Lazy::new();
 
@@ -30,10 +30,10 @@ pub fn init(client: Client) -> Result<(), Error> {
 /// # Errors
 /// As for [`Client::connect`]. A failure is not remembered, so the next call tries again.
 pub fn global() -> Result<&'static Client, Error> {
-    within(&mut Budget::new(None))
+    within(&mut WaitLimit::new(None))
 }
 
 #[inline]
-pub(crate) fn within(budget: &mut Budget) -> Result<&'static Client, Error> {
-    GLOBAL.get(budget, |deadline| ClientBuilder::from_env()?.connect_by(deadline))
+pub(crate) fn within(limit: &mut WaitLimit) -> Result<&'static Client, Error> {
+    GLOBAL.get(limit, |deadline| ClientBuilder::from_env()?.connect_by(deadline))
 }

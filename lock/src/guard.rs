@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::client::Client;
-use crate::clock::Moment;
+use crate::clock::BootInstant;
 use crate::error::Error;
-use crate::gate::{Entries, Gate, Holds, Options, hold, monitor};
 use crate::global;
-use crate::lazy::Budget;
+use crate::lazy::WaitLimit;
+use crate::reentrant::{Holds, LockManager, Options, ReentrantHolds, hold, monitor};
 
 /// What every view of a hold can tell. `$holds` gives the holds of `$this`.
 macro_rules! view {
@@ -34,7 +34,7 @@ macro_rules! view {
             /// How long the lock would stay held if no more renewals got through. Zero once lost.
             pub fn remaining(&self) -> Duration {
                 let $this = self;
-                hold::deadline($holds).map_or(Duration::ZERO, Moment::remaining)
+                hold::deadline($holds).map_or(Duration::ZERO, BootInstant::remaining)
             }
 
             /// A number above that of every earlier holder of this key. A store that refuses
@@ -86,7 +86,7 @@ view!(Watch, |watch| &watch.holds);
 /// ```
 #[must_use = "the lock is released as soon as the guard is dropped"]
 pub struct Guard {
-    entries: Entries,
+    entries: ReentrantHolds,
 }
 
 impl Guard {
@@ -97,18 +97,18 @@ impl Guard {
         keys: &[&str],
         options: &Options,
     ) -> Result<Self, Error> {
-        let mut budget = Budget::new(options.wait);
-        let client = client.map_or_else(|| global::within(&mut budget), Ok);
-        match client.and_then(|client| client.gate(&mut budget)) {
-            Ok(gate) => Ok(Self { entries: gate.acquire(keys, options, budget.started)? }),
+        let mut limit = WaitLimit::new(options.wait);
+        let client = client.map_or_else(|| global::within(&mut limit), Ok);
+        match client.and_then(|client| client.manager(&mut limit)) {
+            Ok(manager) => Ok(Self { entries: manager.acquire(keys, options, limit.started)? }),
             Err(error) => Err(keys.first().into_iter().fold(error, |error, key| error.about(key))),
         }
     }
 
     /// For a guard that is not nested.
     pub(crate) fn into_owned(mut self) -> OwnedGuard {
-        let (gate, holds) = self.leave();
-        OwnedGuard { gate, holds }
+        let (manager, holds) = self.leave();
+        OwnedGuard { manager, holds }
     }
 
     fn holds(&self) -> Holds {
@@ -116,15 +116,15 @@ impl Guard {
     }
 
     /// Leaves every key, and gives those that this was the last guard of.
-    fn leave(&mut self) -> (Option<Arc<Gate>>, Holds) {
-        let (mut gate, mut holds) = (None, Holds::new());
+    fn leave(&mut self) -> (Option<Arc<LockManager>>, Holds) {
+        let (mut manager, mut holds) = (None, Holds::new());
         while let Some(entry) = self.entries.pop() {
-            if let Some((its_gate, hold)) = entry.leave() {
-                gate = Some(its_gate);
+            if let Some((its_manager, hold)) = entry.leave() {
+                manager = Some(its_manager);
                 holds.push(hold);
             }
         }
-        (gate, holds)
+        (manager, holds)
     }
 
     #[inline]
@@ -138,8 +138,8 @@ impl Guard {
 
     #[inline(never)]
     fn release_last(&mut self) -> Result<(), Error> {
-        let (gate, holds) = self.leave();
-        gate.map_or(Ok(()), |gate| gate.release(&holds))
+        let (manager, holds) = self.leave();
+        manager.map_or(Ok(()), |manager| manager.release(&holds))
     }
 
     /// A view of this hold for other threads.
@@ -202,7 +202,8 @@ impl Guard {
     /// # Errors
     /// As for [`wait`](Self::wait).
     pub fn wait_for(&self, timeout: Duration) -> Result<bool, Error> {
-        monitor::wait(&self.entries, Moment::after(timeout)).map_err(|error| self.inside(error))
+        monitor::wait(&self.entries, BootInstant::after(timeout))
+            .map_err(|error| self.inside(error))
     }
 
     /// Wakes the live thread, in any process, that has been in [`wait`](Self::wait) longest.
@@ -246,7 +247,7 @@ impl Drop for Guard {
 #[must_use = "the lock is released as soon as the guard is dropped"]
 pub struct OwnedGuard {
     /// `None` once released.
-    gate: Option<Arc<Gate>>,
+    manager: Option<Arc<LockManager>>,
     holds: Holds,
 }
 
@@ -265,7 +266,7 @@ impl OwnedGuard {
     }
 
     fn release(&mut self) -> Result<(), Error> {
-        self.gate.take().map_or(Ok(()), |gate| gate.release(&self.holds))
+        self.manager.take().map_or(Ok(()), |manager| manager.release(&self.holds))
     }
 }
 
@@ -300,6 +301,6 @@ impl Watch {
 
     /// [`wait`](Self::wait) with a limit. Returns whether the hold has ended.
     pub fn wait_for(&self, timeout: Duration) -> bool {
-        hold::wait_for_end(&self.holds, Moment::after(timeout))
+        hold::wait_for_end(&self.holds, BootInstant::after(timeout))
     }
 }

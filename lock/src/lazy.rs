@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::clock::Moment;
+use crate::clock::BootInstant;
 use crate::error::{Error, ErrorKind};
-use crate::lease::Patience;
+use crate::lease::WaitContext;
 
 /// A caller's `wait`. Its clock starts here only if there is connecting to do.
-pub(crate) struct Budget {
+pub(crate) struct WaitLimit {
     wait: Option<Duration>,
-    pub(crate) started: Option<Moment>,
+    pub(crate) started: Option<BootInstant>,
 }
 
-impl Budget {
+impl WaitLimit {
     #[inline]
     pub(crate) fn new(wait: Option<Duration>) -> Self {
         Self { wait, started: None }
@@ -25,7 +25,7 @@ impl Budget {
 pub(crate) struct Lazy<T> {
     pub(crate) value: OnceLock<T>,
     /// The last failure and when it came. Only callers that were already waiting get it.
-    attempt: Mutex<Option<(Moment, Error)>>,
+    attempt: Mutex<Option<(BootInstant, Error)>>,
 }
 
 impl<T> Lazy<T> {
@@ -36,20 +36,20 @@ impl<T> Lazy<T> {
     #[inline]
     pub(crate) fn get(
         &self,
-        budget: &mut Budget,
-        connect: impl FnOnce(Moment) -> Result<T, Error>,
+        limit: &mut WaitLimit,
+        connect: impl FnOnce(BootInstant) -> Result<T, Error>,
     ) -> Result<&T, Error> {
-        self.value.get().map_or_else(|| self.connect(budget, connect), Ok)
+        self.value.get().map_or_else(|| self.connect(limit, connect), Ok)
     }
 
     #[cold]
     fn connect(
         &self,
-        budget: &mut Budget,
-        connect: impl FnOnce(Moment) -> Result<T, Error>,
+        limit: &mut WaitLimit,
+        connect: impl FnOnce(BootInstant) -> Result<T, Error>,
     ) -> Result<&T, Error> {
-        let started = *budget.started.get_or_insert_with(Moment::now);
-        let deadline = Patience::last_moment(started, budget.wait);
+        let started = *limit.started.get_or_insert_with(BootInstant::now);
+        let deadline = WaitContext::last_moment(started, limit.wait);
         let Some(mut attempt) = self.attempt.try_lock_for(deadline.remaining()) else {
             return Err(Error::of(
                 ErrorKind::Unavailable,
@@ -61,7 +61,7 @@ impl<T> Lazy<T> {
             (None, Some((failed, error))) if *failed > started => Err(error.clone()),
             (None, _) => match connect(deadline) {
                 Ok(value) => Ok(self.value.get_or_init(|| value)),
-                Err(error) => Err(attempt.insert((Moment::now(), error)).1.clone()),
+                Err(error) => Err(attempt.insert((BootInstant::now(), error)).1.clone()),
             },
         }
     }

@@ -26,7 +26,7 @@
 
 // The layers, from the top. Calls only go down.
 #[doc(hidden)]
-#[path = "attribute.rs"]
+#[path = "private.rs"]
 pub mod __private;
 mod client;
 mod doctor;
@@ -38,13 +38,13 @@ mod status;
 #[cfg(feature = "testing")]
 pub mod testing;
 
-mod gate;
+mod reentrant;
 
 mod lease;
 
 mod protocol;
 
-mod wire;
+mod transport;
 
 // What every layer uses.
 mod clock;
@@ -52,7 +52,7 @@ mod config;
 mod duration;
 mod error;
 mod limits;
-mod signal;
+mod park;
 mod stats;
 
 use std::time::Duration;
@@ -66,8 +66,8 @@ pub use self::error::{Error, ErrorKind};
 pub use self::global::{global, init};
 pub use self::guard::{Guard, OwnedGuard, Watch};
 pub use self::locks::{Mutex, RwLock, Semaphore};
+pub use self::park::Cancel;
 pub use self::protocol::{Mode, Party};
-pub use self::signal::Cancel;
 pub use self::stats::Stats;
 pub use self::status::{Holder, Listing, Page, State, Status};
 

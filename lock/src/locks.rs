@@ -7,10 +7,10 @@ use smallvec::SmallVec;
 
 use crate::client::Client;
 use crate::error::{Error, ErrorKind};
-use crate::gate::Options;
 use crate::guard::{Guard, OwnedGuard};
+use crate::park::Cancel;
 use crate::protocol::Mode;
-use crate::signal::Cancel;
+use crate::reentrant::Options;
 
 #[derive(Clone, Debug)]
 struct Lock {

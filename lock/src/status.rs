@@ -9,11 +9,11 @@ use std::time::Duration;
 use redis::Value;
 
 use crate::client::Client;
-use crate::clock::Moment;
+use crate::clock::BootInstant;
 use crate::error::{Error, ErrorKind};
-use crate::lease::Engine;
-use crate::protocol::{self, Key, Mode, Occupant, Party, Snapshot, is_yes};
-use crate::wire::{Node, Outcome, Request, Via};
+use crate::lease::ClientShared;
+use crate::protocol::{self, Key, KeyValue, Mode, Party, Snapshot, is_yes};
+use crate::transport::{Node, Outcome, Request, Route};
 
 /// The most holders and the most waiters that a [`Status`] lists.
 const LISTED: usize = 1000;
@@ -71,13 +71,13 @@ impl Status {
     fn of(key: &Key, snapshot: Snapshot) -> Self {
         let Snapshot { value, left, members, queue, queued, asleep } = snapshot;
         let remaining = u64::try_from(left).ok().map(Duration::from_millis);
-        let (state, alone) = match Occupant::of(&value) {
+        let (state, alone) = match KeyValue::of(&value) {
             _ if left == -2 => (State::Free, None),
             _ if left == -1 => (State::Data, None),
-            Occupant::Holder(party) => (State::Held(party.mode), Some(party)),
-            Occupant::Kept(party) => (State::MinHold, Some(party)),
-            Occupant::Group(mode) => (State::Held(mode), None),
-            Occupant::Foreign => (State::Foreign, None),
+            KeyValue::Holder(party) => (State::Held(party.mode), Some(party)),
+            KeyValue::MinHold(party) => (State::MinHold, Some(party)),
+            KeyValue::Group(mode) => (State::Held(mode), None),
+            KeyValue::Foreign => (State::Foreign, None),
         };
         let alone = alone.zip(remaining).map(|(party, remaining)| Holder {
             party,
@@ -122,9 +122,10 @@ impl Client {
     /// # Errors
     /// [`ErrorKind::Usage`] for a bad key, or why Redis gave no answer.
     pub fn status(&self, key: impl AsRef<str>) -> Result<Status, Error> {
-        let wire = &self.engine()?.wire;
-        let key = Key::new(&wire.config.prefix, key.as_ref())?;
-        let reply = wire.call(&Snapshot::query(&key, LISTED), Moment::NEVER).map_err(Error::from);
+        let transport = &self.client_shared()?.transport;
+        let key = Key::new(&transport.config.prefix, key.as_ref())?;
+        let reply =
+            transport.call(&Snapshot::query(&key, LISTED), BootInstant::NEVER).map_err(Error::from);
         let snapshot = reply.and_then(Snapshot::of).map_err(|error| error.about(key.as_str()))?;
         Ok(Status::of(&key, snapshot))
     }
@@ -149,16 +150,16 @@ impl Client {
     /// # Errors
     /// Why Redis gave no answer. A page that fails ends its server's part of the listing.
     pub fn list(&self, prefix: &str) -> Result<Listing, Error> {
-        let engine = Arc::clone(self.engine()?);
+        let client_shared = Arc::clone(self.client_shared()?);
         let mut pattern = String::new();
-        for character in engine.wire.config.prefix.chars().chain(prefix.chars()) {
+        for character in client_shared.transport.config.prefix.chars().chain(prefix.chars()) {
             pattern.extend(r"*?[]\".contains(character).then_some('\\'));
             pattern.push(character);
         }
         pattern.push('*');
         Ok(Listing {
-            nodes: engine.wire.primaries(),
-            engine,
+            nodes: client_shared.transport.primaries(),
+            client_shared,
             pattern,
             cursor: "0".into(),
             seen: HashSet::new(),
@@ -187,16 +188,17 @@ impl Client {
                 "this library did not write the key, so it could be data; it was left alone";
             return Err(Error::new(ErrorKind::Usage, &seen.key, message));
         }
-        let wire = &self.engine()?.wire;
-        let key = Key::new(&wire.config.prefix, &seen.key)?;
+        let transport = &self.client_shared()?.transport;
+        let key = Key::new(&transport.config.prefix, &seen.key)?;
         // A holder's last word may have reached only a majority of a quorum.
-        let values = seen.holders.iter().flat_map(|holder| match wire.is_quorum() {
+        let values = seen.holders.iter().flat_map(|holder| match transport.is_quorum() {
             true => protocol::held_and_kept(&holder.token).into(),
             false => vec![holder.token.clone()],
         });
         let requests: Vec<_> =
             values.map(|it| protocol::release(&key, &it, Duration::ZERO, false)).collect();
-        let mut outcomes = wire.send(&requests, &mut Via::Pool, Moment::NEVER).into_iter();
+        let mut outcomes =
+            transport.send(&requests, &mut Route::Pool, BootInstant::NEVER).into_iter();
         outcomes.try_fold(false, |any, outcome| {
             Ok(is_yes(&outcome.map_err(|it| it.error.about(&seen.key))?) || any)
         })
@@ -218,7 +220,7 @@ pub struct Page {
 /// The pages of [`Client::list`].
 #[must_use = "nothing is read until it is iterated"]
 pub struct Listing {
-    engine: Arc<Engine>,
+    client_shared: Arc<ClientShared>,
     /// The servers that are left. The last is being read.
     nodes: Vec<Arc<Node>>,
     pattern: String,
@@ -229,8 +231,8 @@ pub struct Listing {
 
 impl Listing {
     fn page(&mut self, node: &Node) -> Result<Page, Error> {
-        let wire = &self.engine.wire;
-        let deadline = || Moment::after(wire.config.timeout);
+        let transport = &self.client_shared.transport;
+        let deadline = || BootInstant::after(transport.config.timeout);
         let cursor = std::mem::replace(&mut self.cursor, "0".into());
         let scan =
             ["SCAN", &cursor, "MATCH", &self.pattern, "COUNT", KEYS_PER_SCAN, "TYPE", "string"];
@@ -242,10 +244,10 @@ impl Listing {
         let last = (protocol::MAGIC.len() - 1).to_string();
         let heads: Vec<_> =
             names.iter().map(|name| Request::plain(&["GETRANGE", name, "0", &last])).collect();
-        let heads = node.send(&heads, &mut Via::Pool, deadline());
+        let heads = node.send(&heads, &mut Route::Pool, deadline());
         // The head is only a short cut past data. Where it cannot be read, the script decides.
         let is_data = |head: &Outcome| matches!(head, Ok(Value::BulkString(head)) if head != protocol::MAGIC.as_bytes());
-        let prefix = &wire.config.prefix;
+        let prefix = &transport.config.prefix;
         let keys: Vec<_> = zip(&names, &heads)
             .filter(|(_, head)| !is_data(head))
             .filter_map(|(name, _)| name.strip_prefix(prefix))
@@ -255,7 +257,9 @@ impl Listing {
 
         let queries: Vec<_> = keys.iter().map(|key| Snapshot::query(key, LISTED)).collect();
         let (mut locks, mut denied) = (Vec::with_capacity(keys.len()), Vec::new());
-        for (key, reply) in zip(&keys, wire.send(&queries, &mut Via::Pool, Moment::NEVER)) {
+        for (key, reply) in
+            zip(&keys, transport.send(&queries, &mut Route::Pool, BootInstant::NEVER))
+        {
             match reply.map_err(|failure| failure.error.about(key.as_str())) {
                 Ok(reply) => locks.push(Status::of(key, Snapshot::of(reply)?)),
                 // `SCAN` also gives keys outside an ACL user's patterns.

@@ -1,14 +1,14 @@
 //! Leases: one hold in Redis, from the wait for it to its release.
 //!
-//! `acquire` waits, woken by the `listener`; the `keeper` renews; `release` lets go.
+//! `acquire` waits, woken by the `subscriber`; the `renewer` renews; `release` lets go.
 
 mod acquire;
-mod errand;
-mod keeper;
-mod listener;
-mod patience;
 mod release;
+mod renewal_batch;
+mod renewer;
 mod state;
+mod subscriber;
+mod wait;
 mod while_held;
 
 use std::sync::{Arc, LazyLock};
@@ -17,54 +17,54 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 pub(crate) use self::acquire::{Waiter, describe_holder};
-use self::keeper::Keeper;
-use self::listener::Listeners;
-pub(crate) use self::patience::Patience;
 pub(crate) use self::release::release;
-pub(crate) use self::state::{Ending, Lease};
+use self::renewer::Renewer;
+pub(crate) use self::state::{EndReason, Lease};
+use self::subscriber::Subscribers;
+pub(crate) use self::wait::WaitContext;
 pub(crate) use self::while_held::{downgrade, fence, notify, record_fence};
-use crate::clock::Moment;
+use crate::clock::BootInstant;
 use crate::config::Config;
 use crate::error::Error;
-use crate::protocol::{Grant, Mint, Mode};
+use crate::protocol::{Grant, Mode, TokenGenerator};
 use crate::stats::Counters;
-use crate::wire::Wire;
+use crate::transport::Transport;
 
 /// What one client's leases share. Its threads end when it is dropped.
-pub(crate) struct Engine {
-    pub(crate) wire: Wire,
-    pub(crate) mint: Mint,
+pub(crate) struct ClientShared {
+    pub(crate) transport: Transport,
+    pub(crate) tokens: TokenGenerator,
     pub(crate) stats: Counters,
     /// The slot of the last lock that had to be queued for, where the short way would be in vain.
     contended: Mutex<Option<u16>>,
-    keeper: Keeper,
-    listeners: Listeners,
-    born: forkguard::Guard,
+    renewer: Renewer,
+    subscribers: Subscribers,
+    fork_guard: forkguard::Guard,
 }
 
-impl Engine {
-    pub(crate) fn connect(config: Arc<Config>, deadline: Moment) -> Result<Arc<Self>, Error> {
+impl ClientShared {
+    pub(crate) fn connect(config: Arc<Config>, deadline: BootInstant) -> Result<Arc<Self>, Error> {
         Ok(Arc::new(Self {
-            mint: Mint::new(&config.label),
-            wire: Wire::connect(config, deadline)?,
+            tokens: TokenGenerator::new(&config.label),
+            transport: Transport::connect(config, deadline)?,
             stats: Counters::default(),
             contended: Mutex::default(),
-            keeper: Keeper::default(),
-            listeners: Listeners::default(),
-            born: forkguard::new(),
+            renewer: Renewer::default(),
+            subscribers: Subscribers::default(),
+            fork_guard: forkguard::new(),
         }))
     }
 
     /// Whether this is a copy in a forked child. Its sockets and leases are the parent's.
     #[inline]
-    pub(crate) fn is_inherited(&self) -> bool {
-        self.born.clone().detected_fork()
+    pub(crate) fn is_forked(&self) -> bool {
+        self.fork_guard.clone().detected_fork()
     }
 }
 
 /// What a lease is asked for with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Terms {
+pub(crate) struct LeaseOptions {
     pub(crate) mode: Mode,
     /// At most `max_hold`.
     pub(crate) ttl: Duration,
@@ -72,9 +72,9 @@ pub(crate) struct Terms {
     pub(crate) max_hold: Option<Duration>,
 }
 
-impl Terms {
+impl LeaseOptions {
     /// Whether the lease is measured from its grant, and so must know when exactly that was.
-    pub(crate) fn is_timed(&self) -> bool {
+    pub(crate) fn has_hold_limits(&self) -> bool {
         self.min_hold.is_some() || self.max_hold.is_some()
     }
 
@@ -113,7 +113,7 @@ impl Backoff {
         // Long pauses end on a grid of this process's own, so that many threads' polls share a write.
         static PHASE: LazyLock<f32> = LazyLock::new(fastrand::f32);
         let step = pause / 5;
-        let now = Moment::after(step.mul_f32(*PHASE));
+        let now = BootInstant::after(step.mul_f32(*PHASE));
         (now + pause + step.mul_f32(fastrand::f32())).floor(step) - now
     }
 }

@@ -12,10 +12,10 @@ use std::time::Duration;
 use redis::Value;
 
 pub(crate) use self::key::Key;
-pub(crate) use self::token::{Mint, Occupant, held_and_kept};
+pub(crate) use self::token::{KeyValue, TokenGenerator, held_and_kept};
 pub use self::token::{Mode, Party};
 use crate::error::Error;
-use crate::wire::{Assurance, Request, Script, decode};
+use crate::transport::{Consistency, Request, Script, decode};
 
 /// The script in `lua/$name.lua`, after the parts of `lua/shared/` that it uses.
 macro_rules! script {
@@ -63,11 +63,11 @@ pub(crate) struct Grant {
 }
 
 fn free(key: &Key, token: &str, length: Duration) -> Request {
-    request(script!("free"), key, &["waiters"]).arg(token).arg(millis(length)).mergeable(2)
+    request(script!("fast_path"), key, &["waiters"]).arg(token).arg(millis(length)).mergeable(2)
 }
 
 pub(crate) fn take(key: &Key, token: &str, grant: Grant) -> Request {
-    free(key, token, grant.length).assured(Assurance::Grant(grant.ttl))
+    free(key, token, grant.length).with_consistency(Consistency::Grant(grant.ttl))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -84,7 +84,7 @@ pub(crate) fn acquire(key: &Key, token: &str, grant: Grant, channel: &str, step:
         Step::Poll => "poll",
     };
     let request = queue_request!("acquire", key).arg(token).arg(millis(grant.length));
-    request.arg(channel).arg(step).assured(Assurance::Grant(grant.ttl))
+    request.arg(channel).arg(step).with_consistency(Consistency::Grant(grant.ttl))
 }
 
 /// The reply to [`acquire`].
@@ -92,7 +92,7 @@ pub(crate) enum Answer {
     Granted,
     /// `place` counts from 0, and is `None` outside the queue.
     Busy {
-        by: Occupant,
+        by: KeyValue,
         left: Duration,
         place: Option<u32>,
     },
@@ -101,7 +101,7 @@ pub(crate) enum Answer {
     /// The key has no expiry.
     Data,
     /// Others share the key in another mode.
-    Mismatch(Occupant),
+    Mismatch(KeyValue),
 }
 
 impl Answer {
@@ -110,7 +110,7 @@ impl Answer {
             return Ok(Self::Granted);
         }
         let (state, left, holder, place): (String, i64, Vec<u8>, i64) = decode(reply)?;
-        let by = Occupant::of(&String::from_utf8_lossy(&holder));
+        let by = KeyValue::of(&String::from_utf8_lossy(&holder));
         let left = Duration::from_millis(left.try_into().unwrap_or(0));
         Ok(match state.as_str() {
             "gone" => Self::Gone,
@@ -121,13 +121,13 @@ impl Answer {
     }
 }
 
-pub(crate) fn drop_unwanted(key: &Key, token: &str) -> Request {
+pub(crate) fn release_uncontended(key: &Key, token: &str) -> Request {
     free(key, token, Duration::ZERO)
 }
 
 /// Names one key, so it works while the slot moves. Waiters find the lock free by polling.
-pub(crate) fn drop_silently(key: &Key, token: &str) -> Request {
-    request(script!("drop"), key, &[]).arg(token)
+pub(crate) fn release_single_key(key: &Key, token: &str) -> Request {
+    request(script!("release_single_key"), key, &[]).arg(token)
 }
 
 pub(crate) fn release(key: &Key, token: &str, keep: Duration, entered: bool) -> Request {
@@ -138,7 +138,7 @@ pub(crate) fn renew(key: &Key, token: &str, length: Duration) -> Request {
     request(script!("renew"), key, &[])
         .arg(token)
         .arg(millis(length))
-        .assured(Assurance::Replicated)
+        .with_consistency(Consistency::Replicated)
 }
 
 /// Whether [`renew`] found a group, so that [`renew_shared`] must look.
@@ -148,17 +148,17 @@ pub(crate) fn is_shared(reply: &Value) -> bool {
 
 pub(crate) fn renew_shared(key: &Key, token: &str, length: Duration) -> Request {
     let request = request(script!("renew_shared", "base", "holders"), key, &["group"]);
-    request.arg(token).arg(millis(length)).assured(Assurance::Replicated)
+    request.arg(token).arg(millis(length)).with_consistency(Consistency::Replicated)
 }
 
 /// Makes a new fence, or records `known`.
 pub(crate) fn fence(key: &Key, token: &str, known: Option<u64>) -> Request {
     let request = request(script!("fence", "base"), key, &["fence"]);
-    request.arg(token).arg(known.unwrap_or(0)).assured(Assurance::Replicated)
+    request.arg(token).arg(known.unwrap_or(0)).with_consistency(Consistency::Replicated)
 }
 
 pub(crate) fn downgrade(key: &Key, token: &str) -> Request {
-    queue_request!("downgrade", key).arg(token).assured(Assurance::Replicated)
+    queue_request!("downgrade", key).arg(token).with_consistency(Consistency::Replicated)
 }
 
 pub(crate) fn sleep(key: &Key, holder: &str, sleeper: &str, channel: &str) -> Request {
@@ -166,7 +166,7 @@ pub(crate) fn sleep(key: &Key, holder: &str, sleeper: &str, channel: &str) -> Re
         .arg(holder)
         .arg(sleeper)
         .arg(channel)
-        .assured(Assurance::Replicated)
+        .with_consistency(Consistency::Replicated)
 }
 
 pub(crate) fn wake(key: &Key, sleeper: &str) -> Request {
@@ -174,7 +174,7 @@ pub(crate) fn wake(key: &Key, sleeper: &str) -> Request {
 }
 
 pub(crate) fn notify(key: &Key, holder: &str, count: u32) -> Request {
-    queue_request!("notify", key).arg(holder).arg(count).assured(Assurance::Replicated)
+    queue_request!("notify", key).arg(holder).arg(count).with_consistency(Consistency::Replicated)
 }
 
 /// The channel on which a client hears of grants. `id` is new for each connection.
@@ -188,16 +188,16 @@ pub(crate) fn read_grant(message: &str) -> Option<(&str, &str)> {
 }
 
 /// What the holder of a lock waits for.
-pub(crate) struct Blocked {
+pub(crate) struct WaitForEdge {
     /// The same for all of one wait.
     pub(crate) wait_id: String,
     /// Rises while the wait goes on.
-    pub(crate) beat: u64,
+    pub(crate) heartbeat: u64,
     /// With its client's prefix.
     pub(crate) wanted: String,
 }
 
-impl Blocked {
+impl WaitForEdge {
     pub(crate) fn query(key: &Key) -> Request {
         request(script!("blocked", "base"), key, &["blocked"])
     }
@@ -205,15 +205,15 @@ impl Blocked {
     pub(crate) fn record(&self, key: &Key, holder: &str) -> Request {
         Self::query(key)
             .arg(holder)
-            .arg(format!("{}\n{}\n{}", self.wait_id, self.beat, self.wanted))
+            .arg(format!("{}\n{}\n{}", self.wait_id, self.heartbeat, self.wanted))
     }
 
     pub(crate) fn of(reply: Value) -> Option<(Party, Self)> {
         let text: String = decode(reply).ok()?;
         let mut lines = text.splitn(4, '\n');
         let (holder, wait_id) = (Party::of(lines.next()?)?, lines.next()?.to_owned());
-        let (beat, wanted) = (lines.next()?.parse().ok()?, lines.next()?.to_owned());
-        Some((holder, Self { wait_id, beat, wanted }))
+        let (heartbeat, wanted) = (lines.next()?.parse().ok()?, lines.next()?.to_owned());
+        Some((holder, Self { wait_id, heartbeat, wanted }))
     }
 }
 

@@ -39,13 +39,13 @@ impl fmt::Display for Mode {
 }
 
 /// Makes one client's tokens. No two are ever equal.
-pub(crate) struct Mint {
+pub(crate) struct TokenGenerator {
     client: String,
     signature: String,
     serial: AtomicU64,
 }
 
-impl Mint {
+impl TokenGenerator {
     pub(crate) fn new(label: &str) -> Self {
         let system = rustix::system::uname();
         let host = system.nodename().to_string_lossy().replace(char::is_whitespace, "_");
@@ -113,30 +113,30 @@ pub(crate) fn held_and_kept(value: &str) -> [String; 2] {
 }
 
 /// What a value at a lock's key stands for.
-pub(crate) enum Occupant {
+pub(crate) enum KeyValue {
     Holder(Party),
     /// Its holder has left, and `min_hold` keeps the key.
-    Kept(Party),
+    MinHold(Party),
     Group(Mode),
     Foreign,
 }
 
-impl Occupant {
+impl KeyValue {
     pub(crate) fn of(value: &str) -> Self {
         match value.strip_prefix(KEPT) {
-            Some(token) => Party::of(token).map(Self::Kept),
+            Some(token) => Party::of(token).map(Self::MinHold),
             None => Party::of(value).map(Self::Holder).or_else(|| Mode::of(value).map(Self::Group)),
         }
         .unwrap_or(Self::Foreign)
     }
 }
 
-impl fmt::Display for Occupant {
+impl fmt::Display for KeyValue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Holder(party) if party.mode == Mode::Exclusive => write!(f, "held by {party}"),
             Self::Holder(party) => write!(f, "held ({}) by {party} and maybe others", party.mode),
-            Self::Kept(party) => write!(f, "kept by the min_hold of {party}"),
+            Self::MinHold(party) => write!(f, "kept by the min_hold of {party}"),
             Self::Group(mode) => write!(f, "held ({mode}) by several holders"),
             Self::Foreign => {
                 f.write_str("held by another kind of Redis client, or the key is cached data")

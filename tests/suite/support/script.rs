@@ -18,9 +18,9 @@ macro_rules! lua_with_queue {
 }
 
 /// Takes and releases locks that nobody waits for.
-pub(crate) const UNCONTENDED: &str = lua!("free");
+pub(crate) const UNCONTENDED: &str = lua!("fast_path");
 /// Releases a lock by its key alone.
-pub(crate) const RELEASE_ONE_KEY: &str = lua!("drop");
+pub(crate) const RELEASE_ONE_KEY: &str = lua!("release_single_key");
 pub(crate) const RENEW: &str = lua!("renew");
 pub(crate) const ACQUIRE: &str = lua_with_queue!("acquire");
 pub(crate) const RELEASE: &str = lua_with_queue!("release");

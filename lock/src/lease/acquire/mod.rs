@@ -3,20 +3,20 @@
 //! A token joins once. After any doubt it is released and a new one joins, so a message that comes
 //! late can only be about a token that nobody will enter with.
 
+mod fast_path;
 mod sleep;
-mod take;
 
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::listener::Ticket;
-use super::release::{self, Stub};
-use super::{Backoff, Engine, Lease, Patience, Terms};
-use crate::clock::Moment;
+use super::release::{self, PendingRelease};
+use super::subscriber::GrantReceiver;
+use super::{Backoff, ClientShared, Lease, LeaseOptions, WaitContext};
+use crate::clock::BootInstant;
 use crate::error::{Error, ErrorKind};
-use crate::protocol::{self, Answer, Key, Occupant, Snapshot, Step};
-use crate::wire::{Assurance, Fate};
+use crate::protocol::{self, Answer, Key, KeyValue, Snapshot, Step};
+use crate::transport::{Consistency, Delivery};
 
 /// How long a key may lack an expiry and still be a lock, as between `SETNX` and `EXPIRE`.
 const DATA_AFTER: Duration = Duration::from_millis(200);
@@ -31,30 +31,30 @@ const DISTANT: u32 = 32;
 const LATE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Waiter<'a, 'p> {
-    engine: &'a Arc<Engine>,
+    client_shared: &'a Arc<ClientShared>,
     key: &'a Key,
-    terms: Terms,
-    patience: &'a mut Patience<'p>,
-    place: Option<Place>,
+    lease_options: LeaseOptions,
+    context: &'a mut WaitContext<'p>,
+    place: Option<QueueEntry>,
     /// Tokens that Redis may have, and that nobody will use.
-    strays: Vec<Stub>,
+    orphans: Vec<PendingRelease>,
     backoff: Backoff,
-    data_since: Option<Moment>,
-    rest: Rest,
+    data_since: Option<BootInstant>,
+    rest: SleepState,
 }
 
-struct Place {
-    ticket: Ticket,
+struct QueueEntry {
+    receiver: GrantReceiver,
     /// When the last request was sent that found it in line. Any hand-over is later.
-    seen: Moment,
+    seen: BootInstant,
     rank: Option<u32>,
 }
 
 /// Where a waiter is in Java's `wait()`.
 #[derive(Clone, Copy, PartialEq)]
-enum Rest {
+enum SleepState {
     Awake,
-    Until(Moment),
+    Until(BootInstant),
     TimedOut,
 }
 
@@ -65,46 +65,46 @@ enum Progress {
 
 impl<'a, 'p> Waiter<'a, 'p> {
     pub(crate) fn new(
-        engine: &'a Arc<Engine>,
+        client_shared: &'a Arc<ClientShared>,
         key: &'a Key,
-        terms: Terms,
-        patience: &'a mut Patience<'p>,
+        lease_options: LeaseOptions,
+        context: &'a mut WaitContext<'p>,
     ) -> Self {
-        let backoff = Backoff::new(terms.ttl);
+        let backoff = Backoff::new(lease_options.ttl);
         Self {
-            engine,
+            client_shared,
             key,
-            terms,
-            patience,
+            lease_options,
+            context,
             place: None,
-            strays: Vec::new(),
+            orphans: Vec::new(),
             backoff,
             data_since: None,
-            rest: Rest::Awake,
+            rest: SleepState::Awake,
         }
     }
 
     /// Gets the first of `keys`, which is this waiter's, and those right after it that are free.
     pub(crate) fn acquire(mut self, keys: &[Key]) -> Result<Vec<Arc<Lease>>, Error> {
-        if keys.len() == 1 && *self.engine.contended.lock() == Some(self.key.slot) {
-            return self.persist();
+        if keys.len() == 1 && *self.client_shared.contended.lock() == Some(self.key.slot) {
+            return self.run();
         }
-        let sent = Moment::now();
+        let sent = BootInstant::now();
         match self.take(keys) {
             Ok(Progress::Granted(leases)) => return Ok(leases),
             Ok(Progress::Again) => {}
-            Err(error) => self.patience.endure(error, sent, Duration::ZERO)?,
+            Err(error) => self.context.back_off_or_fail(error, sent, Duration::ZERO)?,
         }
-        self.persist()
+        self.run()
     }
 
-    fn persist(&mut self) -> Result<Vec<Arc<Lease>>, Error> {
+    fn run(&mut self) -> Result<Vec<Arc<Lease>>, Error> {
         loop {
-            let sent = Moment::now();
+            let sent = BootInstant::now();
             match self.step() {
                 Ok(Progress::Granted(leases)) => return Ok(leases),
                 Ok(Progress::Again) => {}
-                Err(error) => self.patience.endure(error, sent, self.backoff.pause())?,
+                Err(error) => self.context.back_off_or_fail(error, sent, self.backoff.pause())?,
             }
         }
     }
@@ -113,31 +113,32 @@ impl<'a, 'p> Waiter<'a, 'p> {
         if let Some(lease) = self.accept_message() {
             return Ok(Progress::Granted(vec![lease]));
         }
-        self.sweep(self.deadline())?;
+        self.release_orphans(self.deadline())?;
         self.wake_if_due()?;
 
         let (token, step) = match &self.place {
-            Some(place) => (Arc::clone(&place.ticket.token), Step::Poll),
-            None if self.patience.is_over() || self.engine.wire.is_quorum() => {
+            Some(place) => (Arc::clone(&place.receiver.token), Step::Poll),
+            None if self.context.is_over() || self.client_shared.transport.is_quorum() => {
                 (self.token(), Step::Try)
             }
             None => (self.token(), Step::Join),
         };
         // A message that came after the holder had left would free what `min_hold` must keep.
-        let listens = step != Step::Try && self.terms.min_hold.is_none();
+        let listens = step != Step::Try && self.lease_options.min_hold.is_none();
         let channel = if listens { self.channel() } else { String::new() };
-        let sent = Moment::now();
+        let sent = BootInstant::now();
         if step != Step::Poll {
-            let ticket = self.ticket(Arc::clone(&token));
-            self.place = Some(Place { ticket, seen: sent, rank: None });
+            let receiver = self.receiver(Arc::clone(&token));
+            self.place = Some(QueueEntry { receiver, seen: sent, rank: None });
         }
-        let request = protocol::acquire(self.key, &token, self.terms.grant(), &channel, step);
-        let answer = match self.engine.wire.call(&request, self.deadline()) {
+        let request =
+            protocol::acquire(self.key, &token, self.lease_options.grant(), &channel, step);
+        let answer = match self.client_shared.transport.call(&request, self.deadline()) {
             Ok(reply) => Answer::of(reply)?,
             Err(failure) => {
                 match step {
                     Step::Poll => {}
-                    _ if failure.fate == Fate::Unknown => {
+                    _ if failure.delivery == Delivery::Unknown => {
                         self.expect_late(self.key, &token);
                         self.leave();
                     }
@@ -147,7 +148,7 @@ impl<'a, 'p> Waiter<'a, 'p> {
             }
         };
         if !matches!(answer, Answer::Granted) {
-            self.patience.silent_since = None;
+            self.context.failing_since = None;
         }
         self.follow(answer, step, sent, !channel.is_empty())
     }
@@ -156,17 +157,17 @@ impl<'a, 'p> Waiter<'a, 'p> {
         &mut self,
         answer: Answer,
         step: Step,
-        sent: Moment,
+        sent: BootInstant,
         listening: bool,
     ) -> Result<Progress, Error> {
         let data_since = self.data_since.take();
         if step == Step::Try && !matches!(answer, Answer::Granted) {
             // A quorum's minority may have said yes.
-            if self.engine.wire.is_quorum() { self.leave() } else { self.place = None }
+            if self.client_shared.transport.is_quorum() { self.leave() } else { self.place = None }
         }
         if step == Step::Join {
             let queued = matches!(answer, Answer::Busy { .. });
-            *self.engine.contended.lock() = queued.then_some(self.key.slot);
+            *self.client_shared.contended.lock() = queued.then_some(self.key.slot);
         }
         match answer {
             Answer::Granted => {
@@ -175,7 +176,7 @@ impl<'a, 'p> Waiter<'a, 'p> {
             }
             Answer::Gone => self.leave(),
             Answer::Mismatch(by) => {
-                let mode = self.terms.mode;
+                let mode = self.lease_options.mode;
                 let message = format!("asked for as {mode}, but {by}; all its users must agree");
                 return Err(Error::of(ErrorKind::Usage, message));
             }
@@ -186,14 +187,14 @@ impl<'a, 'p> Waiter<'a, 'p> {
                                    lock another key, such as one that starts with \"lock:\"";
                     return Err(Error::of(ErrorKind::Usage, message));
                 }
-                self.patience.doze(Moment::after(DATA_AFTER / 8))?;
+                self.context.park_until(BootInstant::after(DATA_AFTER / 8))?;
             }
-            Answer::Busy { by, .. } if self.patience.is_over() => return Err(busy(&by)),
+            Answer::Busy { by, .. } if self.context.is_over() => return Err(busy(&by)),
             Answer::Busy { by, left, place: rank } => {
                 if let Some(place) = &mut self.place {
                     place.seen = sent;
-                    if rank.is_some() && matches!(self.rest, Rest::Until(_)) {
-                        self.rest = Rest::Awake;
+                    if rank.is_some() && matches!(self.rest, SleepState::Until(_)) {
+                        self.rest = SleepState::Awake;
                     }
                     if mem::replace(&mut place.rank, rank) != rank && !listening {
                         // A queue that moves will soon reach this waiter.
@@ -202,7 +203,7 @@ impl<'a, 'p> Waiter<'a, 'p> {
                 }
                 let asleep = self.place.is_some() && rank.is_none();
                 let left = if asleep { Duration::MAX } else { left + Backoff::FIRST };
-                self.pause(listening && !matches!(by, Occupant::Foreign), left)?;
+                self.pause(listening && !matches!(by, KeyValue::Foreign), left)?;
             }
         }
         Ok(Progress::Again)
@@ -211,54 +212,68 @@ impl<'a, 'p> Waiter<'a, 'p> {
     /// Sleeps until the next poll, a message, or the holder's expiry in `left`.
     fn pause(&mut self, expects_message: bool, left: Duration) -> Result<(), Error> {
         // Before the pause, so that contenders for a quorum do not block each other's next try.
-        self.sweep(self.deadline())?;
+        self.release_orphans(self.deadline())?;
         if expects_message {
             self.backoff.next = self.backoff.next.max(LISTENING_PAUSE);
         }
         let distant =
             expects_message && self.place.as_ref().is_some_and(|it| it.rank >= Some(DISTANT));
-        let pause =
-            if distant { Backoff::distant(self.terms.ttl).pause() } else { self.backoff.pause() }
-                .min(left);
+        let pause = if distant {
+            Backoff::distant(self.lease_options.ttl).pause()
+        } else {
+            self.backoff.pause()
+        }
+        .min(left);
         match (&self.place, self.rest) {
-            (Some(_), Rest::Until(until)) => self.patience.doze(Moment::after(pause).min(until)),
-            _ => self.patience.sleep(self.key.as_str(), pause),
+            (Some(_), SleepState::Until(until)) => {
+                self.context.park_until(BootInstant::after(pause).min(until))
+            }
+            _ => self.context.sleep(self.key.as_str(), pause),
         }
     }
 
     /// Enters on a message alone where that is safe. Otherwise the next poll claims the lock.
     fn accept_message(&mut self) -> Option<Arc<Lease>> {
         let place = self.place.as_ref()?;
-        let (node, seen, ttl) = (place.ticket.take_message()?, place.seen, self.terms.ttl);
-        let safe = !self.terms.is_timed() && seen.elapsed() < ttl / 3 && node.grants_alone(ttl);
+        let (node, seen, ttl) =
+            (place.receiver.take_message()?, place.seen, self.lease_options.ttl);
+        let safe = !self.lease_options.has_hold_limits()
+            && seen.elapsed() < ttl / 3
+            && node.grants_alone(ttl);
         safe.then(|| self.enter(seen))?
     }
 
-    fn enter(&mut self, sent: Moment) -> Option<Arc<Lease>> {
-        let Place { ticket, .. } = self.place.take()?;
-        self.patience.silent_since = None;
-        let token = Arc::clone(&ticket.token);
-        let lease = Lease::begin(self.engine, self.key, token, self.terms, sent, true);
+    fn enter(&mut self, sent: BootInstant) -> Option<Arc<Lease>> {
+        let QueueEntry { receiver, .. } = self.place.take()?;
+        self.context.failing_since = None;
+        let token = Arc::clone(&receiver.token);
+        let lease =
+            Lease::begin(self.client_shared, self.key, token, self.lease_options, sent, true);
         // Otherwise the listener would take a message that comes late for a grant that nobody wants.
-        lease.keep(ticket);
+        lease.keep(receiver);
         Some(lease)
     }
 
     fn leave(&mut self) {
-        let token = self.place.take().map(|place| Arc::clone(&place.ticket.token));
-        self.strays.extend(token.map(|token| Stub::stray(self.key, token, self.terms)));
+        let token = self.place.take().map(|place| Arc::clone(&place.receiver.token));
+        self.orphans
+            .extend(token.map(|token| PendingRelease::orphan(self.key, token, self.lease_options)));
     }
 
     /// A request that got no answer may still be on its way, and arrive after its own clean-up.
     fn expect_late(&self, key: &Key, token: &Arc<str>) {
-        let stub = Stub::stray(key, Arc::clone(token), self.terms);
-        self.engine.keeper.release_at(self.engine, stub, Moment::after(LATE));
+        let pending = PendingRelease::orphan(key, Arc::clone(token), self.lease_options);
+        self.client_shared.renewer.release_at(
+            self.client_shared,
+            pending,
+            BootInstant::after(LATE),
+        );
     }
 
     /// A grant counts from when it was asked for, and one that is mostly used up is no use.
-    fn check_in_time(&self, sent: Moment) -> Result<(), Error> {
+    fn check_in_time(&self, sent: BootInstant) -> Result<(), Error> {
         match sent.elapsed() {
-            took if took < self.terms.ttl * 2 / 3 => Ok(()),
+            took if took < self.lease_options.ttl * 2 / 3 => Ok(()),
             took => Err(Error::of(
                 ErrorKind::Unavailable,
                 format!("Redis took {took:.0?} to grant it, too much of the ttl; raise the ttl"),
@@ -266,24 +281,24 @@ impl<'a, 'p> Waiter<'a, 'p> {
         }
     }
 
-    fn sweep(&mut self, deadline: Moment) -> Result<(), Error> {
-        release::send(self.engine, &mut self.strays, deadline)
+    fn release_orphans(&mut self, deadline: BootInstant) -> Result<(), Error> {
+        release::send(self.client_shared, &mut self.orphans, deadline)
     }
 
-    fn deadline(&self) -> Moment {
-        self.patience.request_deadline()
+    fn deadline(&self) -> BootInstant {
+        self.context.request_deadline()
     }
 
     fn token(&self) -> Arc<str> {
-        self.engine.mint.token(self.terms.mode, self.terms.ttl)
+        self.client_shared.tokens.token(self.lease_options.mode, self.lease_options.ttl)
     }
 
-    fn ticket(&self, token: Arc<str>) -> Ticket {
-        self.engine.listeners.ticket(token, &self.patience.bell)
+    fn receiver(&self, token: Arc<str>) -> GrantReceiver {
+        self.client_shared.subscribers.receiver(token, &self.context.parker)
     }
 
     fn channel(&self) -> String {
-        self.engine.listeners.channel(self.engine, self.key.slot)
+        self.client_shared.subscribers.channel(self.client_shared, self.key.slot)
     }
 }
 
@@ -291,33 +306,33 @@ impl<'a, 'p> Waiter<'a, 'p> {
 impl Drop for Waiter<'_, '_> {
     fn drop(&mut self) {
         self.leave();
-        if self.patience.silent_since.is_none() {
-            let _ = self.sweep(Moment::after(LEAVING));
+        if self.context.failing_since.is_none() {
+            let _ = self.release_orphans(BootInstant::after(LEAVING));
         }
-        for stub in self.strays.drain(..) {
-            self.engine.keeper.release_later(self.engine, stub);
+        for pending in self.orphans.drain(..) {
+            self.client_shared.renewer.release_later(self.client_shared, pending);
         }
     }
 }
 
-fn busy(by: &Occupant) -> Error {
+fn busy(by: &KeyValue) -> Error {
     Error::of(ErrorKind::Busy, format!("busy: {by}"))
 }
 
 /// The error for a wait that ran out behind another thread: `Busy` only if Redis could grant.
 pub(crate) fn describe_holder(
-    engine: &Engine,
+    client_shared: &ClientShared,
     key: &Key,
     ttl: Duration,
-    deadline: Moment,
+    deadline: BootInstant,
 ) -> Error {
-    let query = Snapshot::query(key, 1).assured(Assurance::Grant(ttl));
-    let snapshot = engine.wire.call(&query, deadline).map_err(Error::from);
+    let query = Snapshot::query(key, 1).with_consistency(Consistency::Grant(ttl));
+    let snapshot = client_shared.transport.call(&query, deadline).map_err(Error::from);
     match snapshot.and_then(Snapshot::of) {
         Ok(Snapshot { left: -2, .. }) => {
             Error::of(ErrorKind::Busy, "busy: another thread of this process is taking it")
         }
-        Ok(Snapshot { value, .. }) => busy(&Occupant::of(&value)),
+        Ok(Snapshot { value, .. }) => busy(&KeyValue::of(&value)),
         Err(error) => error,
     }
 }

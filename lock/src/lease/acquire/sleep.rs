@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Place, Rest, Waiter};
-use crate::clock::Moment;
+use super::{QueueEntry, SleepState, Waiter};
+use crate::clock::BootInstant;
 use crate::error::Error;
-use crate::lease::release::Stub;
-use crate::lease::{Ending, Lease};
+use crate::lease::release::PendingRelease;
+use crate::lease::{EndReason, Lease};
 use crate::protocol::{self, is_yes};
-use crate::wire::Failure;
+use crate::transport::Failure;
 
 impl Waiter<'_, '_> {
     /// Gives up `lease` and gets the lock again after a notification or at `until`. Also tells
@@ -17,37 +17,37 @@ impl Waiter<'_, '_> {
     pub(crate) fn sleep(
         mut self,
         lease: &Lease,
-        until: Moment,
+        until: BootInstant,
     ) -> Result<(Arc<Lease>, bool), Error> {
-        lease.end(Ending::Released).map_err(|ending| ending.error(self.key))?;
-        let (ticket, seen) = (self.ticket(self.token()), Moment::now());
-        let request = protocol::sleep(self.key, &lease.token, &ticket.token, &self.channel());
-        let outcome = self.engine.wire.call(&request, Moment::NEVER);
+        lease.end(EndReason::Released).map_err(|reason| reason.error(self.key))?;
+        let (receiver, seen) = (self.receiver(self.token()), BootInstant::now());
+        let request = protocol::sleep(self.key, &lease.token, &receiver.token, &self.channel());
+        let outcome = self.client_shared.transport.call(&request, BootInstant::NEVER);
         let taken = outcome.as_ref().is_ok_and(|reply| !is_yes(reply));
-        lease.close(if taken { Ending::Taken } else { Ending::Released });
-        self.place = Some(Place { ticket, seen, rank: None });
-        self.rest = Rest::Until(until);
+        lease.close(if taken { EndReason::KeyGone } else { EndReason::Released });
+        self.place = Some(QueueEntry { receiver, seen, rank: None });
+        self.rest = SleepState::Until(until);
         match outcome {
-            Ok(_) if taken => return Err(Ending::Taken.error(self.key)),
+            Ok(_) if taken => return Err(EndReason::KeyGone.error(self.key)),
             Ok(_) => self.pause(true, Duration::MAX)?,
             Err(Failure { error, .. }) => {
-                self.strays.push(Stub::of(lease));
+                self.orphans.push(PendingRelease::of(lease));
                 self.leave();
-                self.patience.endure(error, seen, Duration::ZERO)?;
+                self.context.back_off_or_fail(error, seen, Duration::ZERO)?;
             }
         }
-        Ok((self.persist()?.remove(0), self.rest == Rest::TimedOut))
+        Ok((self.run()?.remove(0), self.rest == SleepState::TimedOut))
     }
 
     pub(super) fn wake_if_due(&mut self) -> Result<(), Error> {
         if let Some(place) = &self.place
-            && matches!(self.rest, Rest::Until(until) if until.has_passed())
+            && matches!(self.rest, SleepState::Until(until) if until.has_passed())
         {
             let reply = self
-                .engine
-                .wire
-                .call(&protocol::wake(self.key, &place.ticket.token), Moment::NEVER)?;
-            self.rest = if is_yes(&reply) { Rest::TimedOut } else { Rest::Awake };
+                .client_shared
+                .transport
+                .call(&protocol::wake(self.key, &place.receiver.token), BootInstant::NEVER)?;
+            self.rest = if is_yes(&reply) { SleepState::TimedOut } else { SleepState::Awake };
         }
         Ok(())
     }

@@ -16,20 +16,20 @@ if step == 'poll' then
   if not holds(token) then
     local record = read_record(token)
     -- A line can expire before the records do.
-    local in_line = record and (call('ZSCORE', queue, token) or call('ZSCORE', sleepers, token))
-    if not in_line then return refusal('gone') end
+    local is_waiting = record and (call('ZSCORE', queue, token) or call('ZSCORE', sleepers, token))
+    if not is_waiting then return refusal('gone') end
     heartbeat(token, channel, record.notified)
-    serve(token)
+    grant_next(token)
   end
   return holds(token) and extend(token, ms) or refusal('busy')
 end
 
-local theirs = held and mode_of(held)
+local theirs = value and mode_of(value)
 if mode ~= 'x' and theirs and theirs:find('^[rp]') and theirs ~= mode then
-  return { 'mismatch', 0, held, -1 }
+  return { 'mismatch', 0, value, -1 }
 end
-if serve() and has_room(mode) then
-  admit(token, ms)
+if grant_next() and has_room(mode) then
+  add_holder(token, ms)
   return 1
 end
 if step == 'join' and call('PTTL', lock) ~= -1 then

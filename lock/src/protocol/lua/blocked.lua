@@ -1,9 +1,9 @@
 -- What the holder of a lock is itself waiting for, to find deadlocks.
 -- KEYS: lock, blocked. With ARGV (the holder's token, a note) it writes; without, it reads the note.
-if not held then return false end
+if not value then return false end
 if not ARGV[1] then
   local record = call('GET', KEYS[2])
-  return record and record:sub(1, #held + 1) == held .. '\n' and record
+  return record and record:sub(1, #value + 1) == value .. '\n' and record
 end
-if held == ARGV[1] then call('SET', KEYS[2], held .. '\n' .. ARGV[2], 'PX', 3000) end
+if value == ARGV[1] then call('SET', KEYS[2], value .. '\n' .. ARGV[2], 'PX', 3000) end
 return false

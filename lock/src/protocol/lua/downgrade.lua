@@ -2,6 +2,6 @@
 if not holds(ARGV[1]) then return 0 end
 if not is_group() then form_group('r') end
 call('HDEL', waiters, 'notified')
-settle()
-serve()
+prune_group()
+grant_next()
 return 1

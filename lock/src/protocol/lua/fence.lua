@@ -1,6 +1,6 @@
 -- Gives the holder a new fence, or records one that it has from elsewhere. Returns 0 to others.
 -- KEYS: lock, fence. ARGV: token, the fence to record or 0.
-if held ~= ARGV[1] then return 0 end
+if value ~= ARGV[1] then return 0 end
 local last, fence = tonumber(call('GET', KEYS[2])) or 0, tonumber(ARGV[2])
 if fence == 0 then fence = math.max(last + 1, now_micros()) end
 last = math.max(last, fence)

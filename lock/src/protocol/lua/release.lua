@@ -6,15 +6,15 @@ local was_holder = holds(token)
 
 if was_holder then
   if entered then call('HDEL', waiters, 'notified') end
-  dismiss(token)
-  if keep > 0 then admit('rs1 kept ' .. token, keep) end
+  remove_holder(token)
+  if keep > 0 then add_holder('rs1 kept ' .. token, keep) end
 else
   local record = read_record(token)
   if record then
-    leave(token)
+    remove_waiter(token)
     call('ZREM', sleepers, token)
     if record.notified then notify(1) end
   end
 end
-serve()
+grant_next()
 return was_holder and 1 or 0

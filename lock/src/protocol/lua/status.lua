@@ -6,10 +6,10 @@ if is_group() then
   members = call('ZRANGEBYSCORE', group, '(' .. now(), '+inf', 'WITHSCORES', 'LIMIT', 0, most)
   for index = 2, #members, 2 do members[index] = members[index] - now() end
 end
-if call('EXISTS', waiters) == 0 then return { held or '', left, members, listed, 0, 0 } end
+if call('EXISTS', waiters) == 0 then return { value or '', left, members, listed, 0, 0 } end
 
 local queued = call('ZCARD', queue)
 for _, token in ipairs(call('ZRANGE', queue, 0, most - 1)) do
   if presence(read_record(token)) then listed[#listed + 1] = token else queued = queued - 1 end
 end
-return { held or '', left, members, listed, queued, call('ZCARD', sleepers) }
+return { value or '', left, members, listed, queued, call('ZCARD', sleepers) }

@@ -13,9 +13,9 @@ local function call(command, ...)
 end
 
 -- What is at the lock's key: false if nothing, '' if not ours. Functions that write it update this.
-local held = redis.pcall('GET', lock)
-if type(held) == 'table' and held.err:find('WRONGTYPE') then held = '' end
-if checked('GET', held) and held:sub(1, 4) ~= 'rs1 ' then held = '' end
+local value = redis.pcall('GET', lock)
+if type(value) == 'table' and value.err:find('WRONGTYPE') then value = '' end
+if checked('GET', value) and value:sub(1, 4) ~= 'rs1 ' then value = '' end
 
 local micros
 local function now_micros()

@@ -8,25 +8,25 @@ local function mode_of(value)
 end
 
 local function is_group()
-  return held and held:find('^rs1 %S+ group$')
+  return value and value:find('^rs1 %S+ group$')
 end
 
 local function holds(token)
-  if held == token then return true end
+  if value == token then return true end
   return is_group() and (tonumber(call('ZSCORE', group, token)) or 0) > now()
 end
 
 -- Drops members that ran out, and lets the marker last as long as the last one.
-local function settle()
+local function prune_group()
   call('ZREMRANGEBYSCORE', group, '-inf', now())
   local last = call('ZRANGE', group, -1, -1, 'WITHSCORES')[2]
   if last then
     call('PEXPIREAT', group, last)
     -- PEXPIREAT would delete the marker if that time came while this script runs.
-    call('SET', lock, held, 'PXAT', last)
+    call('SET', lock, value, 'PXAT', last)
   else
     call('DEL', lock)
-    held = false
+    value = false
   end
 end
 
@@ -34,46 +34,46 @@ end
 local function form_group(mode)
   local expiry = now() + call('PTTL', lock)
   call('DEL', group)
-  call('ZADD', group, expiry, held)
+  call('ZADD', group, expiry, value)
   call('PEXPIREAT', group, expiry)
-  held = 'rs1 ' .. mode .. ' group'
-  call('SET', lock, held, 'KEEPTTL')
+  value = 'rs1 ' .. mode .. ' group'
+  call('SET', lock, value, 'KEEPTTL')
 end
 
 local function has_room(mode)
-  if not held then return true end
-  if mode == 'x' or mode ~= mode_of(held) then return false end
+  if not value then return true end
+  if mode == 'x' or mode ~= mode_of(value) then return false end
   if mode == 'r' then return true end
   return (is_group() and call('ZCOUNT', group, '(' .. now(), '+inf') or 1) < tonumber(mode:sub(2))
 end
 
-local function admit(token, ms)
-  if not held then
+local function add_holder(token, ms)
+  if not value then
     call('SET', lock, token, 'PX', ms)
-    held = token
+    value = token
     return
   end
   if not is_group() then form_group(mode_of(token)) end
   call('ZADD', group, now() + ms, token)
-  settle()
+  prune_group()
 end
 
 -- Never shortens. It always writes, so that WAIT counts it, and first with a command that a
 -- server over maxmemory accepts.
 local function extend(token, ms)
-  if held == token then return call('PEXPIRE', lock, math.max(call('PTTL', lock), ms)) end
-  settle()
+  if value == token then return call('PEXPIRE', lock, math.max(call('PTTL', lock), ms)) end
+  prune_group()
   call('ZADD', group, 'GT', now() + ms, token)
-  settle()
+  prune_group()
   return 1
 end
 
-local function dismiss(token)
-  if held == token then
+local function remove_holder(token)
+  if value == token then
     call('DEL', lock)
-    held = false
+    value = false
   else
     call('ZREM', group, token)
-    settle()
+    prune_group()
   end
 end

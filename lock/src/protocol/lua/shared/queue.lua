@@ -4,9 +4,9 @@
 local waiters, queue, sleepers = KEYS[3], KEYS[4], KEYS[5]
 
 -- A waiter that has not polled for this long, or for its ttl, is passed over.
-local PATIENCE = 2000
+local HEARTBEAT_TIMEOUT_MS = 2000
 -- A waiter that gets no message has this long to claim the lock with a poll.
-local OFFER = 750
+local CLAIM_WINDOW_MS = 750
 
 local function ttl_of(token)
   return tonumber(token:match('^rs1 %S+ (%d+)'))
@@ -22,20 +22,20 @@ end
 local function write_record(token, record)
   local notified = record.notified and ' 1 ' or ' 0 '
   call('HSET', waiters, token, record.alive_until .. notified .. record.channel)
-  call('PEXPIRE', waiters, 2 * PATIENCE)
+  call('PEXPIRE', waiters, 2 * HEARTBEAT_TIMEOUT_MS)
 end
 
 local function heartbeat(token, channel, notified)
-  local alive_until = now() + math.min(ttl_of(token), PATIENCE)
+  local alive_until = now() + math.min(ttl_of(token), HEARTBEAT_TIMEOUT_MS)
   write_record(token, { alive_until = alive_until, notified = notified, channel = channel })
-  call('PEXPIRE', queue, 2 * PATIENCE)
-  call('PEXPIRE', sleepers, 2 * PATIENCE)
+  call('PEXPIRE', queue, 2 * HEARTBEAT_TIMEOUT_MS)
+  call('PEXPIRE', sleepers, 2 * HEARTBEAT_TIMEOUT_MS)
 end
 
-local function append(line, token)
-  local last = call('ZRANGE', line, -1, -1, 'WITHSCORES')[2] or 0
-  call('ZADD', line, last + 1, token)
-  call('PEXPIRE', line, 2 * PATIENCE)
+local function append(set, token)
+  local last = call('ZRANGE', set, -1, -1, 'WITHSCORES')[2] or 0
+  call('ZADD', set, last + 1, token)
+  call('PEXPIRE', set, 2 * HEARTBEAT_TIMEOUT_MS)
 end
 
 -- 'listens', 'polls', or nil for a waiter that is gone. Subscribers are counted before anything is
@@ -65,28 +65,28 @@ local function notify(count)
   end
 end
 
-local function leave(token)
+local function remove_waiter(token)
   call('HDEL', waiters, token)
   call('ZREM', queue, token)
 end
 
 -- Hands the lock to the head of the queue for as long as there is room. `caller` is alive whatever
 -- its record says. Returns whether the queue is empty.
-local function serve(caller)
+local function grant_next(caller)
   -- A notified holder that never let go in good order may not have acted on its notification.
-  if not held and call('HDEL', waiters, 'notified') == 1 then notify(1) end
-  while not (held and (held == '' or mode_of(held) == 'x')) do
+  if not value and call('HDEL', waiters, 'notified') == 1 then notify(1) end
+  while not (value and (value == '' or mode_of(value) == 'x')) do
     local token = call('ZRANGE', queue, 0, 0)[1]
     if not token then return true end
     local record = read_record(token)
     local state = token == caller and 'polls' or presence(record)
     if state and not has_room(mode_of(token)) then return false end
-    leave(token)
+    remove_waiter(token)
     if state then
-      admit(token, state == 'listens' and ttl_of(token) or math.min(ttl_of(token), OFFER))
+      add_holder(token, state == 'listens' and ttl_of(token) or math.min(ttl_of(token), CLAIM_WINDOW_MS))
       if record.notified and call('EXISTS', sleepers) == 1 then
         call('HSET', waiters, 'notified', token)
-        call('PEXPIRE', waiters, 2 * PATIENCE)
+        call('PEXPIRE', waiters, 2 * HEARTBEAT_TIMEOUT_MS)
       end
       if state == 'listens' then redis.pcall('PUBLISH', record.channel, token .. '\n' .. lock) end
     elseif record and record.notified then
@@ -98,5 +98,5 @@ end
 
 -- One holder's token, a min_hold's value, or '' for another client's.
 local function some_holder()
-  return is_group() and call('ZRANGE', group, -1, -1)[1] or held or ''
+  return is_group() and call('ZRANGE', group, -1, -1)[1] or value or ''
 end

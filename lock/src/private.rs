@@ -1,0 +1,265 @@
+//! What the code that `#[redis_synchronized]` writes calls. It is no public API: the macro crate
+//! is pinned to this exact version.
+
+use std::fmt::{self, Write};
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::time::Duration;
+
+use crate::protocol::Mode;
+use crate::reentrant::Options;
+use crate::{Client, Error, ErrorKind, Guard, duration};
+
+/// Calls `function`, which locks into the slot and runs the body, and unlocks once all that it
+/// owned has dropped. The bound also keeps the closure from being inferred as `FnMut`, which could
+/// not return a borrow of a `&mut` parameter.
+#[inline]
+pub fn run<R, F: Fn(Error) -> R>(
+    is_err: fn(&R) -> bool,
+    on_error: F,
+    function: impl FnOnce(&mut GuardCell, &F) -> R,
+) -> R {
+    let mut slot = GuardCell(None);
+    let value = function(&mut slot, &on_error);
+    match slot.0.map(Guard::unlock) {
+        Some(Err(lost)) if !is_err(&value) => on_error(lost),
+        _ => value,
+    }
+}
+
+/// Keeps the guard outside the closure that runs the body.
+pub struct GuardCell(Option<Guard>);
+
+impl GuardCell {
+    /// Takes the lock, with the global client if there is no other.
+    #[inline]
+    pub fn enter(
+        &mut self,
+        client: Option<&Client>,
+        keys: &[&str],
+        settings: Settings,
+    ) -> Result<&Guard, Error> {
+        if let Some(mistake) = settings.mistake {
+            return Err(Error::new(ErrorKind::Usage, keys[0], mistake));
+        }
+        let guard = Guard::acquire(client, keys, &settings.options)?;
+        Ok(self.0.insert(guard))
+    }
+}
+
+/// Lets a reference or a smart pointer coerce to the client.
+pub fn client(client: &Client) -> Option<&Client> {
+    Some(client)
+}
+
+/// Whether `on_busy` answers this failure to enter.
+pub fn is_busy(error: &Error) -> bool {
+    error.kind() == ErrorKind::Busy
+}
+
+/// The attribute's options. Each method is named after its argument.
+pub struct Settings {
+    options: Options,
+    /// What is wrong with a computed duration, kept until the key is there to be named.
+    mistake: Option<String>,
+}
+
+#[expect(missing_docs, reason = "the attribute's manual describes each")]
+impl Settings {
+    pub const DEFAULT: Self = Self { options: Options::DEFAULT, mistake: None };
+
+    #[inline]
+    pub fn ttl(self, time: &impl Time) -> Self {
+        self.time("ttl", time, |options, time| options.ttl = time)
+    }
+
+    #[inline]
+    pub fn wait(self, time: &impl Time) -> Self {
+        self.time("wait", time, |options, time| options.wait = Some(time))
+    }
+
+    #[inline]
+    pub fn min_hold(self, time: &impl Time) -> Self {
+        self.time("min_hold", time, |options, time| options.min_hold = Some(time))
+    }
+
+    #[inline]
+    pub fn max_hold(self, time: &impl Time) -> Self {
+        self.time("max_hold", time, |options, time| options.max_hold = Some(time))
+    }
+
+    #[inline]
+    pub fn fair(mut self, fair: bool) -> Self {
+        self.options.fair = fair;
+        self
+    }
+
+    #[inline]
+    pub fn reentrant(mut self, reentrant: bool) -> Self {
+        self.options.reentrant = reentrant;
+        self
+    }
+
+    #[inline]
+    pub fn read(mut self) -> Self {
+        self.options.mode = Mode::Read;
+        self
+    }
+
+    #[inline]
+    pub fn permits(mut self, permits: u32) -> Self {
+        self.options.mode = Mode::Permits(permits);
+        self
+    }
+
+    #[inline]
+    fn time(mut self, name: &str, time: &impl Time, set: fn(&mut Options, Duration)) -> Self {
+        match time.to_duration() {
+            Ok(time) => set(&mut self.options, time),
+            Err(cause) => self.mistake = Some(format!("`{name}`: {cause}")),
+        }
+        self
+    }
+}
+
+/// What can be given as a duration.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a duration",
+    label = "write seconds (10, 0.5), a string with a unit (\"250ms\") or a `Duration`"
+)]
+pub trait Time {
+    /// The duration, or what is wrong with it.
+    fn to_duration(&self) -> Result<Duration, String>;
+}
+
+macro_rules! impl_time {
+    ($($type:ty),+ => |$time:ident| $convert:expr) => {$(
+        #[diagnostic::do_not_recommend]
+        impl Time for $type {
+            #[inline]
+            fn to_duration(&self) -> Result<Duration, String> {
+                let $time = self;
+                $convert
+            }
+        }
+    )+};
+}
+
+impl_time!(Duration => |time| Ok(*time));
+impl_time!(str, String => |text| duration::parse(text));
+// A number that is no duration goes on to `parse` for the wording of the error.
+impl_time!(f64 => |seconds| {
+    Duration::try_from_secs_f64(*seconds).or_else(|_| duration::parse(&seconds.to_string()))
+});
+impl_time!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize, f32 => |seconds| {
+    (*seconds as f64).to_duration()
+});
+
+#[diagnostic::do_not_recommend]
+impl<T: Time + ?Sized> Time for &T {
+    fn to_duration(&self) -> Result<Duration, String> {
+        T::to_duration(self)
+    }
+}
+
+/// What can be given as a key.
+#[diagnostic::on_unimplemented(
+    message = "a key is a string, and this is `{Self}`",
+    label = "put it in a template, as in \"lock:account:{{id}}\", or use `format!`"
+)]
+pub trait Key {
+    /// The Redis key.
+    fn as_key(&self) -> &str;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: AsRef<str> + ?Sized> Key for T {
+    fn as_key(&self) -> &str {
+        self.as_ref()
+    }
+}
+
+/// Fills in a template. `format!` sizes its string by the fixed text alone, and would often
+/// allocate a second time.
+#[inline]
+pub fn format(template: fmt::Arguments) -> String {
+    let mut key = String::with_capacity(128);
+    key.write_fmt(template).expect("the `Display` of a key's placeholder failed");
+    key
+}
+
+/// Chooses how a function that is declared to return `R` fails. Method lookup finds the methods
+/// here if `R` is a `Result`, under any alias, and otherwise goes on to [`ReturnsValue`].
+pub struct Returns<R>(ReturnsValue<R>);
+
+impl<R> Returns<R> {
+    /// The marker, for an `R` that [`ReturnsValue::infer`] settles.
+    pub const NEW: Self = Self(ReturnsValue::NEW);
+}
+
+impl<T, E> Returns<Result<T, E>> {
+    /// Returns the failure. With the bound on the `impl` instead, a `Result` whose error does not
+    /// convert would compile, and panic.
+    pub fn fail(&self, error: Error) -> Result<T, E>
+    where
+        E: FromLockError,
+    {
+        Err(E::from_lock_error(error))
+    }
+
+    /// Tells whether the body failed by itself.
+    pub fn is_err(&self) -> fn(&Result<T, E>) -> bool {
+        Result::is_err
+    }
+}
+
+impl<R> Deref for Returns<R> {
+    type Target = ReturnsValue<R>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+/// How a function fails when its return type has no room for an error.
+pub struct ReturnsValue<R>(PhantomData<fn(R) -> R>);
+
+impl<R> ReturnsValue<R> {
+    /// The marker, for an `R` that [`Self::infer`] settles.
+    pub const NEW: Self = Self(PhantomData);
+
+    /// As the value of a branch that never runs, this makes `R` the function's return type, which
+    /// cannot always be written in its body (`!`, `impl Trait`).
+    pub fn infer(&self) -> R {
+        unreachable!("only the type of this call is used")
+    }
+
+    /// Panics, as Java would throw.
+    #[track_caller]
+    pub fn fail(&self, error: Error) -> R {
+        panic!("{error}")
+    }
+
+    /// A plain value is never a failure of the body's own.
+    pub fn is_err(&self) -> fn(&R) -> bool {
+        |_| false
+    }
+}
+
+/// `From<Error>`, with a message that says what to do without it.
+#[diagnostic::on_unimplemented(
+    message = "a lock failure cannot be returned as `{Self}`",
+    label = "this function returns `Err` when its lock fails",
+    note = "implement `From<redis_synchronized::Error>` for `{Self}`, or add `on_error = |error| ..` to the attribute"
+)]
+pub trait FromLockError {
+    /// Converts the failure.
+    fn from_lock_error(error: Error) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<E: From<Error>> FromLockError for E {
+    fn from_lock_error(error: Error) -> Self {
+        error.into()
+    }
+}

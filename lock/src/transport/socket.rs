@@ -1,0 +1,125 @@
+//! A TCP or unix socket on which every read and write ends by a deadline.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
+use socket2::{Domain, SockAddr, TcpKeepalive, Type};
+
+use crate::clock::BootInstant;
+use crate::config::Address;
+
+/// Keeps NAT gateways from forgetting an idle connection.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
+
+/// A closed peer must not raise SIGPIPE. On Apple systems `socket2` has seen to that.
+#[cfg(not(target_vendor = "apple"))]
+const SEND: SendFlags = SendFlags::NOSIGNAL;
+#[cfg(target_vendor = "apple")]
+const SEND: SendFlags = SendFlags::empty();
+
+pub(super) struct Socket {
+    socket: Arc<socket2::Socket>,
+    pub(super) deadline: BootInstant,
+    /// Until then a read does not put the thread to sleep.
+    pub(super) spin_until: BootInstant,
+}
+
+/// Ends a read that another thread is blocked in.
+pub(crate) struct Interrupter(Arc<socket2::Socket>);
+
+impl Interrupter {
+    pub(crate) fn interrupt(&self) {
+        // An error means that the socket is closed already.
+        let _ = self.0.shutdown(Shutdown::Both);
+    }
+}
+
+impl Socket {
+    /// The lookup of a host name has no deadline, so only background threads call this.
+    pub(super) fn connect(address: &Address, deadline: BootInstant) -> io::Result<Self> {
+        let candidates = match address {
+            Address::Unix(path) => vec![SockAddr::unix(path)?],
+            Address::Tcp(host, port) => {
+                (host.as_str(), *port).to_socket_addrs()?.map(SockAddr::from).collect()
+            }
+        };
+        let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
+        for (tried, candidate) in candidates.iter().enumerate() {
+            let share = deadline.remaining() / (candidates.len() - tried) as u32;
+            socket = socket.or_else(|_| open(candidate, share));
+        }
+        Ok(Self { socket: Arc::new(socket?), deadline, spin_until: BootInstant(0) })
+    }
+
+    pub(super) fn interrupter(&self) -> Interrupter {
+        Interrupter(Arc::clone(&self.socket))
+    }
+
+    /// Nothing is due between requests, so anything to read means that the server hung up.
+    pub(super) fn is_quiet(&self) -> bool {
+        recv(&self.socket, &mut [0], RecvFlags::PEEK) == Err(Errno::AGAIN)
+    }
+
+    /// Makes closing discard what is not sent yet, which the kernel would otherwise keep trying.
+    pub(super) fn abort(&self) {
+        let _ = self.socket.set_linger(Some(Duration::ZERO));
+    }
+
+    fn wait_for(&self, event: PollFlags) -> io::Result<()> {
+        let timeout = Timespec::try_from(self.deadline.remaining()).ok();
+        match poll(&mut [PollFd::new(&self.socket, event)], timeout.as_ref()) {
+            Ok(0) => Err(io::ErrorKind::TimedOut.into()),
+            Ok(_) | Err(Errno::INTR) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+fn open(address: &SockAddr, timeout: Duration) -> io::Result<socket2::Socket> {
+    let socket = socket2::Socket::new(address.domain(), Type::STREAM, None)?;
+    socket.connect_timeout(address, timeout.max(Duration::from_millis(1)))?;
+    if address.domain() != Domain::UNIX {
+        socket.set_tcp_nodelay(true)?;
+        socket.set_tcp_keepalive(&KEEPALIVE)?;
+    }
+    socket.set_nonblocking(true)?;
+    Ok(socket)
+}
+
+impl Read for Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            if self.spin_until.has_passed() {
+                self.wait_for(PollFlags::IN)?;
+            } else {
+                // The server may be waiting for this very core.
+                std::thread::yield_now();
+            }
+            match recv(&self.socket, &mut *buffer, RecvFlags::empty()) {
+                Ok((length, _)) => return Ok(length),
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+}
+
+impl Write for Socket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match send(&self.socket, bytes, SEND) {
+                Err(Errno::AGAIN | Errno::INTR) => self.wait_for(PollFlags::OUT)?,
+                sent => return Ok(sent?),
+            }
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
