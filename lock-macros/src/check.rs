@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use proc_macro2::Span;
 use quote::ToTokens;
+use rules::{LEASE_RANGE, LEASE_RANGE_TEXT, MAX_KEY_BYTES};
 use syn::{Error, Lit, Result, Signature, Type};
 
 use crate::function::return_type;
-use crate::limits::{LEASE, MAX_KEY_BYTES};
 use crate::parse::{Arguments, Key, Time, literal};
 
 pub(crate) fn signature(signature: &Signature) -> Result<()> {
@@ -52,7 +52,7 @@ fn keys(arguments: &Arguments) -> Result<()> {
         )?;
         refuse(
             (key.text.len() > MAX_KEY_BYTES).then_some(&key.literal),
-            "the key is over 4 KiB; write a shorter one",
+            &format!("the key is over {} KiB; write a shorter one", MAX_KEY_BYTES / 1024),
         )?;
     }
     Ok(())
@@ -61,9 +61,9 @@ fn keys(arguments: &Arguments) -> Result<()> {
 fn times(arguments: &Arguments) -> Result<()> {
     for (name, time) in arguments.times() {
         refuse(
-            literal_where(time, |time| name != "wait" && !LEASE.contains(&time)),
+            literal_where(time, |time| name != "wait" && !LEASE_RANGE.contains(&time)),
             &format!(
-                "`{name}` must be from 50 ms to 30 days; write seconds (10) or use a unit (\"500ms\")"
+                "`{name}` must be {LEASE_RANGE_TEXT}; write seconds (10) or use a unit (\"500ms\")"
             ),
         )?;
     }

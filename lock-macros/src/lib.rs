@@ -2,10 +2,8 @@
 //! documents it.
 
 mod check;
-mod duration;
 mod expand;
 mod function;
-mod limits;
 mod parse;
 mod template;
 

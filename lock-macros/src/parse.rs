@@ -7,7 +7,6 @@ use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::{Error, Expr, ExprArray, ExprLit, Lit, LitBool, Path, Result, Token, UnOp};
 
-use crate::duration;
 use crate::template::Template;
 
 /// Every argument, with a value to show in messages.
@@ -181,7 +180,7 @@ impl Value<'_> {
     fn time(&self) -> Result<Time> {
         let written = self.expression()?;
         let value = time_text(&written)
-            .map(|text| duration::parse(&text?))
+            .map(|text| rules::parse_duration(&text?))
             .transpose()
             .map_err(|message| Error::new_spanned(&written, message))?;
         Ok(Time { written, value })

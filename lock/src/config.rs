@@ -10,7 +10,6 @@ use std::time::Duration;
 use redis::{ConnectionAddr, IntoConnectionInfo};
 use url::{Url, form_urlencoded};
 
-use crate::duration;
 use crate::error::{Error, ErrorKind};
 
 const FORMS: &str = "write redis://[user:password@]host[:port][/db], unix:///path, \
@@ -188,9 +187,9 @@ impl Config {
             "label" => self.label = value.trim().to_owned(),
             "allow_eviction" => self.allow_eviction = switch(value)?,
             "replicas" => self.replicas = Some(number()?),
-            "restart_grace" => self.restart_grace = Some(duration::parse(value)?),
-            "timeout" => self.timeout = duration::parse(value)?,
-            "max_outage" => self.max_outage = duration::parse(value)?,
+            "restart_grace" => self.restart_grace = Some(rules::parse_duration(value)?),
+            "timeout" => self.timeout = rules::parse_duration(value)?,
+            "max_outage" => self.max_outage = rules::parse_duration(value)?,
             "user" => self.login.user = Some(value.to_owned()),
             "pass" | "password" => self.login.password = Some(value.to_owned()),
             "db" => self.login.db = number()?,

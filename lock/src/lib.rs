@@ -49,9 +49,7 @@ mod transport;
 // What every layer uses.
 mod clock;
 mod config;
-mod duration;
 mod error;
-mod limits;
 mod park;
 mod stats;
 
@@ -82,5 +80,5 @@ pub use self::status::{Holder, Listing, Page, State, Status};
 /// # Errors
 /// [`ErrorKind::Usage`], with the forms that it takes.
 pub fn parse_duration(text: &str) -> Result<Duration, Error> {
-    duration::parse(text).map_err(|message| Error::of(ErrorKind::Usage, message))
+    rules::parse_duration(text).map_err(|message| Error::of(ErrorKind::Usage, message))
 }

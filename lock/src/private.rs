@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::protocol::Mode;
 use crate::reentrant::Options;
-use crate::{Client, Error, ErrorKind, Guard, duration};
+use crate::{Client, Error, ErrorKind, Guard};
 
 /// Calls `function`, which locks into the slot and runs the body, and unlocks once all that it
 /// owned has dropped. The bound also keeps the closure from being inferred as `FnMut`, which could
@@ -146,10 +146,10 @@ macro_rules! impl_time {
 }
 
 impl_time!(Duration => |time| Ok(*time));
-impl_time!(str, String => |text| duration::parse(text));
+impl_time!(str, String => |text| rules::parse_duration(text));
 // A number that is no duration goes on to `parse` for the wording of the error.
 impl_time!(f64 => |seconds| {
-    Duration::try_from_secs_f64(*seconds).or_else(|_| duration::parse(&seconds.to_string()))
+    Duration::try_from_secs_f64(*seconds).or_else(|_| rules::parse_duration(&seconds.to_string()))
 });
 impl_time!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize, f32 => |seconds| {
     (*seconds as f64).to_duration()

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use rules::{LEASE_RANGE, LEASE_RANGE_TEXT};
+
 use crate::error::{Error, ErrorKind};
 use crate::lease::LeaseOptions;
-use crate::limits::LEASE;
 use crate::park::Cancel;
 use crate::protocol::Mode;
 
@@ -48,7 +49,7 @@ impl Options {
     pub(super) fn validate(&self, keys: usize, quorum: bool) -> Result<(), Error> {
         let Self { mode, ttl, min_hold, max_hold, .. } = *self;
         let check_range = |name, time: Option<Duration>| match time {
-            Some(time) if !LEASE.contains(&time) => Err(range_error(name, time)),
+            Some(time) if !LEASE_RANGE.contains(&time) => Err(range_error(name, time)),
             _ => Ok(()),
         };
         check_range("ttl", Some(ttl))?;
@@ -77,7 +78,7 @@ impl Options {
 
 #[cold]
 fn range_error(name: &str, time: Duration) -> Error {
-    usage(format!("{name} is {time:?}; it must be from 50 ms to 30 days"))
+    usage(format!("{name} is {time:?}; it must be {LEASE_RANGE_TEXT}"))
 }
 
 #[cold]

@@ -1,1 +1,0 @@
-../../lock/src/duration.rs

@@ -1,1 +1,0 @@
-../../lock/src/limits.rs
