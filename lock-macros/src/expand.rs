@@ -1,6 +1,6 @@
 //! Writes the function again, around calls to the library's `__private` module.
 //!
-//! The body runs in a closure that owns every parameter, while the guard is kept in a slot outside
+//! The body runs in a closure that owns every parameter, while the guard is kept in a cell outside
 //! it. So the lock outlives the parameters and the body's temporaries, in every edition.
 
 use proc_macro2::{Ident, Span, TokenStream};
@@ -62,10 +62,10 @@ pub(crate) fn synchronized(function: &Function, arguments: &Arguments) -> TokenS
         if false {
             returns.infer()
         } else {
-            #private::run(returns.is_err(), #on_error, move |slot, on_error| {
+            #private::run(returns.is_err(), #on_error, move |cell, on_error| {
                 #rebindings
                 let entered =
-                    slot.enter(#client, &[#(#keys),*], #private::Settings::DEFAULT #settings);
+                    cell.enter(#client, &[#(#keys),*], #private::Settings::DEFAULT #settings);
                 match entered {
                     ::core::result::Result::Ok(#guard) => #body
                     #(::core::result::Result::Err(error) if #private::is_busy(&error) => #on_busy,)*

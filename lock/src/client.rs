@@ -4,13 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fmt};
 
-use crate::clock::BootInstant;
-use crate::config::{Config, invalid};
+use crate::config::Config;
+use crate::deadline::LazyDeadline;
+use crate::doctor::{self, Finding};
 use crate::error::Error;
-use crate::lazy::{Lazy, WaitLimit};
-use crate::lease::ClientShared;
-use crate::reentrant::LockManager;
+use crate::handle::ClientHandle;
+use crate::inspect::{self, Listing, Status};
+use crate::leases::ClientShared;
+use crate::lock::Lock;
+use crate::mutex::Mutex;
+use crate::rwlock::RwLock;
+use crate::semaphore::Semaphore;
 use crate::stats::Stats;
+use crate::sys::clock::BootInstant;
 
 /// Connections to one Redis deployment, and the source of its locks.
 ///
@@ -27,16 +33,11 @@ use crate::stats::Stats;
 /// # Ok::<(), redis_synchronized::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Client(Arc<Shared>);
-
-struct Shared {
-    manager: Arc<LockManager>,
-    /// What takes its place after a fork.
-    after_fork: Lazy<Client>,
-}
+pub struct Client(ClientHandle);
 
 impl Client {
-    /// Connects with the settings in `url`, and checks that the server is safe to lock on.
+    /// Connects with the settings in `url`, and checks that the server is safe to lock on. The manual
+    /// has the [forms of a URL](crate::manual::urls).
     ///
     /// # Errors
     /// [`Config`](crate::ErrorKind::Config) for a bad URL or password or a server that may evict
@@ -50,40 +51,112 @@ impl Client {
         ClientBuilder(Config::parse(url))
     }
 
-    /// This client's counters. It asks nothing of Redis.
-    pub fn stats(&self) -> Stats {
-        self.0
-            .after_fork
-            .value
-            .get()
-            .map_or_else(|| self.0.manager.client_shared.stats.read(), Self::stats)
+    /// The exclusive lock at `key`, which is 1 to 4096 bytes of any text.
+    pub fn mutex(&self, key: impl AsRef<str>) -> Mutex {
+        self.mutex_all([key])
     }
 
-    fn open(config: Arc<Config>, deadline: BootInstant) -> Result<Self, Error> {
-        let manager = Arc::new(LockManager::new(ClientShared::connect(config, deadline)?));
-        Ok(Self(Arc::new(Shared { manager, after_fork: Lazy::new() })))
+    /// One exclusive lock over 1 to 10,000 keys. They are taken in sorted order under one `wait`,
+    /// and given back if any fails. Losing one loses all.
+    pub fn mutex_all(&self, keys: impl IntoIterator<Item: AsRef<str>>) -> Mutex {
+        Mutex::new(Lock::new(&self.0, keys))
+    }
+
+    /// The read-write lock at `key`.
+    pub fn rwlock(&self, key: impl AsRef<str>) -> RwLock {
+        RwLock::new(Lock::new(&self.0, [key]))
+    }
+
+    /// The semaphore at `key`. All its users must give the same number of `permits`.
+    pub fn semaphore(&self, key: impl AsRef<str>, permits: u32) -> Semaphore {
+        Semaphore::new(Lock::new(&self.0, [key]), permits)
+    }
+
+    /// Who holds `key` and who waits for it. It changes nothing.
+    ///
+    /// ```
+    /// # use redis_synchronized::{Mode, State};
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let _guard = client.mutex("lock:report").lock()?;
+    /// let status = client.status("lock:report")?;
+    /// assert_eq!(status.state, State::Held(Mode::Exclusive));
+    /// assert_eq!(status.holders[0].party.pid, std::process::id());
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Usage`](crate::ErrorKind::Usage) for a bad key, or why Redis gave no answer.
+    pub fn status(&self, key: impl AsRef<str>) -> Result<Status, Error> {
+        inspect::status(self.shared()?.store(), key.as_ref())
+    }
+
+    /// This library's locks whose keys start with `prefix`, which is plain text, on every shard.
+    ///
+    /// It reads the whole key space with `SCAN`, a page at a time and in no order. Other clients'
+    /// locks are left out, since they look like any cached string.
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let _guard = client.mutex_all(["job:a", "job:b", "other"]).lock()?;
+    /// let mut found = 0;
+    /// for page in client.list("job:")? {
+    ///     found += page?.locks.len();
+    /// }
+    /// assert_eq!(found, 2);
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Why Redis gave no answer. A page that fails ends its server's part of the listing.
+    pub fn list(&self, prefix: &str) -> Result<Listing, Error> {
+        Ok(Listing::new(self.shared()?, prefix))
+    }
+
+    /// Removes the holders that `seen` lists, or its `min_hold`, and serves the next waiter.
+    /// Returns whether any was still there. A holder that came since is left alone.
+    ///
+    /// A holder that is alive works on unlocked until its next renewal tells it of the loss.
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let stuck = client.mutex("lock:report").lock()?;
+    /// assert!(client.force_unlock(&client.status("lock:report")?)?);
+    /// assert!(stuck.unlock().is_err());
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Usage`](crate::ErrorKind::Usage) for a key that this library did not write, which could be data.
+    pub fn force_unlock(&self, seen: &Status) -> Result<bool, Error> {
+        inspect::force_unlock(self.shared()?.store(), seen)
+    }
+
+    /// This client's counters. It asks nothing of Redis.
+    pub fn stats(&self) -> Stats {
+        self.0.stats()
     }
 
     #[inline]
-    pub(crate) fn manager(&self, limit: &mut WaitLimit) -> Result<&Arc<LockManager>, Error> {
-        let mut shared = &*self.0;
-        while shared.manager.client_shared.is_forked() {
-            let config = &shared.manager.client_shared.transport.config;
-            shared = &shared.after_fork.get(limit, |by| Self::open(Arc::clone(config), by))?.0;
-        }
-        Ok(&shared.manager)
+    pub(crate) fn handle(&self) -> &ClientHandle {
+        &self.0
     }
 
-    pub(crate) fn client_shared(&self) -> Result<&Arc<ClientShared>, Error> {
-        Ok(&self.manager(&mut WaitLimit::new(None))?.client_shared)
+    fn shared(&self) -> Result<&ClientShared, Error> {
+        self.0.current(&mut LazyDeadline::NotStarted(None))
     }
 }
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Config { topology, seeds, .. } = &*self.0.manager.client_shared.transport.config;
+        let config = self.0.config();
         let mut debug = f.debug_struct("Client");
-        debug.field("topology", topology).field("addresses", seeds).finish_non_exhaustive()
+        debug
+            .field("topology", config.topology())
+            .field("addresses", &config.seeds())
+            .finish_non_exhaustive()
     }
 }
 
@@ -97,7 +170,7 @@ impl fmt::Debug for Client {
 /// ```
 #[derive(Clone)]
 #[must_use = "a builder does nothing until `connect`"]
-pub struct ClientBuilder(pub(crate) Result<Config, Error>);
+pub struct ClientBuilder(Result<Config, Error>);
 
 impl ClientBuilder {
     /// Starts from the URL in `REDIS_LOCK_URL`, or else in `REDIS_URL`.
@@ -108,14 +181,13 @@ impl ClientBuilder {
     pub fn from_env() -> Result<Self, Error> {
         for name in ["REDIS_LOCK_URL", "REDIS_URL"] {
             let url = env::var_os(name).unwrap_or_default().into_string();
-            let url = url.map_err(|_| invalid(format!("{name} is not valid UTF-8")))?;
+            let url = url.map_err(|_| Error::config(format!("{name} is not valid UTF-8")))?;
             if !url.trim().is_empty() {
-                return Ok(Self(
-                    Config::parse(&url).map_err(|it| invalid(format!("{name}: {it}"))),
-                ));
+                let name_it = |error| Error::config(format!("{name}: {error}"));
+                return Ok(Self(Config::parse(&url).map_err(name_it)));
             }
         }
-        Err(invalid(
+        Err(Error::config(
             "no Redis to lock on: set REDIS_LOCK_URL or REDIS_URL (such as redis://10.0.0.5:6379), \
              or call redis_synchronized::init",
         ))
@@ -130,41 +202,41 @@ impl ClientBuilder {
 
     /// Goes in front of every key. Default: none.
     pub fn prefix(self, prefix: impl Into<String>) -> Self {
-        self.with(|config| config.prefix = prefix.into())
+        self.with(|config| config.set_prefix(prefix.into()))
     }
 
     /// Tells people who holds a lock, beside the host and the pid. Default: none.
     pub fn label(self, label: impl Into<String>) -> Self {
-        self.with(|config| config.label = label.into())
+        self.with(|config| config.set_label(label.into()))
     }
 
     /// Accepts a server that may evict keys, or that will not say. A lock that it evicts can have
     /// two holders. Default: `false`.
     pub fn allow_eviction(self, allow: bool) -> Self {
-        self.with(|config| config.allow_eviction = allow)
+        self.with(|config| config.set_allow_eviction(allow))
     }
 
     /// How many replicas must confirm a grant, a renewal or a fence. With too few, a failover can
     /// give two holders. Default: all that have not failed.
     pub fn replicas(self, replicas: u32) -> Self {
-        self.with(|config| config.replicas = Some(replicas))
+        self.with(|config| config.set_replicas(replicas))
     }
 
     /// How long a server must have been up before it grants anything. Set it to the longest `ttl`
     /// in use if a restart can lose data. Default: the lock's `ttl`, and only for a restart that
     /// this client sees.
     pub fn restart_grace(self, grace: Duration) -> Self {
-        self.with(|config| config.restart_grace = Some(grace))
+        self.with(|config| config.set_restart_grace(grace))
     }
 
     /// The longest that a connection or one request may take. Default: 2 s.
     pub fn timeout(self, timeout: Duration) -> Self {
-        self.with(|config| config.timeout = timeout)
+        self.with(|config| config.set_timeout(timeout))
     }
 
     /// How long a wait with no limit goes on while Redis is unavailable. Default: 30 s.
     pub fn max_outage(self, max_outage: Duration) -> Self {
-        self.with(|config| config.max_outage = max_outage)
+        self.with(|config| config.set_max_outage(max_outage))
     }
 
     /// Connects.
@@ -175,8 +247,24 @@ impl ClientBuilder {
         self.connect_by(BootInstant::NEVER)
     }
 
+    /// Examines every primary, even one that [`connect`](Self::connect) would refuse.
+    ///
+    /// To try the user's rights it runs the lock's scripts on a new key that starts with
+    /// `key_prefix`, and then deletes what they wrote.
+    ///
+    /// ```
+    /// # use redis_synchronized::{Client, Verdict};
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let url = server.url();
+    /// let findings = Client::builder(&url).doctor("lock:");
+    /// assert!(findings.iter().all(|finding| finding.verdict < Verdict::Failed));
+    /// ```
+    pub fn doctor(self, key_prefix: &str) -> Vec<Finding> {
+        doctor::examine(self.0, key_prefix)
+    }
+
     pub(crate) fn connect_by(self, deadline: BootInstant) -> Result<Client, Error> {
-        Client::open(Arc::new(self.0?), deadline)
+        ClientHandle::connect(Arc::new(self.0?), deadline).map(Client)
     }
 }
 

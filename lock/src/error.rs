@@ -2,6 +2,9 @@
 
 use std::{fmt, io};
 
+/// A result whose error is this library's, unless another is named.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
 /// What went wrong, in the terms that a caller acts on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -24,6 +27,21 @@ pub enum ErrorKind {
     Usage,
 }
 
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Busy => "busy",
+            Self::Lost => "lost",
+            Self::Deadlock => "deadlock",
+            Self::Cancelled => "cancelled",
+            Self::Unavailable => "unavailable",
+            Self::Config => "config",
+            Self::Server => "server",
+            Self::Usage => "usage",
+        })
+    }
+}
+
 /// A failure to take, keep or inspect a lock. Its message never holds a password.
 ///
 /// It converts into [`std::io::Error`] and `String`, and tests can make their own:
@@ -38,6 +56,7 @@ pub enum ErrorKind {
 #[derive(Clone, PartialEq, Eq)]
 pub struct Error(Box<Details>);
 
+/// The fields of an [`Error`], boxed to keep a `Result` small.
 #[derive(Clone, PartialEq, Eq)]
 struct Details {
     kind: ErrorKind,
@@ -49,12 +68,33 @@ struct Details {
 impl Error {
     /// An error about `key`. [`body_ran`](Self::body_ran) is true for [`ErrorKind::Lost`] only.
     pub fn new(kind: ErrorKind, key: &str, message: impl Into<String>) -> Self {
-        Self::of(kind, message).about(key)
+        Self::without_key(kind, message).about(key)
     }
 
-    pub(crate) fn of(kind: ErrorKind, message: impl Into<String>) -> Self {
+    #[cold]
+    pub(crate) fn without_key(kind: ErrorKind, message: impl Into<String>) -> Self {
         let body_ran = kind == ErrorKind::Lost;
         Self(Box::new(Details { kind, key: None, message: message.into(), body_ran }))
+    }
+
+    pub(crate) fn usage(message: impl Into<String>) -> Self {
+        Self::without_key(ErrorKind::Usage, message)
+    }
+
+    pub(crate) fn config(message: impl Into<String>) -> Self {
+        Self::without_key(ErrorKind::Config, message)
+    }
+
+    pub(crate) fn unavailable(message: impl Into<String>) -> Self {
+        Self::without_key(ErrorKind::Unavailable, message)
+    }
+
+    /// Names the first of `keys`, unless a key is named already.
+    pub(crate) fn about_first(self, keys: &[&str]) -> Self {
+        match keys.first() {
+            Some(key) => self.about(key),
+            None => self,
+        }
     }
 
     /// Names the key, unless one is named already.
@@ -68,6 +108,7 @@ impl Error {
         self
     }
 
+    /// Whether trying again can help.
     pub(crate) fn is_transient(&self) -> bool {
         self.kind() == ErrorKind::Unavailable
     }

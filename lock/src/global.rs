@@ -1,8 +1,9 @@
 //! The client that the attribute uses unless it is given one.
 
 use crate::client::{Client, ClientBuilder};
-use crate::error::{Error, ErrorKind};
-use crate::lazy::{Lazy, WaitLimit};
+use crate::deadline::LazyDeadline;
+use crate::error::Error;
+use crate::lazy::Lazy;
 
 static GLOBAL: Lazy<Client> = Lazy::new();
 
@@ -19,10 +20,11 @@ static GLOBAL: Lazy<Client> = Lazy::new();
 /// ```
 ///
 /// # Errors
-/// [`ErrorKind::Usage`] if there already is one: locks on two servers would not exclude each other.
+/// [`Usage`](crate::ErrorKind::Usage) if there already is one: locks on two servers would not
+/// exclude each other.
 pub fn init(client: Client) -> Result<(), Error> {
     let message = "the global client is already set; call init once, before any lock is taken";
-    GLOBAL.value.set(client).map_err(|_| Error::of(ErrorKind::Usage, message))
+    GLOBAL.set(client).map_err(|_| Error::usage(message))
 }
 
 /// The global client. Without [`init`], the first use connects as [`ClientBuilder::from_env`] says.
@@ -30,10 +32,11 @@ pub fn init(client: Client) -> Result<(), Error> {
 /// # Errors
 /// As for [`Client::connect`]. A failure is not remembered, so the next call tries again.
 pub fn global() -> Result<&'static Client, Error> {
-    within(&mut WaitLimit::new(None))
+    global_within(&mut LazyDeadline::NotStarted(None))
 }
 
+/// [`global`] for a call whose `wait` the first connection counts towards.
 #[inline]
-pub(crate) fn within(limit: &mut WaitLimit) -> Result<&'static Client, Error> {
-    GLOBAL.get(limit, |deadline| ClientBuilder::from_env()?.connect_by(deadline))
+pub(crate) fn global_within(deadline: &mut LazyDeadline) -> Result<&'static Client, Error> {
+    GLOBAL.get_or_connect(deadline, |deadline| ClientBuilder::from_env()?.connect_by(deadline))
 }

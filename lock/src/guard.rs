@@ -1,71 +1,16 @@
 //! Guards, and the view of a hold that other threads can have.
 
-use std::fmt;
-use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, mem};
 
-use crate::client::Client;
-use crate::clock::BootInstant;
+use crate::acquire::{self, monitor};
+use crate::deadline::LazyDeadline;
 use crate::error::Error;
-use crate::global;
-use crate::lazy::WaitLimit;
-use crate::reentrant::{Holds, LockManager, Options, ReentrantHolds, hold, monitor};
-
-/// What every view of a hold can tell. `$holds` gives the holds of `$this`.
-macro_rules! view {
-    ($name:ident, |$this:ident| $holds:expr) => {
-        impl $name {
-            /// Whether the lock is still held. While this is true nobody else has it, and once it
-            /// is false it stays false. It reads a local clock and never waits for Redis.
-            pub fn is_held(&self) -> bool {
-                self.check().is_ok()
-            }
-
-            /// [`is_held`](Self::is_held) for use with `?`.
-            ///
-            /// # Errors
-            /// [`Lost`](crate::ErrorKind::Lost), with the cause.
-            pub fn check(&self) -> Result<(), Error> {
-                let $this = self;
-                hold::deadline($holds).map(drop)
-            }
-
-            /// How long the lock would stay held if no more renewals got through. Zero once lost.
-            pub fn remaining(&self) -> Duration {
-                let $this = self;
-                hold::deadline($holds).map_or(Duration::ZERO, BootInstant::remaining)
-            }
-
-            /// A number above that of every earlier holder of this key. A store that refuses
-            /// writes with a lower one than it has seen is safe even from a holder that froze.
-            ///
-            /// The first call is a round trip. Later ones, and nested guards, give the same number.
-            ///
-            /// # Errors
-            /// [`Lost`](crate::ErrorKind::Lost), [`Unavailable`](crate::ErrorKind::Unavailable), or
-            /// [`Usage`](crate::ErrorKind::Usage) for a shared hold.
-            pub fn fence(&self) -> Result<u64, Error> {
-                let $this = self;
-                hold::fence($holds).map_err(|error| error.with_body_ran(true))
-            }
-        }
-
-        impl fmt::Debug for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                let $this = self;
-                let holds: &Holds = $holds;
-                let keys: Vec<_> = holds.iter().map(|hold| hold.key()).collect();
-                let mut debug = f.debug_struct(stringify!($name));
-                debug.field("keys", &keys).field("remaining", &self.remaining()).finish()
-            }
-        }
-    };
-}
-
-view!(Guard, |guard| &guard.holds());
-view!(OwnedGuard, |guard| &guard.holds);
-view!(Watch, |watch| &watch.holds);
+use crate::handle::ClientHandle;
+use crate::holds::{HoldSet, ReentrantHold, ReentrantHolds};
+use crate::mode::Mode;
+use crate::options::LockOptions;
+use crate::sys::clock::BootInstant;
 
 /// A held lock, renewed in the background until the guard is dropped.
 ///
@@ -86,60 +31,77 @@ view!(Watch, |watch| &watch.holds);
 /// ```
 #[must_use = "the lock is released as soon as the guard is dropped"]
 pub struct Guard {
-    entries: ReentrantHolds,
+    /// Empty once released.
+    levels: ReentrantHolds,
 }
 
 impl Guard {
-    /// `None` is the global client, whose first connection counts towards `wait`.
     #[inline]
     pub(crate) fn acquire(
-        client: Option<&Client>,
+        client: &ClientHandle,
         keys: &[&str],
-        options: &Options,
+        mode: Mode,
+        options: &LockOptions,
+        deadline: &mut LazyDeadline,
     ) -> Result<Self, Error> {
-        let mut limit = WaitLimit::new(options.wait);
-        let client = client.map_or_else(|| global::within(&mut limit), Ok);
-        match client.and_then(|client| client.manager(&mut limit)) {
-            Ok(manager) => Ok(Self { entries: manager.acquire(keys, options, limit.started)? }),
-            Err(error) => Err(keys.first().into_iter().fold(error, |error, key| error.about(key))),
-        }
+        let client = client.current(deadline).map_err(|error| error.about_first(keys))?;
+        Ok(Self { levels: acquire::acquire(client, keys, mode, options, deadline)? })
     }
 
     /// For a guard that is not nested.
     pub(crate) fn into_owned(mut self) -> OwnedGuard {
-        let (manager, holds) = self.leave();
-        OwnedGuard { manager, holds }
+        OwnedGuard { holds: self.leave() }
     }
 
-    fn holds(&self) -> Holds {
-        self.entries.iter().map(|entry| entry.hold()).collect()
+    /// Whether the lock is still held. While this is true nobody else has it, and once it is false
+    /// it stays false. It reads a local clock and never waits for Redis.
+    pub fn is_held(&self) -> bool {
+        self.check().is_ok()
     }
 
-    /// Leaves every key, and gives those that this was the last guard of.
-    fn leave(&mut self) -> (Option<Arc<LockManager>>, Holds) {
-        let (mut manager, mut holds) = (None, Holds::new());
-        while let Some(entry) = self.entries.pop() {
-            if let Some((its_manager, hold)) = entry.leave() {
-                manager = Some(its_manager);
-                holds.push(hold);
-            }
-        }
-        (manager, holds)
+    /// [`is_held`](Self::is_held) for use with `?`.
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let guard = client.mutex("lock:export").lock()?;
+    /// for page in 0..3 {
+    ///     guard.check()?;
+    ///     println!("page {page}");
+    /// }
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Lost`](crate::ErrorKind::Lost), with the cause.
+    pub fn check(&self) -> Result<(), Error> {
+        self.holds().deadline().map(drop)
     }
 
-    #[inline]
-    fn release(&mut self) -> Result<(), Error> {
-        // A nested guard has only to count down, which dropping its entries does.
-        if self.entries.iter().all(|entry| Rc::strong_count(entry) > 1) {
-            return Ok(());
-        }
-        self.release_last()
+    /// How long the lock would stay held if no more renewals got through. Zero once lost.
+    pub fn remaining(&self) -> Duration {
+        self.holds().remaining()
     }
 
-    #[inline(never)]
-    fn release_last(&mut self) -> Result<(), Error> {
-        let (manager, holds) = self.leave();
-        manager.map_or(Ok(()), |manager| manager.release(&holds))
+    /// The fencing token: a number above that of every earlier holder of this key. A store that
+    /// refuses writes with a lower one than it has seen is safe even from a holder that froze.
+    ///
+    /// The first call is a round trip. Later ones, and nested guards, give the same number.
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let mutex = client.mutex("lock:ledger");
+    /// let earlier = mutex.lock()?.fence()?;
+    /// assert!(mutex.lock()?.fence()? > earlier);
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Lost`](crate::ErrorKind::Lost), [`Unavailable`](crate::ErrorKind::Unavailable), or
+    /// [`Usage`](crate::ErrorKind::Usage) for a shared hold.
+    pub fn fence(&self) -> Result<u64, Error> {
+        self.holds().fence()
     }
 
     /// A view of this hold for other threads.
@@ -154,7 +116,7 @@ impl Guard {
     /// [`Lost`](crate::ErrorKind::Lost), if the lock was not held all along.
     #[inline]
     pub fn unlock(mut self) -> Result<(), Error> {
-        let held = self.entries.iter().try_for_each(|entry| entry.check());
+        let held = self.levels.iter().try_for_each(ReentrantHold::check);
         self.release().and(held)
     }
 
@@ -164,7 +126,14 @@ impl Guard {
     /// [`Usage`](crate::ErrorKind::Usage) when nested, or with several keys or `min_hold`. After
     /// any other error, count on a read hold at most.
     pub fn downgrade(&self) -> Result<(), Error> {
-        monitor::downgrade(&self.entries).map_err(|error| self.inside(error))
+        if let [level] = &self.levels[..]
+            && level.depth() > 1
+            && level.hold().mode() == Mode::Exclusive
+        {
+            let message = "cannot downgrade a nested hold: other guards count on being alone";
+            return Err(self.in_body(Error::usage(message)));
+        }
+        self.holds().downgrade()
     }
 
     /// Java's `wait()`: frees the lock at every depth, sleeps until notified, and takes it back
@@ -202,8 +171,8 @@ impl Guard {
     /// # Errors
     /// As for [`wait`](Self::wait).
     pub fn wait_for(&self, timeout: Duration) -> Result<bool, Error> {
-        monitor::wait(&self.entries, BootInstant::after(timeout))
-            .map_err(|error| self.inside(error))
+        monitor::wait(&self.levels, BootInstant::after(timeout))
+            .map_err(|error| self.in_body(error))
     }
 
     /// Wakes the live thread, in any process, that has been in [`wait`](Self::wait) longest.
@@ -211,7 +180,7 @@ impl Guard {
     /// # Errors
     /// As for [`wait`](Self::wait).
     pub fn notify_one(&self) -> Result<(), Error> {
-        monitor::notify(&self.entries, 1).map_err(|error| self.inside(error))
+        monitor::notify(&self.levels, 1).map_err(|error| self.in_body(error))
     }
 
     /// Wakes every thread that is in [`wait`](Self::wait).
@@ -219,11 +188,36 @@ impl Guard {
     /// # Errors
     /// As for [`wait`](Self::wait).
     pub fn notify_all(&self) -> Result<(), Error> {
-        monitor::notify(&self.entries, u32::MAX).map_err(|error| self.inside(error))
+        monitor::notify(&self.levels, u32::MAX).map_err(|error| self.in_body(error))
     }
 
-    fn inside(&self, error: Error) -> Error {
-        error.about(self.entries[0].hold().key()).with_body_ran(true)
+    fn holds(&self) -> HoldSet {
+        self.levels.iter().map(ReentrantHold::hold).collect()
+    }
+
+    /// Leaves every key, and gives the holds that this was the last guard of.
+    fn leave(&mut self) -> HoldSet {
+        self.levels.drain(..).rev().filter_map(ReentrantHold::leave).collect()
+    }
+
+    #[inline]
+    fn release(&mut self) -> Result<(), Error> {
+        // A nested guard has only to count down, which dropping its levels does.
+        if self.levels.iter().all(|level| level.depth() > 1) {
+            return Ok(());
+        }
+        self.release_last()
+    }
+
+    /// Out of line, which keeps the code for re-entry small.
+    #[inline(never)]
+    fn release_last(&mut self) -> Result<(), Error> {
+        self.leave().release()
+    }
+
+    /// Marks an error of a method that the body has called.
+    fn in_body(&self, error: Error) -> Error {
+        error.about(self.levels[0].hold().key()).with_body_ran(true)
     }
 }
 
@@ -232,6 +226,12 @@ impl Drop for Guard {
     fn drop(&mut self) {
         // The lease has logged any loss.
         let _ = self.release();
+    }
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.holds().debug("Guard", f)
     }
 }
 
@@ -246,12 +246,37 @@ impl Drop for Guard {
 /// ```
 #[must_use = "the lock is released as soon as the guard is dropped"]
 pub struct OwnedGuard {
-    /// `None` once released.
-    manager: Option<Arc<LockManager>>,
-    holds: Holds,
+    /// Empty once released.
+    holds: HoldSet,
 }
 
 impl OwnedGuard {
+    /// Whether the lock is still held. See [`Guard::is_held`].
+    pub fn is_held(&self) -> bool {
+        self.check().is_ok()
+    }
+
+    /// [`is_held`](Self::is_held) for use with `?`.
+    ///
+    /// # Errors
+    /// [`Lost`](crate::ErrorKind::Lost), with the cause.
+    pub fn check(&self) -> Result<(), Error> {
+        self.holds.deadline().map(drop)
+    }
+
+    /// How long the lock would stay held with no more renewals. See [`Guard::remaining`].
+    pub fn remaining(&self) -> Duration {
+        self.holds.remaining()
+    }
+
+    /// The fencing token of this hold.
+    ///
+    /// # Errors
+    /// As for [`Guard::fence`].
+    pub fn fence(&self) -> Result<u64, Error> {
+        self.holds.fence()
+    }
+
     /// A view of this hold for other threads.
     pub fn watch(&self) -> Watch {
         Watch { holds: self.holds.clone() }
@@ -265,14 +290,29 @@ impl OwnedGuard {
         self.release()
     }
 
+    /// Turns an exclusive hold into a read hold, with no writer in between.
+    ///
+    /// # Errors
+    /// As for [`Guard::downgrade`].
+    pub fn downgrade(&self) -> Result<(), Error> {
+        self.holds.downgrade()
+    }
+
     fn release(&mut self) -> Result<(), Error> {
-        self.manager.take().map_or(Ok(()), |manager| manager.release(&self.holds))
+        mem::take(&mut self.holds).release()
     }
 }
 
 impl Drop for OwnedGuard {
     fn drop(&mut self) {
+        // The lease has logged any loss.
         let _ = self.release();
+    }
+}
+
+impl fmt::Debug for OwnedGuard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.holds.debug("OwnedGuard", f)
     }
 }
 
@@ -290,10 +330,36 @@ impl Drop for OwnedGuard {
 /// ```
 #[derive(Clone)]
 pub struct Watch {
-    holds: Holds,
+    holds: HoldSet,
 }
 
 impl Watch {
+    /// Whether the lock is still held. See [`Guard::is_held`].
+    pub fn is_held(&self) -> bool {
+        self.check().is_ok()
+    }
+
+    /// [`is_held`](Self::is_held) for use with `?`.
+    ///
+    /// # Errors
+    /// [`Lost`](crate::ErrorKind::Lost), with the cause.
+    pub fn check(&self) -> Result<(), Error> {
+        self.holds.deadline().map(drop)
+    }
+
+    /// How long the lock would stay held with no more renewals. See [`Guard::remaining`].
+    pub fn remaining(&self) -> Duration {
+        self.holds.remaining()
+    }
+
+    /// The fencing token of this hold.
+    ///
+    /// # Errors
+    /// As for [`Guard::fence`].
+    pub fn fence(&self) -> Result<u64, Error> {
+        self.holds.fence()
+    }
+
     /// Blocks until the hold ends, by release or by loss.
     pub fn wait(&self) {
         self.wait_for(Duration::MAX);
@@ -301,6 +367,12 @@ impl Watch {
 
     /// [`wait`](Self::wait) with a limit. Returns whether the hold has ended.
     pub fn wait_for(&self, timeout: Duration) -> bool {
-        hold::wait_for_end(&self.holds, BootInstant::after(timeout))
+        self.holds.wait_for_end(BootInstant::after(timeout))
+    }
+}
+
+impl fmt::Debug for Watch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.holds.debug("Watch", f)
     }
 }

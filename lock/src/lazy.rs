@@ -1,30 +1,17 @@
 //! A connection that is made on first use, by one thread, within each caller's own `wait`.
 
 use std::sync::OnceLock;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::clock::BootInstant;
-use crate::error::{Error, ErrorKind};
-use crate::lease::WaitContext;
+use crate::deadline::{Deadline, LazyDeadline};
+use crate::error::Error;
+use crate::sys::clock::BootInstant;
 
-/// A caller's `wait`. Its clock starts here only if there is connecting to do.
-pub(crate) struct WaitLimit {
-    wait: Option<Duration>,
-    pub(crate) started: Option<BootInstant>,
-}
-
-impl WaitLimit {
-    #[inline]
-    pub(crate) fn new(wait: Option<Duration>) -> Self {
-        Self { wait, started: None }
-    }
-}
-
+/// A client that may not be connected yet.
 pub(crate) struct Lazy<T> {
-    pub(crate) value: OnceLock<T>,
-    /// The last failure and when it came. Only callers that were already waiting get it.
+    value: OnceLock<T>,
+    /// Locked by the thread that connects. It has the last failure, and when that came.
     attempt: Mutex<Option<(BootInstant, Error)>>,
 }
 
@@ -33,36 +20,54 @@ impl<T> Lazy<T> {
         Self { value: OnceLock::new(), attempt: Mutex::new(None) }
     }
 
+    pub(crate) fn get(&self) -> Option<&T> {
+        self.value.get()
+    }
+
+    /// Gives `value` back if there is one already.
+    pub(crate) fn set(&self, value: T) -> Result<(), T> {
+        self.value.set(value)
+    }
+
+    /// `connect` gets the time by which it must return.
     #[inline]
-    pub(crate) fn get(
+    pub(crate) fn get_or_connect(
         &self,
-        limit: &mut WaitLimit,
+        deadline: &mut LazyDeadline,
         connect: impl FnOnce(BootInstant) -> Result<T, Error>,
     ) -> Result<&T, Error> {
-        self.value.get().map_or_else(|| self.connect(limit, connect), Ok)
+        match self.value.get() {
+            Some(value) => Ok(value),
+            None => self.connect(deadline.start(), connect),
+        }
     }
 
     #[cold]
     fn connect(
         &self,
-        limit: &mut WaitLimit,
+        deadline: Deadline,
         connect: impl FnOnce(BootInstant) -> Result<T, Error>,
     ) -> Result<&T, Error> {
-        let started = *limit.started.get_or_insert_with(BootInstant::now);
-        let deadline = WaitContext::last_moment(started, limit.wait);
-        let Some(mut attempt) = self.attempt.try_lock_for(deadline.remaining()) else {
-            return Err(Error::of(
-                ErrorKind::Unavailable,
-                "no answer from Redis: still connecting",
-            ));
+        let Some(mut attempt) = self.attempt.try_lock_for(deadline.for_requests().remaining())
+        else {
+            return Err(Error::unavailable("no answer from Redis: still connecting"));
         };
-        match (self.value.get(), &*attempt) {
-            (Some(value), _) => Ok(value),
-            (None, Some((failed, error))) if *failed > started => Err(error.clone()),
-            (None, _) => match connect(deadline) {
-                Ok(value) => Ok(self.value.get_or_init(|| value)),
-                Err(error) => Err(attempt.insert((BootInstant::now(), error)).1.clone()),
-            },
+        if let Some(value) = self.value.get() {
+            return Ok(value);
+        }
+        // Callers that were waiting for an attempt share its failure. If each made its own in turn,
+        // the last would wait for them all.
+        if let Some((failed_at, error)) = &*attempt
+            && *failed_at > deadline.started()
+        {
+            return Err(error.clone());
+        }
+        match connect(deadline.for_requests()) {
+            Ok(value) => Ok(self.value.get_or_init(|| value)),
+            Err(error) => {
+                *attempt = Some((BootInstant::now(), error.clone()));
+                Err(error)
+            }
         }
     }
 }

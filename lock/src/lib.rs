@@ -21,10 +21,15 @@
 //! A lock is a lease: it outlives a dead holder by its `ttl`, and a holder that is frozen or cut
 //! off for that long loses it. The holder learns so before anyone else can enter, but its code is
 //! not interrupted. Where a late write would do harm, pass [`Guard::fence`] to the store.
+//!
+//! The manual has the [guarantees](manual::guarantees) and the [forms of a URL](manual::urls).
 
 #![forbid(unsafe_code)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
-// The layers, from the top. Calls only go down.
+// The layers, from the top. Each uses only those below it, which a test checks.
+
+// The public API.
 #[doc(hidden)]
 #[path = "private.rs"]
 pub mod __private;
@@ -32,42 +37,69 @@ mod client;
 mod doctor;
 mod global;
 mod guard;
+mod handle;
+mod inspect;
 mod lazy;
-mod locks;
-mod status;
+mod lock;
+mod mutex;
+mod rwlock;
+mod semaphore;
 #[cfg(feature = "testing")]
 pub mod testing;
 
-mod reentrant;
+// Waiting for a lock.
+mod acquire;
 
-mod lease;
+// What a thread has while it is inside one.
+mod holds;
 
+// Renewing and releasing what Redis has granted.
+mod leases;
+
+// The scripts, and what their replies mean.
 mod protocol;
 
+// Getting requests to Redis.
 mod transport;
 
 // What every layer uses.
-mod clock;
+mod cancel;
 mod config;
+mod deadline;
 mod error;
-mod park;
+mod mode;
+mod options;
 mod stats;
+mod sys;
+
+/// The pages of the manual that every user needs.
+pub mod manual {
+    #[doc = include_str!("../docs/guarantees.md")]
+    pub mod guarantees {}
+
+    #[doc = include_str!("../docs/urls.md")]
+    pub mod urls {}
+}
 
 use std::time::Duration;
 
-#[doc = include_str!("attribute.md")]
+#[doc = include_str!("../docs/attribute.md")]
 pub use redis_synchronized_macros::redis_synchronized;
 
+pub use self::cancel::Cancel;
 pub use self::client::{Client, ClientBuilder};
 pub use self::doctor::{Finding, Verdict};
-pub use self::error::{Error, ErrorKind};
+pub use self::error::{Error, ErrorKind, Result};
 pub use self::global::{global, init};
 pub use self::guard::{Guard, OwnedGuard, Watch};
-pub use self::locks::{Mutex, RwLock, Semaphore};
-pub use self::park::Cancel;
-pub use self::protocol::{Mode, Party};
+pub use self::inspect::{Holder, Listing, Page, State, Status};
+pub use self::mode::Mode;
+pub use self::mutex::Mutex;
+pub use self::options::LockOptions;
+pub use self::protocol::Party;
+pub use self::rwlock::RwLock;
+pub use self::semaphore::Semaphore;
 pub use self::stats::Stats;
-pub use self::status::{Holder, Listing, Page, State, Status};
 
 /// Reads a duration as the attribute and the URL do: seconds, or a time with units.
 ///
@@ -80,5 +112,5 @@ pub use self::status::{Holder, Listing, Page, State, Status};
 /// # Errors
 /// [`ErrorKind::Usage`], with the forms that it takes.
 pub fn parse_duration(text: &str) -> Result<Duration, Error> {
-    rules::parse_duration(text).map_err(|message| Error::of(ErrorKind::Usage, message))
+    rules::parse_duration(text).map_err(Error::usage)
 }

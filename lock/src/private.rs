@@ -6,11 +6,15 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::time::Duration;
 
-use crate::protocol::Mode;
-use crate::reentrant::Options;
-use crate::{Client, Error, ErrorKind, Guard};
+use crate::client::Client;
+use crate::deadline::LazyDeadline;
+use crate::error::{Error, ErrorKind};
+use crate::global::global_within;
+use crate::guard::Guard;
+use crate::mode::Mode;
+use crate::options::LockOptions;
 
-/// Calls `function`, which locks into the slot and runs the body, and unlocks once all that it
+/// Calls `function`, which locks into the cell and runs the body, and unlocks once all that it
 /// owned has dropped. The bound also keeps the closure from being inferred as `FnMut`, which could
 /// not return a borrow of a `&mut` parameter.
 #[inline]
@@ -19,9 +23,9 @@ pub fn run<R, F: Fn(Error) -> R>(
     on_error: F,
     function: impl FnOnce(&mut GuardCell, &F) -> R,
 ) -> R {
-    let mut slot = GuardCell(None);
-    let value = function(&mut slot, &on_error);
-    match slot.0.map(Guard::unlock) {
+    let mut cell = GuardCell(None);
+    let value = function(&mut cell, &on_error);
+    match cell.0.map(Guard::unlock) {
         Some(Err(lost)) if !is_err(&value) => on_error(lost),
         _ => value,
     }
@@ -39,11 +43,16 @@ impl GuardCell {
         keys: &[&str],
         settings: Settings,
     ) -> Result<&Guard, Error> {
-        if let Some(mistake) = settings.mistake {
-            return Err(Error::new(ErrorKind::Usage, keys[0], mistake));
+        let Settings { mode, options, mistake } = settings;
+        if let Some(mistake) = mistake {
+            return Err(Error::usage(mistake).about_first(keys));
         }
-        let guard = Guard::acquire(client, keys, &settings.options)?;
-        Ok(self.0.insert(guard))
+        let mut deadline = LazyDeadline::NotStarted(options.wait_limit());
+        let client = match client {
+            Some(client) => client,
+            None => global_within(&mut deadline).map_err(|error| error.about_first(keys))?,
+        };
+        Ok(self.0.insert(Guard::acquire(client.handle(), keys, mode, &options, &mut deadline)?))
     }
 }
 
@@ -59,66 +68,68 @@ pub fn is_busy(error: &Error) -> bool {
 
 /// The attribute's options. Each method is named after its argument.
 pub struct Settings {
-    options: Options,
+    mode: Mode,
+    options: LockOptions,
     /// What is wrong with a computed duration, kept until the key is there to be named.
     mistake: Option<String>,
 }
 
 #[expect(missing_docs, reason = "the attribute's manual describes each")]
 impl Settings {
-    pub const DEFAULT: Self = Self { options: Options::DEFAULT, mistake: None };
+    pub const DEFAULT: Self =
+        Self { mode: Mode::Exclusive, options: LockOptions::new(), mistake: None };
 
     #[inline]
     pub fn ttl(self, time: &impl Time) -> Self {
-        self.time("ttl", time, |options, time| options.ttl = time)
+        self.time("ttl", time, LockOptions::ttl)
     }
 
     #[inline]
     pub fn wait(self, time: &impl Time) -> Self {
-        self.time("wait", time, |options, time| options.wait = Some(time))
+        self.time("wait", time, LockOptions::wait)
     }
 
     #[inline]
     pub fn min_hold(self, time: &impl Time) -> Self {
-        self.time("min_hold", time, |options, time| options.min_hold = Some(time))
+        self.time("min_hold", time, LockOptions::min_hold)
     }
 
     #[inline]
     pub fn max_hold(self, time: &impl Time) -> Self {
-        self.time("max_hold", time, |options, time| options.max_hold = Some(time))
+        self.time("max_hold", time, LockOptions::max_hold)
     }
 
     #[inline]
-    pub fn fair(mut self, fair: bool) -> Self {
-        self.options.fair = fair;
-        self
+    pub fn fair(self, fair: bool) -> Self {
+        Self { options: self.options.fair(fair), ..self }
     }
 
     #[inline]
-    pub fn reentrant(mut self, reentrant: bool) -> Self {
-        self.options.reentrant = reentrant;
-        self
+    pub fn reentrant(self, reentrant: bool) -> Self {
+        Self { options: self.options.reentrant(reentrant), ..self }
     }
 
     #[inline]
-    pub fn read(mut self) -> Self {
-        self.options.mode = Mode::Read;
-        self
+    pub fn read(self) -> Self {
+        Self { mode: Mode::Read, ..self }
     }
 
     #[inline]
-    pub fn permits(mut self, permits: u32) -> Self {
-        self.options.mode = Mode::Permits(permits);
-        self
+    pub fn permits(self, permits: u32) -> Self {
+        Self { mode: Mode::Permits(permits), ..self }
     }
 
     #[inline]
-    fn time(mut self, name: &str, time: &impl Time, set: fn(&mut Options, Duration)) -> Self {
+    fn time(
+        self,
+        name: &str,
+        time: &impl Time,
+        set: fn(LockOptions, Duration) -> LockOptions,
+    ) -> Self {
         match time.to_duration() {
-            Ok(time) => set(&mut self.options, time),
-            Err(cause) => self.mistake = Some(format!("`{name}`: {cause}")),
+            Ok(time) => Self { options: set(self.options, time), ..self },
+            Err(cause) => Self { mistake: Some(format!("`{name}`: {cause}")), ..self },
         }
-        self
     }
 }
 
@@ -147,7 +158,7 @@ macro_rules! impl_time {
 
 impl_time!(Duration => |time| Ok(*time));
 impl_time!(str, String => |text| rules::parse_duration(text));
-// A number that is no duration goes on to `parse` for the wording of the error.
+// A number that is no duration goes on to `parse_duration` for the wording of the error.
 impl_time!(f64 => |seconds| {
     Duration::try_from_secs_f64(*seconds).or_else(|_| rules::parse_duration(&seconds.to_string()))
 });

@@ -1,66 +1,87 @@
 //! Counters for a dashboard.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-macro_rules! counters {
-    ($($(#[$doc:meta])* $name:ident,)*) => {
-        /// What a [`Client`](crate::Client) and its clones have done, from
-        /// [`Client::stats`](crate::Client::stats). All but `held` and `waiting` only rise.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-        #[non_exhaustive]
-        pub struct Stats {
-            $($(#[$doc])* pub $name: u64,)*
-        }
-
-        #[derive(Default)]
-        pub(crate) struct Counters {
-            $(pub(crate) $name: Counter,)*
-        }
-
-        impl Counters {
-            pub(crate) fn read(&self) -> Stats {
-                Stats { $($name: self.$name.0.load(Ordering::Relaxed),)* }
-            }
-        }
-    };
-}
-
-counters! {
+/// What a [`Client`](crate::Client) and its clones have done, from
+/// [`Client::stats`](crate::Client::stats). All but `held` and `waiting` only rise.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
     /// Leases held in Redis now.
-    held,
+    pub held: u64,
     /// Threads waiting now.
-    waiting,
+    pub waiting: u64,
     /// Locks taken, not counting re-entry.
-    acquired,
+    pub acquired: u64,
     /// Locks that came from another thread of this process, with no round trip.
-    passed,
+    pub passed: u64,
     /// Calls that had to wait.
-    waits,
+    pub waits: u64,
     /// The time that those calls took, in microseconds.
-    waited_micros,
+    pub waited_micros: u64,
     /// Calls that ended in `Busy`, or in `None` from a `try_` method.
-    busy,
+    pub busy: u64,
     /// Calls for a lock that ended in `Unavailable`.
-    unavailable,
+    pub unavailable: u64,
     /// Calls that ended in `Deadlock`.
-    deadlocks,
+    pub deadlocks: u64,
     /// Renewals that Redis confirmed.
-    renewals,
+    pub renewals: u64,
     /// Attempts to renew that got no clear answer.
-    failed_renewals,
+    pub failed_renewals: u64,
     /// Leases that were lost.
-    lost,
+    pub lost: u64,
 }
 
-#[derive(Default)]
-pub(crate) struct Counter(AtomicU64);
+/// Names a field of [`Stats`].
+#[derive(Clone, Copy)]
+pub(crate) enum Stat {
+    Held,
+    Waiting,
+    Acquired,
+    Passed,
+    Waits,
+    WaitedMicros,
+    Busy,
+    Unavailable,
+    Deadlocks,
+    Renewals,
+    FailedRenewals,
+    Lost,
+}
 
-impl Counter {
-    pub(crate) fn add(&self, amount: u64) {
-        self.0.fetch_add(amount, Ordering::Relaxed);
+/// The live values behind one client's [`Stats`], indexed by [`Stat`].
+#[derive(Default)]
+pub(crate) struct Counters([AtomicU64; Stat::Lost as usize + 1]);
+
+impl Counters {
+    pub(crate) fn add(&self, stat: Stat, amount: u64) {
+        self.0[stat as usize].fetch_add(amount, Relaxed);
     }
 
-    pub(crate) fn decrement(&self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
+    pub(crate) fn increment(&self, stat: Stat) {
+        self.add(stat, 1);
+    }
+
+    pub(crate) fn decrement(&self, stat: Stat) {
+        self.0[stat as usize].fetch_sub(1, Relaxed);
+    }
+
+    pub(crate) fn read(&self) -> Stats {
+        let read = |stat: Stat| self.0[stat as usize].load(Relaxed);
+        Stats {
+            held: read(Stat::Held),
+            waiting: read(Stat::Waiting),
+            acquired: read(Stat::Acquired),
+            passed: read(Stat::Passed),
+            waits: read(Stat::Waits),
+            waited_micros: read(Stat::WaitedMicros),
+            busy: read(Stat::Busy),
+            unavailable: read(Stat::Unavailable),
+            deadlocks: read(Stat::Deadlocks),
+            renewals: read(Stat::Renewals),
+            failed_renewals: read(Stat::FailedRenewals),
+            lost: read(Stat::Lost),
+        }
     }
 }

@@ -27,7 +27,8 @@ use std::{env, thread};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use crate::Client;
+use crate::client::Client;
+use crate::global;
 
 /// These, and the cluster bus ports 10,000 above them, lie below the ephemeral range, so no
 /// outgoing connection takes the port of a stopped server.
@@ -48,7 +49,7 @@ pub fn init() -> &'static Server {
     static SHARED: OnceLock<Server> = OnceLock::new();
     SHARED.get_or_init(|| {
         let server = Server::start();
-        crate::init(server.client())
+        global::init(server.client())
             .unwrap_or_else(|error| panic!("call testing::init before any other use: {error}"));
         server
     })

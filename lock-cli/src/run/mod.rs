@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
-use redis_synchronized::{ClientBuilder, Error, ErrorKind, Guard, Watch};
+use redis_synchronized::{ClientBuilder, Error, ErrorKind, Guard, LockOptions, Watch};
 
 use self::link::{EndReason, FromWatchdog, Link, ToWatchdog};
 use self::process_tree::ProcessTree;
@@ -100,23 +100,20 @@ impl Wrapper<'_> {
         }
         let client = builder.connect()?;
         let _line = Waiting::show(&client, &run.key);
-        // The kinds of lock have these options in common, but no trait.
-        macro_rules! configured {
-            ($lock:expr $(, $option:ident)*) => {{
-                let mut lock = $lock.ttl(run.ttl).cancel(&self.relay.cancel);
-                if let Some(wait) = run.wait() {
-                    lock = lock.wait(wait.saturating_sub(started.elapsed()));
-                }
-                $(if let Some(time) = run.$option {
-                    lock = lock.$option(time);
-                })*
-                lock
-            }};
+        let mut options = LockOptions::new().ttl(run.ttl).cancel(&self.relay.cancel);
+        if let Some(wait) = run.wait() {
+            options = options.wait(wait.saturating_sub(started.elapsed()));
+        }
+        if let Some(min_hold) = run.min_hold {
+            options = options.min_hold(min_hold);
+        }
+        if let Some(max_hold) = run.max_hold {
+            options = options.max_hold(max_hold);
         }
         match run.permits {
-            Some(permits) => configured!(client.semaphore(&run.key, permits), max_hold).acquire(),
-            None if run.shared => configured!(client.rwlock(&run.key), max_hold).read(),
-            None => configured!(client.mutex(&run.key), max_hold, min_hold).lock(),
+            Some(permits) => client.semaphore(&run.key, permits).with_options(options).acquire(),
+            None if run.shared => client.rwlock(&run.key).with_options(options).read(),
+            None => client.mutex(&run.key).with_options(options).lock(),
         }
     }
 

@@ -12,19 +12,20 @@ use crate::error::{Error, ErrorKind};
 static CRC: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&CRC_16_XMODEM);
 const SLOT_BITS: u16 = 0x3fff;
 
-/// A slot is a CRC, which is linear: changing six closing zeros to the octal digits of entry `n`
-/// flips bit `n` of a key's slot and no other.
+/// A slot is the low 14 bits of a CRC, and a CRC is linear. So whatever a key starts with, changing
+/// six closing zeros to the octal digits of entry `n` flips bit `n` of its slot and no other.
 const FLIPS: [u32; 14] = [
     0o240607, 0o061230, 0o041324, 0o042553, 0o200233, 0o201162, 0o221743, 0o041320, 0o001104,
     0o041657, 0o240717, 0o061010, 0o041764, 0o240571,
 ];
 
+/// The key of one lock, with its Cluster hash slot.
 #[derive(Clone)]
 pub(crate) struct Key {
     /// With the client's prefix.
     name: Arc<str>,
     prefix_len: usize,
-    pub(crate) slot: u16,
+    slot: u16,
     /// The CRC so far, to carry on into a helper's suffix. `None` if a hash tag decides the slot.
     crc: Option<u16>,
 }
@@ -52,6 +53,10 @@ impl Key {
         Self { name, prefix_len: prefix.len(), slot, crc }
     }
 
+    pub(crate) fn slot(&self) -> u16 {
+        self.slot
+    }
+
     /// The key in Redis.
     pub(crate) fn name(&self) -> &Arc<str> {
         &self.name
@@ -68,7 +73,9 @@ impl Key {
     pub(super) fn helper(&self, role: &'static str) -> Helper<'_> {
         let wrong_bits = self.crc.map_or(0, |so_far| {
             let mut crc = CRC.digest_with_initial(so_far);
-            [":~", role, ":000000"].iter().for_each(|part| crc.update(part.as_bytes()));
+            for part in [":~", role, ":000000"] {
+                crc.update(part.as_bytes());
+            }
             (crc.finalize() & SLOT_BITS) ^ self.slot
         });
         let flips = FLIPS.iter().enumerate().filter(|(bit, _)| wrong_bits >> bit & 1 == 1);
@@ -76,6 +83,7 @@ impl Key {
     }
 }
 
+/// The name of one of a lock's other keys, which is written straight into a command.
 pub(super) struct Helper<'a> {
     key: &'a str,
     role: &'static str,
@@ -88,6 +96,44 @@ impl ToRedisArgs for Helper<'_> {
         let mut name = out.writer_for_next_arg();
         for part in [self.key.as_bytes(), b":~", self.role.as_bytes(), b":", &digits] {
             name.write_all(part).expect("writes to memory");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn slot_of(name: &str) -> u16 {
+        Key::unchecked("", name).slot
+    }
+
+    fn helper_name(key: &str, role: &'static str) -> String {
+        String::from_utf8(Key::unchecked("", key).helper(role).to_redis_args().remove(0)).unwrap()
+    }
+
+    #[test]
+    fn each_flip_is_the_lowest_number_that_flips_its_bit_alone() {
+        let mut derived = [None; 14];
+        for digits in 0..=0o777_777_u32 {
+            let flipped = slot_of(&format!("{digits:06o}")) ^ slot_of("000000");
+            if flipped.is_power_of_two() {
+                derived[flipped.trailing_zeros() as usize].get_or_insert(digits);
+            }
+        }
+        assert_eq!(derived, FLIPS.map(Some));
+    }
+
+    #[test]
+    fn helpers_have_the_names_of_format_version_1() {
+        assert_eq!(helper_name("lock:a", "queue"), "lock:a:~queue:063202");
+        assert_eq!(helper_name("{a}b", "queue"), "{a}b:~queue:000000");
+    }
+
+    #[test]
+    fn a_helper_is_in_its_locks_slot_whatever_braces_the_key_has() {
+        for key in ["a", "{", "}", "{}", "{}{a}", "a{b", "a{b}c", "}{", "é"] {
+            assert_eq!(slot_of(&helper_name(key, "fence")), slot_of(key), "{key}");
         }
     }
 }

@@ -1,4 +1,6 @@
-//! Tokens: `rs1 <mode> <ttl in ms> <client>-<serial> <pid> <host> <label>`.
+//! Tokens, and the other values at a lock's key.
+//!
+//! A token is `rs1 <mode> <ttl in ms> <client>-<serial> <pid> <host> <label>`.
 
 use std::fmt::{self, Write};
 use std::sync::Arc;
@@ -7,46 +9,49 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-/// How a lock is held.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    /// Alone: a mutex, or the writer of a read-write lock.
-    Exclusive,
-    /// Together with other readers.
-    Read,
-    /// As one of at most this many.
-    Permits(u32),
+use crate::mode::Mode;
+
+/// Every value of ours at a lock's key starts with this.
+pub(super) const MAGIC: &str = "rs1 ";
+/// Goes before a holder's token when it has left, and its `min_hold` keeps the key.
+const MIN_HOLD_PREFIX: &str = "rs1 kept ";
+
+/// Rounded up, so that Redis never lets go before the holder does.
+pub(super) fn millis(duration: Duration) -> u64 {
+    duration.as_nanos().div_ceil(1_000_000) as u64
 }
 
-impl Mode {
-    pub(super) fn of(value: &str) -> Option<Self> {
-        match value.strip_prefix("rs1 ")?.split(' ').next()? {
-            "x" => Some(Self::Exclusive),
-            "r" => Some(Self::Read),
-            code => code.strip_prefix('p')?.parse().ok().map(Self::Permits),
-        }
+/// Names one attempt to get a lock, and the lease that may come of it. No two are ever equal.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Token(Arc<str>);
+
+impl Token {
+    /// For a token that Redis gave.
+    pub(super) fn unchecked(text: &str) -> Self {
+        Self(text.into())
+    }
+
+    pub(super) fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// A holder's value before and after it leaves the key to its `min_hold`, given either.
+    pub(crate) fn before_and_after_min_hold(&self) -> [Self; 2] {
+        let token = self.0.strip_prefix(MIN_HOLD_PREFIX).unwrap_or(&self.0);
+        [Self(token.into()), Self(format!("{MIN_HOLD_PREFIX}{token}").into())]
     }
 }
 
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Exclusive => f.write_str("exclusive"),
-            Self::Read => f.write_str("read"),
-            Self::Permits(permits) => write!(f, "permits = {permits}"),
-        }
-    }
-}
-
-/// Makes one client's tokens. No two are ever equal.
+/// Makes one client's tokens.
 pub(crate) struct TokenGenerator {
     client: String,
+    /// The pid, the host and the label.
     signature: String,
     serial: AtomicU64,
 }
 
 impl TokenGenerator {
-    pub(crate) fn new(label: &str) -> Self {
+    pub(super) fn new(label: &str) -> Self {
         let system = rustix::system::uname();
         let host = system.nodename().to_string_lossy().replace(char::is_whitespace, "_");
         let signature = format!("{} {host} {label}", std::process::id());
@@ -57,16 +62,26 @@ impl TokenGenerator {
         format!("{}-{}", self.client, self.serial.fetch_add(1, Ordering::Relaxed))
     }
 
-    pub(crate) fn token(&self, mode: Mode, ttl: Duration) -> Arc<str> {
+    pub(crate) fn token(&self, mode: Mode, ttl: Duration) -> Token {
         let mut token = String::with_capacity(96 + self.signature.len());
-        let (ttl, serial) = (super::millis(ttl), self.serial.fetch_add(1, Ordering::Relaxed));
+        let (ttl, serial) = (millis(ttl), self.serial.fetch_add(1, Ordering::Relaxed));
+        // Writing to a `String` cannot fail.
         let _ = match mode {
             Mode::Exclusive => write!(token, "rs1 x"),
             Mode::Read => write!(token, "rs1 r"),
             Mode::Permits(permits) => write!(token, "rs1 p{permits}"),
         };
         let _ = write!(token, " {ttl} {}-{serial} {}", self.client, self.signature);
-        token.into()
+        Token(token.into())
+    }
+}
+
+/// The mode of a token, or of a group's marker.
+fn parse_mode(value: &str) -> Option<Mode> {
+    match value.strip_prefix(MAGIC)?.split(' ').next()? {
+        "x" => Some(Mode::Exclusive),
+        "r" => Some(Mode::Read),
+        code => code.strip_prefix('p')?.parse().ok().map(Mode::Permits),
     }
 }
 
@@ -87,10 +102,10 @@ pub struct Party {
 }
 
 impl Party {
-    pub(crate) fn of(token: &str) -> Option<Self> {
+    pub(super) fn parse(token: &str) -> Option<Self> {
         let mut words = token.splitn(7, ' ').skip(4);
         let (pid, host, label) = (words.next()?.parse().ok()?, words.next()?, words.next()?);
-        Some(Self { host: host.to_owned(), pid, label: label.to_owned(), mode: Mode::of(token)? })
+        Some(Self { host: host.to_owned(), pid, label: label.to_owned(), mode: parse_mode(token)? })
     }
 }
 
@@ -104,30 +119,27 @@ impl fmt::Display for Party {
     }
 }
 
-const KEPT: &str = "rs1 kept ";
-
-/// A holder's value before and after it leaves the key to `min_hold`, given either.
-pub(crate) fn held_and_kept(value: &str) -> [String; 2] {
-    let token = value.strip_prefix(KEPT).unwrap_or(value);
-    [token.to_owned(), format!("{KEPT}{token}")]
-}
-
-/// What a value at a lock's key stands for.
+/// What the value at a lock's key stands for.
+#[derive(Debug, PartialEq)]
 pub(crate) enum KeyValue {
     Holder(Party),
     /// Its holder has left, and `min_hold` keeps the key.
     MinHold(Party),
+    /// Several readers or permits share it.
     Group(Mode),
+    /// This library did not write it.
     Foreign,
 }
 
 impl KeyValue {
-    pub(crate) fn of(value: &str) -> Self {
-        match value.strip_prefix(KEPT) {
-            Some(token) => Party::of(token).map(Self::MinHold),
-            None => Party::of(value).map(Self::Holder).or_else(|| Mode::of(value).map(Self::Group)),
+    pub(super) fn parse(value: &str) -> Self {
+        if let Some(token) = value.strip_prefix(MIN_HOLD_PREFIX) {
+            Party::parse(token).map_or(Self::Foreign, Self::MinHold)
+        } else if let Some(party) = Party::parse(value) {
+            Self::Holder(party)
+        } else {
+            parse_mode(value).map_or(Self::Foreign, Self::Group)
         }
-        .unwrap_or(Self::Foreign)
     }
 }
 
@@ -142,5 +154,49 @@ impl fmt::Display for KeyValue {
                 f.write_str("held by another kind of Redis client, or the key is cached data")
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_gives_back_who_made_it() {
+        for label in ["", "billing", "two  spaces "] {
+            let tokens = TokenGenerator::new(label);
+            for mode in [Mode::Exclusive, Mode::Read, Mode::Permits(u32::MAX)] {
+                let party =
+                    Party::parse(tokens.token(mode, Duration::from_secs(1)).as_str()).unwrap();
+                assert_eq!(
+                    (party.pid, &*party.label, party.mode),
+                    (std::process::id(), label, mode)
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn the_values_of_format_version_1_are_read() {
+        let token = "rs1 x 10000 6f1c0d2e9b8a4c7d8e5f3a2b1c0d9e8f-42 1234 web-3 billing";
+        let party = Party {
+            host: "web-3".into(),
+            pid: 1234,
+            label: "billing".into(),
+            mode: Mode::Exclusive,
+        };
+        assert_eq!(KeyValue::parse(token), KeyValue::Holder(party.clone()));
+        assert_eq!(KeyValue::parse(&format!("rs1 kept {token}")), KeyValue::MinHold(party));
+        assert_eq!(KeyValue::parse("rs1 r group"), KeyValue::Group(Mode::Read));
+        assert_eq!(KeyValue::parse("rs1 p3 group"), KeyValue::Group(Mode::Permits(3)));
+        for foreign in ["", "rs1", "rs1 ? group", "rs1 kept ", "a b c d 1 e f"] {
+            assert_eq!(KeyValue::parse(foreign), KeyValue::Foreign, "{foreign:?}");
+        }
+    }
+
+    #[test]
+    fn milliseconds_round_up() {
+        assert_eq!(millis(Duration::from_nanos(50_000_001)), 51);
+        assert_eq!(millis(Duration::from_millis(50)), 50);
     }
 }

@@ -7,25 +7,18 @@ use std::io::{self, Read, Write};
 
 use redis::{Cmd, Parser, Value};
 
-use super::request::unavailable;
-use super::socket::{Interrupter, Socket};
+use super::socket::{Socket, Stream};
 use super::tls::Tls;
-use crate::clock::BootInstant;
 use crate::config::Address;
 use crate::error::Error;
+use crate::sys::clock::BootInstant;
 
-pub(super) trait Stream: Read + Write + Send {
-    fn socket(&mut self) -> &mut Socket;
-}
+/// The most that the write buffer keeps after a large pipeline.
+const MAX_IDLE_BUFFER: usize = 1 << 20;
 
-impl Stream for Socket {
-    fn socket(&mut self) -> &mut Socket {
-        self
-    }
-}
-
-/// After any error but a timeout in [`Connection::receive`], it must be dropped.
-pub(crate) struct Connection {
+/// A connection to one server. After any error but a timeout in [`receive`](Self::receive), replies
+/// may be out of step with requests, so it must be dropped.
+pub(super) struct Connection {
     stream: Box<dyn Stream>,
     parser: Parser,
     outgoing: Vec<u8>,
@@ -38,7 +31,7 @@ impl Connection {
         by: BootInstant,
     ) -> Result<Self, Error> {
         let socket = Socket::connect(address, by).map_err(|cause| {
-            unavailable(format!(
+            Error::unavailable(format!(
                 "cannot connect to Redis at {address}: {cause}; check the URL and that it runs"
             ))
         })?;
@@ -53,46 +46,44 @@ impl Connection {
         self.stream.socket()
     }
 
-    pub(crate) fn interrupter(&mut self) -> Interrupter {
-        self.socket().interrupter()
-    }
-
     /// Adds a command to the next write.
-    pub(crate) fn push(&mut self, command: &Cmd) {
+    pub(super) fn push(&mut self, command: &Cmd) {
         command.write_packed_command(&mut self.outgoing);
     }
 
     /// Writes what was pushed and reads `count` replies. Error replies are values.
-    pub(crate) fn exchange(
+    pub(super) fn exchange(
         &mut self,
         count: usize,
         deadline: BootInstant,
     ) -> io::Result<Vec<Value>> {
-        self.socket().deadline = deadline;
+        self.socket().set_deadline(deadline);
         self.stream.write_all(&self.outgoing)?;
         self.stream.flush()?;
         self.outgoing.clear();
-        self.outgoing.shrink_to(1 << 20);
+        self.outgoing.shrink_to(MAX_IDLE_BUFFER);
         (0..count).map(|_| self.receive(deadline)).collect()
     }
 
-    pub(crate) fn receive(&mut self, deadline: BootInstant) -> io::Result<Value> {
-        self.socket().deadline = deadline;
-        let mut reader = KeepError(&mut *self.stream, None);
-        self.parser.parse_value(&mut reader).map_err(|error| {
-            reader.1.unwrap_or_else(|| match error.is_io_error() {
-                true => io::Error::other("it closed the connection"),
-                false => io::Error::other("what answered does not speak the Redis protocol"),
-            })
+    pub(super) fn receive(&mut self, deadline: BootInstant) -> io::Result<Value> {
+        self.socket().set_deadline(deadline);
+        let mut reader = KeepError { stream: &mut *self.stream, error: None };
+        self.parser.parse_value(&mut reader).map_err(|parse_error| match reader.error {
+            Some(error) => error,
+            None if parse_error.is_io_error() => io::Error::other("it closed the connection"),
+            None => io::Error::other("what answered does not speak the Redis protocol"),
         })
     }
 }
 
-/// Keeps the `io::Error` that the parser would wrap out of reach.
-struct KeepError<'a>(&'a mut dyn Stream, Option<io::Error>);
+/// A reader that keeps its `io::Error`, which the `redis` crate's parser wraps out of reach.
+struct KeepError<'a> {
+    stream: &'a mut dyn Stream,
+    error: Option<io::Error>,
+}
 
 impl Read for KeepError<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).map_err(|error| self.1.insert(error).kind().into())
+        self.stream.read(buffer).map_err(|error| self.error.insert(error).kind().into())
     }
 }

@@ -1,16 +1,16 @@
 //! Stands in for `tls.rs` when the `tls` feature is off.
 
-use super::connection::Stream;
-use super::socket::Socket;
-use crate::config::{TlsFiles, invalid};
+use super::socket::{Socket, Stream};
+use crate::config::TlsFiles;
 use crate::error::Error;
 
+/// Has no values, so no connection is ever wrapped.
 #[derive(Clone)]
 pub(super) enum Tls {}
 
 impl Tls {
     pub(super) fn new(_: &TlsFiles) -> Result<Self, Error> {
-        Err(invalid(
+        Err(Error::config(
             "a TLS URL needs a build with the `tls` feature: add -F tls to cargo add or cargo install",
         ))
     }

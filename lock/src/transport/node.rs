@@ -1,200 +1,239 @@
-//! One server: which connection carries a request, and whether the server may grant.
+//! One server: sends requests to it, unless they ask for a grant that it may not make.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use redis::FromRedisValue;
 
-use super::combiner::{self, Combiner, Role};
+use super::combiner::{Combiner, Role};
 use super::dialer::Dialer;
-use super::pipeline::Batch;
-use super::pool::{ConnectionSlot, MAX_CONNECTIONS, Pool};
-use super::request::{Consistency, Failure, Outcome, Request, decode};
-use crate::clock::{BootInstant, nanos};
+use super::failure::{Failure, Outcome};
+use super::latency::Latency;
+use super::pipeline::Pipeline;
+use super::pool::{ConnectionSlot, MAX_CONNECTIONS, Pool, ReservedConnections};
+use super::request::{Consistency, Request, decode};
+use super::server_info::ServerInfo;
+use crate::config::Address;
 use crate::error::Error;
-
-/// A server that answers faster than this is on this host. Sleeping and being woken would then
-/// cost as much as the round trip, so a busy connection polls for its reply for up to this long.
-const NEARBY: Duration = Duration::from_micros(100);
+use crate::sys::clock::BootInstant;
 
 /// Which connection carries a request.
+#[derive(Clone, Copy)]
 pub(crate) enum Route<'a> {
-    /// A pooled one, shared with other callers.
-    Pool,
-    /// The same, after `ASKING`, for a slot that is moving in.
+    /// One of the pool's, in a write that is shared with other callers.
+    Shared,
+    /// One of the pool's, after `ASKING`, for a slot that is moving to this server.
     Asking,
-    /// A background thread's own, so that it never queues behind callers. The time that it takes
-    /// to open is added to the deadline.
-    Own(&'a mut ConnectionSlot),
+    /// One of these, or the pool's if all are in use. The time that it takes to open is added to
+    /// the deadline.
+    Reserved(&'a ReservedConnections),
 }
 
+/// Tells a [`Node`] from every other in the process.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct NodeId(u64);
+
+/// The server at one address, with its connections and what is known of it.
 pub(crate) struct Node {
-    /// Unique in the process.
-    pub(crate) id: u64,
-    pub(crate) dialer: Arc<Dialer>,
-    pool: OnceLock<Pool>,
+    id: NodeId,
+    dialer: Arc<Dialer>,
+    pool: Pool,
     combiner: Combiner,
+    latency: Latency,
     /// Whether one script call may name keys of several slots. A cluster soon says that it may not.
-    pub(super) merges: AtomicBool,
-    /// How many replicas must confirm a write. A deposed primary keeps its last number.
+    can_merge: AtomicBool,
+    /// How many replicas must acknowledge a write. A deposed primary keeps its last number, which
+    /// it can no longer reach, and so grants nothing.
     replicas: AtomicU32,
-    /// The fastest answer so far in nanoseconds, which load does not inflate.
-    round_trip: AtomicU64,
-    /// Connections that have not worked since this moment share the fate of one that failed.
-    failed_at: AtomicU64,
 }
 
 impl Node {
     pub(super) fn new(dialer: Dialer) -> Self {
-        static IDS: AtomicU64 = AtomicU64::new(1);
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let dialer = Arc::new(dialer);
         Self {
-            id: IDS.fetch_add(1, Relaxed),
-            replicas: AtomicU32::new(dialer.config.replicas.unwrap_or(0)),
-            dialer: Arc::new(dialer),
-            pool: OnceLock::new(),
+            id: NodeId(NEXT_ID.fetch_add(1, Relaxed)),
+            replicas: AtomicU32::new(dialer.config().replicas().unwrap_or(0)),
+            pool: Pool::new(Arc::clone(&dialer)),
+            dialer,
             combiner: Combiner::default(),
-            merges: AtomicBool::new(true),
-            round_trip: AtomicU64::new(u64::MAX),
-            failed_at: AtomicU64::new(0),
+            latency: Latency::new(),
+            can_merge: AtomicBool::new(true),
         }
+    }
+
+    pub(crate) fn id(&self) -> NodeId {
+        self.id
+    }
+
+    pub(crate) fn address(&self) -> &Address {
+        self.dialer.address()
+    }
+
+    pub(crate) fn server_info(&self) -> ServerInfo {
+        self.dialer.server_info().clone()
+    }
+
+    /// [`ServerInfo::up_since`], without a copy of the rest.
+    pub(crate) fn up_since(&self) -> Option<BootInstant> {
+        self.dialer.server_info().up_since()
+    }
+
+    pub(crate) fn round_trip(&self) -> Option<Duration> {
+        self.latency.round_trip()
     }
 
     pub(crate) fn replicas(&self) -> u32 {
         self.replicas.load(Relaxed)
     }
 
+    /// The `replicas` setting overrides what was `found`.
     pub(super) fn set_replicas(&self, found: u32) {
-        self.replicas.store(self.dialer.config.replicas.unwrap_or(found), Relaxed);
+        self.replicas.store(self.dialer.config().replicas().unwrap_or(found), Relaxed);
     }
 
-    pub(super) fn round_trip(&self) -> Option<Duration> {
-        Some(self.round_trip.load(Relaxed)).filter(|&it| it != u64::MAX).map(Duration::from_nanos)
+    pub(super) fn dialer(&self) -> &Dialer {
+        &self.dialer
     }
 
-    /// Whether this server's word alone is a grant, with no confirmation to wait for.
-    pub(crate) fn grants_alone(&self, ttl: Duration) -> bool {
-        self.replicas() == 0 && self.check(Consistency::Grant(ttl)).is_ok()
+    pub(super) fn check_eviction(&self) -> Result<(), Error> {
+        self.dialer.server_info().check_eviction(self.dialer.config(), self.address())
     }
 
-    pub(super) fn check(&self, consistency: Consistency) -> Result<(), Error> {
-        let Consistency::Grant(ttl) = consistency else {
-            return Ok(());
-        };
-        // A new connection looks at the policy again.
-        self.dialer.check_eviction().inspect_err(|_| self.retire_connections())?;
-        self.dialer.check_grace(ttl)
-    }
-
-    pub(super) fn retire_connections(&self) {
-        self.failed_at.store(BootInstant::now().0, Relaxed);
+    /// Whether the server may grant a lease of `ttl`.
+    pub(crate) fn check_grant(&self, ttl: Duration) -> Result<(), Error> {
+        // Only a new connection reads the policy, which someone may correct at any time.
+        self.check_eviction().inspect_err(|_| self.pool.retire_connections())?;
+        self.dialer.server_info().check_grace(self.dialer.config(), self.address(), ttl)
     }
 
     /// Runs one plain command.
-    pub(crate) fn ask<T: FromRedisValue>(
+    pub(crate) fn query<T: FromRedisValue>(
         &self,
         words: &[&str],
-        by: BootInstant,
+        deadline: BootInstant,
     ) -> Result<T, Error> {
-        decode(self.send(&[Request::plain(words)], &mut Route::Pool, by).remove(0)?)
+        decode(self.send(&[Request::plain(words)], Route::Shared, deadline).remove(0)?)
     }
 
     /// One outcome for each request, in order, by `deadline`.
     pub(crate) fn send(
         &self,
         requests: &[Request],
-        route: &mut Route,
+        route: Route,
         deadline: BootInstant,
     ) -> Vec<Outcome> {
-        let since = || BootInstant(self.failed_at.load(Relaxed));
-        let mut batch =
-            Batch { node: self, requests: requests.iter().collect(), asking: false, deadline };
-        let pooled = || self.pool.get_or_init(|| Pool::new(&self.dialer)).get(since(), deadline);
         match route {
-            Route::Own(slot) => {
-                if !slot.is_usable(&self.dialer, since()) {
-                    let start = BootInstant::now();
-                    **slot = ConnectionSlot::dial(&self.dialer, deadline);
-                    batch.deadline = deadline + start.elapsed();
-                }
-                return self.run(&batch, slot);
-            }
-            Route::Asking => {
-                batch.asking = true;
-                return match pooled() {
-                    Ok(mut slot) => self.run(&batch, &mut slot),
-                    Err(error) => batch.fail(Failure::not_executed(error)),
+            Route::Shared => self.send_combined(requests, deadline),
+            Route::Asking => match self.pool.check_out(deadline) {
+                Ok(mut slot) => self.write(&Vec::from_iter(requests), &mut slot, route, deadline),
+                Err(error) => fail_all(requests.len(), Failure::not_executed(error)),
+            },
+            Route::Reserved(reserved) => {
+                let Some(mut slot) = reserved.take() else {
+                    return self.send_combined(requests, deadline);
                 };
+                let deadline = deadline + self.pool.prepare(&mut slot, deadline);
+                let outcomes = self.write(&Vec::from_iter(requests), &mut slot, route, deadline);
+                reserved.put_back(slot);
+                outcomes
             }
-            Route::Pool => {}
         }
-        let caller = self.combiner.arrive(self.max_writers());
+    }
+
+    fn send_combined(&self, requests: &[Request], deadline: BootInstant) -> Vec<Outcome> {
+        let caller = self.combiner.register(self.latency.useful_writers().min(MAX_CONNECTIONS));
         let permit = match caller.join(requests, deadline) {
             Role::Writer(permit) => permit,
             Role::Answered(outcomes) => return outcomes,
             Role::TimedOut(delivery) => {
-                let error = self.dialer.timed_out();
-                return batch.fail(Failure { error, delivery });
+                return fail_all(
+                    requests.len(),
+                    Failure::new(self.dialer.timeout_error(), delivery),
+                );
             }
         };
-        // Riders are picked up once the connection stands, so that one who gives up during a
-        // slow dial is not sent after its own clean-up.
-        let slot = pooled();
-        let pending = permit.take_pending(deadline);
-        batch.requests.extend(pending.iter().flat_map(|call| &call.requests));
+        // A dial can be slow. Others' calls are taken only after it, so that one whose caller has
+        // given up meanwhile, and has sent its clean-up, is not sent after that.
+        let slot = self.pool.check_out(deadline);
+        let taken = permit.take_pending(deadline);
+        let all: Vec<_> = requests.iter().chain(taken.requests()).collect();
         let mut outcomes = match slot {
-            Ok(mut slot) => self.run(&batch, &mut slot),
-            Err(error) => batch.fail(Failure::not_executed(error)),
+            Ok(mut slot) => self.write(&all, &mut slot, Route::Shared, deadline),
+            Err(error) => fail_all(all.len(), Failure::not_executed(error)),
         };
+        // The permit goes first, so that the next write is under way while these callers wake.
         drop(permit);
-        combiner::answer(&pending, outcomes.drain(requests.len()..));
+        taken.answer(outcomes.drain(requests.len()..));
         outcomes
     }
 
-    /// Few connections make large pipelines, which cost least. More of them hide a long wire.
-    fn max_writers(&self) -> usize {
-        let round_trip = self.round_trip().unwrap_or_default();
-        (round_trip.div_duration_f32(NEARBY) as usize * 2).clamp(1, MAX_CONNECTIONS)
+    /// Runs `requests` on the connection in `slot`, and empties the slot if it breaks.
+    fn write(
+        &self,
+        requests: &[&Request],
+        slot: &mut ConnectionSlot,
+        route: Route,
+        deadline: BootInstant,
+    ) -> Vec<Outcome> {
+        let start = BootInstant::now();
+        let not_sent = |error| fail_all(requests.len(), Failure::not_executed(error));
+        let (connection, last_worked) = match slot {
+            ConnectionSlot::Open { connection, last_worked, .. } if start < deadline => {
+                (connection, last_worked)
+            }
+            ConnectionSlot::Failed { error, .. } => return not_sent(error.clone()),
+            _ => return not_sent(self.dialer.timeout_error()),
+        };
+        connection.socket().spin_until(start + self.latency.spin_time(start - *last_worked));
+
+        let mut pipeline = self.pipeline(requests, route, deadline);
+        let result = pipeline.run(connection);
+        if !pipeline.is_merging() {
+            self.can_merge.store(false, Relaxed);
+        }
+        if pipeline.server_is_suspect() {
+            // On a new connection, the host name may lead to the new primary.
+            self.pool.retire_connections();
+        }
+        if let Err(cause) = result {
+            connection.socket().abort();
+            *slot = ConnectionSlot::Empty;
+            self.pool.record_failure(start, deadline);
+            return fail_all(requests.len(), Failure::unknown(self.dialer.io_error(&cause)));
+        }
+        let (outcomes, end) = (pipeline.into_outcomes(), BootInstant::now());
+        *last_worked = self.pool.record_answer(start, end);
+        // A request that was refused here was never sent, and says nothing of the round trip.
+        if outcomes.first().is_some_and(Result::is_ok) {
+            self.latency.record(end - start);
+        }
+        outcomes
     }
 
-    fn run(&self, batch: &Batch, slot: &mut ConnectionSlot) -> Vec<Outcome> {
-        let (connection, used) = match slot {
-            ConnectionSlot::Open { connection, used, .. } if !batch.deadline.has_passed() => {
-                (connection, used)
-            }
-            ConnectionSlot::Failed(error, _) => {
-                return batch.fail(Failure::not_executed(error.clone()));
-            }
-            _ => {
-                let error = self.dialer.timed_out();
-                return batch.fail(Failure::not_executed(error));
-            }
-        };
-        let start = BootInstant::now();
-        let nearby = self.round_trip().is_some_and(|it| it < NEARBY);
-        let in_a_loop = start - *used < NEARBY;
-        connection.socket().spin_until = if nearby && in_a_loop { start + NEARBY } else { start };
-        let outcomes = batch.run(connection);
-        let end = BootInstant::now();
-        // If its own answers retired the server's connections, it must go with them.
-        *used = if self.failed_at.load(Relaxed) > start.0 { start } else { end };
-        match outcomes {
-            Ok(outcomes) => {
-                self.dialer.count_timeouts(-1);
-                if outcomes.first().is_some_and(Result::is_ok) {
-                    self.round_trip.fetch_min(nanos(end - start), Relaxed);
-                }
-                outcomes
-            }
-            Err(cause) => {
-                connection.socket().abort();
-                *slot = ConnectionSlot::Closed;
-                // Connections that time out together count once.
-                let earlier = BootInstant(self.failed_at.fetch_max(start.0, Relaxed));
-                let is_news = start - earlier > (end - start) / 2;
-                self.dialer.count_timeouts((is_news && batch.deadline.has_passed()).into());
-                batch.fail(Failure::unknown(self.dialer.broken(&cause)))
+    /// Call it once the connection is open, since opening one is what shows a restart.
+    fn pipeline<'a>(
+        &'a self,
+        requests: &'a [&'a Request],
+        route: Route,
+        deadline: BootInstant,
+    ) -> Pipeline<'a> {
+        let mut pipeline = Pipeline::new(requests, self.address(), deadline)
+            .replicas(self.replicas())
+            .merging(self.can_merge.load(Relaxed))
+            .asking(matches!(route, Route::Asking));
+        for (index, request) in requests.iter().enumerate() {
+            if let Consistency::Grant(ttl) = request.consistency()
+                && let Err(error) = self.check_grant(ttl)
+            {
+                pipeline.refuse(index, error);
             }
         }
+        pipeline
     }
+}
+
+pub(super) fn fail_all(requests: usize, failure: Failure) -> Vec<Outcome> {
+    vec![Err(failure); requests]
 }

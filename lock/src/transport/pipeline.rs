@@ -1,164 +1,218 @@
-//! Requests on one connection: in one write, with their scripts, and confirmed by replicas.
+//! Requests on one connection, in one write.
+//!
+//! Scripts go by their digest, and neighbours that can be merged go as one call. `WAIT` follows in
+//! the same write if a request needs its replicas. What the server turns down in that form, because
+//! it lacks a script or objects to one key of a merged call, goes in a second write: singly, and with
+//! the script's source. Such a request did not run, so nothing runs twice.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{io, iter, ptr};
 
 use redis::{ServerError, Value, cmd};
 
 use super::connection::Connection;
-use super::node::Node;
-use super::request::{Consistency, Delivery, Failure, Outcome, Request, decode, unavailable};
-use crate::clock::BootInstant;
+use super::failure::{Failure, Outcome};
+use super::request::{Consistency, Request, decode};
+use crate::config::Address;
 use crate::error::Error;
+use crate::sys::clock::BootInstant;
 
 /// The longest that a connection waits for replicas, so that a dead one is soon looked into.
-const REPLICA_WAIT: Duration = Duration::from_millis(500);
+const MAX_REPLICA_WAIT: Duration = Duration::from_millis(500);
 /// The most requests in one script call, which blocks the server and unpacks a list of that length.
-const MOST_MERGED: usize = 500;
+const MAX_MERGED: usize = 500;
 
-pub(super) struct Batch<'a> {
-    pub(super) node: &'a Node,
-    pub(super) requests: Vec<&'a Request>,
-    pub(super) asking: bool,
-    pub(super) deadline: BootInstant,
+/// Requests for one server, and what has come of them so far.
+pub(super) struct Pipeline<'a> {
+    requests: &'a [&'a Request],
+    /// One for each request. It is a placeholder until the request is answered or refused.
+    outcomes: Vec<Outcome>,
+    address: &'a Address,
+    deadline: BootInstant,
+    replicas: u32,
+    merging: bool,
+    asking: bool,
+    server_is_suspect: bool,
 }
 
+/// Which of the two writes this is.
 #[derive(Clone, Copy, PartialEq)]
 enum Pass {
-    /// Scripts go by their digest, and neighbours that can be merged go as one call.
     First,
-    /// What the server turned down in that form goes singly, with its source.
     Second,
 }
 
-impl Batch<'_> {
-    pub(super) fn fail(&self, failure: Failure) -> Vec<Outcome> {
-        vec![Err(failure); self.requests.len()]
+impl<'a> Pipeline<'a> {
+    pub(super) fn new(
+        requests: &'a [&'a Request],
+        address: &'a Address,
+        deadline: BootInstant,
+    ) -> Self {
+        Self {
+            requests,
+            outcomes: vec![Ok(Value::Nil); requests.len()],
+            address,
+            deadline,
+            replicas: 0,
+            merging: false,
+            asking: false,
+            server_is_suspect: false,
+        }
     }
 
-    pub(super) fn run(&self, connection: &mut Connection) -> io::Result<Vec<Outcome>> {
-        // Checked on a standing connection, whose greeting has shown any restart.
-        let check = |request: &&Request| {
-            self.node.check(request.consistency).map_err(Failure::not_executed)
-        };
-        let mut outcomes: Vec<Outcome> =
-            self.requests.iter().map(|it| check(it).map(|()| Value::Nil)).collect();
-        let mut pending: Vec<_> =
-            (0..outcomes.len()).filter(|&index| outcomes[index].is_ok()).collect();
+    /// How many replicas must acknowledge the requests that need it.
+    pub(super) fn replicas(self, replicas: u32) -> Self {
+        Self { replicas, ..self }
+    }
+
+    /// Whether one script call may name keys of several slots.
+    pub(super) fn merging(self, merging: bool) -> Self {
+        Self { merging, ..self }
+    }
+
+    /// Whether `ASKING` goes before each call, for a slot that is moving to this server.
+    pub(super) fn asking(self, asking: bool) -> Self {
+        Self { asking, ..self }
+    }
+
+    /// Fails the request at `index` without sending it.
+    pub(super) fn refuse(&mut self, index: usize, error: Error) {
+        self.outcomes[index] = Err(Failure::not_executed(error));
+    }
+
+    /// Sends the requests that were not refused. After an error, any of them may have run.
+    pub(super) fn run(&mut self, connection: &mut Connection) -> io::Result<()> {
+        let mut unsent: Vec<_> =
+            (0..self.outcomes.len()).filter(|&index| self.outcomes[index].is_ok()).collect();
         for pass in [Pass::First, Pass::Second] {
-            if !pending.is_empty() {
-                pending = self.exchange(&pending, pass, connection, &mut outcomes)?;
+            if !unsent.is_empty() {
+                unsent = self.exchange(&unsent, pass, connection)?;
             }
         }
-        Ok(outcomes)
+        Ok(())
     }
 
-    /// Sends the `chosen` requests in one write. Returns those that need the second pass.
+    /// `false` once the server has said that it does not take keys of several slots.
+    pub(super) fn is_merging(&self) -> bool {
+        self.merging
+    }
+
+    /// Whether a reply suggests that the server is no longer the primary.
+    pub(super) fn server_is_suspect(&self) -> bool {
+        self.server_is_suspect
+    }
+
+    pub(super) fn into_outcomes(self) -> Vec<Outcome> {
+        self.outcomes
+    }
+
+    /// Sends the requests at `indexes` in one write. Returns those that need the second pass.
     fn exchange(
-        &self,
-        chosen: &[usize],
+        &mut self,
+        indexes: &[usize],
         pass: Pass,
         connection: &mut Connection,
-        outcomes: &mut [Outcome],
     ) -> io::Result<Vec<usize>> {
-        let merge = pass == Pass::First && self.node.merges.load(Relaxed);
-        let merge =
-            |a: &usize, b: &usize| merge && self.requests[*a].merges_with(self.requests[*b]);
-        let calls = || chosen.chunk_by(merge).flat_map(|run| run.chunks(MOST_MERGED));
-        self.write(calls(), pass, connection);
-        let needs_replicas = |index: &usize| self.requests[*index].consistency != Consistency::None;
-        let replicas = if chosen.iter().any(needs_replicas) { self.node.replicas() } else { 0 };
-        if replicas > 0 {
-            // WAIT covers only its own connection, and 0 ms would mean for ever.
-            let wait = (self.deadline.remaining() * 3 / 4).min(REPLICA_WAIT);
-            connection.push(cmd("WAIT").arg(replicas).arg(wait.as_millis().max(1) as u64));
+        let (requests, merge) = (self.requests, pass == Pass::First && self.merging);
+        let merges = |a: &usize, b: &usize| merge && requests[*a].merges_with(requests[*b]);
+        // A call is one command, and stands for one request or for several merged ones.
+        let calls = || indexes.chunk_by(merges).flat_map(|run| run.chunks(MAX_MERGED));
+        let needs_replicas = |index: &usize| requests[*index].consistency() != Consistency::None;
+
+        self.push_calls(calls(), pass, connection);
+        let waits = self.replicas > 0 && indexes.iter().any(needs_replicas);
+        if waits {
+            // `WAIT` covers only its own connection's writes, and 0 ms would mean for ever.
+            let limit = (self.deadline.remaining() * 3 / 4).min(MAX_REPLICA_WAIT);
+            connection.push(cmd("WAIT").arg(self.replicas).arg(limit.as_millis().max(1) as u64));
         }
-        let stride = 1 + usize::from(self.asking);
-        let mut replies = connection
-            .exchange(calls().count() * stride + usize::from(replicas > 0), self.deadline)?;
-        let replication_error =
-            replies.pop_if(|_| replicas > 0).and_then(|it| self.replication_error(it, replicas));
+        let replies_per_call = 1 + usize::from(self.asking);
+        let expected = calls().count() * replies_per_call + usize::from(waits);
+        let mut replies = connection.exchange(expected, self.deadline)?;
+        let unconfirmed = replies.pop_if(|_| waits).and_then(|reply| self.replication_error(reply));
 
         let mut again = Vec::new();
-        for (call, reply) in calls().zip(replies.into_iter().skip(stride - 1).step_by(stride)) {
+        let replies = replies.into_iter().skip(replies_per_call - 1).step_by(replies_per_call);
+        for (call, reply) in iter::zip(calls(), replies) {
             match reply {
                 Value::ServerError(reply) => {
                     let failure = self.on_error_reply(&reply);
-                    // One key that is forbidden, or elsewhere, must not fail its neighbours.
-                    if reply.code() == "NOSCRIPT"
-                        || (call.len() > 1 && failure.delivery != Delivery::Unknown)
-                    {
+                    // One key that is forbidden, or on another node, must not fail its neighbours.
+                    if reply.code() == "NOSCRIPT" || (call.len() > 1 && !failure.may_have_run()) {
                         again.extend(call);
                     }
-                    iter::zip(call, iter::repeat(failure))
-                        .for_each(|(&index, it)| outcomes[index] = Err(it));
+                    for &index in call {
+                        self.outcomes[index] = Err(failure.clone());
+                    }
                     continue;
                 }
-                Value::Array(each) if call.len() > 1 => {
-                    iter::zip(call, each).for_each(|(&index, reply)| outcomes[index] = Ok(reply));
+                Value::Array(merged) if call.len() > 1 => {
+                    for (&index, reply) in iter::zip(call, merged) {
+                        self.outcomes[index] = Ok(reply);
+                    }
                 }
-                reply => outcomes[call[0]] = Ok(reply),
+                reply => self.outcomes[call[0]] = Ok(reply),
             }
-            if let Some(replication_error) = &replication_error {
+            if let Some(error) = &unconfirmed {
                 for &index in call.iter().filter(|index| needs_replicas(index)) {
-                    outcomes[index] = Err(Failure::unknown(replication_error.clone()));
+                    self.outcomes[index] = Err(Failure::unknown(error.clone()));
                 }
             }
         }
         Ok(again)
     }
 
-    fn write<'c>(
+    fn push_calls<'c>(
         &self,
         calls: impl Iterator<Item = &'c [usize]>,
         pass: Pass,
         connection: &mut Connection,
     ) {
-        let mut cached = Vec::new();
+        let mut sources_sent = Vec::new();
         for call in calls {
             if self.asking {
                 connection.push(&cmd("ASKING"));
             }
-            let request = self.requests[call[0]];
-            match request.script {
-                _ if call.len() > 1 => {
-                    connection.push(&Request::merged(call.iter().map(|&it| self.requests[it])))
+            let first = self.requests[call[0]];
+            match first.called_script() {
+                Some(script) if call.len() > 1 => {
+                    let requests = call.iter().map(|&index| self.requests[index]);
+                    connection.push(&Request::merged(script, requests));
                 }
                 Some(script)
-                    if pass == Pass::Second && !cached.contains(&ptr::from_ref(script)) =>
+                    if pass == Pass::Second && !sources_sent.contains(&ptr::from_ref(script)) =>
                 {
-                    cached.push(script);
-                    connection.push(&request.with_source(script));
+                    sources_sent.push(script);
+                    connection.push(&first.with_source(script));
                 }
-                _ => connection.push(&request.command),
+                _ => connection.push(first.command()),
             }
         }
     }
 
-    fn on_error_reply(&self, reply: &ServerError) -> Failure {
+    fn on_error_reply(&mut self, reply: &ServerError) -> Failure {
         if reply.code() == "CROSSSLOT" {
-            self.node.merges.store(false, Relaxed);
+            self.merging = false;
         } else if reply.details().is_some_and(|text| text.contains("read only")) {
-            // The host name may lead to the new primary by now.
-            self.node.retire_connections();
+            self.server_is_suspect = true;
         }
-        Failure::from_reply(reply, &self.node.dialer.address)
+        Failure::from_reply(reply, self.address)
     }
 
-    /// Why the reply to `WAIT` confirms nothing.
-    fn replication_error(&self, reply: Value, needed: u32) -> Option<Error> {
-        let confirmed = match reply {
-            Value::ServerError(reply) => return Some(self.on_error_reply(&reply).error),
+    /// Why the reply to `WAIT` confirms nothing. `None` if enough replicas have the writes.
+    fn replication_error(&mut self, reply: Value) -> Option<Error> {
+        let confirmed: u32 = match reply {
+            Value::ServerError(reply) => return Some(self.on_error_reply(&reply).into()),
             reply => decode(reply).unwrap_or(0),
         };
-        (confirmed < needed).then(|| {
-            self.node.retire_connections();
-            unavailable(format!(
-                "only {confirmed} of {needed} replicas confirmed a write to Redis at {}; \
-                 a replica is down, or a failover is under way",
-                self.node.dialer.address
-            ))
-        })
+        if confirmed >= self.replicas {
+            return None;
+        }
+        self.server_is_suspect = true;
+        Some(Error::unavailable(format!(
+            "only {confirmed} of {} replicas confirmed a write to Redis at {}; \
+             a replica is down, or a failover is under way",
+            self.replicas, self.address
+        )))
     }
 }

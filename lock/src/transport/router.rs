@@ -1,146 +1,172 @@
-//! Sends each request to the primary that owns its slot, and keeps that map current.
+//! Sends each request to the primary that owns its slot, and keeps the map of slots current.
+//!
+//! Callers only read the map. A background thread refreshes it, at intervals and soon after any
+//! failure, so that no caller waits for a silent node, and so that the first grant after an idle
+//! hour knows of today's replicas.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Weak, mpsc};
 use std::time::Duration;
-use std::{slice, thread};
+use std::{iter, slice, thread};
 
 use parking_lot::Mutex;
 
-use super::node::{Node, Route};
-use super::request::{Delivery, Failure, Outcome, Request};
+use super::failure::{Delivery, Failure, Outcome};
+use super::node::{Node, NodeId, Route, fail_all};
+use super::request::Request;
 use super::topology::{NodeRegistry, SlotMap, TopologyRefresher};
-use crate::clock::BootInstant;
 use crate::error::Error;
-use crate::park::{Parker, spawn};
+use crate::sys::clock::BootInstant;
+use crate::sys::park::Parker;
+use crate::sys::thread::Background;
 
-/// The shortest time between two looks at the topology, however many requests fail.
+/// The shortest time between two refreshes, however many requests fail.
 const MIN_REFRESH_GAP: Duration = Duration::from_millis(50);
+/// A slot that is moving can answer with `MOVED` and then with `ASK`.
+const MAX_REDIRECTS: usize = 2;
 
-pub(super) struct Router {
+/// The primaries of one server, Sentinel or Cluster deployment.
+pub(crate) struct Router {
     map: Mutex<SlotMap>,
     refresher: Mutex<TopologyRefresher>,
-    /// Asks for a look before the map's shelf life is over.
-    stale: Parker,
+    /// The background thread's. Unparking it asks for a refresh.
+    refresh_soon: Parker,
 }
 
 impl Router {
-    /// Until the first look, the map is the first address.
+    /// Until the first refresh, the map is the first address.
     pub(super) fn new(registry: NodeRegistry) -> Arc<Self> {
         let (refresher, map) = TopologyRefresher::new(registry);
         Arc::new(Self {
             map: Mutex::new(map),
             refresher: Mutex::new(refresher),
-            stale: Parker::default(),
+            refresh_soon: Parker::default(),
         })
     }
 
-    /// Looks at the topology. A failure leaves the map as it was.
-    pub(super) fn discover(&self, deadline: BootInstant) -> Result<(), Error> {
+    /// Reads the topology, and refuses a wrong password or a server that evicts. A cluster's shards
+    /// that were not asked for the topology are checked when they are first used.
+    pub(super) fn make_first_contact(&self, deadline: BootInstant) -> Result<(), Error> {
+        self.refresh(deadline)?;
+        let primaries = self.primaries();
+        // With Sentinel the refresh succeeds even if the primary itself has not answered.
+        if let [primary] = &primaries[..]
+            && primary.round_trip().is_none()
+        {
+            primary.query::<redis::Value>(&["HELLO", "2"], deadline)?;
+        }
+        primaries.iter().try_for_each(|primary| primary.check_eviction())
+    }
+
+    /// Starts the background thread, which ends when the router is dropped.
+    pub(super) fn start_refreshing(self: &Arc<Self>) -> Result<(), Error> {
+        let (router, parker) = (Arc::downgrade(self), self.refresh_soon.clone());
+        Background::Topology.spawn(move || while refresh_when_due(&router, &parker).is_some() {})
+    }
+
+    /// A failure leaves the map as it was.
+    fn refresh(&self, deadline: BootInstant) -> Result<(), Error> {
         let map = self.refresher.lock().refresh(deadline)?;
         *self.map.lock() = map;
         Ok(())
     }
 
-    /// Keeps looking in the background, so that no caller waits for a silent node, and the first
-    /// grant after an idle hour knows of today's replicas.
-    pub(super) fn watch(self: &Arc<Self>) -> Result<(), Error> {
-        let (router, stale) = (Arc::downgrade(self), self.stale.clone());
-        let refresh_interval =
-            |router: &Weak<Self>| Some(router.upgrade()?.map.lock().refresh_interval);
-        spawn("lock-topology", move || {
-            while let Some(refresh_interval) = refresh_interval(&router) {
-                stale.park_until(BootInstant::after(refresh_interval));
-                match router.upgrade().map(|router| router.discover(BootInstant::NEVER)) {
-                    Some(Ok(())) => {}
-                    Some(Err(error)) => tracing::debug!(%error, "cannot refresh the topology"),
-                    None => return,
-                }
-                thread::sleep(MIN_REFRESH_GAP);
-            }
-        })
-    }
-
-    pub(super) fn node(&self, slot: u16) -> Arc<Node> {
+    pub(super) fn owner(&self, slot: u16) -> Arc<Node> {
         Arc::clone(self.map.lock().owner(slot))
     }
 
     pub(super) fn primaries(&self) -> Vec<Arc<Node>> {
-        self.map.lock().primaries.clone()
+        self.map.lock().primaries().to_vec()
     }
 
-    pub(super) fn send(
+    /// One outcome for each request, in order, by `deadline`.
+    pub(crate) fn send(
         &self,
         requests: &[Request],
-        route: &mut Route,
-        by: BootInstant,
+        route: Route,
+        deadline: BootInstant,
     ) -> Vec<Outcome> {
         let Some((first, rest)) = requests.split_first() else {
             return Vec::new();
         };
         let map = self.map.lock();
-        let node = Arc::clone(map.owner(first.slot));
-        let one_node = rest.iter().all(|request| Arc::ptr_eq(map.owner(request.slot), &node));
+        let node = Arc::clone(map.owner(first.slot()));
+        let one_node = rest.iter().all(|request| Arc::ptr_eq(map.owner(request.slot()), &node));
         drop(map);
-        let mut outcomes = match one_node {
-            true => node.send(requests, route, by),
-            false => self.scatter(requests, by),
+        let mut outcomes = if one_node {
+            node.send(requests, route, deadline)
+        } else {
+            self.send_to_shards(requests, deadline)
         };
-        for (request, outcome) in requests.iter().zip(&mut outcomes) {
-            self.follow(request, outcome, by);
+        for (request, outcome) in iter::zip(requests, &mut outcomes) {
+            self.follow_redirects(request, outcome, deadline);
         }
         outcomes
     }
 
-    /// One pipeline for each node, side by side, so that a silent one holds up no other.
-    fn scatter(&self, requests: &[Request], deadline: BootInstant) -> Vec<Outcome> {
-        let mut groups: HashMap<u64, (Arc<Node>, Vec<usize>)> = HashMap::new();
+    /// Sends each shard its requests on a thread of its own, so that a silent one holds up no other.
+    fn send_to_shards(&self, requests: &[Request], deadline: BootInstant) -> Vec<Outcome> {
+        let mut shards: HashMap<NodeId, (Arc<Node>, Vec<usize>)> = HashMap::new();
         for (index, request) in requests.iter().enumerate() {
-            let node = self.node(request.slot);
-            groups.entry(node.id).or_insert((node, Vec::new())).1.push(index);
+            let node = self.owner(request.slot());
+            shards.entry(node.id()).or_insert((node, Vec::new())).1.push(index);
         }
-        let send = |(node, indexes): &(Arc<Node>, Vec<usize>)| {
-            let group: Vec<_> = indexes.iter().map(|&index| requests[index].clone()).collect();
-            let outcomes = node.send(&group, &mut Route::Pool, deadline);
-            indexes.iter().copied().zip(outcomes).collect::<Vec<_>>()
-        };
-        let mut outcomes: Vec<_> = thread::scope(|scope| {
-            let threads: Vec<_> =
-                groups.values().map(|group| scope.spawn(move || send(group))).collect();
-            threads
-                .into_iter()
-                .flat_map(|thread| thread.join().expect("sending does not panic"))
-                .collect()
-        });
+        let (mut outcomes, mut started) = (Vec::with_capacity(requests.len()), Vec::new());
+        for (node, indexes) in shards.into_values() {
+            let part: Vec<_> = indexes.iter().map(|&index| requests[index].clone()).collect();
+            let (sender, receiver) = mpsc::channel();
+            let send = move || drop(sender.send(node.send(&part, Route::Shared, deadline)));
+            started.push((indexes, Background::Shard.spawn(send).map(|()| receiver)));
+        }
+        for (indexes, thread) in started {
+            let part = match thread {
+                Ok(receiver) => receiver.recv().expect("sending does not panic"),
+                Err(error) => fail_all(indexes.len(), Failure::not_executed(error)),
+            };
+            outcomes.extend(iter::zip(indexes, part));
+        }
         outcomes.sort_unstable_by_key(|(index, _)| *index);
         outcomes.into_iter().map(|(_, outcome)| outcome).collect()
     }
 
-    /// Takes a failure as a hint that the map is stale, and follows a `MOVED` and an `ASK`.
-    /// Only a known primary is followed to, since only its number of replicas is known.
-    fn follow(&self, request: &Request, outcome: &mut Outcome, deadline: BootInstant) {
-        for _ in 0..2 {
-            let Err(Failure { error, delivery }) = outcome else {
+    /// Takes a failure as a hint that the map is stale, and follows a `MOVED` or an `ASK`.
+    fn follow_redirects(&self, request: &Request, outcome: &mut Outcome, deadline: BootInstant) {
+        for _ in 0..MAX_REDIRECTS {
+            let Err(failure) = outcome else {
                 return;
             };
-            if error.is_transient() {
-                self.stale.unpark();
+            if failure.error().is_transient() {
+                self.refresh_soon.unpark();
             }
-            let (address, mut route) = match delivery {
-                Delivery::Moved(address) => (address, Route::Pool),
+            let (address, route) = match failure.delivery() {
+                Delivery::Moved(address) => (address, Route::Shared),
                 Delivery::Ask(address) => (address, Route::Asking),
                 Delivery::NotExecuted | Delivery::Unknown => return,
             };
+            // A write needs its primary's number of replicas, which is known only for those on the
+            // map. Any other target waits for the refresh.
             let Some(node) = self.map.lock().primary_at(address) else {
                 return;
             };
-            *outcome = node.send(slice::from_ref(request), &mut route, deadline).remove(0);
+            *outcome = node.send(slice::from_ref(request), route, deadline).remove(0);
         }
     }
 }
 
 impl Drop for Router {
     fn drop(&mut self) {
-        self.stale.unpark();
+        self.refresh_soon.unpark();
     }
+}
+
+/// One round of the background thread. `None` once the router is gone. The thread holds the router
+/// only while it works, so that the last client's drop frees it.
+fn refresh_when_due(router: &Weak<Router>, parker: &Parker) -> Option<()> {
+    let interval = router.upgrade()?.map.lock().refresh_interval();
+    parker.park_until(BootInstant::after(interval));
+    if let Err(error) = router.upgrade()?.refresh(BootInstant::NEVER) {
+        tracing::debug!(%error, "cannot refresh the topology");
+    }
+    thread::sleep(MIN_REFRESH_GAP);
+    Some(())
 }

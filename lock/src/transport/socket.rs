@@ -10,8 +10,8 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use socket2::{Domain, SockAddr, TcpKeepalive, Type};
 
-use crate::clock::BootInstant;
 use crate::config::Address;
+use crate::sys::clock::BootInstant;
 
 /// Keeps NAT gateways from forgetting an idle connection.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
@@ -22,11 +22,23 @@ const SEND: SendFlags = SendFlags::NOSIGNAL;
 #[cfg(target_vendor = "apple")]
 const SEND: SendFlags = SendFlags::empty();
 
+/// A [`Socket`], or TLS over one.
+pub(super) trait Stream: Read + Write + Send {
+    fn socket(&mut self) -> &mut Socket;
+}
+
+impl Stream for Socket {
+    fn socket(&mut self) -> &mut Socket {
+        self
+    }
+}
+
+/// A non-blocking socket, which waits for readiness with `poll`.
 pub(super) struct Socket {
     socket: Arc<socket2::Socket>,
-    pub(super) deadline: BootInstant,
-    /// Until then a read does not put the thread to sleep.
-    pub(super) spin_until: BootInstant,
+    deadline: BootInstant,
+    /// Until then a read tries again and again, and does not block the thread.
+    spin_until: BootInstant,
 }
 
 /// Ends a read that another thread is blocked in.
@@ -40,7 +52,8 @@ impl Interrupter {
 }
 
 impl Socket {
-    /// The lookup of a host name has no deadline, so only background threads call this.
+    /// `deadline` does not bound the lookup of a host name. So a caller that waits for a lock never
+    /// connects on its own thread.
     pub(super) fn connect(address: &Address, deadline: BootInstant) -> io::Result<Self> {
         let candidates = match address {
             Address::Unix(path) => vec![SockAddr::unix(path)?],
@@ -48,12 +61,30 @@ impl Socket {
                 (host.as_str(), *port).to_socket_addrs()?.map(SockAddr::from).collect()
             }
         };
-        let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
+        let mut last_error = io::ErrorKind::AddrNotAvailable.into();
         for (tried, candidate) in candidates.iter().enumerate() {
+            // An address that is silent must leave time for the others.
             let share = deadline.remaining() / (candidates.len() - tried) as u32;
-            socket = socket.or_else(|_| open(candidate, share));
+            match open(candidate, share) {
+                Ok(socket) => {
+                    return Ok(Self {
+                        socket: Arc::new(socket),
+                        deadline,
+                        spin_until: BootInstant::BOOT,
+                    });
+                }
+                Err(error) => last_error = error,
+            }
         }
-        Ok(Self { socket: Arc::new(socket?), deadline, spin_until: BootInstant(0) })
+        Err(last_error)
+    }
+
+    pub(super) fn set_deadline(&mut self, deadline: BootInstant) {
+        self.deadline = deadline;
+    }
+
+    pub(super) fn spin_until(&mut self, end: BootInstant) {
+        self.spin_until = end;
     }
 
     pub(super) fn interrupter(&self) -> Interrupter {

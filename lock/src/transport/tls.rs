@@ -8,16 +8,16 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
-use super::connection::Stream;
-use super::socket::Socket;
-use crate::config::{TlsFiles, invalid};
+use super::socket::{Socket, Stream};
+use crate::config::TlsFiles;
 use crate::error::Error;
 
+/// The roots to trust and the client's certificate, shared by all of a client's connections.
 #[derive(Clone)]
 pub(super) struct Tls(Arc<ClientConfig>);
 
 fn failed(problem: impl Display) -> Error {
-    invalid(format!("cannot set up TLS: {problem}"))
+    Error::config(format!("cannot set up TLS: {problem}"))
 }
 
 fn certificates(name: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
@@ -30,7 +30,7 @@ fn certificates(name: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>,
 impl Tls {
     pub(super) fn new(files: &TlsFiles) -> Result<Self, Error> {
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match &files.ca {
+        roots.add_parsable_certificates(match files.ca() {
             Some(path) => certificates("tls_ca", path)?,
             None => rustls_native_certs::load_native_certs().certs,
         });
@@ -41,7 +41,7 @@ impl Tls {
             .with_safe_default_protocol_versions()
             .map_err(failed)?
             .with_root_certificates(roots);
-        let config = match files.cert.as_ref().zip(files.key.as_ref()) {
+        let config = match files.identity() {
             Some((cert, key)) => {
                 let key = PrivateKeyDer::from_pem_file(key)
                     .map_err(|_| failed(format!("tls_key {key:?} is not a readable PEM key")))?;

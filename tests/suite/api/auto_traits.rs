@@ -1,9 +1,11 @@
-//! Which types may cross threads. It follows from their private fields, so a change there could
+//! Which types may cross threads, and a `catch_unwind`. It follows from their private fields, so a change there could
 //! alter it unnoticed. These checks run in the compiler.
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
+
 use redis_synchronized::{
-    Cancel, Client, ClientBuilder, Error, Guard, Listing, Mutex, OwnedGuard, RwLock, Semaphore,
-    Status, Watch,
+    Cancel, Client, ClientBuilder, Error, Guard, Listing, LockOptions, Mutex, OwnedGuard, RwLock,
+    Semaphore, Status, Watch,
 };
 
 const fn assert_send_and_sync<T: Send + Sync>() {}
@@ -14,12 +16,24 @@ const _: () = {
     assert_send_and_sync::<ClientBuilder>();
     assert_send_and_sync::<Error>();
     assert_send_and_sync::<Listing>();
+    assert_send_and_sync::<LockOptions>();
     assert_send_and_sync::<Mutex>();
     assert_send_and_sync::<OwnedGuard>();
     assert_send_and_sync::<RwLock>();
     assert_send_and_sync::<Semaphore>();
     assert_send_and_sync::<Status>();
     assert_send_and_sync::<Watch>();
+};
+
+const fn assert_unwind_safe<T: UnwindSafe + RefUnwindSafe>() {}
+
+// The attribute panics where it cannot return an error, so programs catch panics around locks.
+const _: () = {
+    assert_unwind_safe::<Cancel>();
+    assert_unwind_safe::<Client>();
+    assert_unwind_safe::<Mutex>();
+    assert_unwind_safe::<RwLock>();
+    assert_unwind_safe::<Semaphore>();
 };
 
 /// Every type implements this with `()`. One that is `Send` or `Sync` implements it a second time,

@@ -5,6 +5,8 @@ mod bad_input;
 mod connecting;
 mod events;
 mod global_client;
+mod options;
+mod printing;
 mod properties;
 mod shared_connections;
 mod testing_feature;

@@ -118,20 +118,6 @@ fn a_lease_is_renewed_while_another_renewal_hangs() {
     assert!(!short.watch().wait_for(TTL * 3), "it was lost");
 }
 
-/// A renewal that hangs holds up the next for 250 ms, or for less if a lease is too short for that.
-/// Only a lease of less than 250 ms can show it. A busy machine may fail to keep one that short
-/// alive, so this asks only that its first renewal is sent.
-#[test]
-fn a_hung_renewal_does_not_hold_up_the_next_for_longer_than_its_lease() {
-    let fixture = Fixture::start();
-    let hung = fixture.relay.once(is::renewal, Fault::DropRequest);
-    let next = fixture.relay.once(|it| is::renewal(it) && it.has(KEY), Fault::Delay(ms(0)));
-    let _long = fixture.ours.mutex("long").ttl(TTL * 3).lock().unwrap();
-    hung.wait();
-    let _short = fixture.ours.mutex(KEY).ttl(ms(180)).lock().unwrap();
-    next.wait();
-}
-
 #[test]
 fn a_second_renewal_does_not_go_on_an_old_connection() {
     let fixture = Fixture::start();

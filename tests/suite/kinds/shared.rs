@@ -47,6 +47,18 @@ fn downgrade_lets_in_readers_up_to_the_next_writer() {
 }
 
 #[test]
+fn an_owned_guard_downgrades_on_another_thread() {
+    let (server, client) = server_and_client();
+    let guard = client.rwlock("k").write_owned().unwrap();
+    let reader = queued_worker(&server, &client, "lock k mode=read");
+    let guard =
+        std::thread::spawn(move || guard.downgrade().map(|()| guard)).join().unwrap().unwrap();
+    assert_eq!(reader.reply(), "ok");
+    assert_fails(guard.downgrade(), Usage, "exclusive");
+    guard.unlock().unwrap();
+}
+
+#[test]
 fn a_downgrade_sends_the_other_writers_to_the_queue() {
     let (server, client) = server_and_client();
     let mutex = client.mutex("k");

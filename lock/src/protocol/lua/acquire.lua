@@ -2,20 +2,20 @@
 --   try   takes the lock if that overtakes nobody
 --   join  the same, or else joins the queue; sent once for a token, never again
 --   poll  claims the lock if it was handed to the token, or else is its heartbeat; never joins
--- Returns 1 for a grant, or {state, milliseconds left, a holder, place in the queue}.
+-- Returns 1 for a grant, or {state, milliseconds left, a holder, rank in the queue or -1}.
 local token, ms, channel, step = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4]
 local mode = mode_of(token)
 
 local function refusal(state)
   local left = call('PTTL', lock)
-  local place = step ~= 'try' and call('ZRANK', queue, token) or -1
-  return { left == -1 and 'data' or state, left, some_holder(), place }
+  local rank = step ~= 'try' and call('ZRANK', queue, token) or -1
+  return { left == -1 and 'data' or state, left, some_holder(), rank }
 end
 
 if step == 'poll' then
   if not holds(token) then
     local record = read_record(token)
-    -- A line can expire before the records do.
+    -- The sorted sets can expire before the records do, so a record alone proves nothing.
     local is_waiting = record and (call('ZSCORE', queue, token) or call('ZSCORE', sleepers, token))
     if not is_waiting then return refusal('gone') end
     heartbeat(token, channel, record.notified)

@@ -1,5 +1,5 @@
 -- What the holder of a lock is itself waiting for, to find deadlocks.
--- KEYS: lock, blocked. With ARGV (the holder's token, a note) it writes; without, it reads the note.
+-- KEYS: lock, blocked. With ARGV (the holder's token, an edge) it writes; without, it reads the edge.
 if not value then return false end
 if not ARGV[1] then
   local record = call('GET', KEYS[2])

@@ -5,7 +5,7 @@ local KEYS, ARGV, call = KEYS, ARGV, redis.call
 local replies, nobody_waits
 
 if #KEYS > 2 then
-  -- The list's first job is to ask about all waiters at once.
+  -- `replies` first holds the `waiters` keys, so that one EXISTS can ask about them all.
   replies = {}
   for index = 2, #KEYS, 2 do replies[index / 2] = KEYS[index] end
   nobody_waits = call('EXISTS', unpack(replies)) == 0

@@ -1,4 +1,4 @@
--- Shared by every script but free, drop and renew.
+-- Shared by every script but fast_path, release_single_key and renew.
 
 local lock = KEYS[1]
 

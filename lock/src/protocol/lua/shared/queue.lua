@@ -3,9 +3,10 @@
 
 local waiters, queue, sleepers = KEYS[3], KEYS[4], KEYS[5]
 
--- A waiter that has not polled for this long, or for its ttl, is passed over.
+-- A waiter that has not polled for this long, or for its ttl if that is less, is skipped.
 local HEARTBEAT_TIMEOUT_MS = 2000
--- A waiter that gets no message has this long to claim the lock with a poll.
+-- A waiter that gets no message has this long to claim the lock with a poll. Such a waiter polls
+-- at least every 300 ms, so it can miss one poll.
 local CLAIM_WINDOW_MS = 750
 
 local function ttl_of(token)
@@ -83,7 +84,8 @@ local function grant_next(caller)
     if state and not has_room(mode_of(token)) then return false end
     remove_waiter(token)
     if state then
-      add_holder(token, state == 'listens' and ttl_of(token) or math.min(ttl_of(token), CLAIM_WINDOW_MS))
+      local ttl = ttl_of(token)
+      add_holder(token, state == 'listens' and ttl or math.min(ttl, CLAIM_WINDOW_MS))
       if record.notified and call('EXISTS', sleepers) == 1 then
         call('HSET', waiters, 'notified', token)
         call('PEXPIRE', waiters, 2 * HEARTBEAT_TIMEOUT_MS)

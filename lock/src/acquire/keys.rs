@@ -1,0 +1,135 @@
+//! Takes all the keys of a lock, or none.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::local;
+use super::wait::WaitContext;
+use super::waiter::Waiter;
+use crate::deadline::{Deadline, LazyDeadline};
+use crate::error::{Error, ErrorKind};
+use crate::holds::{Hold, HoldSet, ReentrantHold, ReentrantHolds};
+use crate::leases::{ClientShared, Lease};
+use crate::mode::Mode;
+use crate::options::{LeaseOptions, LockOptions};
+use crate::protocol::Key;
+use crate::stats::Stat;
+
+/// Every lock of every kind is taken here.
+#[inline]
+pub(crate) fn acquire(
+    client: &ClientShared,
+    keys: &[&str],
+    mode: Mode,
+    options: &LockOptions,
+    deadline: &mut LazyDeadline,
+) -> Result<ReentrantHolds, Error> {
+    let result = validate(client, keys, mode, options).and_then(|()| {
+        if let [key] = keys
+            && let Some(level) = ReentrantHold::reenter(client, key, mode, options)
+        {
+            return Ok(ReentrantHolds::from_buf([level?]));
+        }
+        take_all(client, keys, mode, options, deadline.start())
+    });
+    result.map_err(|error| count_failure(client, error).about_first(keys))
+}
+
+#[inline]
+fn validate(
+    client: &ClientShared,
+    keys: &[&str],
+    mode: Mode,
+    options: &LockOptions,
+) -> Result<(), Error> {
+    options.validate(mode, keys.len())?;
+    if mode != Mode::Exclusive || options.is_fair() {
+        client.store().capabilities().require_queue("fair, read and permits need")?;
+    }
+    Ok(())
+}
+
+#[cold]
+fn count_failure(client: &ClientShared, error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Busy => client.stats().increment(Stat::Busy),
+        ErrorKind::Unavailable => client.stats().increment(Stat::Unavailable),
+        ErrorKind::Deadlock => client.stats().increment(Stat::Deadlocks),
+        _ => {}
+    }
+    error.with_body_ran(false)
+}
+
+fn take_all(
+    client: &ClientShared,
+    keys: &[&str],
+    mode: Mode,
+    options: &LockOptions,
+    deadline: Deadline,
+) -> Result<ReentrantHolds, Error> {
+    // Everyone takes keys in sorted order, so that two lists cannot wait for each other.
+    let mut sorted = SmallVec::<[&str; 1]>::from_slice(keys);
+    sorted.sort_unstable();
+    sorted.dedup();
+    let (mut levels, mut wanted) = (ReentrantHolds::new(), SmallVec::<[Key; 1]>::new());
+    for key in &sorted {
+        match ReentrantHold::reenter(client, key, mode, options) {
+            Some(level) => levels.push(level.map_err(|error| error.about(key))?),
+            None => wanted.push(Key::new(client.store().config().prefix(), key)?),
+        }
+    }
+
+    let lease_options = options.for_lease(mode);
+    let mut wait = WaitContext::new(client, deadline, options.cancel_handle());
+    // Each key is entered as soon as it is granted, so that deadlock detection sees it as held.
+    let mut enter = |lease| levels.push(ReentrantHold::new(Hold::new(client, lease), options));
+    let taken = match &wanted[..] {
+        [key] if sorted.len() == 1 && can_be_passed(lease_options, options) => {
+            local::acquire(client, key, lease_options, &mut wait).map(enter)
+        }
+        _ => take_in_order(client, &wanted, lease_options, &mut wait, &mut enter)
+            // An early key may have been lost during the wait for a later one.
+            .and_then(|()| levels.iter().try_for_each(ReentrantHold::check)),
+    };
+    if let Err(error) = taken {
+        let new_holds: HoldSet = levels.into_iter().filter_map(ReentrantHold::leave).collect();
+        new_holds.give_back(deadline.for_requests());
+        return Err(error);
+    }
+    client.stats().increment(Stat::Acquired);
+    Ok(levels)
+}
+
+/// Whether the lease may go from thread to thread, and so uses the local queue. Passing overtakes
+/// waiters, which `fair` forbids, and `min_hold` and `max_hold` count from each holder's own grant.
+fn can_be_passed(lease: LeaseOptions, options: &LockOptions) -> bool {
+    lease.mode() == Mode::Exclusive && !options.is_fair() && !lease.has_hold_limits()
+}
+
+/// Goes straight to Redis. Each round asks for many keys, waits for the first of them if it must,
+/// and keeps those up to the next that is busy.
+fn take_in_order(
+    client: &ClientShared,
+    mut keys: &[Key],
+    options: LeaseOptions,
+    wait: &mut WaitContext,
+    mut enter: impl FnMut(Arc<Lease>),
+) -> Result<(), Error> {
+    // Keys after a busy one are taken and given back, and meanwhile could turn away the very caller
+    // who has the busy one. If both only try, neither would run. So such a call starts with one key.
+    let mut batch = if wait.deadline().has_passed() { 1 } else { keys.len() };
+    while let Some(first) = keys.first() {
+        wait.begin(first, options.ttl())?;
+        let asked = &keys[..batch.min(keys.len())];
+        let leases = Waiter::new(client, first, options, wait)
+            .acquire(asked)
+            .map_err(|error| error.about(first.as_str()))?;
+        keys = &keys[leases.len()..];
+        // Ask for 16 times as many keys as this round won, so that the keys that are taken and
+        // given back total O(n).
+        batch = leases.len() * 16;
+        leases.into_iter().for_each(&mut enter);
+    }
+    Ok(())
+}

@@ -1,0 +1,113 @@
+//! Takes a lock through the local queue, whose own file has the algorithm. This is the waiting
+//! thread's side: it parks until it is passed the lease, or until it may go to Redis.
+
+use std::slice;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::wait::WaitContext;
+use super::waiter::{Waiter, busy_error};
+use crate::error::{Error, ErrorKind};
+use crate::leases::{self, Arrival, ClientShared, Lease, LeasePermit, LocalWaiter, Wakeup};
+use crate::options::LeaseOptions;
+use crate::protocol::{Key, KeyState, KeyValue, calls};
+use crate::stats::Stat;
+use crate::sys::clock::BootInstant;
+
+/// How a thread gets out of the local queue.
+enum Admission {
+    Leader(LeasePermit),
+    Passed(Arc<Lease>),
+    /// The leader has found Redis failing since then.
+    Outage(BootInstant),
+    TimedOut,
+}
+
+pub(super) fn acquire(
+    client: &ClientShared,
+    key: &Key,
+    options: LeaseOptions,
+    wait: &mut WaitContext,
+) -> Result<Arc<Lease>, Error> {
+    wait.begin(key, options.ttl())?;
+    let admission = match client.local_queues().arrive(
+        key.name(),
+        options.ttl(),
+        wait.deadline(),
+        wait.parker(),
+    ) {
+        Arrival::Leader(permit) => Admission::Leader(permit),
+        Arrival::Passed(lease) => Admission::Passed(lease),
+        Arrival::Queued(waiter) => wait_in_queue(client, key, waiter, wait)?,
+        Arrival::TimedOut => Admission::TimedOut,
+    };
+    match admission {
+        Admission::Leader(permit) => {
+            // On an error the permit is dropped here, which makes the next thread the leader.
+            let lease = Waiter::new(client, key, options, wait).leading(&permit).acquire_one()?;
+            lease.adopt_permit(permit);
+            Ok(lease)
+        }
+        Admission::Passed(lease) => {
+            client.stats().increment(Stat::Passed);
+            Ok(lease)
+        }
+        Admission::Outage(since) => {
+            Waiter::new(client, key, options, wait).failing_since(since).acquire_one()
+        }
+        Admission::TimedOut => {
+            Err(timeout_error(client, key, options.ttl(), wait.deadline().for_requests()))
+        }
+    }
+}
+
+fn wait_in_queue(
+    client: &ClientShared,
+    key: &Key,
+    waiter: LocalWaiter<Arc<Lease>>,
+    wait: &mut WaitContext,
+) -> Result<Admission, Error> {
+    let deadline = wait.deadline();
+    // No thread runs under an offered lease, so nobody needs to hear if it was lost.
+    let release_offer = |lease: Arc<Lease>| {
+        let _loss = leases::release(client, slice::from_ref(&lease), deadline.for_requests());
+    };
+    let mut pause = Duration::MAX;
+    let result = loop {
+        if let Err(error) = wait.check_and_park(key, pause) {
+            break Err(error);
+        }
+        pause = match waiter.poll() {
+            Wakeup::Leader(permit) => return Ok(Admission::Leader(permit)),
+            Wakeup::Passed(lease) => return Ok(Admission::Passed(lease)),
+            Wakeup::Outage(since) => return Ok(Admission::Outage(since)),
+            Wakeup::StaleOffer(lease) => {
+                // This closes the lease, which makes this thread the leader and unparks it.
+                release_offer(lease);
+                Duration::MAX
+            }
+            Wakeup::Park(_) if deadline.has_passed() => break Ok(Admission::TimedOut),
+            Wakeup::Park(pause) => pause,
+        };
+    };
+    if let Some(lease) = waiter.leave() {
+        release_offer(lease);
+    }
+    result
+}
+
+/// The error for a wait that ran out behind another thread. That thread may itself be waiting for a
+/// Redis that is down, and an outage must never pass for `Busy`. So Redis is asked.
+fn timeout_error(client: &ClientShared, key: &Key, ttl: Duration, deadline: BootInstant) -> Error {
+    let snapshot = match client.store().run(calls::status_if_grantable(key, ttl), deadline) {
+        Ok(snapshot) => snapshot,
+        Err(failure) => return failure.into_error(),
+    };
+    match snapshot.key_state() {
+        KeyState::Free => {
+            Error::without_key(ErrorKind::Busy, "busy: another thread of this process is taking it")
+        }
+        KeyState::NoExpiry => busy_error(&KeyValue::Foreign),
+        KeyState::Expiring { value, .. } => busy_error(value),
+    }
+}

@@ -1,0 +1,25 @@
+//! Acquiring: the one way to every kind of lock. All of it runs on the caller's thread.
+//!
+//! A call stops at the first of these that gives it the lock:
+//!
+//! | Module | Step | Round trips |
+//! |---|---|---|
+//! | `keys` | This thread holds the key, and re-enters. | none |
+//! | `local` | Another thread of this process passes its lease on. | none |
+//! | `fast_path` | The lock is free, and nobody waits for it. | one |
+//! | `waiter` | It joins the queue in Redis, and is handed the lock. | one to join, and its polls |
+//!
+//! `wait` parks the thread between those steps, and `deadlock` looks for a cycle meanwhile.
+//! `monitor` is Java's `wait()`, which gives the lock up and acquires it again.
+
+mod deadlock;
+mod fast_path;
+mod keys;
+mod local;
+pub(crate) mod monitor;
+mod orphans;
+mod poll_timer;
+mod wait;
+mod waiter;
+
+pub(crate) use self::keys::acquire;

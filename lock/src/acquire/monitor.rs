@@ -1,0 +1,85 @@
+//! Java's `wait()` and `notify()`.
+//!
+//! To wait, a holder frees the lock and becomes a *sleeper* with a new token, in one script, so that
+//! no notification falls in between. A notification moves the sleeper to the lock's queue, and from
+//! there it is an ordinary waiter. Any doubt on the way ends as a spurious wake-up.
+
+use std::sync::Arc;
+
+use super::wait::WaitContext;
+use super::waiter::Waiter;
+use crate::deadline::Deadline;
+use crate::error::Error;
+use crate::holds::{Hold, ReentrantHold};
+use crate::leases::{EndReason, while_held};
+use crate::mode::Mode;
+use crate::protocol::{HolderReply, calls};
+use crate::sys::clock::BootInstant;
+
+/// Returns whether it was woken before `until`. On an error the levels keep their old hold, which
+/// has ended, and so they are all lost.
+pub(crate) fn wait(levels: &[ReentrantHold], until: BootInstant) -> Result<bool, Error> {
+    let hold = monitor_hold(levels, "wait")?;
+    let (client, old) = (hold.client(), hold.lease());
+    let (key, options, store) = (old.key(), *old.options(), client.store());
+    // The lock must come back however long that takes.
+    let no_limit = Deadline::new(BootInstant::now(), None);
+    let mut wait = WaitContext::new(client, no_limit, levels[0].cancel_handle());
+    wait.begin(key, options.ttl())?;
+
+    old.begin_release().map_err(|reason| reason.error(key))?;
+    let sleeper = store.tokens().token(options.mode(), options.ttl());
+    let receiver = client.subscriber().register(sleeper.clone(), wait.parker());
+    let (sent, channel) = (BootInstant::now(), client.subscriber().channel(key));
+    let reply =
+        store.run(calls::sleep(key, old.token(), &sleeper, channel.as_deref()), BootInstant::NEVER);
+
+    let waiter = Waiter::new(client, key, options, &mut wait);
+    let (lease, timed_out) = match reply {
+        Ok(HolderReply::Done(())) => {
+            old.close(EndReason::Released);
+            waiter.sleep_and_acquire(receiver, sent, until)?
+        }
+        Ok(HolderReply::NotHolder) => {
+            old.close(EndReason::KeyGone);
+            return Err(EndReason::KeyGone.error(key));
+        }
+        Err(failure) => {
+            old.close(EndReason::Released);
+            drop(receiver);
+            (
+                waiter.acquire_after_failed_sleep(
+                    old.release_after_use(),
+                    sleeper,
+                    failure,
+                    sent,
+                )?,
+                false,
+            )
+        }
+    };
+    levels[0].replace_hold(Hold::new(client, lease));
+    Ok(!timed_out)
+}
+
+/// Moves up to `count` sleepers to the queue.
+pub(crate) fn notify(levels: &[ReentrantHold], count: u32) -> Result<(), Error> {
+    let hold = monitor_hold(levels, "notify")?;
+    while_held::notify(hold.client().store(), hold.lease(), count)
+}
+
+/// The hold, if it is one that `method` can be called on.
+fn monitor_hold(levels: &[ReentrantHold], method: &str) -> Result<Arc<Hold>, Error> {
+    let hold = levels[0].hold();
+    if levels.len() > 1
+        || hold.mode() != Mode::Exclusive
+        || hold.lease().options().has_hold_limits()
+    {
+        let message =
+            format!("{method} needs an exclusive hold of one key, without min_hold or max_hold");
+        return Err(Error::usage(message));
+    }
+    hold.client().store().capabilities().require_queue(&format!("{method} needs"))?;
+    hold.deadline()?;
+    Ok(hold)
+}

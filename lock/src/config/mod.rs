@@ -1,0 +1,217 @@
+//! A client's settings.
+
+mod url;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::error::Error;
+
+/// Where a server listens.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Address {
+    Tcp(String, u16),
+    Unix(PathBuf),
+}
+
+impl Address {
+    /// Reads `host:port` as the cluster node at this address wrote it. An empty host is its own.
+    pub(crate) fn parse_peer(&self, text: &str) -> Option<Self> {
+        let (host, port) = text.rsplit_once(':')?;
+        let host = match self {
+            Self::Tcp(own, _) if host.is_empty() => own,
+            _ => host,
+        };
+        Some(Self::Tcp(host.to_owned(), port.parse().ok()?))
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(host, port) if host.contains(':') => write!(f, "[{host}]:{port}"),
+            Self::Tcp(host, port) => write!(f, "{host}:{port}"),
+            Self::Unix(path) => write!(f, "{path:?}"),
+        }
+    }
+}
+
+/// The kind of deployment that the URL's scheme names.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Topology {
+    /// One address, which may turn out to have replicas or to be a cluster node.
+    #[default]
+    Plain,
+    /// With the name under which the sentinels know the primary.
+    Sentinel(String),
+    Cluster,
+    Quorum,
+}
+
+/// What a new connection sends with `AUTH` and `SELECT`. It has no `Debug`, so that nothing that
+/// holds a password can be printed.
+#[derive(Clone, Default)]
+pub(crate) struct Login {
+    user: Option<String>,
+    password: Option<String>,
+    db: u32,
+}
+
+impl Login {
+    /// The user and the password, if either was given.
+    pub(crate) fn credentials(&self) -> Option<(Option<&str>, &str)> {
+        let given = self.user.is_some() || self.password.is_some();
+        given.then(|| (self.user.as_deref(), self.password.as_deref().unwrap_or_default()))
+    }
+
+    pub(crate) fn db(&self) -> u32 {
+        self.db
+    }
+}
+
+/// The PEM files that the URL names.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct TlsFiles {
+    ca: Option<PathBuf>,
+    cert: Option<PathBuf>,
+    key: Option<PathBuf>,
+}
+
+#[cfg_attr(not(feature = "tls"), expect(dead_code, reason = "only TLS reads the files"))]
+impl TlsFiles {
+    pub(crate) fn ca(&self) -> Option<&Path> {
+        self.ca.as_deref()
+    }
+
+    /// The client's certificate and its key.
+    pub(crate) fn identity(&self) -> Option<(&Path, &Path)> {
+        self.cert.as_deref().zip(self.key.as_deref())
+    }
+}
+
+/// Everything that a URL or a [`ClientBuilder`](crate::ClientBuilder) can set. The builder's methods
+/// say what each setting means.
+#[derive(Clone, Default)]
+pub(crate) struct Config {
+    topology: Topology,
+    seeds: Vec<Address>,
+    login: Login,
+    sentinel_login: Login,
+    tls: bool,
+    tls_files: TlsFiles,
+    prefix: String,
+    label: String,
+    allow_eviction: bool,
+    replicas: Option<u32>,
+    restart_grace: Option<Duration>,
+    timeout: Duration,
+    max_outage: Duration,
+}
+
+impl Config {
+    pub(crate) fn topology(&self) -> &Topology {
+        &self.topology
+    }
+
+    /// The addresses in the URL. There is at least one.
+    pub(crate) fn seeds(&self) -> &[Address] {
+        &self.seeds
+    }
+
+    /// Sentinels have a login of their own.
+    pub(crate) fn login_for(&self, address: &Address) -> &Login {
+        match self.topology {
+            Topology::Sentinel(_) if self.seeds.contains(address) => &self.sentinel_login,
+            _ => &self.login,
+        }
+    }
+
+    /// `None` without TLS.
+    pub(crate) fn tls(&self) -> Option<&TlsFiles> {
+        self.tls.then_some(&self.tls_files)
+    }
+
+    pub(crate) fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    pub(crate) fn set_prefix(&mut self, prefix: String) {
+        self.prefix = prefix;
+    }
+
+    pub(crate) fn label(&self) -> &str {
+        &self.label
+    }
+
+    pub(crate) fn set_label(&mut self, label: String) {
+        self.label = label;
+    }
+
+    pub(crate) fn allow_eviction(&self) -> bool {
+        self.allow_eviction
+    }
+
+    pub(crate) fn set_allow_eviction(&mut self, allow: bool) {
+        self.allow_eviction = allow;
+    }
+
+    pub(crate) fn replicas(&self) -> Option<u32> {
+        self.replicas
+    }
+
+    pub(crate) fn set_replicas(&mut self, replicas: u32) {
+        self.replicas = Some(replicas);
+    }
+
+    pub(crate) fn restart_grace(&self) -> Option<Duration> {
+        self.restart_grace
+    }
+
+    pub(crate) fn set_restart_grace(&mut self, grace: Duration) {
+        self.restart_grace = Some(grace);
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    pub(crate) fn set_timeout(&mut self, timeout: Duration) {
+        self.timeout = timeout;
+    }
+
+    pub(crate) fn max_outage(&self) -> Duration {
+        self.max_outage
+    }
+
+    pub(crate) fn set_max_outage(&mut self, max_outage: Duration) {
+        self.max_outage = max_outage;
+    }
+
+    /// Checks the settings together, whether they came from the URL or from the builder.
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        let refuse_if =
+            |wrong: bool, problem| if wrong { Err(Error::config(problem)) } else { Ok(()) };
+        refuse_if(
+            !(Duration::from_millis(10)..=Duration::from_secs(3600)).contains(&self.timeout),
+            "timeout must be between 10 ms and 1 hour; a bare number is seconds, so write 500ms",
+        )?;
+        refuse_if(
+            self.label.len() > 128 || self.label.contains(char::is_control),
+            "label must be at most 128 bytes, with no control characters",
+        )?;
+        refuse_if(self.prefix.len() > 1024, "prefix must be at most 1024 bytes")?;
+        refuse_if(
+            !self.tls && self.tls_files != TlsFiles::default(),
+            "tls_ca, tls_cert and tls_key need a rediss:// URL",
+        )?;
+        refuse_if(
+            self.tls_files.cert.is_some() != self.tls_files.key.is_some(),
+            "give tls_cert and tls_key together",
+        )?;
+        refuse_if(
+            self.topology == Topology::Quorum && self.seeds.len() < 3,
+            "a quorum needs at least 3 servers; with fewer, use redis://",
+        )
+    }
+}

@@ -1,0 +1,139 @@
+//! The holds of one lock, which has several if it has several keys.
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, slice};
+
+use smallvec::SmallVec;
+
+use super::hold::Hold;
+use crate::error::Error;
+use crate::leases::{self, Lease, while_held};
+use crate::mode::Mode;
+use crate::sys::clock::{BootInstant, MAX_PARK};
+use crate::sys::park::Parker;
+
+/// One hold for each key of a lock, all of one client. It is held until the first of them is not.
+#[derive(Clone, Default)]
+pub(crate) struct HoldSet(SmallVec<[Arc<Hold>; 1]>);
+
+impl FromIterator<Arc<Hold>> for HoldSet {
+    fn from_iter<I: IntoIterator<Item = Arc<Hold>>>(holds: I) -> Self {
+        Self(holds.into_iter().collect())
+    }
+}
+
+impl HoldSet {
+    /// When it ends unless it is renewed. The error says why it is not held.
+    pub(crate) fn deadline(&self) -> Result<BootInstant, Error> {
+        self.0
+            .iter()
+            .try_fold(BootInstant::NEVER, |earliest, hold| Ok(earliest.min(hold.deadline()?)))
+    }
+
+    pub(crate) fn remaining(&self) -> Duration {
+        self.deadline().unwrap_or(BootInstant::BOOT).remaining()
+    }
+
+    /// One fence for all the keys: above that of every earlier holder of any of them.
+    pub(crate) fn fence(&self) -> Result<u64, Error> {
+        self.make_fence().map_err(|error| error.with_body_ran(true))
+    }
+
+    fn make_fence(&self) -> Result<u64, Error> {
+        if let Some(shared) = self.0.iter().find(|hold| hold.mode() != Mode::Exclusive) {
+            let error = Error::usage("a shared hold has no fence, since others hold the lock too");
+            return Err(error.about(shared.key()));
+        }
+        self.deadline()?;
+        let store = self.0[0].client().store();
+        // A key that this thread has re-entered may have a fence already.
+        let without_fence = self.0.iter().filter(|hold| hold.known_fence().is_none());
+        let new =
+            while_held::new_fence(store, &Vec::from_iter(without_fence.map(|hold| hold.lease())))?;
+        let fence = self.0.iter().filter_map(|hold| hold.known_fence()).fold(new, u64::max);
+
+        // The fence is the largest of several, and the next holder may ask only a key or a server
+        // that made a smaller one. So all of them must learn of it.
+        let is_largest_of_several =
+            self.0.len() > 1 || store.capabilities().needs_fence_written_back();
+        if is_largest_of_several && self.0.iter().any(|hold| hold.known_fence() != Some(fence)) {
+            while_held::record_fence(
+                store,
+                &Vec::from_iter(self.0.iter().map(|hold| hold.lease())),
+                fence,
+            )?;
+        }
+        // A watch can ask while the holder passes the lease on. A fence that Redis made after that
+        // could be above the next holder's, and must not be given out.
+        self.deadline()?;
+        Ok(self.0.iter().map(|hold| hold.keep_fence(fence)).max().unwrap_or(fence))
+    }
+
+    /// Turns an exclusive hold of one key into a read hold.
+    pub(crate) fn downgrade(&self) -> Result<(), Error> {
+        let result = match &self.0[..] {
+            [hold]
+                if hold.mode() == Mode::Exclusive
+                    && hold.lease().options().min_hold().is_none() =>
+            {
+                hold.downgrade()
+            }
+            _ => {
+                Err(Error::usage("downgrade needs an exclusive hold of one key, without min_hold"))
+            }
+        };
+        result.map_err(|error| error.about(self.0[0].key()).with_body_ran(true))
+    }
+
+    /// Blocks until it ends, by release or by loss. Returns `false` if `until` came first.
+    pub(crate) fn wait_for_end(&self, until: BootInstant) -> bool {
+        let parker = Parker::current();
+        let _subscriptions: Vec<_> =
+            self.0.iter().map(|hold| hold.subscribe_to_end(&parker)).collect();
+        while let Ok(deadline) = self.deadline() {
+            if until.has_passed() {
+                return false;
+            }
+            parker.park_until(deadline.min(until).min(BootInstant::after(MAX_PARK)));
+        }
+        true
+    }
+
+    /// Ends the holds, and passes the lease to another thread or else releases it. The error is a loss.
+    pub(crate) fn release(self) -> Result<(), Error> {
+        let Some(client) = self.0.first().map(|hold| hold.client()) else {
+            return Ok(());
+        };
+        if client.is_forked() {
+            // The locks are the parent's, and stay with it.
+            return self.deadline().map(drop);
+        }
+        self.0.iter().for_each(|hold| hold.end());
+        let [hold] = &self.0[..] else {
+            return leases::release(client, &self.leases(), BootInstant::NEVER);
+        };
+        let lease = hold.lease();
+        if lease.has_permit() && client.local_queues().offer(lease.key().name(), lease) {
+            return Ok(());
+        }
+        leases::release(client, slice::from_ref(lease), BootInstant::NEVER)
+    }
+
+    /// Releases holds that no code has run under. It waits for Redis until `deadline` at most.
+    pub(crate) fn give_back(self, deadline: BootInstant) {
+        if let Some(first) = self.0.first() {
+            leases::give_back(first.client(), &self.leases(), deadline);
+        }
+    }
+
+    /// The `Debug` of the public type `name`. It never blocks.
+    pub(crate) fn debug(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let keys: Vec<_> = self.0.iter().map(|hold| hold.key()).collect();
+        f.debug_struct(name).field("keys", &keys).field("remaining", &self.remaining()).finish()
+    }
+
+    fn leases(&self) -> Vec<Arc<Lease>> {
+        self.0.iter().map(|hold| Arc::clone(hold.lease())).collect()
+    }
+}

@@ -1,0 +1,86 @@
+//! Lists the locks on every primary, a page at a time.
+
+use std::collections::HashSet;
+use std::iter::FusedIterator;
+use std::{fmt, iter};
+
+use super::status::{MAX_LISTED, State, Status};
+use crate::error::{Error, ErrorKind};
+use crate::leases::ClientShared;
+use crate::protocol::{KeyScan, Route, calls};
+use crate::sys::clock::BootInstant;
+
+/// One step of a [`Listing`]. It may hold no locks.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Page {
+    /// The locks found in this step.
+    pub locks: Vec<Status>,
+    /// How many matching keys were looked at in this step.
+    pub scanned: usize,
+    /// One refusal for each key that this ACL user may not inspect, and that may be a lock.
+    pub denied: Vec<Error>,
+}
+
+/// The pages of [`Client::list`](crate::Client::list).
+#[must_use = "nothing is read until it is iterated"]
+pub struct Listing {
+    client: ClientShared,
+    prefix: String,
+    /// One for each primary that is left. The last is being read.
+    scans: Vec<KeyScan>,
+    /// `SCAN` may give a key twice, and so do the members of a quorum.
+    seen: HashSet<String>,
+}
+
+impl Listing {
+    pub(crate) fn new(client: &ClientShared, prefix: &str) -> Self {
+        let store = client.store();
+        let scans = store
+            .primaries()
+            .map(|primary| KeyScan::new(primary, store.config(), prefix))
+            .collect();
+        Self { client: client.clone(), prefix: prefix.to_owned(), scans, seen: HashSet::new() }
+    }
+
+    fn page(&mut self, scan: &mut KeyScan) -> Result<Page, Error> {
+        let store = self.client.store();
+        let (mut keys, scanned) = scan.step(store.config())?;
+        keys.retain(|key| self.seen.insert(key.as_str().to_owned()));
+        let queries = keys.iter().map(|key| calls::status(key, MAX_LISTED));
+        let (mut locks, mut denied) = (Vec::with_capacity(keys.len()), Vec::new());
+        for (key, reply) in
+            iter::zip(&keys, store.run_all(queries, Route::Shared, BootInstant::NEVER))
+        {
+            match reply.map_err(|failure| failure.into_error().about(key.as_str())) {
+                Ok(snapshot) => locks.push(Status::new(key, &snapshot)),
+                // `SCAN` also gives keys outside an ACL user's patterns.
+                Err(error) if error.kind() == ErrorKind::Config => denied.push(error),
+                Err(error) => return Err(error),
+            }
+        }
+        locks.retain(|status| matches!(status.state, State::Held(_) | State::MinHold));
+        Ok(Page { locks, scanned, denied })
+    }
+}
+
+impl Iterator for Listing {
+    type Item = Result<Page, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let mut scan = self.scans.pop()?;
+        let page = self.page(&mut scan);
+        if page.is_ok() && !scan.is_complete() {
+            self.scans.push(scan);
+        }
+        Some(page)
+    }
+}
+
+impl FusedIterator for Listing {}
+
+impl fmt::Debug for Listing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Listing").field("prefix", &self.prefix).finish_non_exhaustive()
+    }
+}

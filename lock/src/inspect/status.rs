@@ -1,0 +1,132 @@
+//! The status of one lock, and removing the holders that it shows.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::error::Error;
+use crate::mode::Mode;
+use crate::protocol::{Key, KeyState, KeyValue, Party, Route, Snapshot, Store, Token, calls};
+use crate::sys::clock::BootInstant;
+
+/// The most holders and the most waiters that a [`Status`] lists.
+pub(super) const MAX_LISTED: usize = 1000;
+
+/// What is at a lock's key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum State {
+    /// Nothing.
+    Free,
+    /// A lease of this library.
+    Held(Mode),
+    /// The holder has left, and its `min_hold` keeps the key taken.
+    MinHold,
+    /// Something else that expires: another client's lock, or cached data.
+    Foreign,
+    /// Something with no expiry, which cannot be locked.
+    Data,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Free => f.write_str("free"),
+            Self::Held(mode) => write!(f, "held ({mode})"),
+            Self::MinHold => f.write_str("kept by min_hold"),
+            Self::Foreign => f.write_str("foreign"),
+            Self::Data => f.write_str("data"),
+        }
+    }
+}
+
+/// One holder of a lock.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Holder {
+    /// Who it is.
+    pub party: Party,
+    /// When its hold ends unless it is renewed.
+    pub remaining: Duration,
+    token: Token,
+}
+
+/// A lock at one instant, from [`Client::status`](crate::Client::status) or
+/// [`Client::list`](crate::Client::list).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// Without the client's prefix.
+    pub key: String,
+    /// What is at the key.
+    pub state: State,
+    /// When the key expires unless it is renewed.
+    pub remaining: Option<Duration>,
+    /// At most 1,000. Empty for a foreign holder.
+    pub holders: Vec<Holder>,
+    /// The head of the queue, at most 1,000, in order. Threads that wait behind another thread of
+    /// their own process are not in Redis.
+    pub waiters: Vec<Party>,
+    /// The length of the whole queue.
+    pub queued: usize,
+    /// How many threads wait for a notification.
+    pub sleeping: usize,
+}
+
+impl Status {
+    pub(super) fn new(key: &Key, snapshot: &Snapshot) -> Self {
+        let (state, remaining) = match snapshot.key_state() {
+            KeyState::Free => (State::Free, None),
+            KeyState::NoExpiry => (State::Data, None),
+            KeyState::Expiring { value, remaining } => {
+                let state = match value {
+                    KeyValue::Holder(party) => State::Held(party.mode),
+                    KeyValue::Group(mode) => State::Held(*mode),
+                    KeyValue::MinHold(_) => State::MinHold,
+                    KeyValue::Foreign => State::Foreign,
+                };
+                (state, Some(*remaining))
+            }
+        };
+        let holders = snapshot.holders().iter().cloned();
+        Self {
+            key: key.as_str().to_owned(),
+            state,
+            remaining,
+            holders: holders
+                .map(|(party, token, remaining)| Holder { party, remaining, token })
+                .collect(),
+            waiters: snapshot.waiters().to_vec(),
+            queued: snapshot.queued(),
+            sleeping: snapshot.sleeping(),
+        }
+    }
+}
+
+pub(crate) fn status(store: &Store, key: &str) -> Result<Status, Error> {
+    let key = Key::new(store.config().prefix(), key)?;
+    match store.run(calls::status(&key, MAX_LISTED), BootInstant::NEVER) {
+        Ok(snapshot) => Ok(Status::new(&key, &snapshot)),
+        Err(failure) => Err(failure.into_error().about(key.as_str())),
+    }
+}
+
+pub(crate) fn force_unlock(store: &Store, seen: &Status) -> Result<bool, Error> {
+    if matches!(seen.state, State::Foreign | State::Data) {
+        let message = "this library did not write the key, so it could be data; it was left alone";
+        return Err(Error::usage(message).about(&seen.key));
+    }
+    let key = Key::new(store.config().prefix(), &seen.key)?;
+    let tokens = seen.holders.iter().map(|holder| &holder.token);
+    // A holder's change to `min_hold` may have reached only some members, and both values must go.
+    let values: Vec<_> = if store.capabilities().values_may_differ() {
+        tokens.flat_map(Token::before_and_after_min_hold).collect()
+    } else {
+        tokens.cloned().collect()
+    };
+    let withdrawals = values.iter().map(|value| calls::withdraw(&key, value));
+    let mut removed_any = false;
+    for reply in store.run_all(withdrawals, Route::Shared, BootInstant::NEVER) {
+        removed_any |= reply.map_err(|failure| failure.into_error().about(&seen.key))?;
+    }
+    Ok(removed_any)
+}

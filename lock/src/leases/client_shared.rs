@@ -1,0 +1,128 @@
+//! What all the locks of one client share.
+
+use std::mem;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::lease::{Lease, Origin};
+use super::local_queue::LocalQueues;
+use super::renewer::Renewer;
+use super::subscriber::Subscriber;
+use crate::config::Config;
+use crate::error::Error;
+use crate::options::LeaseOptions;
+use crate::protocol::{Key, Store};
+use crate::stats::Counters;
+use crate::sys::clock::BootInstant;
+use crate::sys::fork::ForkGuard;
+
+/// One client in one process. Each client, guard and watch has a clone, and the background threads
+/// end after the last one is dropped.
+#[derive(Clone)]
+pub(crate) struct ClientShared(Arc<Parts>);
+
+/// What a [`ClientShared`] points to.
+struct Parts {
+    store: Arc<Store>,
+    stats: Arc<Counters>,
+    local_queues: LocalQueues<Arc<Lease>>,
+    renewer: Renewer,
+    subscriber: Arc<Subscriber>,
+    /// A hint with one entry: the hash slot of the last lock that a waiter had to queue for.
+    contended_slot: Mutex<Option<u16>>,
+    fork_guard: ForkGuard,
+}
+
+/// Tells a [`ClientShared`] from every other that is alive.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ClientId(usize);
+
+impl ClientShared {
+    pub(crate) fn connect(config: Arc<Config>, deadline: BootInstant) -> Result<Self, Error> {
+        let (store, stats) = (Arc::new(Store::connect(config, deadline)?), Arc::default());
+        let renewer = Renewer::new(Arc::clone(&store), Arc::clone(&stats));
+        Ok(Self(Arc::new(Parts {
+            subscriber: Arc::new(Subscriber::new(Arc::clone(&store), renewer.clone())),
+            store,
+            stats,
+            local_queues: LocalQueues::new(),
+            renewer,
+            contended_slot: Mutex::default(),
+            fork_guard: ForkGuard::new(),
+        })))
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> ClientId {
+        ClientId(Arc::as_ptr(&self.0).addr())
+    }
+
+    /// Whether this is a copy in a forked child. Its sockets and leases are then the parent's.
+    #[inline]
+    pub(crate) fn is_forked(&self) -> bool {
+        self.0.fork_guard.is_forked()
+    }
+
+    #[inline]
+    pub(crate) fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    pub(crate) fn stats(&self) -> &Counters {
+        &self.0.stats
+    }
+
+    pub(crate) fn local_queues(&self) -> &LocalQueues<Arc<Lease>> {
+        &self.0.local_queues
+    }
+
+    pub(crate) fn renewer(&self) -> &Renewer {
+        &self.0.renewer
+    }
+
+    pub(crate) fn subscriber(&self) -> &Arc<Subscriber> {
+        &self.0.subscriber
+    }
+
+    /// Starts a lease that Redis granted no earlier than `sent`, and has it renewed.
+    pub(crate) fn start_lease(
+        &self,
+        key: &Key,
+        origin: Origin,
+        options: LeaseOptions,
+        sent: BootInstant,
+    ) -> Arc<Lease> {
+        let (stats, fork_guard) = (Arc::clone(&self.0.stats), self.0.fork_guard.clone());
+        let lease = Arc::new(Lease::new(key.clone(), origin, options, sent, stats, fork_guard));
+        self.0.renewer.renew_after(&lease, sent);
+        lease
+    }
+
+    /// Whether the last waiter that asked to join a queue had to, and for a key in this slot. The
+    /// fast path would then probably fail, and cost a round trip.
+    pub(crate) fn seems_contended(&self, key: &Key) -> bool {
+        *self.0.contended_slot.lock() == Some(key.slot())
+    }
+
+    /// Notes the key that a waiter had to queue for, or `None` if it did not have to.
+    pub(crate) fn set_contended(&self, key: Option<&Key>) {
+        *self.0.contended_slot.lock() = key.map(Key::slot);
+    }
+}
+
+impl Drop for ClientShared {
+    fn drop(&mut self) {
+        // In a forked child the background threads are gone, and a mutex that one of them held is
+        // locked for good. Dropping the parts could hang, so they are leaked.
+        if self.is_forked() {
+            mem::forget(Arc::clone(&self.0));
+        }
+    }
+}
+
+impl Drop for Parts {
+    fn drop(&mut self) {
+        self.renewer.client_dropped();
+    }
+}

@@ -1,0 +1,149 @@
+//! The local queue's invariants, under every schedule of three threads. A thread that is never woken
+//! shows as a deadlock.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use loom::thread;
+
+use super::*;
+use crate::sys::sync::{AtomicUsize, model};
+
+const TTL: Duration = Duration::from_secs(10);
+
+/// A lease that Redis granted at once.
+struct ModelLease {
+    permit: Mutex<Option<LeaderPermit<Arc<ModelLease>>>>,
+    /// How many more times it counts as young. Zero once it has ended.
+    youth: AtomicUsize,
+    users: AtomicUsize,
+}
+
+impl Passable for Arc<ModelLease> {
+    fn can_pass_to(&self, _: Duration) -> bool {
+        self.youth.fetch_update(SeqCst, SeqCst, |youth| youth.checked_sub(1)).is_ok()
+    }
+}
+
+/// One key, and the leases that were granted for it.
+struct Scene {
+    queues: LocalQueues<Arc<ModelLease>>,
+    key: Arc<str>,
+    youth: usize,
+    open_leases: AtomicUsize,
+}
+
+/// What a thread does that is not the usual.
+#[derive(Clone, Copy, PartialEq)]
+enum Quirk {
+    None,
+    /// It leaves the queue, as on a timeout, without polling.
+    GivesUp,
+    /// Its lease is lost just after it has offered it.
+    LosesOffer,
+    /// As the leader it finds Redis down, and gives up.
+    MeetsOutage,
+}
+
+impl Scene {
+    /// Takes the lock and lets it go, as `acquire` and `holds` do.
+    fn section(&self, quirk: Quirk) {
+        let Some(lease) = self.acquire(quirk) else { return };
+        assert_eq!(lease.users.fetch_add(1, SeqCst), 0, "two threads under one lease");
+        lease.users.fetch_sub(1, SeqCst);
+        if !self.queues.offer(&self.key, &lease) || quirk == Quirk::LosesOffer {
+            self.close(&lease);
+        }
+    }
+
+    fn acquire(&self, quirk: Quirk) -> Option<Arc<ModelLease>> {
+        let (parker, no_limit) = (Parker::default(), Deadline::new(BootInstant::BOOT, None));
+        let waiter = match self.queues.arrive(&self.key, TTL, no_limit, &parker) {
+            Arrival::Leader(permit) => return self.lead(permit, quirk),
+            Arrival::Passed(lease) => return Some(lease),
+            Arrival::Queued(waiter) => waiter,
+            Arrival::TimedOut => unreachable!("the wait has no limit"),
+        };
+        if quirk == Quirk::GivesUp {
+            if let Some(lease) = waiter.leave() {
+                self.close(&lease);
+            }
+            return None;
+        }
+        let mut pause = Duration::MAX;
+        loop {
+            parker.park_until(BootInstant::after(pause));
+            pause = match waiter.poll() {
+                Wakeup::Leader(permit) => return self.lead(permit, quirk),
+                Wakeup::Passed(lease) => return Some(lease),
+                Wakeup::Outage(_) => return None,
+                Wakeup::StaleOffer(lease) => {
+                    self.close(&lease);
+                    Duration::MAX
+                }
+                Wakeup::Park(pause) => pause,
+            };
+        }
+    }
+
+    fn lead(&self, permit: LeaderPermit<Arc<ModelLease>>, quirk: Quirk) -> Option<Arc<ModelLease>> {
+        if quirk == Quirk::MeetsOutage {
+            permit.report_outage(BootInstant::BOOT);
+            return None;
+        }
+        assert_eq!(self.open_leases.fetch_add(1, SeqCst), 0, "two leaders");
+        let (youth, users) = (AtomicUsize::new(self.youth), AtomicUsize::new(0));
+        Some(Arc::new(ModelLease { permit: Mutex::new(Some(permit)), youth, users }))
+    }
+
+    fn close(&self, lease: &ModelLease) {
+        lease.youth.swap(0, SeqCst);
+        let permit = lease.permit.lock().take();
+        if permit.is_some() {
+            self.open_leases.fetch_sub(1, SeqCst);
+        }
+    }
+}
+
+/// Each lease counts as young `youth` times: once for an offer, and once for a thread that takes it.
+fn check(youth: usize, quirks: [Quirk; 3]) {
+    model(3, move || {
+        let (queues, open_leases) = (LocalQueues::new(), AtomicUsize::new(0));
+        let scene = Arc::new(Scene { queues, key: "key".into(), youth, open_leases });
+        let threads = [quirks[1], quirks[2]].map(|quirk| {
+            let scene = Arc::clone(&scene);
+            thread::spawn(move || scene.section(quirk))
+        });
+        scene.section(quirks[0]);
+        for thread in threads {
+            thread.join().unwrap();
+        }
+        assert_eq!(scene.open_leases.load(SeqCst), 0, "a lease was forgotten");
+        assert!(scene.queues.0.lock().is_empty(), "a permit was forgotten");
+    });
+}
+
+#[test]
+fn every_thread_gets_the_lock_whether_or_not_leases_are_passed() {
+    check(0, [Quirk::None; 3]);
+    check(usize::MAX, [Quirk::None; 3]);
+}
+
+#[test]
+fn an_offer_that_grows_old_is_released() {
+    check(1, [Quirk::None; 3]);
+}
+
+#[test]
+fn a_thread_that_gives_up_strands_no_offer_and_no_permit() {
+    check(usize::MAX, [Quirk::None, Quirk::GivesUp, Quirk::None]);
+}
+
+#[test]
+fn a_lease_that_is_lost_while_it_is_offered_does_not_stop_the_queue() {
+    check(usize::MAX, [Quirk::LosesOffer, Quirk::None, Quirk::None]);
+}
+
+#[test]
+fn an_outage_wakes_every_queued_thread() {
+    check(usize::MAX, [Quirk::MeetsOutage, Quirk::None, Quirk::GivesUp]);
+}

@@ -1,0 +1,31 @@
+//! Leases: one token's time as a holder in Redis, from its grant to its release or its loss.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `lease`, `state` | One lease: its deadline, how it ended, and what it owns until then. |
+//! | `renewer`, `schedule` | Renews leases, and retries releases, in the background. |
+//! | `while_held` | What a holder asks of Redis: fences, notifications and downgrades. |
+//! | `release`, `pending_release` | Ends leases, and takes tokens out of Redis. |
+//! | `local_queue` | Orders one process's threads at a key, and passes a lease among them. |
+//! | `subscriber`, `receiver` | Tells a waiter that Redis has handed it the lock. |
+//! | `client_shared` | One client's instances of all these. |
+
+mod client_shared;
+mod lease;
+mod local_queue;
+mod pending_release;
+mod receiver;
+mod release;
+mod renewer;
+mod schedule;
+mod state;
+mod subscriber;
+pub(crate) mod while_held;
+
+pub(crate) use self::client_shared::{ClientId, ClientShared};
+pub(crate) use self::lease::{Lease, LeasePermit, Origin};
+pub(crate) use self::local_queue::{Arrival, LocalWaiter, Wakeup};
+pub(crate) use self::pending_release::{PendingRelease, PendingReleases};
+pub(crate) use self::receiver::GrantReceiver;
+pub(crate) use self::release::{give_back, release};
+pub(crate) use self::state::EndReason;

@@ -1,0 +1,176 @@
+//! Takes tokens out of Redis: those of leases that have ended, and those that were never used.
+//!
+//! Three scripts are tried in order, each for the tokens that are left and that it suits:
+//!
+//! 1. The fast path frees a lock that nobody waits for. Its "no" proves nothing.
+//! 2. The full script handles every case and serves the queue. Only its "no" shows that Redis does
+//!    not have the token.
+//! 3. The single-key script is for when the full one fails, as it does while a Cluster slot moves.
+
+use std::time::Duration;
+use std::{iter, mem};
+
+use crate::error::Error;
+use crate::protocol::{Call, Key, Route, Store, Token, calls};
+use crate::sys::clock::BootInstant;
+
+/// A release is retried for as long as Redis could still have the token, within these bounds.
+const RETRY_AT_LEAST: Duration = Duration::from_secs(5);
+const RETRY_AT_MOST: Duration = Duration::from_secs(300);
+
+/// A token that is to be taken out of Redis.
+pub(crate) struct PendingRelease {
+    key: Key,
+    token: Token,
+    usage: Usage,
+    attempts: Attempts,
+    give_up: BootInstant,
+}
+
+/// What was done under a token.
+#[derive(Clone, Copy)]
+pub(super) enum Usage {
+    /// No code ran under it. It may be queued, may have been granted, or may be unknown to Redis.
+    Unused,
+    /// It held a lock that was free when it was asked for, so probably nobody waits for it.
+    Uncontended,
+    /// It held a lock that it had to wait for.
+    Contended,
+    /// It held a lock whose key must stay taken until then.
+    MinHoldUntil(BootInstant),
+}
+
+/// What earlier attempts at a release may have done.
+#[derive(Clone, Copy, PartialEq)]
+enum Attempts {
+    NoneRan,
+    /// One may have worked, so that finding the token gone is no loss.
+    MayHaveRun,
+}
+
+/// The scripts, in the order in which they are tried.
+#[derive(Clone, Copy, PartialEq)]
+enum ReleaseScript {
+    FastPath,
+    Full,
+    SingleKey,
+}
+
+impl PendingRelease {
+    /// For a token that no code ran under, and that Redis may keep for `expiry`.
+    pub(crate) fn unused(key: Key, token: Token, expiry: Duration) -> Self {
+        Self::new(key, token, expiry, Usage::Unused)
+    }
+
+    pub(super) fn new(key: Key, token: Token, expiry: Duration, usage: Usage) -> Self {
+        let give_up = BootInstant::after(expiry.clamp(RETRY_AT_LEAST, RETRY_AT_MOST));
+        Self { key, token, usage, attempts: Attempts::NoneRan, give_up }
+    }
+
+    pub(super) fn key(&self) -> &Key {
+        &self.key
+    }
+
+    pub(super) fn is_worth_retrying(&self) -> bool {
+        !self.give_up.has_passed()
+    }
+
+    fn suits(&self, script: ReleaseScript) -> bool {
+        match (script, self.usage) {
+            (ReleaseScript::Full, _) => true,
+            // The other two only delete the key. They cannot take a token out of the queue.
+            (_, Usage::Unused) => false,
+            (_, Usage::Uncontended) => true,
+            (_, Usage::Contended) => script == ReleaseScript::SingleKey,
+            (_, Usage::MinHoldUntil(end)) => end.has_passed(),
+        }
+    }
+
+    fn call(&self, script: ReleaseScript) -> Call<bool> {
+        let Self { key, token, .. } = self;
+        match (script, self.usage) {
+            (ReleaseScript::FastPath, _) => calls::release_uncontended(key, token),
+            (ReleaseScript::SingleKey, _) => calls::release_single_key(key, token),
+            (ReleaseScript::Full, Usage::Unused) => calls::withdraw(key, token),
+            (ReleaseScript::Full, Usage::MinHoldUntil(end)) => {
+                calls::release(key, token, end.remaining())
+            }
+            (ReleaseScript::Full, _) => calls::release(key, token, Duration::ZERO),
+        }
+    }
+}
+
+/// Releases that are sent together.
+#[derive(Default)]
+pub(crate) struct PendingReleases {
+    unfinished: Vec<PendingRelease>,
+    /// The tokens that Redis did not have as holders, before any attempt could have removed them.
+    found_gone: Vec<Token>,
+}
+
+impl PendingReleases {
+    pub(crate) fn push(&mut self, release: PendingRelease) {
+        self.unfinished.push(release);
+    }
+
+    /// Makes one attempt at each release. It fails if any is left unfinished.
+    pub(crate) fn send(&mut self, store: &Store, deadline: BootInstant) -> Result<(), Error> {
+        let mut first_error = None;
+        for script in [ReleaseScript::FastPath, ReleaseScript::Full, ReleaseScript::SingleKey] {
+            let chosen: Vec<_> =
+                self.unfinished.extract_if(.., |release| release.suits(script)).collect();
+            if !chosen.is_empty() {
+                first_error = first_error.or(self.run(script, chosen, store, deadline));
+            }
+        }
+        match first_error {
+            Some(error) if !self.unfinished.is_empty() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Puts back those of `releases` that `script` did not finish. Returns the first error.
+    fn run(
+        &mut self,
+        script: ReleaseScript,
+        releases: Vec<PendingRelease>,
+        store: &Store,
+        deadline: BootInstant,
+    ) -> Option<Error> {
+        let calls: Vec<_> = releases.iter().map(|release| release.call(script)).collect();
+        let mut first_error = None;
+        for (mut release, reply) in
+            iter::zip(releases, store.run_all(calls, Route::Shared, deadline))
+        {
+            match reply {
+                Ok(true) => {}
+                Ok(false) if script != ReleaseScript::Full => self.unfinished.push(release),
+                Ok(false) if release.attempts == Attempts::NoneRan => {
+                    self.found_gone.push(release.token)
+                }
+                Ok(false) => {}
+                Err(failure) => {
+                    if failure.may_have_run() {
+                        release.attempts = Attempts::MayHaveRun;
+                    }
+                    first_error.get_or_insert(failure.into_error());
+                    self.unfinished.push(release);
+                }
+            }
+        }
+        first_error
+    }
+
+    pub(super) fn first_unfinished(&self) -> Option<&PendingRelease> {
+        self.unfinished.first()
+    }
+
+    pub(crate) fn take_unfinished(&mut self) -> Vec<PendingRelease> {
+        mem::take(&mut self.unfinished)
+    }
+
+    /// The tokens that Redis did not have as holders. For a lease, that is a loss.
+    pub(super) fn into_found_gone(self) -> Vec<Token> {
+        self.found_gone
+    }
+}

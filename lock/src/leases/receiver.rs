@@ -1,0 +1,62 @@
+//! Brings the message about a hand-over to the thread that waits with its token.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+
+use crate::protocol::{Primary, Token};
+use crate::sys::park::Parker;
+
+/// The tokens that one client waits with, or holds a lock with after waiting.
+#[derive(Clone, Default)]
+pub(super) struct GrantReceivers(Arc<Mutex<HashMap<Token, Arc<Inbox>>>>);
+
+/// Where the message for one token goes.
+struct Inbox {
+    /// The primary that announced a hand-over.
+    message: Mutex<Option<Primary>>,
+    parker: Parker,
+}
+
+/// Receives the message for one token. While it lives, the token counts as wanted.
+pub(crate) struct GrantReceiver {
+    token: Token,
+    inbox: Arc<Inbox>,
+    receivers: GrantReceivers,
+}
+
+impl GrantReceivers {
+    pub(super) fn register(&self, token: Token, parker: &Parker) -> GrantReceiver {
+        let inbox = Arc::new(Inbox { message: Mutex::default(), parker: parker.clone() });
+        self.0.lock().insert(token.clone(), Arc::clone(&inbox));
+        GrantReceiver { token, inbox, receivers: self.clone() }
+    }
+
+    /// Unparks the thread that waits with `token`. Returns whether the token is still wanted.
+    pub(super) fn deliver(&self, token: &Token, from: &Primary) -> bool {
+        let Some(inbox) = self.0.lock().get(token).cloned() else {
+            return false;
+        };
+        *inbox.message.lock() = Some(from.clone());
+        inbox.parker.unpark();
+        true
+    }
+}
+
+impl GrantReceiver {
+    pub(crate) fn token(&self) -> &Token {
+        &self.token
+    }
+
+    /// The primary that has announced a hand-over to this token since the last call.
+    pub(crate) fn take_message(&self) -> Option<Primary> {
+        self.inbox.message.lock().take()
+    }
+}
+
+impl Drop for GrantReceiver {
+    fn drop(&mut self) {
+        self.receivers.0.lock().remove(&self.token);
+    }
+}

@@ -1,0 +1,79 @@
+//! Ends leases, and frees their locks.
+//!
+//! Each lease is ended first, so that nobody sees it held once Redis can grant the lock again. Then
+//! Redis gets one attempt, and the renewer takes over what is left unfinished. Last, each lease is
+//! closed, which wakes the next thread in its local queue.
+
+use std::sync::Arc;
+
+use super::client_shared::ClientShared;
+use super::lease::Lease;
+use super::pending_release::{PendingRelease, PendingReleases};
+use super::state::EndReason;
+use crate::error::Error;
+use crate::sys::clock::BootInstant;
+
+/// Releases leases that code has run under. It waits for Redis until `deadline` at most.
+///
+/// The error is a loss. A Redis that is out of reach is none: the lease was held to its end.
+pub(crate) fn release(
+    client: &ClientShared,
+    leases: &[Arc<Lease>],
+    deadline: BootInstant,
+) -> Result<(), Error> {
+    end_and_free(client, leases, Lease::release_after_use, deadline)
+}
+
+/// Releases leases that no code has run under, so that a loss is of no interest to the caller.
+pub(crate) fn give_back(client: &ClientShared, leases: &[Arc<Lease>], deadline: BootInstant) {
+    let _loss = end_and_free(client, leases, Lease::release_unused, deadline);
+}
+
+fn end_and_free(
+    client: &ClientShared,
+    leases: &[Arc<Lease>],
+    pending_release: fn(&Lease) -> PendingRelease,
+    deadline: BootInstant,
+) -> Result<(), Error> {
+    let Some(first) = leases.first() else {
+        return Ok(());
+    };
+    let (mut releases, mut loss) = (PendingReleases::default(), None);
+    // The attempt is worth waiting for only while the leases would still have been held.
+    let mut worth_until = BootInstant::NEVER;
+    for lease in leases {
+        releases.push(pending_release(lease));
+        match lease.begin_release() {
+            Ok(lease_deadline) => worth_until = worth_until.min(lease_deadline),
+            Err(reason) => {
+                lease.close(reason);
+                loss.get_or_insert_with(|| reason.error(lease.key()));
+                // Redis may still have the token, but is probably out of reach.
+                worth_until = BootInstant::BOOT;
+            }
+        }
+    }
+
+    let store = client.store();
+    let deadline = deadline
+        .min(BootInstant::after(store.config().timeout()))
+        .min(store.attempt_deadline(first.key().slot(), worth_until));
+    if let Err(error) = releases.send(store, deadline)
+        && let Some(release) = releases.first_unfinished()
+    {
+        tracing::warn!(key = ?release.key().as_str(), %error, "a release failed, and will be retried");
+    }
+    client.renewer().take_over(&mut releases);
+
+    let mut found_gone = releases.into_found_gone();
+    found_gone.sort_unstable();
+    for lease in leases {
+        if found_gone.binary_search(lease.token()).is_ok() {
+            lease.close(EndReason::KeyGone);
+            loss.get_or_insert_with(|| EndReason::KeyGone.error(lease.key()));
+        } else {
+            lease.close(EndReason::Released);
+        }
+    }
+    loss.map_or(Ok(()), Err)
+}

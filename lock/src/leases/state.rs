@@ -1,0 +1,127 @@
+//! Whether a lease is held, as its holder knows it: until a deadline on the holder's own clock.
+//!
+//! The state is one atomic word, which holds either the deadline or the reason why the lease ended.
+//! Every change is a compare-and-swap from a deadline that has not passed. Whoever finds that the
+//! deadline has passed writes the expiry into the word before reporting it.
+//!
+//! Invariants:
+//!
+//! - A loss is final. Once any thread has seen the lease ended, no thread sees it held, even if a
+//!   renewal that Redis confirmed arrives later.
+//! - Every thread sees the same reason.
+//! - The deadline never moves back.
+
+#[cfg(test)]
+mod models;
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::error::{Error, ErrorKind};
+use crate::protocol::Key;
+use crate::sys::clock::BootInstant;
+use crate::sys::sync::AtomicU64;
+
+/// Why a lease is no longer held. All but `Released` are losses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum EndReason {
+    Released,
+    /// No renewal was confirmed in time.
+    Expired,
+    /// `max_hold` ran out.
+    MaxHold,
+    /// Redis no longer has the token.
+    KeyGone,
+    /// Its thread ended, or its process forked, and the guard was left behind.
+    Abandoned,
+}
+
+impl EndReason {
+    /// In the order of their numbers.
+    const ALL: [Self; 5] =
+        [Self::Released, Self::Expired, Self::MaxHold, Self::KeyGone, Self::Abandoned];
+
+    pub(crate) fn error(self, key: &Key) -> Error {
+        let cause = match self {
+            Self::Released => "this hold has ended",
+            Self::Expired => {
+                "lost: no renewal got through within the ttl, because Redis was out of reach or \
+                 this process was paused; a longer ttl rides out more"
+            }
+            Self::MaxHold => "lost: it was held for longer than max_hold",
+            Self::KeyGone => {
+                "lost: its key was deleted or overwritten, by a forced unlock, by Redis losing its \
+                 data, or by code that keeps data at the lock's own key"
+            }
+            Self::Abandoned => "lost: its thread has ended, or it is the parent process's",
+        };
+        Error::new(ErrorKind::Lost, key.as_str(), cause)
+    }
+}
+
+/// The deadline of a lease, or why it has none. The caller reads the clock, and gives it as `now`.
+pub(super) struct LeaseState {
+    /// An [`EndReason`]'s number, or else the deadline in nanoseconds since boot. No lease ends in
+    /// the first 5 ns after boot, so the two cannot be confused.
+    word: AtomicU64,
+    /// An expiry at this deadline or a later one is put down to `max_hold`.
+    max_hold_from: BootInstant,
+}
+
+impl LeaseState {
+    pub(super) fn new(deadline: BootInstant, max_hold_from: BootInstant) -> Self {
+        Self { word: AtomicU64::new(deadline.as_nanos()), max_hold_from }
+    }
+
+    /// The deadline, or why the lease has ended. It takes no lock.
+    #[inline]
+    pub(super) fn deadline(&self, now: BootInstant) -> Result<BootInstant, EndReason> {
+        loop {
+            let word = self.word.load(SeqCst);
+            if word < EndReason::ALL.len() as u64 {
+                return Err(EndReason::ALL[word as usize]);
+            }
+            let deadline = BootInstant::from_nanos(word);
+            if now < deadline {
+                return Ok(deadline);
+            }
+            let reason = if deadline >= self.max_hold_from {
+                EndReason::MaxHold
+            } else {
+                EndReason::Expired
+            };
+            // If this fails, a renewal or another reason came first. Either way the next load tells.
+            let _ = self.word.compare_exchange(word, reason as u64, SeqCst, SeqCst);
+        }
+    }
+
+    /// Moves the deadline on to `later`, unless the lease has ended.
+    pub(super) fn extend(&self, later: BootInstant, now: BootInstant) {
+        let _ended = self.replace(now, |deadline| deadline.max(later).as_nanos());
+    }
+
+    /// Ends the lease. Returns the deadline that it had, or why it had ended before.
+    pub(super) fn end(
+        &self,
+        reason: EndReason,
+        now: BootInstant,
+    ) -> Result<BootInstant, EndReason> {
+        self.replace(now, |_| reason as u64)
+    }
+
+    fn replace(
+        &self,
+        now: BootInstant,
+        new_word: impl Fn(BootInstant) -> u64,
+    ) -> Result<BootInstant, EndReason> {
+        loop {
+            let deadline = self.deadline(now)?;
+            if self
+                .word
+                .compare_exchange(deadline.as_nanos(), new_word(deadline), SeqCst, SeqCst)
+                .is_ok()
+            {
+                return Ok(deadline);
+            }
+        }
+    }
+}

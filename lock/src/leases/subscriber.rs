@@ -1,0 +1,184 @@
+//! Hears of the locks that Redis hands to this client's waiters: one thread and one connection for
+//! each primary, from the first wait there.
+//!
+//! Waiters poll as well, so a missing subscriber costs only time. A subscriber that has died
+//! unnoticed costs more: Redis skips a waiter that names a channel which nobody is subscribed to. So
+//! waiters name the channel only once Redis has confirmed it, and the thread pings while they do.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+
+use super::pending_release::PendingRelease;
+use super::receiver::{GrantReceiver, GrantReceivers};
+use super::renewer::Renewer;
+use crate::protocol::{
+    Channel, Interrupter, Key, NodeId, Primary, Received, Store, SubscribeError, Token,
+};
+use crate::sys::backoff::Backoff;
+use crate::sys::clock::BootInstant;
+use crate::sys::park::Parker;
+use crate::sys::thread::Background;
+
+/// A connection that has been quiet for this long is pinged, and given up if it stays quiet as long.
+const PING_AFTER: Duration = Duration::from_secs(1);
+/// A subscription that no waiter has asked for in this long ends.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const AFTER_FAILURE: Backoff = Backoff::Fixed(Duration::from_millis(250));
+/// A refusal is a matter of permissions, which seldom change.
+const AFTER_REFUSAL: Backoff = Backoff::Fixed(Duration::from_secs(10));
+
+/// One client's subscriptions. Dropping it ends their threads.
+pub(crate) struct Subscriber {
+    store: Arc<Store>,
+    renewer: Renewer,
+    receivers: GrantReceivers,
+    subscriptions: Mutex<HashMap<NodeId, Subscription>>,
+}
+
+/// The subscription on one primary.
+struct Subscription {
+    state: SubscriptionState,
+    /// When a waiter last asked for the channel.
+    last_wanted: BootInstant,
+}
+
+/// How far a [`Subscription`] has come.
+enum SubscriptionState {
+    /// It has no thread. The first waiter after `retry_at` starts one.
+    Off {
+        retry_at: BootInstant,
+    },
+    Connecting,
+    Confirmed {
+        channel: String,
+        socket: Interrupter,
+        /// Tells apart the servers that one host name has led to.
+        server_up_since: Option<BootInstant>,
+    },
+}
+
+impl Subscriber {
+    pub(super) fn new(store: Arc<Store>, renewer: Renewer) -> Self {
+        Self {
+            store,
+            renewer,
+            receivers: GrantReceivers::default(),
+            subscriptions: Mutex::default(),
+        }
+    }
+
+    /// Has `parker` unparked when a lock is handed to `token`. Call it before Redis learns of the token.
+    pub(crate) fn register(&self, token: Token, parker: &Parker) -> GrantReceiver {
+        self.receivers.register(token, parker)
+    }
+
+    /// The confirmed channel on the primary of `key`. If there is none, this starts to subscribe
+    /// in the background, for a later call to find.
+    pub(crate) fn channel(self: &Arc<Self>, key: &Key) -> Option<String> {
+        let (primary, now) = (self.store.owner(key.slot())?, BootInstant::now());
+        let mut subscriptions = self.subscriptions.lock();
+        let off =
+            Subscription { state: SubscriptionState::Off { retry_at: now }, last_wanted: now };
+        let subscription = subscriptions.entry(primary.id()).or_insert(off);
+        subscription.last_wanted = now;
+        match &subscription.state {
+            SubscriptionState::Confirmed { channel, server_up_since, socket } => {
+                if *server_up_since == primary.up_since() {
+                    return Some(channel.clone());
+                }
+                // The address leads to another server now, which does not see this subscription.
+                socket.interrupt();
+            }
+            SubscriptionState::Off { retry_at } if *retry_at <= now => {
+                let thread = SubscriberThread { subscriber: Arc::downgrade(self), primary };
+                let store = Arc::clone(&self.store);
+                if Background::Subscriber.spawn(move || thread.run(store)).is_ok() {
+                    subscription.state = SubscriptionState::Connecting;
+                }
+            }
+            SubscriptionState::Off { .. } | SubscriptionState::Connecting => {}
+        }
+        None
+    }
+
+    fn deliver(&self, token: Token, key: Key, from: &Primary) {
+        if !self.receivers.deliver(&token, from) {
+            // Its waiter has given up, and the lock would stay taken for a whole `ttl`.
+            let release = PendingRelease::unused(key, token, Duration::ZERO);
+            self.renewer.release_at(release, BootInstant::now());
+        }
+    }
+}
+
+impl Drop for Subscriber {
+    fn drop(&mut self) {
+        for subscription in self.subscriptions.get_mut().values() {
+            if let SubscriptionState::Confirmed { socket, .. } = &subscription.state {
+                socket.interrupt();
+            }
+        }
+    }
+}
+
+/// The thread of one connection. When it ends, the next poll of a waiter starts another.
+struct SubscriberThread {
+    subscriber: Weak<Subscriber>,
+    primary: Primary,
+}
+
+impl SubscriberThread {
+    fn run(self, store: Arc<Store>) {
+        let deadline = BootInstant::after(store.config().timeout());
+        let backoff = match Channel::subscribe(&store, &self.primary, deadline) {
+            Ok(mut channel) => {
+                let confirmed = SubscriptionState::Confirmed {
+                    channel: channel.name().to_owned(),
+                    socket: channel.interrupter(),
+                    server_up_since: self.primary.up_since(),
+                };
+                if self.update(|subscription| subscription.state = confirmed).is_some() {
+                    self.listen(&mut channel);
+                }
+                AFTER_FAILURE
+            }
+            Err(SubscribeError::Unreachable(_)) => AFTER_FAILURE,
+            Err(SubscribeError::Refused) => AFTER_REFUSAL,
+        };
+        let off = SubscriptionState::Off { retry_at: backoff.next_try() };
+        self.update(|subscription| subscription.state = off);
+    }
+
+    /// Returns when the connection has failed, when it is no longer wanted, or when the client is gone.
+    fn listen(&self, channel: &mut Channel) -> Option<()> {
+        let mut ping_is_unanswered = false;
+        loop {
+            match channel.receive(BootInstant::after(PING_AFTER)) {
+                Received::HandOver { token, key } => {
+                    ping_is_unanswered = false;
+                    self.subscriber.upgrade()?.deliver(token, key, &self.primary);
+                }
+                Received::Other => ping_is_unanswered = false,
+                Received::TimedOut if ping_is_unanswered => return None,
+                Received::TimedOut => {
+                    let unwanted_for =
+                        self.update(|subscription| subscription.last_wanted.elapsed())?;
+                    if unwanted_for < PING_AFTER {
+                        channel.ping(BootInstant::after(PING_AFTER)).ok()?;
+                        ping_is_unanswered = true;
+                    } else if unwanted_for > IDLE_TIMEOUT {
+                        return None;
+                    }
+                }
+                Received::Closed => return None,
+            }
+        }
+    }
+
+    /// `None` if the client is gone.
+    fn update<T>(&self, change: impl FnOnce(&mut Subscription) -> T) -> Option<T> {
+        self.subscriber.upgrade()?.subscriptions.lock().get_mut(&self.primary.id()).map(change)
+    }
+}

@@ -1,0 +1,74 @@
+//! What a holder asks of Redis between the grant and the release.
+
+use std::sync::Arc;
+use std::{iter, thread};
+
+use super::lease::Lease;
+use super::state::EndReason;
+use crate::error::Error;
+use crate::protocol::{Call, HolderReply, Reply, Route, Store, calls};
+use crate::sys::clock::BootInstant;
+
+/// Makes a fence for each of `leases`, and gives the largest. With no lease it is 0.
+pub(crate) fn new_fence(store: &Store, leases: &[&Arc<Lease>]) -> Result<u64, Error> {
+    let fences =
+        retry_while_held(store, leases, |lease| calls::fence(lease.key(), lease.token(), None))?;
+    Ok(fences.into_iter().max().unwrap_or(0))
+}
+
+/// Makes later fences of each of `leases` rise above `fence`.
+pub(crate) fn record_fence(store: &Store, leases: &[&Arc<Lease>], fence: u64) -> Result<(), Error> {
+    retry_while_held(store, leases, |lease| calls::fence(lease.key(), lease.token(), Some(fence)))
+        .map(drop)
+}
+
+pub(crate) fn notify(store: &Store, lease: &Arc<Lease>, count: u32) -> Result<(), Error> {
+    retry_while_held(store, &[lease], |lease| calls::notify(lease.key(), lease.token(), count))
+        .map(drop)
+}
+
+pub(crate) fn downgrade(store: &Store, lease: &Arc<Lease>) -> Result<(), Error> {
+    retry_while_held(store, &[lease], |lease| calls::downgrade(lease.key(), lease.token()))
+        .map(drop)
+}
+
+/// Runs each lease's call, which must be safe to repeat, until all succeed together. It rides out
+/// what the leases ride out, and no more than one `ttl`.
+fn retry_while_held<T>(
+    store: &Store,
+    leases: &[&Arc<Lease>],
+    call: impl Fn(&Lease) -> Call<HolderReply<T>>,
+) -> Result<Vec<T>, Error>
+where
+    HolderReply<T>: Reply,
+{
+    let Some(first) = leases.first() else {
+        return Ok(Vec::new());
+    };
+    let give_up = BootInstant::after(first.options().ttl().min(store.config().max_outage()));
+    let mut backoff = first.options().backoff();
+    loop {
+        let mut held_until = BootInstant::NEVER;
+        for lease in leases {
+            held_until =
+                held_until.min(lease.deadline().map_err(|reason| reason.error(lease.key()))?);
+        }
+        let deadline = store.attempt_deadline(first.key().slot(), held_until);
+        let replies =
+            store.run_all(leases.iter().map(|lease| call(lease)), Route::Shared, deadline);
+        let results = iter::zip(leases, replies).map(|(lease, reply)| match reply {
+            Ok(HolderReply::Done(value)) => Ok(value),
+            Ok(HolderReply::NotHolder) => {
+                lease.mark_lost(EndReason::KeyGone);
+                Err(EndReason::KeyGone.error(lease.key()))
+            }
+            Err(failure) => Err(failure.into_error().about(lease.key().as_str())),
+        });
+        match results.collect::<Result<_, _>>() {
+            Err(error) if error.is_transient() && !give_up.has_passed() => {
+                thread::sleep(backoff.pause())
+            }
+            result => return result,
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! What the kinds of lock have in common.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use crate::deadline::LazyDeadline;
+use crate::error::{Error, ErrorKind};
+use crate::guard::{Guard, OwnedGuard};
+use crate::handle::ClientHandle;
+use crate::mode::Mode;
+use crate::options::LockOptions;
+
+/// The keys and options of a lock of any kind. Each kind is this, and the modes that it asks for.
+#[derive(Clone)]
+pub(crate) struct Lock {
+    client: ClientHandle,
+    keys: Arc<[Box<str>]>,
+    options: LockOptions,
+}
+
+impl Lock {
+    pub(crate) fn new(client: &ClientHandle, keys: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let keys = keys.into_iter().map(|key| key.as_ref().into()).collect();
+        Self { client: client.clone(), keys, options: LockOptions::new() }
+    }
+
+    pub(crate) fn map_options(self, change: impl FnOnce(LockOptions) -> LockOptions) -> Self {
+        Self { options: change(self.options), ..self }
+    }
+
+    pub(crate) fn take(&self, mode: Mode) -> Result<Guard, Error> {
+        self.take_with(mode, &self.options)
+    }
+
+    pub(crate) fn try_take(&self, mode: Mode, wait: Duration) -> Result<Option<Guard>, Error> {
+        none_if_busy(self.take_with(mode, &self.options.clone().wait(wait)))
+    }
+
+    pub(crate) fn take_owned(&self, mode: Mode) -> Result<OwnedGuard, Error> {
+        self.take_owned_with(mode, self.options.clone())
+    }
+
+    pub(crate) fn try_take_owned(
+        &self,
+        mode: Mode,
+        wait: Duration,
+    ) -> Result<Option<OwnedGuard>, Error> {
+        none_if_busy(self.take_owned_with(mode, self.options.clone().wait(wait)))
+    }
+
+    pub(crate) fn run<T, E: From<Error>>(
+        &self,
+        mode: Mode,
+        body: impl FnOnce(&Guard) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let guard = self.take(mode)?;
+        let value = body(&guard)?;
+        guard.unlock()?;
+        Ok(value)
+    }
+
+    fn take_with(&self, mode: Mode, options: &LockOptions) -> Result<Guard, Error> {
+        let keys: SmallVec<[&str; 2]> = self.keys.iter().map(AsRef::as_ref).collect();
+        let mut deadline = LazyDeadline::NotStarted(options.wait_limit());
+        Guard::acquire(&self.client, &keys, mode, options, &mut deadline)
+    }
+
+    fn take_owned_with(&self, mode: Mode, options: LockOptions) -> Result<OwnedGuard, Error> {
+        // A guard that shared its hold with this thread's other guards could not leave the thread.
+        self.take_with(mode, &options.reentrant(false)).map(Guard::into_owned)
+    }
+
+    /// Starts the `Debug` of the public type `name`.
+    pub(crate) fn debug<'a, 'b>(
+        &self,
+        name: &str,
+        f: &'a mut fmt::Formatter<'b>,
+    ) -> fmt::DebugStruct<'a, 'b> {
+        let mut debug = f.debug_struct(name);
+        debug.field("keys", &self.keys).field("options", &self.options);
+        debug
+    }
+}
+
+fn none_if_busy<G>(result: Result<G, Error>) -> Result<Option<G>, Error> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::Busy => Ok(None),
+        result => result.map(Some),
+    }
+}

@@ -1,0 +1,226 @@
+//! What a caller asks for, and which combinations make sense.
+
+use std::time::Duration;
+
+use rules::{LEASE_RANGE, LEASE_RANGE_TEXT};
+
+use crate::cancel::Cancel;
+use crate::error::Error;
+use crate::mode::Mode;
+use crate::sys::backoff::Backoff;
+
+const MAX_KEYS: usize = 10_000;
+
+/// The options of a lock of any kind, to set once and use for many.
+///
+/// They are the attribute's arguments of the same names. A wrong value is a
+/// [`Usage`](crate::ErrorKind::Usage) error when the lock is taken.
+///
+/// ```
+/// # use std::time::Duration;
+/// # let server = redis_synchronized::testing::Server::start();
+/// # let client = server.client();
+/// use redis_synchronized::LockOptions;
+///
+/// let options = LockOptions::new().ttl(Duration::from_secs(30)).wait(Duration::from_secs(5));
+/// let _report = client.mutex("lock:report").with_options(options.clone()).lock()?;
+/// let _prices = client.rwlock("lock:prices").with_options(options).read()?;
+/// # Ok::<(), redis_synchronized::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "options do nothing until a lock is given them"]
+pub struct LockOptions {
+    ttl: Duration,
+    wait: Option<Duration>,
+    fair: bool,
+    reentrant: bool,
+    min_hold: Option<Duration>,
+    max_hold: Option<Duration>,
+    cancel: Option<Cancel>,
+}
+
+impl LockOptions {
+    /// The defaults.
+    pub const fn new() -> Self {
+        Self {
+            ttl: Duration::from_secs(10),
+            wait: None,
+            fair: false,
+            reentrant: true,
+            min_hold: None,
+            max_hold: None,
+            cancel: None,
+        }
+    }
+
+    /// How long the lock outlives a dead holder; a live one is renewed. From 50 ms to 30 days.
+    /// Default: 10 s.
+    #[inline]
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self { ttl, ..self }
+    }
+
+    /// The longest wait, after which the error is [`Busy`](crate::ErrorKind::Busy). Zero only
+    /// tries. Default: no limit.
+    #[inline]
+    pub fn wait(self, wait: Duration) -> Self {
+        Self { wait: Some(wait), ..self }
+    }
+
+    /// Queues every call in Redis, for strict arrival order among all threads of all processes, at
+    /// the cost of round trips. Reads and permits always queue there. Default: `false`.
+    #[inline]
+    pub fn fair(self, fair: bool) -> Self {
+        Self { fair, ..self }
+    }
+
+    /// With `false`, re-entry is a [`Deadlock`](crate::ErrorKind::Deadlock), as work-stealing pools
+    /// need. Default: `true`.
+    #[inline]
+    pub fn reentrant(self, reentrant: bool) -> Self {
+        Self { reentrant, ..self }
+    }
+
+    /// Keeps the key taken this long from the grant, though the unlock returns at once, so that a
+    /// job started on every host runs once. It needs an exclusive lock, and [`wait`](Self::wait) or
+    /// a `try_` method. Default: none.
+    #[inline]
+    pub fn min_hold(self, min_hold: Duration) -> Self {
+        Self { min_hold: Some(min_hold), ..self }
+    }
+
+    /// Ends the lease this long after the grant, even if the holder hangs. Default: no limit.
+    #[inline]
+    pub fn max_hold(self, max_hold: Duration) -> Self {
+        Self { max_hold: Some(max_hold), ..self }
+    }
+
+    /// Lets another thread end the wait. Default: none.
+    pub fn cancel(self, cancel: &Cancel) -> Self {
+        Self { cancel: Some(cancel.clone()), ..self }
+    }
+
+    #[inline]
+    pub(crate) fn wait_limit(&self) -> Option<Duration> {
+        self.wait
+    }
+
+    #[inline]
+    pub(crate) fn is_fair(&self) -> bool {
+        self.fair
+    }
+
+    #[inline]
+    pub(crate) fn is_reentrant(&self) -> bool {
+        self.reentrant
+    }
+
+    pub(crate) fn cancel_handle(&self) -> Option<&Cancel> {
+        self.cancel.as_ref()
+    }
+
+    pub(crate) fn for_lease(&self, mode: Mode) -> LeaseOptions {
+        let Self { ttl, min_hold, max_hold, .. } = *self;
+        LeaseOptions { mode, ttl: ttl.min(max_hold.unwrap_or(ttl)), min_hold, max_hold }
+    }
+
+    /// Checks these options for a lock of `keys` keys in `mode`.
+    #[inline]
+    pub(crate) fn validate(&self, mode: Mode, keys: usize) -> Result<(), Error> {
+        check_range("ttl", Some(self.ttl))?;
+        check_range("min_hold", self.min_hold)?;
+        check_range("max_hold", self.max_hold)?;
+        if keys == 0 {
+            return Err(Error::usage("the list of keys is empty"));
+        }
+        if keys > MAX_KEYS {
+            let message = format!("{keys} keys are too many for one lock; the limit is {MAX_KEYS}");
+            return Err(Error::usage(message));
+        }
+        if mode == Mode::Permits(0) {
+            return Err(Error::usage("with 0 permits nobody could ever enter; give at least 1"));
+        }
+        match self.min_hold {
+            Some(min_hold) => self.validate_min_hold(mode, min_hold),
+            None => Ok(()),
+        }
+    }
+
+    fn validate_min_hold(&self, mode: Mode, min_hold: Duration) -> Result<(), Error> {
+        if mode != Mode::Exclusive {
+            return Err(Error::usage("min_hold is for exclusive locks only"));
+        }
+        if self.wait.is_none() {
+            let message =
+                "min_hold needs a wait, or every caller would run in turn; 0 skips the job";
+            return Err(Error::usage(message));
+        }
+        if self.max_hold.is_some_and(|max_hold| min_hold > max_hold) {
+            return Err(Error::usage("min_hold is longer than max_hold"));
+        }
+        Ok(())
+    }
+}
+
+impl Default for LockOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+#[inline]
+fn check_range(name: &str, time: Option<Duration>) -> Result<(), Error> {
+    match time {
+        Some(time) if !LEASE_RANGE.contains(&time) => Err(range_error(name, time)),
+        _ => Ok(()),
+    }
+}
+
+#[cold]
+fn range_error(name: &str, time: Duration) -> Error {
+    Error::usage(format!("{name} is {time:?}; it must be {LEASE_RANGE_TEXT}"))
+}
+
+/// The part of [`LockOptions`] that a lease keeps, with the mode that it was asked for in.
+#[derive(Clone, Copy)]
+pub(crate) struct LeaseOptions {
+    mode: Mode,
+    ttl: Duration,
+    min_hold: Option<Duration>,
+    max_hold: Option<Duration>,
+}
+
+impl LeaseOptions {
+    #[inline]
+    pub(crate) fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// At most `max_hold`.
+    pub(crate) fn ttl(&self) -> Duration {
+        self.ttl
+    }
+
+    pub(crate) fn min_hold(&self) -> Option<Duration> {
+        self.min_hold
+    }
+
+    pub(crate) fn max_hold(&self) -> Option<Duration> {
+        self.max_hold
+    }
+
+    /// Whether a time is measured from the grant, so that the holder must know when that was.
+    pub(crate) fn has_hold_limits(&self) -> bool {
+        self.min_hold.is_some() || self.max_hold.is_some()
+    }
+
+    /// A caller's pauses between requests: from 1 ms to 250 ms, and at most a quarter of the `ttl`.
+    pub(crate) fn backoff(&self) -> Backoff {
+        Backoff::exponential(Duration::from_millis(1), Duration::from_millis(250).min(self.ttl / 4))
+    }
+
+    /// The expiry that a grant gives the key. It covers `min_hold`, which must outlast a `kill -9`.
+    pub(crate) fn first_expiry(&self) -> Duration {
+        self.ttl.max(self.min_hold.unwrap_or_default())
+    }
+}

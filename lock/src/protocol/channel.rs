@@ -1,0 +1,68 @@
+//! The channel on which a client hears that a lock was handed to one of its waiters.
+
+use std::io;
+
+use super::key::Key;
+use super::primary::Primary;
+use super::store::Store;
+use super::token::Token;
+use crate::sys::clock::BootInstant;
+use crate::transport::{Interrupter, PubSub, SubscribeError};
+
+/// A confirmed subscription on one primary.
+pub(crate) struct Channel {
+    name: String,
+    pubsub: PubSub,
+}
+
+/// What came of waiting on a [`Channel`].
+pub(crate) enum Received {
+    /// The lock at `key` was handed to `token`.
+    HandOver {
+        token: Token,
+        key: Key,
+    },
+    /// Anything else, such as the answer to a ping. It shows that the connection works.
+    Other,
+    TimedOut,
+    Closed,
+}
+
+impl Channel {
+    /// Subscribes to a channel with a new name, so that its subscriber is this connection and no other.
+    pub(crate) fn subscribe(
+        store: &Store,
+        primary: &Primary,
+        deadline: BootInstant,
+    ) -> Result<Self, SubscribeError> {
+        let name = format!("redis-synchronized:{}", store.tokens().unique_id());
+        Ok(Self { pubsub: PubSub::subscribe(primary.node(), &name, deadline)?, name })
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn interrupter(&mut self) -> Interrupter {
+        self.pubsub.interrupter()
+    }
+
+    pub(crate) fn receive(&mut self, deadline: BootInstant) -> Received {
+        match self.pubsub.receive(deadline) {
+            Ok(payload) => payload.as_deref().and_then(parse_hand_over).unwrap_or(Received::Other),
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => Received::TimedOut,
+            Err(_) => Received::Closed,
+        }
+    }
+
+    /// The answer comes as [`Received::Other`].
+    pub(crate) fn ping(&mut self, deadline: BootInstant) -> io::Result<()> {
+        self.pubsub.ping(deadline)
+    }
+}
+
+/// A token has no line break, and a key may.
+fn parse_hand_over(payload: &[u8]) -> Option<Received> {
+    let (token, key) = str::from_utf8(payload).ok()?.split_once('\n')?;
+    Some(Received::HandOver { token: Token::unchecked(token), key: Key::unchecked("", key) })
+}

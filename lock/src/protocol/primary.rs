@@ -1,0 +1,104 @@
+//! What can be asked of one server, and not of a lock.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::{FromRedisValue, InfoDict, Value};
+
+use crate::config::Address;
+use crate::error::Error;
+use crate::sys::clock::BootInstant;
+use crate::transport::{Node, NodeId, ServerInfo};
+
+/// A server that takes writes: the only one, a shard's, or a member of a quorum.
+#[derive(Clone)]
+pub(crate) struct Primary(Arc<Node>);
+
+/// What a server's data survives.
+pub(crate) enum Persistence {
+    /// `appendonly yes` with `appendfsync always`.
+    EveryWrite,
+    /// `appendonly yes`, with another `appendfsync`.
+    DelayedSync,
+    NoAppendOnlyFile,
+    /// It does not show its settings.
+    Unknown,
+}
+
+impl Primary {
+    pub(super) fn new(node: Arc<Node>) -> Self {
+        Self(node)
+    }
+
+    pub(super) fn node(&self) -> &Node {
+        &self.0
+    }
+
+    pub(crate) fn id(&self) -> NodeId {
+        self.0.id()
+    }
+
+    pub(crate) fn address(&self) -> &Address {
+        self.0.address()
+    }
+
+    pub(crate) fn server_info(&self) -> ServerInfo {
+        self.0.server_info()
+    }
+
+    /// Tells apart the servers that this address has led to, and the runs of one server.
+    pub(crate) fn up_since(&self) -> Option<BootInstant> {
+        self.0.up_since()
+    }
+
+    /// How many replicas must acknowledge a write.
+    pub(crate) fn required_replicas(&self) -> u32 {
+        self.0.replicas()
+    }
+
+    /// Whether this server's word alone is a grant of `ttl`, with no replica to wait for.
+    pub(crate) fn grants_alone(&self, ttl: Duration) -> bool {
+        self.0.replicas() == 0 && self.0.check_grant(ttl).is_ok()
+    }
+
+    /// Makes one round trip.
+    pub(crate) fn ping(&self, deadline: BootInstant) -> Result<(), Error> {
+        // An ACL can deny `PING`, but not `HELLO`.
+        self.0.query::<Value>(&["HELLO", "2"], deadline).map(drop)
+    }
+
+    /// Fails unless this user may list keys.
+    pub(crate) fn try_scan(&self, deadline: BootInstant) -> Result<(), Error> {
+        self.0.query::<Value>(&["SCAN", "0", "COUNT", "1"], deadline).map(drop)
+    }
+
+    /// `None` if it does not say.
+    pub(crate) fn attached_replicas(&self, deadline: BootInstant) -> Option<u32> {
+        self.info("replication", "connected_slaves", deadline)
+    }
+
+    pub(crate) fn persistence(&self, deadline: BootInstant) -> Persistence {
+        match self.info("persistence", "aof_enabled", deadline) {
+            Some(true) => {}
+            Some(false) => return Persistence::NoAppendOnlyFile,
+            None => return Persistence::Unknown,
+        }
+        let settings: HashMap<String, String> =
+            self.0.query(&["CONFIG", "GET", "appendfsync"], deadline).unwrap_or_default();
+        match settings.get("appendfsync").map(String::as_str) {
+            Some("always") => Persistence::EveryWrite,
+            Some(_) => Persistence::DelayedSync,
+            None => Persistence::Unknown,
+        }
+    }
+
+    fn info<T: FromRedisValue>(
+        &self,
+        section: &str,
+        field: &str,
+        deadline: BootInstant,
+    ) -> Option<T> {
+        self.0.query::<InfoDict>(&["INFO", section], deadline).ok()?.get(field)
+    }
+}

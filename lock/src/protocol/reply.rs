@@ -1,0 +1,263 @@
+//! What the scripts' replies mean.
+
+use std::time::Duration;
+
+use redis::Value;
+
+use super::token::{KeyValue, Party, Token};
+use crate::error::Error;
+use crate::transport::decode;
+
+/// The meaning of one script's reply.
+pub(crate) trait Reply: Sized {
+    fn decode(value: Value) -> Result<Self, Error>;
+}
+
+/// Every script says yes with a positive number. A quorum's votes are counted by the same rule.
+pub(super) fn positive(value: &Value) -> Option<u64> {
+    match value {
+        Value::Int(number @ 1..) => Some(number.cast_unsigned()),
+        _ => None,
+    }
+}
+
+/// Yes or no.
+impl Reply for bool {
+    fn decode(value: Value) -> Result<Self, Error> {
+        Ok(positive(&value).is_some())
+    }
+}
+
+/// The reply of a script that works only for the lock's holder.
+pub(crate) enum HolderReply<T> {
+    Done(T),
+    /// The token does not hold the lock, and nothing was changed.
+    NotHolder,
+}
+
+impl Reply for HolderReply<()> {
+    fn decode(value: Value) -> Result<Self, Error> {
+        Ok(positive(&value).map_or(Self::NotHolder, |_| Self::Done(())))
+    }
+}
+
+impl Reply for HolderReply<u64> {
+    fn decode(value: Value) -> Result<Self, Error> {
+        Ok(positive(&value).map_or(Self::NotHolder, Self::Done))
+    }
+}
+
+/// The reply to a renewal.
+pub(crate) enum RenewReply {
+    Renewed,
+    NotHolder,
+    /// A group has the key, and only the script for groups can tell whether the token is in it.
+    Group,
+}
+
+impl Reply for RenewReply {
+    fn decode(value: Value) -> Result<Self, Error> {
+        Ok(match value {
+            Value::Int(1..) => Self::Renewed,
+            Value::Int(-1) => Self::Group,
+            _ => Self::NotHolder,
+        })
+    }
+}
+
+/// The reply to one step towards a lock.
+#[derive(Debug, PartialEq)]
+pub(crate) enum AcquireReply {
+    Granted,
+    Busy {
+        by: KeyValue,
+        /// When the key expires, unless it is renewed.
+        expires_in: Duration,
+        /// The token's position in the queue, from 0. `None` if it is not queued.
+        rank: Option<u32>,
+    },
+    /// The token is neither queued nor among the sleepers, and must never be used again.
+    Gone,
+    /// The key has no expiry.
+    NoExpiry,
+    /// Others share the key in another mode.
+    Mismatch(KeyValue),
+}
+
+impl Reply for AcquireReply {
+    fn decode(value: Value) -> Result<Self, Error> {
+        if positive(&value).is_some() {
+            return Ok(Self::Granted);
+        }
+        let (state, left, holder, rank): (String, i64, Vec<u8>, i64) = decode(value)?;
+        let by = KeyValue::parse(&String::from_utf8_lossy(&holder));
+        let expires_in = Duration::from_millis(left.try_into().unwrap_or(0));
+        Ok(match state.as_str() {
+            "gone" => Self::Gone,
+            "data" => Self::NoExpiry,
+            "mismatch" => Self::Mismatch(by),
+            _ => Self::Busy { by, expires_in, rank: rank.try_into().ok() },
+        })
+    }
+}
+
+/// An edge of the wait-for graph: the holder of one lock waits for another.
+#[derive(Debug, PartialEq)]
+pub(crate) struct WaitForEdge {
+    wait_id: String,
+    heartbeat: u64,
+    wanted: String,
+}
+
+impl WaitForEdge {
+    pub(crate) fn new(wait_id: String, heartbeat: u64, wanted: String) -> Self {
+        Self { wait_id, heartbeat, wanted }
+    }
+
+    /// The same for all of one wait.
+    pub(crate) fn wait_id(&self) -> &str {
+        &self.wait_id
+    }
+
+    /// Rises while the wait goes on.
+    pub(crate) fn heartbeat(&self) -> u64 {
+        self.heartbeat
+    }
+
+    pub(crate) fn raise_heartbeat(&mut self) {
+        self.heartbeat += 1;
+    }
+
+    /// The key that is waited for, with its client's prefix.
+    pub(crate) fn wanted(&self) -> &str {
+        &self.wanted
+    }
+
+    /// As it is stored after the holder's token.
+    pub(super) fn encode(&self) -> String {
+        format!("{}\n{}\n{}", self.wait_id, self.heartbeat, self.wanted)
+    }
+
+    fn parse(record: &str) -> Option<(Party, Self)> {
+        let mut lines = record.splitn(4, '\n');
+        let (holder, wait_id) = (Party::parse(lines.next()?)?, lines.next()?.to_owned());
+        let (heartbeat, wanted) = (lines.next()?.parse().ok()?, lines.next()?.to_owned());
+        Some((holder, Self { wait_id, heartbeat, wanted }))
+    }
+}
+
+/// A lock's holder and what it waits for, if it has recorded that.
+impl Reply for Option<(Party, WaitForEdge)> {
+    fn decode(value: Value) -> Result<Self, Error> {
+        Ok(decode::<String>(value).ok().and_then(|record| WaitForEdge::parse(&record)))
+    }
+}
+
+/// Whether a lock's key exists, and what it holds.
+pub(crate) enum KeyState {
+    Free,
+    NoExpiry,
+    Expiring { value: KeyValue, remaining: Duration },
+}
+
+/// All that Redis has of one lock, at one instant.
+pub(crate) struct Snapshot {
+    key_state: KeyState,
+    holders: Vec<(Party, Token, Duration)>,
+    waiters: Vec<Party>,
+    queued: usize,
+    sleeping: usize,
+}
+
+impl Snapshot {
+    pub(crate) fn key_state(&self) -> &KeyState {
+        &self.key_state
+    }
+
+    /// Each with its value in Redis, and the time that it has left. A `min_hold` counts as one.
+    pub(crate) fn holders(&self) -> &[(Party, Token, Duration)] {
+        &self.holders
+    }
+
+    /// The head of the queue.
+    pub(crate) fn waiters(&self) -> &[Party] {
+        &self.waiters
+    }
+
+    pub(crate) fn queued(&self) -> usize {
+        self.queued
+    }
+
+    pub(crate) fn sleeping(&self) -> usize {
+        self.sleeping
+    }
+}
+
+impl Reply for Snapshot {
+    fn decode(value: Value) -> Result<Self, Error> {
+        type Fields = (Vec<u8>, i64, Vec<(String, u64)>, Vec<String>, usize, usize);
+        let (value, pttl, members, queue, queued, sleeping): Fields = decode(value)?;
+        let text = String::from_utf8_lossy(&value);
+        let key_state = match pttl {
+            ..=-2 => KeyState::Free,
+            -1 => KeyState::NoExpiry,
+            millis => KeyState::Expiring {
+                value: KeyValue::parse(&text),
+                remaining: Duration::from_millis(millis.cast_unsigned()),
+            },
+        };
+        let mut holders = Vec::new();
+        if let KeyState::Expiring {
+            value: KeyValue::Holder(party) | KeyValue::MinHold(party),
+            remaining,
+        } = &key_state
+        {
+            holders.push((party.clone(), Token::unchecked(&text), *remaining));
+        }
+        holders.extend(members.iter().filter_map(|(token, millis)| {
+            Some((Party::parse(token)?, Token::unchecked(token), Duration::from_millis(*millis)))
+        }));
+        let waiters = queue.iter().filter_map(|token| Party::parse(token)).collect();
+        Ok(Self { key_state, holders, waiters, queued, sleeping })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(state: &str, left: i64, rank: i64) -> AcquireReply {
+        let text = |text: &str| Value::BulkString(text.into());
+        let fields = vec![text(state), Value::Int(left), text(""), Value::Int(rank)];
+        AcquireReply::decode(Value::Array(fields)).unwrap()
+    }
+
+    #[test]
+    fn a_refusal_has_a_rank_only_in_the_queue_and_no_negative_time() {
+        let busy = |millis, rank| AcquireReply::Busy {
+            by: KeyValue::Foreign,
+            expires_in: Duration::from_millis(millis),
+            rank,
+        };
+        assert_eq!(refusal("busy", 40, 0), busy(40, Some(0)));
+        assert_eq!(refusal("busy", -2, -1), busy(0, None));
+        assert_eq!(refusal("gone", 40, -1), AcquireReply::Gone);
+        assert_eq!(refusal("data", -1, -1), AcquireReply::NoExpiry);
+    }
+
+    #[test]
+    fn an_unexpected_reply_is_never_a_grant() {
+        for value in [Value::Nil, Value::Int(0), Value::Int(-1), Value::Okay] {
+            assert!(AcquireReply::decode(value.clone()).is_err());
+            assert!(!bool::decode(value).unwrap());
+        }
+    }
+
+    #[test]
+    fn an_edge_survives_a_key_with_line_breaks() {
+        let edge = WaitForEdge::new("id".into(), 7, "a\nb\n".into());
+        let (holder, parsed) =
+            WaitForEdge::parse(&format!("rs1 x 1 i 9 h \n{}", edge.encode())).unwrap();
+        assert_eq!((holder.pid, parsed), (9, edge));
+    }
+}

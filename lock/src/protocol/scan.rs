@@ -1,0 +1,78 @@
+//! Finds the keys on one server that may be locks.
+
+use std::iter;
+
+use redis::Value;
+
+use super::key::Key;
+use super::primary::Primary;
+use super::token::MAGIC;
+use crate::config::Config;
+use crate::error::Error;
+use crate::sys::clock::BootInstant;
+use crate::transport::{Outcome, Request, Route};
+
+const KEYS_PER_STEP: &str = "2000";
+/// The cursor with which `SCAN` starts, and which it gives back at the end.
+const END_CURSOR: &str = "0";
+
+/// One pass of `SCAN` over one primary.
+pub(crate) struct KeyScan {
+    primary: Primary,
+    pattern: String,
+    /// `None` once the pass is complete.
+    cursor: Option<String>,
+}
+
+impl KeyScan {
+    /// For the keys that start with the client's prefix and then `prefix`. Both are plain text.
+    pub(crate) fn new(primary: Primary, config: &Config, prefix: &str) -> Self {
+        let mut pattern = String::new();
+        for character in config.prefix().chars().chain(prefix.chars()) {
+            if r"*?[]\".contains(character) {
+                pattern.push('\\');
+            }
+            pattern.push(character);
+        }
+        pattern.push('*');
+        Self { primary, pattern, cursor: Some(END_CURSOR.to_owned()) }
+    }
+
+    pub(crate) fn is_complete(&self) -> bool {
+        self.cursor.is_none()
+    }
+
+    /// The next keys that may be locks, and how many matching keys were looked at to find them.
+    pub(crate) fn step(&mut self, config: &Config) -> Result<(Vec<Key>, usize), Error> {
+        let (node, deadline) = (self.primary.node(), || BootInstant::after(config.timeout()));
+        let cursor = self.cursor.as_deref().unwrap_or(END_CURSOR);
+        let scan =
+            ["SCAN", cursor, "MATCH", &self.pattern, "COUNT", KEYS_PER_STEP, "TYPE", "string"];
+        let (cursor, names): (String, Vec<Vec<u8>>) = node.query(&scan, deadline())?;
+        self.cursor = (cursor != END_CURSOR).then_some(cursor);
+        let scanned = names.len();
+
+        let names = names.into_iter().filter_map(|name| String::from_utf8(name).ok());
+        let names: Vec<_> = names.filter(|name| !is_edge_record(name)).collect();
+        let last_byte = (MAGIC.len() - 1).to_string();
+        let read_head = |name: &String| Request::plain(&["GETRANGE", name, "0", &last_byte]);
+        let heads =
+            node.send(&Vec::from_iter(names.iter().map(read_head)), Route::Shared, deadline());
+        let keys = iter::zip(&names, &heads)
+            .filter(|(_, head)| !is_foreign(head))
+            .filter_map(|(name, _)| name.strip_prefix(config.prefix()))
+            .map(|key| Key::unchecked(config.prefix(), key));
+        Ok((keys.collect(), scanned))
+    }
+}
+
+/// Of the helper keys, only these hold a value that starts like a lock's.
+fn is_edge_record(name: &str) -> bool {
+    name.rsplit_once(":~blocked:").is_some_and(|(_, digits)| digits.len() == 6)
+}
+
+/// Reading the first bytes only spares the status script a key of data. Where they cannot be read,
+/// the key stays, and that script decides.
+fn is_foreign(head: &Outcome) -> bool {
+    matches!(head, Ok(Value::BulkString(head)) if head != MAGIC.as_bytes())
+}

@@ -1,0 +1,116 @@
+//! Runs the real scripts on a scratch key, since only that shows what a server or an ACL allows.
+
+use std::collections::BTreeSet;
+use std::slice;
+use std::time::Duration;
+
+use super::calls::{self, Step};
+use super::channel::{Channel, Received};
+use super::key::Key;
+use super::primary::Primary;
+use super::store::Store;
+use super::token::Token;
+use crate::error::Error;
+use crate::mode::Mode;
+use crate::options::LockOptions;
+use crate::sys::clock::BootInstant;
+use crate::transport::{Request, Route, SubscribeError};
+
+/// Enough names to hit a primary that owns a single slot.
+const NAMES_TO_TRY: usize = 1 << 19;
+
+/// A trial of every script on one primary.
+pub(crate) struct ScriptProbe<'a> {
+    store: &'a Store,
+    primary: &'a Primary,
+    key: Key,
+}
+
+/// Whether a waiter hears of a hand-over by message.
+pub(crate) enum Messages {
+    Arrive,
+    Fail(Error),
+}
+
+impl<'a> ScriptProbe<'a> {
+    /// Finds a new key that starts with `prefix` and belongs to `primary`.
+    pub(crate) fn new(store: &'a Store, primary: &'a Primary, prefix: &str) -> Result<Self, Error> {
+        for _ in 0..NAMES_TO_TRY {
+            let name = format!("{prefix}doctor:{}", store.tokens().unique_id());
+            let key = Key::new(store.config().prefix(), &name)?;
+            if store.owner(key.slot()).is_none_or(|owner| owner.id() == primary.id()) {
+                return Ok(Self { store, primary, key });
+            }
+        }
+        Err(Error::config("no key with this prefix belongs to this primary"))
+    }
+
+    /// The error is why locks do not work.
+    pub(crate) fn run(self) -> Result<Messages, Error> {
+        let channel = Channel::subscribe(self.store, self.primary, self.deadline());
+        let requests = self.requests(channel.as_ref().ok().map(Channel::name));
+        let keys: BTreeSet<_> = requests.iter().flat_map(Request::keys).collect();
+        let clean_up = keys.into_iter().fold(Request::plain(&["DEL"]), Request::arg);
+        // The clean-up is tried first, so that nothing is written that could not be deleted.
+        self.send(&clean_up)?;
+        // Scripts that the server has cached would hide that `EVAL` is denied.
+        self.send(&Request::plain(&["EVAL", "return 1", "0"]))?;
+        let ran = requests.iter().try_for_each(|request| self.send(request));
+        ran.and(self.send(&clean_up))?;
+
+        Ok(match channel.map(|mut channel| channel.receive(self.deadline())) {
+            Ok(Received::HandOver { .. }) => Messages::Arrive,
+            Ok(_) => Messages::Fail(Error::config("no message came")),
+            Err(SubscribeError::Refused) => Messages::Fail(Error::config("SUBSCRIBE was refused")),
+            Err(SubscribeError::Unreachable(error)) => Messages::Fail(error),
+        })
+    }
+
+    /// One life of a lock, through every script and every kind of hold.
+    fn requests(&self, channel: Option<&str>) -> Vec<Request> {
+        let (key, options) = (&self.key, LockOptions::new().for_lease(Mode::Exclusive));
+        let token = |mode| self.store.tokens().token(mode, options.ttl());
+        let [first, second, sleeper, writer] = [Mode::Exclusive; 4].map(token);
+        let reader = token(Mode::Read);
+        let acquire =
+            |token: &Token, step| calls::acquire(key, token, options, channel, step).into_request();
+        let release = |token: &Token| calls::release(key, token, Duration::ZERO).into_request();
+        let mut requests = vec![
+            calls::take(key, &first, options).into_request(),
+            calls::renew(key, &first, options.ttl()).into_request(),
+            calls::fence(key, &first, None).into_request(),
+            calls::read_edge(key).into_request(),
+            acquire(&second, Step::Join),
+            calls::status(key, 1).into_request(),
+            calls::release_uncontended(key, &first).into_request(),
+            release(&first),
+            acquire(&second, Step::Poll),
+            calls::sleep(key, &second, &sleeper, None).into_request(),
+            acquire(&writer, Step::Try),
+            calls::notify(key, &writer, 1).into_request(),
+            calls::wake(key, &sleeper).into_request(),
+            release(&sleeper),
+            calls::downgrade(key, &writer).into_request(),
+            acquire(&reader, Step::Try),
+            calls::renew_shared(key, &reader, options.ttl()).into_request(),
+            calls::status(key, 1).into_request(),
+            release(&reader),
+            release(&writer),
+        ];
+        let permits = [Mode::Permits(2); 3].map(token);
+        requests.extend(permits.iter().map(|permit| acquire(permit, Step::Try)));
+        requests
+    }
+
+    fn send(&self, request: &Request) -> Result<(), Error> {
+        let node = self.primary.node();
+        match node.send(slice::from_ref(request), Route::Shared, self.deadline()).remove(0) {
+            Ok(_) => Ok(()),
+            Err(failure) => Err(failure.into_error().about(self.key.as_str())),
+        }
+    }
+
+    fn deadline(&self) -> BootInstant {
+        BootInstant::after(self.store.config().timeout())
+    }
+}

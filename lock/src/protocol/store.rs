@@ -1,0 +1,93 @@
+//! Runs the protocol's calls on a deployment.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::calls::Call;
+use super::capabilities::Capabilities;
+use super::primary::Primary;
+use super::reply::Reply;
+use super::token::TokenGenerator;
+use super::vote;
+use crate::config::Config;
+use crate::error::Error;
+use crate::sys::clock::BootInstant;
+use crate::transport::{Failure, Route, Servers};
+
+/// The least time that one attempt gets, in round trips and on the clock.
+const MIN_ATTEMPT_ROUND_TRIPS: u32 = 8;
+const MIN_ATTEMPT: Duration = Duration::from_millis(50);
+
+/// The Redis deployment that one client's locks are stored in.
+pub(crate) struct Store {
+    config: Arc<Config>,
+    servers: Servers,
+    tokens: TokenGenerator,
+}
+
+impl Store {
+    pub(crate) fn connect(config: Arc<Config>, deadline: BootInstant) -> Result<Self, Error> {
+        let servers = Servers::connect(&config, deadline)?;
+        Ok(Self { tokens: TokenGenerator::new(config.label()), config, servers })
+    }
+
+    pub(crate) fn config(&self) -> &Arc<Config> {
+        &self.config
+    }
+
+    pub(crate) fn tokens(&self) -> &TokenGenerator {
+        &self.tokens
+    }
+
+    #[inline]
+    pub(crate) fn capabilities(&self) -> Capabilities {
+        match self.servers {
+            Servers::Routed(_) => Capabilities::OnePrimary,
+            Servers::Quorum(_) => Capabilities::Quorum,
+        }
+    }
+
+    /// Runs one call. It ends by `deadline`, and within the client's `timeout`.
+    pub(crate) fn run<R: Reply>(&self, call: Call<R>, deadline: BootInstant) -> Result<R, Failure> {
+        self.run_all([call], Route::Shared, deadline).next().expect("one reply for each call")
+    }
+
+    /// Runs `calls` in one pipeline for each server, and gives their replies in order.
+    pub(crate) fn run_all<R: Reply, I: IntoIterator<Item = Call<R>>>(
+        &self,
+        calls: I,
+        route: Route,
+        deadline: BootInstant,
+    ) -> impl Iterator<Item = Result<R, Failure>> + use<R, I> {
+        let calls = calls.into_iter();
+        let deadline = deadline.min(BootInstant::after(self.config.timeout()));
+        let outcomes = match &self.servers {
+            Servers::Routed(router) => {
+                router.send(&Vec::from_iter(calls.map(Call::into_request)), route, deadline)
+            }
+            Servers::Quorum(quorum) => {
+                let parts = calls.map(|call| (call.purpose(), call.into_request()));
+                let (purposes, requests): (Vec<_>, Vec<_>) = parts.unzip();
+                vote::send(quorum, requests, &purposes, deadline)
+            }
+        };
+        outcomes.into_iter().map(|outcome| R::decode(outcome?).map_err(Failure::unknown))
+    }
+
+    /// The primary that owns `slot`. In a quorum no one server does.
+    pub(crate) fn owner(&self, slot: u16) -> Option<Primary> {
+        self.servers.owner(slot).map(Primary::new)
+    }
+
+    pub(crate) fn primaries(&self) -> impl Iterator<Item = Primary> + use<> {
+        self.servers.primaries().into_iter().map(Primary::new)
+    }
+
+    /// When to give up on one attempt at a job that must be done by `end`. That is halfway, which
+    /// leaves time to try again on a new connection, but not before a distant server could answer.
+    pub(crate) fn attempt_deadline(&self, slot: u16, end: BootInstant) -> BootInstant {
+        let round_trip = self.servers.owner(slot).and_then(|node| node.round_trip());
+        let least = MIN_ATTEMPT.max(round_trip.unwrap_or_default() * MIN_ATTEMPT_ROUND_TRIPS);
+        BootInstant::after(least.max(end.remaining() / 2))
+    }
+}

@@ -1,0 +1,143 @@
+//! The lock with permits.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::cancel::Cancel;
+use crate::error::Error;
+use crate::guard::{Guard, OwnedGuard};
+use crate::lock::Lock;
+use crate::mode::Mode;
+use crate::options::LockOptions;
+
+/// A lock for a fixed number of holders. Each permit is a lease of its own.
+///
+/// A thread that has a permit and asks again reuses it; the owned forms take one each.
+///
+/// ```
+/// # let server = redis_synchronized::testing::Server::start();
+/// # let client = server.client();
+/// let exports = client.semaphore("lock:exports", 2);
+/// let _permits = (exports.acquire_owned()?, exports.acquire_owned()?);
+/// assert!(exports.try_acquire()?.is_none());
+/// # Ok::<(), redis_synchronized::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use = "this takes no permit; call `acquire` or `run`"]
+pub struct Semaphore {
+    lock: Lock,
+    permits: u32,
+}
+
+impl Semaphore {
+    pub(crate) fn new(lock: Lock, permits: u32) -> Self {
+        Self { lock, permits }
+    }
+
+    /// Replaces all the options, those that were set before included.
+    pub fn with_options(self, options: LockOptions) -> Self {
+        Self { lock: self.lock.map_options(|_| options), ..self }
+    }
+
+    /// How long the lock outlives a dead holder. See [`LockOptions::ttl`].
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self { lock: self.lock.map_options(|options| options.ttl(ttl)), ..self }
+    }
+
+    /// The longest wait. See [`LockOptions::wait`].
+    pub fn wait(self, wait: Duration) -> Self {
+        Self { lock: self.lock.map_options(|options| options.wait(wait)), ..self }
+    }
+
+    /// The longest hold. See [`LockOptions::max_hold`].
+    pub fn max_hold(self, max_hold: Duration) -> Self {
+        Self { lock: self.lock.map_options(|options| options.max_hold(max_hold)), ..self }
+    }
+
+    /// Whether a thread that holds it may enter again. See [`LockOptions::reentrant`].
+    pub fn reentrant(self, reentrant: bool) -> Self {
+        Self { lock: self.lock.map_options(|options| options.reentrant(reentrant)), ..self }
+    }
+
+    /// Lets another thread end the wait. See [`LockOptions::cancel`].
+    pub fn cancel(self, cancel: &Cancel) -> Self {
+        Self { lock: self.lock.map_options(|options| options.cancel(cancel)), ..self }
+    }
+
+    /// Blocks until this thread has a permit.
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let _permit = client.semaphore("lock:exports", 3).acquire()?;
+    /// // At most two others are here.
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Any [`ErrorKind`](crate::ErrorKind); `Busy` only with [`wait`](Self::wait).
+    pub fn acquire(&self) -> Result<Guard, Error> {
+        self.lock.take(Mode::Permits(self.permits))
+    }
+
+    /// Takes a permit if that needs no wait and overtakes nobody. Otherwise it gives `None`.
+    ///
+    /// # Errors
+    /// Any [`ErrorKind`](crate::ErrorKind) but `Busy`. An outage is an error, and never `None`.
+    pub fn try_acquire(&self) -> Result<Option<Guard>, Error> {
+        self.try_acquire_for(Duration::ZERO)
+    }
+
+    /// Waits for a permit for at most `wait`, and then gives `None`.
+    ///
+    /// # Errors
+    /// As for [`try_acquire`](Self::try_acquire).
+    pub fn try_acquire_for(&self, wait: Duration) -> Result<Option<Guard>, Error> {
+        self.lock.try_take(Mode::Permits(self.permits), wait)
+    }
+
+    /// [`acquire`](Self::acquire), with a guard that can move to another thread.
+    ///
+    /// # Errors
+    /// As for `acquire`, and [`Deadlock`](crate::ErrorKind::Deadlock) if this thread has a
+    /// [`Guard`] of the key.
+    pub fn acquire_owned(&self) -> Result<OwnedGuard, Error> {
+        self.lock.take_owned(Mode::Permits(self.permits))
+    }
+
+    /// [`try_acquire`](Self::try_acquire), with a guard that can move to another thread.
+    ///
+    /// # Errors
+    /// As for `try_acquire`, and [`Deadlock`](crate::ErrorKind::Deadlock) if this thread has a
+    /// [`Guard`] of the key.
+    pub fn try_acquire_owned(&self) -> Result<Option<OwnedGuard>, Error> {
+        self.try_acquire_owned_for(Duration::ZERO)
+    }
+
+    /// [`try_acquire_for`](Self::try_acquire_for), with a guard that can move to another thread.
+    ///
+    /// # Errors
+    /// As for `try_acquire_for`, and [`Deadlock`](crate::ErrorKind::Deadlock) if this thread has a
+    /// [`Guard`] of the key.
+    pub fn try_acquire_owned_for(&self, wait: Duration) -> Result<Option<OwnedGuard>, Error> {
+        self.lock.try_take_owned(Mode::Permits(self.permits), wait)
+    }
+
+    /// Runs `body` with a permit, as the attribute does.
+    ///
+    /// # Errors
+    /// Why the lock was not taken; else the body's own error; else
+    /// [`Lost`](crate::ErrorKind::Lost).
+    pub fn run<T, E: From<Error>>(
+        &self,
+        body: impl FnOnce(&Guard) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.lock.run(Mode::Permits(self.permits), body)
+    }
+}
+
+impl fmt::Debug for Semaphore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.lock.debug("Semaphore", f).field("permits", &self.permits).finish()
+    }
+}

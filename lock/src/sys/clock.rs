@@ -1,0 +1,96 @@
+//! The one clock that deadlines are judged by.
+
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// A lease runs out while the host is suspended, so this clock must not stop then, as `Instant` does.
+#[cfg(target_os = "linux")]
+const CLOCK: ClockId = ClockId::Boottime;
+#[cfg(not(target_os = "linux"))]
+const CLOCK: ClockId = ClockId::Monotonic;
+
+/// The timeouts of parked threads stop while the host is suspended, and this clock does not. So a
+/// thread that must notice a lease's deadline parks for at most this long, and reads the clock again.
+pub(crate) const MAX_PARK: Duration = Duration::from_secs(1);
+
+/// A point in time, counted from the host's boot. Arithmetic saturates, so a timeout that overflows
+/// is no deadline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct BootInstant(u64);
+
+impl BootInstant {
+    /// The earliest instant.
+    pub(crate) const BOOT: Self = Self(0);
+    /// The deadline that never passes.
+    pub(crate) const NEVER: Self = Self(u64::MAX);
+
+    #[inline]
+    pub(crate) fn now() -> Self {
+        let time = clock_gettime(CLOCK);
+        Self(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+    }
+
+    pub(crate) fn after(duration: Duration) -> Self {
+        Self::now() + duration
+    }
+
+    /// With [`as_nanos`](Self::as_nanos), for keeping an instant in an atomic.
+    #[inline]
+    pub(crate) fn from_nanos(nanos: u64) -> Self {
+        Self(nanos)
+    }
+
+    #[inline]
+    pub(crate) fn as_nanos(self) -> u64 {
+        self.0
+    }
+
+    #[inline]
+    pub(crate) fn has_passed(self) -> bool {
+        Self::now() >= self
+    }
+
+    pub(crate) fn remaining(self) -> Duration {
+        self - Self::now()
+    }
+
+    pub(crate) fn elapsed(self) -> Duration {
+        Self::now() - self
+    }
+
+    /// Rounds down to a multiple of `step`, so that work that is due at about the same time shares
+    /// a wake-up.
+    pub(crate) fn floor(self, step: Duration) -> Self {
+        Self(self.0 - self.0 % saturating_nanos(step).max(1))
+    }
+}
+
+pub(crate) fn saturating_nanos(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+impl Add<Duration> for BootInstant {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(saturating_nanos(duration)))
+    }
+}
+
+impl Sub<Duration> for BootInstant {
+    type Output = Self;
+
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(saturating_nanos(duration)))
+    }
+}
+
+impl Sub for BootInstant {
+    type Output = Duration;
+
+    fn sub(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}

@@ -1,0 +1,53 @@
+//! All the servers of one client.
+
+use std::sync::Arc;
+
+use super::node::Node;
+use super::quorum::Quorum;
+use super::router::Router;
+use super::tls::Tls;
+use super::topology::NodeRegistry;
+use crate::config::{Address, Config, Topology};
+use crate::error::Error;
+use crate::sys::clock::BootInstant;
+
+/// The servers of a deployment, by how a request finds them.
+pub(crate) enum Servers {
+    /// Each key has one primary: a single server, Sentinel or Cluster.
+    Routed(Arc<Router>),
+    /// Every key is on every member.
+    Quorum(Quorum),
+}
+
+impl Servers {
+    pub(crate) fn connect(config: &Arc<Config>, deadline: BootInstant) -> Result<Self, Error> {
+        config.validate()?;
+        let tls = config.tls().map(Tls::new).transpose()?;
+        let router =
+            |seeds: &[Address]| Router::new(NodeRegistry::new(config, tls.clone(), seeds.to_vec()));
+        let deadline = deadline.min(BootInstant::after(config.timeout()));
+        if *config.topology() == Topology::Quorum {
+            let members = config.seeds().chunks(1).map(router).collect();
+            return Ok(Self::Quorum(Quorum::connect(members, deadline)?));
+        }
+        let router = router(config.seeds());
+        router.make_first_contact(deadline)?;
+        router.start_refreshing()?;
+        Ok(Self::Routed(router))
+    }
+
+    /// The primary that owns `slot`. In a quorum no one server does.
+    pub(crate) fn owner(&self, slot: u16) -> Option<Arc<Node>> {
+        match self {
+            Self::Routed(router) => Some(router.owner(slot)),
+            Self::Quorum(_) => None,
+        }
+    }
+
+    pub(crate) fn primaries(&self) -> Vec<Arc<Node>> {
+        match self {
+            Self::Routed(router) => router.primaries(),
+            Self::Quorum(quorum) => quorum.primaries(),
+        }
+    }
+}

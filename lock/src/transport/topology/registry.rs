@@ -1,0 +1,72 @@
+//! The nodes that a client knows, by address.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::config::{Address, Config};
+use crate::error::Error;
+use crate::sys::clock::BootInstant;
+use crate::transport::dialer::Dialer;
+use crate::transport::node::Node;
+use crate::transport::tls::Tls;
+
+/// Gives the same [`Node`] for the same address, with its connections and what it has learnt.
+pub(in crate::transport) struct NodeRegistry {
+    config: Arc<Config>,
+    tls: Option<Tls>,
+    /// The addresses from the URL. In a quorum, each member has a registry with only its own.
+    seeds: Vec<Address>,
+    nodes: HashMap<Address, Arc<Node>>,
+}
+
+impl NodeRegistry {
+    pub(in crate::transport) fn new(
+        config: &Arc<Config>,
+        tls: Option<Tls>,
+        seeds: Vec<Address>,
+    ) -> Self {
+        Self { config: Arc::clone(config), tls, seeds, nodes: HashMap::new() }
+    }
+
+    pub(super) fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub(super) fn seeds(&self) -> &[Address] {
+        &self.seeds
+    }
+
+    pub(super) fn node(&mut self, address: &Address) -> Arc<Node> {
+        let node = self.nodes.entry(address.clone()).or_insert_with(|| {
+            let dialer = Dialer::new(address.clone(), Arc::clone(&self.config), self.tls.clone());
+            Arc::new(Node::new(dialer))
+        });
+        Arc::clone(node)
+    }
+
+    pub(super) fn first_seed(&mut self) -> Arc<Node> {
+        self.node(&self.seeds[0].clone())
+    }
+
+    /// Drops the nodes that are not seeds and that nothing else refers to.
+    pub(super) fn forget_unused(&mut self) {
+        self.nodes
+            .retain(|address, node| Arc::strong_count(node) > 1 || self.seeds.contains(address));
+    }
+
+    /// The deadline for the next of `candidates` servers that could answer. It is a part of what is
+    /// left until `deadline`, so that a silent server leaves time for others.
+    pub(super) fn deadline_for_one_of(
+        &self,
+        candidates: usize,
+        deadline: BootInstant,
+    ) -> BootInstant {
+        let share = deadline.remaining() / candidates.min(3) as u32;
+        BootInstant::after(share.min(self.config.timeout() / 2))
+    }
+}
+
+/// Of the failures of two such servers, the one that a person can act on.
+pub(super) fn more_useful(earlier: Option<Error>, later: Error) -> Error {
+    earlier.filter(|error| !error.is_transient()).unwrap_or(later)
+}

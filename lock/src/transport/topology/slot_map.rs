@@ -1,0 +1,65 @@
+//! Which primary owns which hash slot.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::config::Address;
+use crate::transport::node::Node;
+
+/// How soon a map is refreshed when nothing fails. The refresh shows replicas that were added.
+pub(super) const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
+/// The same while a known server is out, which could come back as a replica at any moment.
+pub(super) const REFRESH_INTERVAL_DEGRADED: Duration = Duration::from_millis(250);
+
+/// The primaries as one refresh found them. There is at least one.
+pub(in crate::transport) struct SlotMap {
+    primaries: Vec<Arc<Node>>,
+    /// Sorted slot ranges, each with its index in `primaries`. Empty outside a cluster.
+    ranges: Vec<(RangeInclusive<u16>, usize)>,
+    /// The IP address of each primary, which redirections give even if it is known by name.
+    ips: Vec<Address>,
+    refresh_interval: Duration,
+}
+
+impl SlotMap {
+    pub(super) fn single(primary: Arc<Node>, refresh_interval: Duration) -> Self {
+        Self { primaries: vec![primary], ranges: Vec::new(), ips: Vec::new(), refresh_interval }
+    }
+
+    /// From each primary with its IP address and its slots. `None` if none of them has a slot.
+    pub(super) fn cluster<'a>(
+        shards: impl Iterator<Item = (Arc<Node>, &'a Address, &'a [RangeInclusive<u16>])>,
+        refresh_interval: Duration,
+    ) -> Option<Self> {
+        let (mut primaries, mut ranges, mut ips) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, (primary, ip, slots)) in shards.enumerate() {
+            primaries.push(primary);
+            ips.push(ip.clone());
+            ranges.extend(slots.iter().map(|range| (range.clone(), index)));
+        }
+        ranges.sort_unstable_by_key(|(range, _)| *range.start());
+        (!ranges.is_empty()).then_some(Self { primaries, ranges, ips, refresh_interval })
+    }
+
+    pub(in crate::transport) fn primaries(&self) -> &[Arc<Node>] {
+        &self.primaries
+    }
+
+    pub(in crate::transport) fn refresh_interval(&self) -> Duration {
+        self.refresh_interval
+    }
+
+    /// The primary that a redirection to `address` means.
+    pub(in crate::transport) fn primary_at(&self, address: &Address) -> Option<Arc<Node>> {
+        let mut known = self.primaries.iter().zip(&self.ips);
+        let (primary, _) = known.find(|(node, ip)| node.address() == address || *ip == address)?;
+        Some(Arc::clone(primary))
+    }
+
+    /// A slot that nobody owns goes to some other primary, which answers with an error.
+    pub(in crate::transport) fn owner(&self, slot: u16) -> &Arc<Node> {
+        let position = self.ranges.partition_point(|(range, _)| *range.end() < slot);
+        &self.primaries[self.ranges.get(position).map_or(0, |(_, owner)| *owner)]
+    }
+}
