@@ -98,7 +98,7 @@ pub(crate) enum Action {
     },
     /// Check that the Redis is safe to lock on; exits with 1 if not
     Doctor {
-        /// How your locks' keys start. Rights are tried on a scratch key that starts so
+        /// How your locks' keys start. Permissions are tried on a scratch key that starts so
         #[arg(default_value = "lock:")]
         prefix: String,
         #[command(flatten)]

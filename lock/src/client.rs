@@ -249,7 +249,7 @@ impl ClientBuilder {
 
     /// Examines every primary, even one that [`connect`](Self::connect) would refuse.
     ///
-    /// To try the user's rights it runs the lock's scripts on a new key that starts with
+    /// To try the user's permissions it runs the lock's scripts on a new key that starts with
     /// `key_prefix`, and then deletes what they wrote.
     ///
     /// ```

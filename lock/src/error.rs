@@ -19,7 +19,7 @@ pub enum ErrorKind {
     Cancelled,
     /// Redis cannot be reached or cannot grant locks right now. Trying later can help.
     Unavailable,
-    /// The URL, the credentials, the user's rights or the server's settings are wrong.
+    /// The URL, the credentials, the user's permissions or the server's settings are wrong.
     Config,
     /// Redis refused for a reason of its own, such as a lack of memory.
     Server,

@@ -23,7 +23,7 @@ pub(crate) enum User {
     Default,
     /// The user of the `ACL SETUSER` line in the manual of 0.1.
     AclLine,
-    /// That user, with the rights that the same page lists for hand-over by message.
+    /// That user, with the permissions that the same page lists for hand-over by message.
     AclLineWithMessages,
 }
 

@@ -20,7 +20,7 @@ macro_rules! pages {
     };
 }
 
-pages!(attribute java locks testing);
+pages!(java locks testing);
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]

@@ -1,4 +1,4 @@
-//! The rights that `docs/acl.md` lists are enough, and none of the required ones is idle.
+//! The permissions that `docs/acl.md` lists are enough, and none of the required ones is idle.
 
 use std::collections::HashMap;
 use std::thread;
@@ -68,7 +68,7 @@ fn the_smallest_line_serves_every_kind_of_lock_and_has_nothing_to_spare() {
 }
 
 #[test]
-fn the_optional_rights_buy_messages_a_listing_and_a_database() {
+fn the_optional_permissions_buy_messages_a_listing_and_a_database() {
     let server = Server::start();
     PAGE.create_user(&server, &["Hand-over", "`list`", "A database"]);
     use_every_kind_of_lock(&login(&server.url())).unwrap();
@@ -82,7 +82,7 @@ fn the_optional_rights_buy_messages_a_listing_and_a_database() {
 }
 
 #[test]
-fn the_rights_for_replicas_and_for_a_cluster_are_enough() {
+fn the_permissions_for_replicas_and_for_a_cluster_are_enough() {
     let deployment = Deployment::start(Topology::Cluster);
     for server in deployment.servers() {
         PAGE.create_user(server, &["Hand-over", "Replicas", "Cluster"]);
