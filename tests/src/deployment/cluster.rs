@@ -8,7 +8,7 @@ use redis::Value;
 use super::replication;
 use crate::{Admin, Server, until, until_some};
 
-pub(super) const ARGS: &str = "--cluster-enabled yes --cluster-node-timeout 1000 \
+pub(super) const QUICK: &str = "--cluster-node-timeout 1000 \
     --cluster-replica-validity-factor 0 --cluster-allow-replica-migration no \
     --cluster-require-full-coverage no";
 
@@ -37,7 +37,7 @@ pub(super) fn form(servers: &[Server]) {
             server.run(&["CLUSTER", "MEET", "127.0.0.1", &peer.port().to_string()]);
         }
     }
-    for (replica, primary) in replicas.iter().zip(primaries) {
+    for (replica, primary) in replicas.iter().zip(primaries.iter().cycle()) {
         let id = id(primary);
         until("the replica knows its primary", || {
             let answer = replica.try_query::<()>(&["CLUSTER", "REPLICATE", &id]);

@@ -34,6 +34,15 @@ pub enum Topology {
     MutualTls,
 }
 
+/// The timeouts and delays of a [`Deployment`]'s servers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Settings {
+    /// A failure is detected within a second, and a sync starts at once.
+    Quick,
+    /// As Redis comes.
+    Stock,
+}
+
 /// Running servers. The failover actions take a key, and act on the primary that owns it.
 #[derive(Debug)]
 pub struct Deployment {
@@ -54,15 +63,31 @@ impl Deployment {
 
     /// As [`start`](Self::start), with more arguments for each server that holds data.
     pub fn start_with(topology: Topology, args: &[&str]) -> Self {
-        let (count, own_args) = match topology {
+        let replicas = if topology == Topology::Cluster { 1 } else { 2 };
+        Self::launch(topology, Settings::Quick, replicas, args)
+    }
+
+    /// As [`start`](Self::start), with Redis's own timeouts and delays, and `replicas` for each
+    /// primary of a topology that has any.
+    pub fn start_stock(topology: Topology, replicas: usize) -> Self {
+        Self::launch(topology, Settings::Stock, replicas, &[])
+    }
+
+    fn launch(topology: Topology, settings: Settings, replicas: usize, args: &[&str]) -> Self {
+        let (count, quick_args) = match topology {
             Topology::Single | Topology::Tls | Topology::MutualTls => (1, vec![]),
             Topology::Quorum(count) => (count, vec![]),
-            Topology::Replicated | Topology::Sentinel => (3, vec![replication::ARGS]),
-            Topology::Cluster => (6, vec![replication::ARGS, cluster::ARGS]),
-            Topology::ClusterWithoutReplicas => (3, vec![cluster::ARGS]),
+            Topology::Replicated | Topology::Sentinel => (1 + replicas, vec![replication::QUICK]),
+            Topology::Cluster => (3 * (1 + replicas), vec![replication::QUICK, cluster::QUICK]),
+            Topology::ClusterWithoutReplicas => (3, vec![cluster::QUICK]),
         };
-        let own_args = own_args.into_iter().flat_map(str::split_whitespace);
-        let args: Vec<&str> = own_args.chain(args.iter().copied()).collect();
+        let mut args = args.to_vec();
+        if matches!(topology, Topology::Cluster | Topology::ClusterWithoutReplicas) {
+            args.extend(["--cluster-enabled", "yes"]);
+        }
+        if settings == Settings::Quick {
+            args.splice(..0, quick_args.into_iter().flat_map(str::split_whitespace));
+        }
         let mut this = Self {
             topology,
             servers: start_servers(count, &args),
@@ -76,7 +101,7 @@ impl Deployment {
             Topology::Sentinel => {
                 replication::follow(first, &this.servers);
                 this.sentinels = start_servers(3, &["--sentinel"]);
-                sentinel::monitor(&this.sentinels, first);
+                sentinel::monitor(&this.sentinels, first, settings);
             }
             Topology::Cluster | Topology::ClusterWithoutReplicas => cluster::form(&this.servers),
             Topology::Tls | Topology::MutualTls => {
@@ -239,7 +264,7 @@ impl Deployment {
                 // The sentinels would demote a deposed primary too, but only after 8 s or more.
                 let port = until_some("the sentinels agree", || sentinel::agreed(&self.sentinels));
                 replication::follow(self.server_on(port), &self.servers);
-                sentinel::settle(&self.sentinels);
+                sentinel::settle(&self.sentinels, self.servers.len() - 1);
             }
             Topology::Cluster | Topology::ClusterWithoutReplicas => cluster::settle(&self.servers),
             _ => {}

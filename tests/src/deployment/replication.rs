@@ -3,7 +3,7 @@
 use crate::{Admin, Server, until};
 
 /// The pings move the replication offset, without which a cluster does not list a replica.
-pub(super) const ARGS: &str = "--repl-diskless-sync yes --repl-diskless-sync-delay 0 \
+pub(super) const QUICK: &str = "--repl-diskless-sync yes --repl-diskless-sync-delay 0 \
     --repl-diskless-load swapdb --repl-ping-replica-period 1";
 
 /// Makes all the other `servers` replicas of `primary`, for good, and waits until they are in step.

@@ -2,19 +2,21 @@
 
 use std::collections::HashMap;
 
-use super::Deployment;
+use super::{Deployment, Settings};
 use crate::{Admin, Server, until};
 
 const SERVICE: &str = Deployment::SERVICE;
 
 type Fields = HashMap<String, String>;
 
-pub(super) fn monitor(sentinels: &[Server], primary: &Server) {
+pub(super) fn monitor(sentinels: &[Server], primary: &Server, settings: Settings) {
     let port = primary.port().to_string();
     for sentinel in sentinels {
         sentinel.run(&["SENTINEL", "MONITOR", SERVICE, "127.0.0.1", &port, "2"]);
-        sentinel.run(&["SENTINEL", "SET", SERVICE, "down-after-milliseconds", "1000"]);
-        sentinel.run(&["SENTINEL", "SET", SERVICE, "failover-timeout", "2500"]);
+        if settings == Settings::Quick {
+            sentinel.run(&["SENTINEL", "SET", SERVICE, "down-after-milliseconds", "1000"]);
+            sentinel.run(&["SENTINEL", "SET", SERVICE, "failover-timeout", "2500"]);
+        }
     }
     // Their own first greetings would take two seconds.
     for from in sentinels {
@@ -45,17 +47,17 @@ pub(super) fn agreed(sentinels: &[Server]) -> Option<u16> {
     views.all(|view| view.is_some_and(agrees)).then_some(port)
 }
 
-/// Waits until each sentinel sees both replicas and both its peers up.
-pub(super) fn settle(sentinels: &[Server]) {
+/// Waits until each sentinel sees all the `replicas` and both its peers up.
+pub(super) fn settle(sentinels: &[Server], replicas: usize) {
     for sentinel in sentinels {
-        for list in ["REPLICAS", "SENTINELS"] {
+        for (list, count) in [("REPLICAS", replicas), ("SENTINELS", 2)] {
             until("the sentinel sees every server", || {
                 let seen: Vec<Fields> = sentinel.query(&["SENTINEL", list, SERVICE]);
                 let is_up = |one: &Fields| {
                     let flagged = |flag| one["flags"].contains(flag);
                     !flagged("s_down") && !flagged("disconnected") && !one["runid"].is_empty()
                 };
-                seen.len() == 2 && seen.iter().all(is_up)
+                seen.len() == count && seen.iter().all(is_up)
             });
         }
     }
