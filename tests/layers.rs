@@ -71,6 +71,7 @@ impl Visit<'_> for Source {
     /// `pub(in crate::transport)` names a module, but imports nothing.
     fn visit_visibility(&mut self, _: &Visibility) {}
 
+    /// A plain `pub` field is in the public API, or else the lint `unreachable_pub` refuses its type.
     fn visit_field(&mut self, field: &Field) {
         self.shared_fields += usize::from(matches!(field.vis, Visibility::Restricted(_)));
         visit::visit_field(self, field);

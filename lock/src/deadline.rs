@@ -12,7 +12,7 @@ pub(crate) const OVERRUN: Duration = Duration::from_millis(400);
 /// closed connection or a stale cluster map.
 const SHORTEST_OUTAGE: Duration = Duration::from_millis(100);
 
-/// The start and the end of one call's `wait`.
+/// The start and the end of one call's `wait`. The deadlines of leases and of requests are plain instants.
 #[derive(Clone, Copy)]
 pub(crate) struct Deadline {
     started: BootInstant,

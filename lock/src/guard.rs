@@ -110,7 +110,8 @@ impl Guard {
     }
 
     /// Releases the lock, and waits until Redis has freed it. If Redis is out of reach while the
-    /// lease still runs, this succeeds and the release is retried in the background.
+    /// lease still runs, this succeeds and the release is retried in the background. Within 2 ms of
+    /// the grant, it may instead pass the lock to a waiting thread of the same client.
     ///
     /// # Errors
     /// [`Lost`](crate::ErrorKind::Lost), if the lock was not held all along.

@@ -14,7 +14,8 @@ use crate::sys::clock::BootInstant;
 /// Asks for all of `keys`, and keeps those before the first that it did not get. Keeping a later key
 /// while waiting for an earlier one could deadlock, so later ones become `orphans`.
 ///
-/// With no lease, the first key is taken or waited for. The error is why that is not known.
+/// No lease means that someone else holds the first key, or waits for it. An error means that the
+/// request for the first key failed.
 pub(super) fn take(
     client: &ClientShared,
     keys: &[Key],

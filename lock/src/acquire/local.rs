@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::wait::WaitContext;
 use super::waiter::{Waiter, busy_error};
 use crate::error::{Error, ErrorKind};
-use crate::leases::{self, Arrival, ClientShared, Lease, LeasePermit, LocalWaiter, Wakeup};
+use crate::leases::{self, Arrival, ClientShared, LeaderPermit, Lease, LocalWaiter, Wakeup};
 use crate::options::LeaseOptions;
 use crate::protocol::{Key, KeyState, KeyValue, calls};
 use crate::stats::Stat;
@@ -16,13 +16,14 @@ use crate::sys::clock::BootInstant;
 
 /// How a thread gets out of the local queue.
 enum Admission {
-    Leader(LeasePermit),
+    Leader(LeaderPermit<Arc<Lease>>),
     Passed(Arc<Lease>),
     /// The leader has found Redis failing since then.
     Outage(BootInstant),
     TimedOut,
 }
 
+/// Gets a lease from another thread, or else from Redis as the leader.
 pub(super) fn acquire(
     client: &ClientShared,
     key: &Key,
@@ -61,6 +62,7 @@ pub(super) fn acquire(
     }
 }
 
+/// Parks until this thread is out of the local queue. The error is a cancellation or a deadlock.
 fn wait_in_queue(
     client: &ClientShared,
     key: &Key,
@@ -77,7 +79,7 @@ fn wait_in_queue(
         if let Err(error) = wait.check_and_park(key, pause) {
             break Err(error);
         }
-        pause = match waiter.poll() {
+        pause = match waiter.check() {
             Wakeup::Leader(permit) => return Ok(Admission::Leader(permit)),
             Wakeup::Passed(lease) => return Ok(Admission::Passed(lease)),
             Wakeup::Outage(since) => return Ok(Admission::Outage(since)),

@@ -1,12 +1,12 @@
 //! Waits for a lock in Redis: joins its queue, polls, and is handed the lock.
 //!
-//! ```text
-//!              join: busy                          a notification, or its time is up
-//!  Unqueued ---------------> Queued <---------------------------------------------- Sleeping
-//!   |   ^                     |  |                                                   |  |
-//!   |   '------ any doubt ----'--|---------------------------------------------------'  |
-//!   '--- granted ---> a lease <--'---------- a message, or a poll: granted -------------'
-//! ```
+//! | Phase | Event | Next |
+//! |---|---|---|
+//! | `Unqueued` | A join is answered "busy". | `Queued` |
+//! | `Sleeping` | A poll finds it notified, or its time is up. | `Queued` |
+//! | any | A request is answered "granted", or a message is proof enough. | a lease |
+//! | any | Redis no longer has the token, the key has no expiry, or a grant comes too late. | `Unqueued` |
+//! | any | A request fails. | the same |
 //!
 //! A waiter starts `Unqueued`, or `Sleeping` in Java's `wait()`. One that has no time left, or whose
 //! deployment has no queue, only tries, and stays `Unqueued`.
@@ -18,9 +18,9 @@
 //!
 //! Invariants:
 //!
-//! - A token joins once. After any doubt it becomes an orphan, which is released, and a new token
-//!   joins. So a message or a request that comes late can only be about a token that nobody will
-//!   enter with.
+//! - A token joins once. One that the waiter leaves behind, or whose join got no answer, becomes an
+//!   orphan: it is released, and a new token joins. So a message or a request that comes late can only
+//!   be about a token that nobody will enter with. A poll never joins, and so can simply be sent again.
 //! - A lease counts from a time before Redis granted it: when the claim was sent, or, on a message
 //!   alone, when the last request was sent that found the token still waiting.
 
@@ -32,9 +32,8 @@ use super::fast_path::{self, check_grant_in_time};
 use super::orphans::Orphans;
 use super::poll_timer::{PollTimer, WokenBy};
 use super::wait::WaitContext;
-use crate::deadline::OVERRUN;
 use crate::error::{Error, ErrorKind};
-use crate::leases::{ClientShared, GrantReceiver, Lease, LeasePermit, Origin, PendingRelease};
+use crate::leases::{ClientShared, GrantReceiver, LeaderPermit, Lease, Origin, PendingRelease};
 use crate::options::LeaseOptions;
 use crate::protocol::{AcquireReply, Failure, Key, KeyValue, Step, Token, calls};
 use crate::sys::clock::BootInstant;
@@ -43,6 +42,9 @@ use crate::sys::clock::BootInstant;
 const NO_EXPIRY_GRACE: Duration = Duration::from_millis(200);
 /// How long a call that has failed spends on leaving the queue, before the renewer takes over.
 const LEAVE_TIMEOUT: Duration = Duration::from_millis(250);
+/// The local queue is told of an outage that has lasted this long. Its threads then lose their order,
+/// which a shorter outage is not worth.
+const REPORT_OUTAGE_AFTER: Duration = Duration::from_millis(400);
 /// Redis rounds a key's remaining time down to milliseconds.
 const EXPIRY_ROUNDING: Duration = Duration::from_millis(1);
 
@@ -53,7 +55,7 @@ pub(super) struct Waiter<'a, 'w> {
     options: LeaseOptions,
     wait: &'a mut WaitContext<'w>,
     /// If other threads wait behind this one in the local queue.
-    permit: Option<&'a LeasePermit>,
+    permit: Option<&'a LeaderPermit<Arc<Lease>>>,
     phase: Phase,
     orphans: Orphans<'a>,
     poll_timer: PollTimer,
@@ -146,7 +148,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
     }
 
     /// As the leader of the local queue, which it tells of an outage.
-    pub(super) fn leading(mut self, permit: &'a LeasePermit) -> Self {
+    pub(super) fn leading(mut self, permit: &'a LeaderPermit<Arc<Lease>>) -> Self {
         self.permit = Some(permit);
         self
     }
@@ -234,8 +236,9 @@ impl<'a, 'w> Waiter<'a, 'w> {
             Phase::Unqueued => Step::Try,
             Phase::Queued { .. } | Phase::Sleeping { .. } => Step::Poll,
         };
-        // The subscriber releases a token whose message comes after its holder has left. That would
-        // free a key which `min_hold` must keep, so such a waiter asks for no message.
+        // The subscriber withdraws a token whose message comes after its holder has left. If that
+        // overtook the holder's own release, it would free a key which `min_hold` must keep. So such a
+        // waiter asks for no message.
         let wants_message = step != Step::Try && self.options.min_hold().is_none();
         let channel = if wants_message { self.client.subscriber().channel(self.key) } else { None };
         let sent = BootInstant::now();
@@ -257,7 +260,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
         self.client.store().run(call, self.request_deadline())
     }
 
-    /// Joins or tries. If Redis keeps the token, the waiter is `Queued` afterwards.
+    /// Joins or tries. If Redis keeps the token, in its queue or as the holder, so does the phase.
     fn send_new_token(
         &mut self,
         channel: Option<&str>,
@@ -289,6 +292,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
         Ok(reply)
     }
 
+    /// Enters, fails, or parks until the next step. `sent` is when the request was.
     fn on_reply(
         &mut self,
         reply: AcquireReply,
@@ -366,8 +370,9 @@ impl<'a, 'w> Waiter<'a, 'w> {
     fn accept_message(&self) -> Option<BootInstant> {
         let QueueEntry { receiver, last_seen } = self.phase.entry()?;
         let (primary, ttl) = (receiver.take_message()?, self.options.ttl());
-        // `min_hold` and `max_hold` need the exact time of the grant. A lease that counts from long
-        // ago would be short. And the release that made this grant did not wait for replicas.
+        // A poll must claim the lock instead if `min_hold` or `max_hold` needs the exact time of the
+        // grant, if a lease that counts from `last_seen` would be short, or if the server may not grant
+        // alone: the release that made this grant neither waited for replicas nor checked the server.
         let is_enough = !self.options.has_hold_limits()
             && last_seen.elapsed() < ttl / 3
             && primary.grants_alone(ttl);
@@ -413,9 +418,8 @@ impl<'a, 'w> Waiter<'a, 'w> {
         let since = (*self.failing_since.get_or_insert(sent)).max(deadline.started());
         let give_up = deadline.in_outage(since, self.client.store().config().max_outage());
         let is_giving_up = give_up.has_passed();
-        // After a short outage the threads in the local queue are best left in their order.
         if let Some(permit) = self.permit
-            && (is_giving_up || since.elapsed() >= OVERRUN)
+            && (is_giving_up || since.elapsed() >= REPORT_OUTAGE_AFTER)
         {
             permit.report_outage(since);
         }

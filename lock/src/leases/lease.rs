@@ -2,10 +2,12 @@
 //!
 //! A lease stops in two steps. It *ends* when its [state](super::state) does, and from then on no
 //! holder sees it held. It is *closed* afterwards: its renewal is cancelled, watchers are woken, and
-//! its permit in the local queue is dropped, which wakes the next thread. A release ends the lease,
-//! asks Redis to free the lock, and only then closes it, so that the next thread finds the lock free.
-//! After a loss, whichever thread notices closes it: usually the renewer, whose timer is never later
-//! than the deadline.
+//! the leader's permit that it owns is dropped, which wakes the next thread in the local queue.
+//!
+//! - A release ends the lease, sends Redis the release, and only then closes it. So the next thread
+//!   does not ask Redis while this lease is still there.
+//! - A lost lease is closed by the renewer, whose timer for it is due by its deadline, or by a thread
+//!   that sends a request for it first. `is_held` and `check` only read the state, and close nothing.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,10 +30,7 @@ use crate::sys::park::{Latch, LatchSubscription, Parker};
 /// that keeps other processes waiting.
 const PASSING_WINDOW: Duration = Duration::from_millis(2);
 
-/// The permit of a local queue of leases.
-pub(crate) type LeasePermit = LeaderPermit<Arc<Lease>>;
-
-/// One token's hold on one key in Redis. Several threads may use it, one after another.
+/// One grant of one key by Redis. Several threads may use it, one after another.
 pub(crate) struct Lease {
     key: Key,
     token: Token,
@@ -54,7 +53,7 @@ pub(crate) struct Lease {
 struct Resources {
     /// Its next renewal.
     timer: Option<Timer<Arc<Lease>>>,
-    permit: Option<LeasePermit>,
+    permit: Option<LeaderPermit<Arc<Lease>>>,
     /// Keeps the token wanted. A lease that was claimed by a poll can still get the message about
     /// its hand-over, and the subscriber releases a token that nobody wants.
     _receiver: Option<GrantReceiver>,
@@ -101,7 +100,8 @@ impl Lease {
             usage: options
                 .min_hold()
                 .map_or(usage, |min_hold| Usage::MinHoldUntil(granted + min_hold)),
-            // The last deadline falls short of the limit by the margin, which is under a tenth.
+            // The deadline that `max_hold` allows is `limit` less the margin of `safe_deadline`, which
+            // is under a tenth of the `ttl`. An expiry that late is put down to `max_hold`.
             state: LeaseState::new(safe_deadline(sent, options.ttl()), limit - options.ttl() / 10),
             resources: Mutex::new(Some(Resources {
                 timer: None,
@@ -189,7 +189,7 @@ impl Lease {
     }
 
     /// Takes over the leader's permit. A lease that is closed already drops it.
-    pub(crate) fn adopt_permit(&self, permit: LeasePermit) {
+    pub(crate) fn adopt_permit(&self, permit: LeaderPermit<Arc<Lease>>) {
         if let Some(resources) = &mut *self.resources.lock() {
             resources.permit = Some(permit);
         }
@@ -200,7 +200,7 @@ impl Lease {
     }
 
     /// Gives up the permit while the lease is still held. It is never passed on after that.
-    pub(crate) fn take_permit(&self) -> Option<LeasePermit> {
+    pub(crate) fn take_permit(&self) -> Option<LeaderPermit<Arc<Lease>>> {
         self.resources.lock().as_mut()?.permit.take()
     }
 

@@ -1,4 +1,4 @@
-//! The local queue: one process's threads take turns at an exclusive lock, so that only one of them
+//! The local queue: the threads that share a client take turns at an exclusive lock, so that only one of them
 //! waits in Redis.
 //!
 //! The first thread to arrive at a key gets its [`LeaderPermit`]. That *leader* goes to Redis, and
@@ -7,16 +7,17 @@
 //! head of the queue the next leader and unparks it. So a thread that hangs with a lost lock holds
 //! up nobody.
 //!
-//! A holder that is done while its lease is young does not release it, but *offers* it, which spares
+//! A holder that is done within 2 ms of the grant does not release it, but *offers* it, which spares
 //! two round trips. The head of the queue is unparked to take the offer. A thread that arrives
 //! first takes it instead, since waking a thread takes longer than most critical sections. That is
-//! unfair, but only while the lease is young: after that the lease is released, and the head leads.
+//! unfair, but only for those 2 ms: after that the lease is released, and the head leads.
 //!
 //! Invariants, all kept under one mutex:
 //!
-//! - A key has a queue exactly as long as it has a permit, and it has at most one permit.
+//! - A key has a queue exactly as long as it has a leader, and it has at most one. Between the drop of
+//!   one permit and the next leader's waking, that thread's state `Leader` stands for the permit.
 //! - An offered lease is the one that owns the permit, and no thread runs under it.
-//! - While a lease is offered the queue has a head, and that head is `Notified`. It takes the lease,
+//! - While a lease is offered the queue has a head, and that head is `Awake`. It takes the lease,
 //!   or else releases it, even if it is leaving. So an offered lease is never forgotten.
 //!
 //! The lease is a type parameter because it owns the permit, and so cannot be named here.
@@ -44,13 +45,14 @@ const IDLE_CAPACITY: usize = 64;
 
 /// A lease, as far as the queue must know it.
 pub(crate) trait Passable: Clone {
-    /// Whether it is still held, still young, and right for a thread that asks for `ttl`.
+    /// Whether it is still held, was granted under 2 ms ago, and is right for a thread that asks for `ttl`.
     fn can_pass_to(&self, ttl: Duration) -> bool;
 }
 
 /// One client's queues, by key.
 pub(crate) struct LocalQueues<L>(Arc<Queues<L>>);
 
+/// What a [`LocalQueues`] and its permits share.
 type Queues<L> = Mutex<HashMap<Arc<str>, KeyQueue<L>>>;
 
 /// The threads that wait behind one key's leader or holder.
@@ -59,7 +61,7 @@ struct KeyQueue<L> {
     offer: Offer<L>,
 }
 
-/// What has become of the last offer, since the head of the queue last polled.
+/// What has become of the last offer, since the head of the queue last checked.
 enum Offer<L> {
     None,
     Open(L),
@@ -75,13 +77,13 @@ struct WaiterEntry {
     parker: Parker,
 }
 
-/// What a queued thread knows, or will find when it polls.
+/// What a queued thread knows, or will find when it checks.
 #[derive(Clone, Copy, PartialEq)]
 enum WaiterState {
-    /// It polls only after it is unparked.
+    /// It checks only after it is unparked.
     Parked,
-    /// It will poll without another unpark: it has had one, or parks for [`RECHECK_INTERVAL`] only.
-    Notified,
+    /// It will check without another unpark: it has had one, or parks for [`RECHECK_INTERVAL`] only.
+    Awake,
     /// It was taken off the queue, and the permit is its own.
     Leader,
     /// It was taken off the queue, because Redis has been failing since then.
@@ -92,13 +94,13 @@ enum WaiterState {
 pub(crate) enum Arrival<'a, L> {
     Leader(LeaderPermit<L>),
     Passed(L),
-    /// The thread is to park, and to poll when it wakes.
+    /// The thread is to park, and to check when it wakes.
     Queued(LocalWaiter<'a, L>),
     /// Another thread is at the key, and this one has no time to wait.
     TimedOut,
 }
 
-/// What a queued thread finds when it polls. After the first three it is no longer queued.
+/// What a queued thread finds when it checks. After the first three it is no longer queued.
 pub(crate) enum Wakeup<L> {
     Leader(LeaderPermit<L>),
     Passed(L),
@@ -115,6 +117,7 @@ impl<L: Passable> LocalQueues<L> {
         Self(Arc::new(Mutex::new(HashMap::new())))
     }
 
+    /// Leads, takes an open offer, or joins the queue. `parker` is the calling thread's.
     pub(crate) fn arrive<'a>(
         &'a self,
         key: &'a Arc<str>,
@@ -152,7 +155,7 @@ impl<L: Passable> LocalQueues<L> {
         let Some(head) = queue.waiters.front().filter(|head| lease.can_pass_to(head.ttl)) else {
             return false;
         };
-        let was = mem::replace(&mut *head.state.lock(), WaiterState::Notified);
+        let was = mem::replace(&mut *head.state.lock(), WaiterState::Awake);
         let to_unpark = (was == WaiterState::Parked).then(|| head.parker.clone());
         queue.offer = Offer::Open(lease.clone());
         drop(queues);
@@ -167,7 +170,7 @@ impl<L: Passable> LocalQueues<L> {
     }
 }
 
-/// A thread's place in a local queue. The thread must poll until it is out, or else leave.
+/// A thread's place in a local queue. The thread must check until it is out, or else leave.
 pub(crate) struct LocalWaiter<'a, L> {
     queues: &'a LocalQueues<L>,
     key: &'a Arc<str>,
@@ -175,19 +178,20 @@ pub(crate) struct LocalWaiter<'a, L> {
 }
 
 impl<L: Passable> LocalWaiter<'_, L> {
-    pub(crate) fn poll(&self) -> Wakeup<L> {
+    /// Finds out why this thread woke, and takes what is there for it.
+    pub(crate) fn check(&self) -> Wakeup<L> {
         let mut queues = self.queues.0.lock();
         let mut state = self.entry.state.lock();
         let queue = match *state {
             WaiterState::Leader => return Wakeup::Leader(self.queues.permit(self.key)),
             WaiterState::Outage(since) => return Wakeup::Outage(since),
-            WaiterState::Parked | WaiterState::Notified => self.own_queue(&mut queues),
+            WaiterState::Parked | WaiterState::Awake => self.own_queue(&mut queues),
         };
         *state = WaiterState::Parked;
         match self.take_offer(queue) {
             Offer::None => Wakeup::Park(Duration::MAX),
             Offer::Taken => {
-                *state = WaiterState::Notified;
+                *state = WaiterState::Awake;
                 Wakeup::Park(RECHECK_INTERVAL)
             }
             Offer::Open(lease) if lease.can_pass_to(self.entry.ttl) => {
@@ -211,7 +215,7 @@ impl<L: Passable> LocalWaiter<'_, L> {
                 drop(self.queues.permit(self.key));
                 None
             }
-            WaiterState::Parked | WaiterState::Notified => {
+            WaiterState::Parked | WaiterState::Awake => {
                 let queue = self.own_queue(&mut queues);
                 let offer = self.take_offer(queue);
                 queue.waiters.retain(|other| !Arc::ptr_eq(other, &self.entry));

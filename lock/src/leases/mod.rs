@@ -23,8 +23,8 @@ mod subscriber;
 pub(crate) mod while_held;
 
 pub(crate) use self::client_shared::{ClientId, ClientShared};
-pub(crate) use self::lease::{Lease, LeasePermit, Origin};
-pub(crate) use self::local_queue::{Arrival, LocalWaiter, Wakeup};
+pub(crate) use self::lease::{Lease, Origin};
+pub(crate) use self::local_queue::{Arrival, LeaderPermit, LocalWaiter, Wakeup};
 pub(crate) use self::pending_release::{PendingRelease, PendingReleases};
 pub(crate) use self::receiver::GrantReceiver;
 pub(crate) use self::release::{give_back, release};

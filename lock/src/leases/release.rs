@@ -29,6 +29,7 @@ pub(crate) fn give_back(client: &ClientShared, leases: &[Arc<Lease>], deadline: 
     let _loss = end_and_free(client, leases, Lease::release_unused, deadline);
 }
 
+/// `pending_release` says what Redis is to be sent for a lease.
 fn end_and_free(
     client: &ClientShared,
     leases: &[Arc<Lease>],
@@ -48,7 +49,8 @@ fn end_and_free(
             Err(reason) => {
                 lease.close(reason);
                 loss.get_or_insert_with(|| reason.error(lease.key()));
-                // Redis may still have the token, but is probably out of reach.
+                // Redis may still have the token, but is probably out of reach. So the attempt gets
+                // only the least time that `attempt_deadline` allows.
                 worth_until = BootInstant::BOOT;
             }
         }

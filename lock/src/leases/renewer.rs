@@ -12,7 +12,11 @@
 //!    schedules another try in 100 ms. "Not the holder" is a loss.
 //!
 //! Invariant: until it is closed, a lease has one timer, which is due no later than its deadline. So
-//! when no renewal gets through, the timer thread finds the lease expired and closes it.
+//! when no renewal gets through, the timer thread or a batch finds the lease expired and closes it.
+//!
+//! Renewals have three reserved connections for each primary, and use the callers' pool when all are
+//! busy. They also use that pool when a batch has come to span several shards, and on a quorum, where
+//! each member gets its requests in order, so that a hedged retry waits behind the first try.
 
 use std::iter;
 use std::sync::Arc;

@@ -32,8 +32,8 @@ pub(crate) fn downgrade(store: &Store, lease: &Arc<Lease>) -> Result<(), Error> 
         .map(drop)
 }
 
-/// Runs each lease's call, which must be safe to repeat, until all succeed together. It rides out
-/// what the leases ride out, and no more than one `ttl`.
+/// Runs each lease's call, which must be safe to repeat, until all succeed together. It tries again
+/// while Redis is unavailable and the leases are held, for one `ttl` at most.
 fn retry_while_held<T>(
     store: &Store,
     leases: &[&Arc<Lease>],

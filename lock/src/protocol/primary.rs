@@ -57,7 +57,7 @@ impl Primary {
         self.0.replicas()
     }
 
-    /// Whether this server's word alone is a grant of `ttl`, with no replica to wait for.
+    /// Whether this server may grant a lease of `ttl`, and has no replica that must acknowledge it.
     pub(crate) fn grants_alone(&self, ttl: Duration) -> bool {
         self.0.replicas() == 0 && self.0.check_grant(ttl).is_ok()
     }

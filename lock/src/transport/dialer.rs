@@ -37,7 +37,8 @@ impl Dialer {
         &self.config
     }
 
-    /// A restart closes every connection, so a working connection is never newer than this.
+    /// What the newest connection learnt. A restart closes every connection, and a new one updates
+    /// this. So whoever has a working connection finds its server described here.
     pub(super) fn server_info(&self) -> MutexGuard<'_, ServerInfo> {
         self.server_info.lock()
     }

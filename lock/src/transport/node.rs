@@ -117,7 +117,7 @@ impl Node {
         decode(self.send(&[Request::plain(words)], Route::Shared, deadline).remove(0)?)
     }
 
-    /// One outcome for each request, in order, by `deadline`.
+    /// One outcome for each request, in order, by `deadline` or as `route` moves that on.
     pub(crate) fn send(
         &self,
         requests: &[Request],

@@ -233,7 +233,7 @@ impl r2d2::ManageConnection for Manager {
     }
 }
 
-/// The idle connections that are reserved for one primary's renewals, so that those never queue
+/// The idle connections that are reserved for one primary's renewals, so that those need not queue
 /// behind callers. Only the slot that was used last is open.
 pub(crate) struct ReservedConnections(Mutex<Vec<ConnectionSlot>>);
 

@@ -13,14 +13,14 @@ const TTL: Duration = Duration::from_secs(10);
 /// A lease that Redis granted at once.
 struct ModelLease {
     permit: Mutex<Option<LeaderPermit<Arc<ModelLease>>>>,
-    /// How many more times it counts as young. Zero once it has ended.
-    youth: AtomicUsize,
+    /// How many more times it may be passed. Zero once it has ended.
+    passes: AtomicUsize,
     users: AtomicUsize,
 }
 
 impl Passable for Arc<ModelLease> {
     fn can_pass_to(&self, _: Duration) -> bool {
-        self.youth.fetch_update(SeqCst, SeqCst, |youth| youth.checked_sub(1)).is_ok()
+        self.passes.fetch_update(SeqCst, SeqCst, |passes| passes.checked_sub(1)).is_ok()
     }
 }
 
@@ -28,7 +28,7 @@ impl Passable for Arc<ModelLease> {
 struct Scene {
     queues: LocalQueues<Arc<ModelLease>>,
     key: Arc<str>,
-    youth: usize,
+    passes: usize,
     open_leases: AtomicUsize,
 }
 
@@ -36,7 +36,7 @@ struct Scene {
 #[derive(Clone, Copy, PartialEq)]
 enum Quirk {
     None,
-    /// It leaves the queue, as on a timeout, without polling.
+    /// It leaves the queue, as on a timeout, without a check.
     GivesUp,
     /// Its lease is lost just after it has offered it.
     LosesOffer,
@@ -72,7 +72,7 @@ impl Scene {
         let mut pause = Duration::MAX;
         loop {
             parker.park_until(BootInstant::after(pause));
-            pause = match waiter.poll() {
+            pause = match waiter.check() {
                 Wakeup::Leader(permit) => return self.lead(permit, quirk),
                 Wakeup::Passed(lease) => return Some(lease),
                 Wakeup::Outage(_) => return None,
@@ -91,12 +91,12 @@ impl Scene {
             return None;
         }
         assert_eq!(self.open_leases.fetch_add(1, SeqCst), 0, "two leaders");
-        let (youth, users) = (AtomicUsize::new(self.youth), AtomicUsize::new(0));
-        Some(Arc::new(ModelLease { permit: Mutex::new(Some(permit)), youth, users }))
+        let (passes, users) = (AtomicUsize::new(self.passes), AtomicUsize::new(0));
+        Some(Arc::new(ModelLease { permit: Mutex::new(Some(permit)), passes, users }))
     }
 
     fn close(&self, lease: &ModelLease) {
-        lease.youth.swap(0, SeqCst);
+        lease.passes.swap(0, SeqCst);
         let permit = lease.permit.lock().take();
         if permit.is_some() {
             self.open_leases.fetch_sub(1, SeqCst);
@@ -104,11 +104,11 @@ impl Scene {
     }
 }
 
-/// Each lease counts as young `youth` times: once for an offer, and once for a thread that takes it.
-fn check(youth: usize, quirks: [Quirk; 3]) {
+/// Each lease says `passes` times that it can be passed. An offer asks once, and so does its taker.
+fn check(passes: usize, quirks: [Quirk; 3]) {
     model(3, move || {
         let (queues, open_leases) = (LocalQueues::new(), AtomicUsize::new(0));
-        let scene = Arc::new(Scene { queues, key: "key".into(), youth, open_leases });
+        let scene = Arc::new(Scene { queues, key: "key".into(), passes, open_leases });
         let threads = [quirks[1], quirks[2]].map(|quirk| {
             let scene = Arc::clone(&scene);
             thread::spawn(move || scene.section(quirk))

@@ -1,4 +1,4 @@
--- Ends whatever a token has, a hold or a place among the waiters, and serves the queue.
+-- Ends whatever a token has, a lease or a place among the waiters, and serves the queue.
 -- ARGV: token; milliseconds of min_hold left; 1 if the token's owner ran under the lock.
 -- Returns 1 if the token held the lock.
 local token, keep, entered = ARGV[1], tonumber(ARGV[2]), ARGV[3] == '1'

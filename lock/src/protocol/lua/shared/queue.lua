@@ -39,8 +39,9 @@ local function append(set, token)
   call('PEXPIRE', set, 2 * HEARTBEAT_TIMEOUT_MS)
 end
 
--- 'listens', 'polls', or nil for a waiter that is gone. Subscribers are counted before anything is
--- published, because a message also reaches other nodes, and so can never be taken back.
+-- 'listens', 'polls', or nil for a waiter that is gone. PUBLISH also counts subscribers, but only
+-- those on this node, while a Cluster sends the message to all. A waiter that it missed could still
+-- get the message, and enter. So they are counted first, with nothing published.
 local function presence(record)
   if not record or record.alive_until <= now() then return nil end
   if record.channel == '' then return 'polls' end
@@ -72,9 +73,9 @@ local function remove_waiter(token)
 end
 
 -- Hands the lock to the head of the queue for as long as there is room. `caller` is alive whatever
--- its record says. Returns whether the queue is empty.
+-- its record says. Returns true if nobody is queued and nobody holds the lock exclusively.
 local function grant_next(caller)
-  -- A notified holder that never let go in good order may not have acted on its notification.
+  -- A notified holder whose lease ran out may not have acted on its notification.
   if not value and call('HDEL', waiters, 'notified') == 1 then notify(1) end
   while not (value and (value == '' or mode_of(value) == 'x')) do
     local token = call('ZRANGE', queue, 0, 0)[1]
