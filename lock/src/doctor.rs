@@ -164,7 +164,7 @@ impl Checks<'_> {
                 ),
             };
         }
-        let cause = match self.primary.persistence(self.deadline()) {
+        let cause = match self.primary.persistence(self.config.timeout()) {
             Persistence::EveryWrite => {
                 return Finding::passed("persistence", "every write reaches the disk");
             }

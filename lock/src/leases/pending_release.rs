@@ -82,7 +82,7 @@ impl PendingRelease {
             (_, Usage::Unused) => false,
             (_, Usage::Uncontended) => true,
             (_, Usage::Contended) => script == ReleaseScript::SingleKey,
-            (_, Usage::MinHoldUntil(end)) => end.has_passed(),
+            (_, Usage::MinHoldUntil(end)) => script == ReleaseScript::SingleKey && end.has_passed(),
         }
     }
 

@@ -94,8 +94,9 @@ impl Subscriber {
             }
             SubscriptionState::Off { retry_at } if *retry_at <= now => {
                 let thread = SubscriberThread { subscriber: Arc::downgrade(self), primary };
-                let store = Arc::clone(&self.store);
-                if Background::Subscriber.spawn(move || thread.run(store)).is_ok() {
+                let (name, deadline) =
+                    (Channel::new_name(&self.store), now + self.store.config().timeout());
+                if Background::Subscriber.spawn(move || thread.run(name, deadline)).is_ok() {
                     subscription.state = SubscriptionState::Connecting;
                 }
             }
@@ -130,9 +131,8 @@ struct SubscriberThread {
 }
 
 impl SubscriberThread {
-    fn run(self, store: Arc<Store>) {
-        let deadline = BootInstant::after(store.config().timeout());
-        let backoff = match Channel::subscribe(&store, &self.primary, deadline) {
+    fn run(self, name: String, deadline: BootInstant) {
+        let backoff = match Channel::subscribe(name, &self.primary, deadline) {
             Ok(mut channel) => {
                 let confirmed = SubscriptionState::Confirmed {
                     channel: channel.name().to_owned(),

@@ -29,13 +29,17 @@ pub(crate) enum Received {
 }
 
 impl Channel {
-    /// Subscribes to a channel with a new name, so that its subscriber is this connection and no other.
+    /// Each connection has a channel of its own, so that a channel with a subscriber shows that this
+    /// very connection is alive.
+    pub(crate) fn new_name(store: &Store) -> String {
+        format!("redis-synchronized:{}", store.tokens().unique_id())
+    }
+
     pub(crate) fn subscribe(
-        store: &Store,
+        name: String,
         primary: &Primary,
         deadline: BootInstant,
     ) -> Result<Self, SubscribeError> {
-        let name = format!("redis-synchronized:{}", store.tokens().unique_id());
         Ok(Self { pubsub: PubSub::subscribe(primary.node(), &name, deadline)?, name })
     }
 

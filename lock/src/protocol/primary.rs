@@ -78,14 +78,17 @@ impl Primary {
         self.info("replication", "connected_slaves", deadline)
     }
 
-    pub(crate) fn persistence(&self, deadline: BootInstant) -> Persistence {
-        match self.info("persistence", "aof_enabled", deadline) {
+    /// `timeout` is for each of its two questions.
+    pub(crate) fn persistence(&self, timeout: Duration) -> Persistence {
+        match self.info("persistence", "aof_enabled", BootInstant::after(timeout)) {
             Some(true) => {}
             Some(false) => return Persistence::NoAppendOnlyFile,
             None => return Persistence::Unknown,
         }
-        let settings: HashMap<String, String> =
-            self.0.query(&["CONFIG", "GET", "appendfsync"], deadline).unwrap_or_default();
+        let settings: HashMap<String, String> = self
+            .0
+            .query(&["CONFIG", "GET", "appendfsync"], BootInstant::after(timeout))
+            .unwrap_or_default();
         match settings.get("appendfsync").map(String::as_str) {
             Some("always") => Persistence::EveryWrite,
             Some(_) => Persistence::DelayedSync,

@@ -47,7 +47,8 @@ impl<'a> ScriptProbe<'a> {
 
     /// The error is why locks do not work.
     pub(crate) fn run(self) -> Result<Messages, Error> {
-        let channel = Channel::subscribe(self.store, self.primary, self.deadline());
+        let channel =
+            Channel::subscribe(Channel::new_name(self.store), self.primary, self.deadline());
         let requests = self.requests(channel.as_ref().ok().map(Channel::name));
         let keys: BTreeSet<_> = requests.iter().flat_map(Request::keys).collect();
         let clean_up = keys.into_iter().fold(Request::plain(&["DEL"]), Request::arg);

@@ -190,7 +190,7 @@ impl Node {
 
         let mut pipeline = self.pipeline(requests, route, deadline);
         let result = pipeline.run(connection);
-        if !pipeline.is_merging() {
+        if !pipeline.is_merging() && self.can_merge.load(Relaxed) {
             self.can_merge.store(false, Relaxed);
         }
         if pipeline.server_is_suspect() {
