@@ -216,15 +216,16 @@ impl ClientBuilder {
         self.with(|config| config.set_allow_eviction(allow))
     }
 
-    /// How many replicas must confirm a grant, a renewal or a fence. With too few, a failover can
-    /// give two holders. Default: all that have not failed.
+    /// A fixed number of replicas that must confirm a grant, a renewal or a fence, for a service that
+    /// does not show its replicas. With too few, a failover can give two holders, and with one of them
+    /// down, no lock works. Default: all of them, unless witnesses excuse one that is missing.
     pub fn replicas(self, replicas: u32) -> Self {
         self.with(|config| config.set_replicas(replicas))
     }
 
-    /// How long a server must have been up before it grants anything. Set it to the longest `ttl`
-    /// in use if a restart can lose data. Default: the lock's `ttl`, and only for a restart that
-    /// this client sees.
+    /// How long a server must have been up before it grants anything. The longest `ttl` in use also
+    /// protects a holder that cannot reach Redis when it restarts. Default: 10 s, or 2 s on this host,
+    /// and for a restart that this client sees, the lock's `ttl` if that is more and there is no AOF.
     pub fn restart_grace(self, grace: Duration) -> Self {
         self.with(|config| config.set_restart_grace(grace))
     }
@@ -234,7 +235,7 @@ impl ClientBuilder {
         self.with(|config| config.set_timeout(timeout))
     }
 
-    /// How long a wait with no limit goes on while Redis is unavailable. Default: 30 s.
+    /// How long a wait with no limit goes on while Redis is unavailable. Default: 90 s.
     pub fn max_outage(self, max_outage: Duration) -> Self {
         self.with(|config| config.set_max_outage(max_outage))
     }

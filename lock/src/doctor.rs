@@ -6,7 +6,7 @@ use std::time::Duration;
 use self::Verdict::{Failed, Passed, Warning};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind};
-use crate::protocol::{Eviction, Messages, Persistence, Primary, ScriptProbe, Store};
+use crate::protocol::{Eviction, Messages, Pause, Persistence, Primary, ScriptProbe, Store};
 use crate::sys::clock::BootInstant;
 
 const LATENCY_SAMPLES: usize = 5;
@@ -107,6 +107,7 @@ impl Checks<'_> {
             }
         };
         let connection = Finding::passed("connection", "it answers");
+        self.store.examine(self.primary, self.deadline());
         let mut findings =
             vec![connection, latency, self.eviction(), self.persistence(), self.replicas()];
         findings.extend(self.permissions(key_prefix));
@@ -150,19 +151,20 @@ impl Checks<'_> {
     }
 
     fn persistence(&self) -> Finding {
+        if let Some(Pause::AfterStart(left)) = self.primary.pause(self.config, Duration::ZERO) {
+            let detail = format!("it has just started, and grants nothing for {left:.0?} more");
+            return Finding::problem(
+                "persistence",
+                Warning,
+                detail,
+                "wait; restart_grace need be no longer than the longest ttl",
+            );
+        }
         if let Some(grace) = self.config.restart_grace().filter(|grace| !grace.is_zero()) {
-            return match self.primary.server_info().grace_left(self.config, grace) {
-                Duration::ZERO => Finding::passed(
-                    "persistence",
-                    format!("restart_grace covers any ttl up to {grace:?}"),
-                ),
-                left => Finding::problem(
-                    "persistence",
-                    Warning,
-                    format!("it has just started, and grants nothing for {left:.0?} more"),
-                    "wait; restart_grace need be no longer than the longest ttl",
-                ),
-            };
+            return Finding::passed(
+                "persistence",
+                format!("restart_grace covers any ttl up to {grace:?}"),
+            );
         }
         let cause = match self.primary.persistence(self.config.timeout()) {
             Persistence::EveryWrite => {
@@ -175,28 +177,42 @@ impl Checks<'_> {
         Finding::problem(
             "persistence",
             Warning,
-            format!("{cause}, so after a crash a new client may be granted a lock that is held"),
+            format!(
+                "{cause}, so a crash loses locks, and a holder that cannot reach it then may not know in time"
+            ),
             "put restart_grace=<the longest ttl> in the URL, or set appendonly yes and \
              appendfsync always",
         )
     }
 
     fn replicas(&self) -> Finding {
-        let needed = self.primary.required_replicas();
+        let (needed, excuse) = self.primary.required_replicas();
         let attached = self.primary.attached_replicas(self.deadline()).unwrap_or(needed);
         let detail = format!("{attached} attached, and {needed} must confirm each grant");
-        if needed > attached {
-            let remedy =
-                "nothing is granted until the missing replicas are back, or count as failed";
-            Finding::problem("replicas", Failed, detail, remedy)
-        } else if needed == attached {
-            Finding::passed("replicas", detail)
-        } else if self.config.replicas().is_some() {
-            let remedy = "a failover can give two holders; take replicas out of the URL";
-            Finding::problem("replicas", Failed, detail, remedy)
-        } else {
-            let remedy = "mend the replicas that lag or have failed, and do not promote them";
+        if let Some(excuse) = excuse {
+            let detail = format!(
+                "{detail}; one is missing, so a lease is trusted for {:?} at most",
+                excuse.length()
+            );
+            let remedy = "mend the replica, or have Sentinel or the cluster forget it; do not force a failover to it";
             Finding::problem("replicas", Warning, detail, remedy)
+        } else if needed > attached {
+            let remedy = match self.config.replicas() {
+                Some(_) => "nothing is granted until they are back; take replicas out of the URL",
+                None => {
+                    "nothing is granted until they are back, or a majority confirms that this is the primary"
+                }
+            };
+            Finding::problem("replicas", Failed, detail, remedy)
+        } else if needed < attached && self.config.replicas().is_some() {
+            Finding::problem(
+                "replicas",
+                Failed,
+                detail,
+                "a failover can give two holders; take replicas out of the URL",
+            )
+        } else {
+            Finding::passed("replicas", detail)
         }
     }
 

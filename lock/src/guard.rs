@@ -361,6 +361,13 @@ impl Watch {
         self.holds.fence()
     }
 
+    /// How long the lock is trusted after each renewal. It is the `ttl`, but at most 10 s while a
+    /// replica of its server is missing. Code that must stop before the lock runs out should take its
+    /// margin from this.
+    pub fn lease_length(&self) -> Duration {
+        self.holds.trusted_length()
+    }
+
     /// Blocks until the hold ends, by release or by loss.
     pub fn wait(&self) {
         self.wait_for(Duration::MAX);

@@ -17,6 +17,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::net::{Ipv4Addr, UdpSocket};
 use std::ops::Range;
+use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -29,6 +30,7 @@ use tempfile::TempDir;
 
 use crate::client::Client;
 use crate::global;
+use crate::protocol::NEW_TEST_SERVER;
 
 /// These, and the cluster bus ports 10,000 above them, lie below the ephemeral range, so no
 /// outgoing connection takes the port of a stopped server.
@@ -104,6 +106,9 @@ impl Server {
     pub fn start_with<S: AsRef<OsStr>>(args: impl IntoIterator<Item = S>) -> Self {
         let dir = TempDir::with_prefix("redis-test-").expect("cannot make a temporary directory");
         File::create(dir.path().join("redis.conf")).expect("cannot write redis.conf");
+        // A client does not pause after the start of a server that has this link in its path.
+        symlink(".", dir.path().join(NEW_TEST_SERVER)).expect("cannot make a link");
+        let config = dir.path().join(NEW_TEST_SERVER).join("redis.conf");
         let watchdog = Command::new("/bin/sh")
             .args(["-c", WATCHDOG])
             .arg(dir.path())
@@ -123,7 +128,7 @@ impl Server {
             dir,
         };
         let deadline = Instant::now() + START_TIMEOUT;
-        while let Err(log) = server.launch() {
+        while let Err(log) = server.launch(&config) {
             let port_taken = log.contains("Address already in use") && Instant::now() < deadline;
             assert!(port_taken, "redis-server did not start:\n{log}");
             (server.port, server.reservation) = reserve_port();
@@ -177,24 +182,26 @@ impl Server {
         }
     }
 
-    /// Stops the server if it runs, and starts it again on the same port and directory.
+    /// Stops the server if it runs, and starts it again on the same port and directory. Locks then
+    /// pause as after any restart of Redis, which they do not after [`start`](Self::start).
     ///
     /// # Panics
     ///
     /// If it does not start.
     pub fn restart(&self) {
-        self.launch().unwrap_or_else(|log| panic!("redis-server did not restart:\n{log}"));
+        self.launch(&self.dir().join("redis.conf"))
+            .unwrap_or_else(|log| panic!("redis-server did not restart:\n{log}"));
     }
 
     /// Readiness is read from the server's own log, since a stranger could answer on the port.
     /// The error is that log.
-    fn launch(&self) -> Result<(), String> {
+    fn launch(&self, config: &Path) -> Result<(), String> {
         self.stop();
         let log_path = self.dir().join("redis.log");
         let log = File::create(&log_path).expect("cannot write redis.log");
         let binary = env::var_os("REDIS_SERVER").unwrap_or_else(|| "redis-server".into());
         let spawned = Command::new(&binary)
-            .arg(self.dir().join("redis.conf"))
+            .arg(config)
             .args(["--bind", "127.0.0.1", "--save", "", "--dir"])
             .arg(self.dir())
             .args(["--port", &self.port.to_string()])

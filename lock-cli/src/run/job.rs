@@ -11,7 +11,7 @@ use nix::sys::termios::Termios;
 use nix::unistd::Pid;
 use rustix::process::WaitStatus;
 
-use super::link::{EndReason, FromWatchdog, Link, ToWatchdog, now};
+use super::link::{EndReason, FromWatchdog, Lease, Link, ToWatchdog, now};
 use super::process_tree::{self, AFTER_KILL, ProcessTree, Scope};
 use super::signals::{ENDING, STOPPING};
 use super::terminal::Terminal;
@@ -30,10 +30,10 @@ pub(super) struct GracePeriods {
 impl GracePeriods {
     /// A renewal is due with two thirds left. One that gets no answer is sent again with a little
     /// under a third left, so `term` comes after that.
-    pub(super) fn for_ttl(ttl: Duration) -> Self {
+    pub(super) fn new(Lease { length, .. }: Lease) -> Self {
         Self {
-            term: (ttl / 4).min(Duration::from_secs(30)),
-            kill: (ttl / 10).min(Duration::from_secs(1)),
+            term: (length / 4).min(Duration::from_secs(30)),
+            kill: (length / 10).min(Duration::from_secs(1)),
         }
     }
 }
@@ -76,8 +76,7 @@ pub(super) struct Job<'a> {
 impl<'a> Job<'a> {
     pub(super) fn new(
         leader: Pid,
-        deadline: Duration,
-        grace: GracePeriods,
+        lease: Lease,
         terminal: &'a Terminal,
         modes: Option<Termios>,
         link: &'a Link<FromWatchdog, ToWatchdog>,
@@ -87,8 +86,8 @@ impl<'a> Job<'a> {
             processes: ProcessTree::new(Some(leader)),
             status: None,
             stage: Stage::Running,
-            deadline,
-            grace,
+            deadline: lease.deadline,
+            grace: GracePeriods::new(lease),
             asked_to_end: false,
             asked_to_suspend: false,
             terminal,
@@ -119,7 +118,9 @@ impl<'a> Job<'a> {
             let first = events.recv_timeout(self.enforce().min(MAX_SLEEP));
             for event in first.into_iter().chain(events.try_iter()) {
                 match event {
-                    Event::ToWatchdog(ToWatchdog::Deadline(next)) => self.deadline = next,
+                    Event::ToWatchdog(ToWatchdog::Lease(lease)) => {
+                        (self.deadline, self.grace) = (lease.deadline, GracePeriods::new(lease));
+                    }
                     Event::ToWatchdog(ToWatchdog::Signal(signal)) => self.relay(signal),
                     Event::WrapperGone => self.stop(true),
                     Event::ToWatchdog(ToWatchdog::Start { .. }) | Event::Child => {}

@@ -10,11 +10,19 @@ use nix::time::ClockId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+/// The lease as of one renewal.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Lease {
+    /// When it ends, by [`now`].
+    pub(super) deadline: Duration,
+    /// How long it is trusted after a renewal, which is less than the ttl while a replica is missing.
+    pub(super) length: Duration,
+}
+
 /// A message from the wrapper to the watchdog.
 #[derive(Serialize, Deserialize)]
 pub(super) enum ToWatchdog {
-    /// When the lease ends, by [`now`].
-    Deadline(Duration),
+    Lease(Lease),
     Start {
         fence: Option<u64>,
     },

@@ -22,7 +22,7 @@ use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 use redis_synchronized::{ClientBuilder, Error, ErrorKind, Guard, LockOptions, Watch};
 
-use self::link::{EndReason, FromWatchdog, Link, ToWatchdog};
+use self::link::{EndReason, FromWatchdog, Lease, Link, ToWatchdog};
 use self::process_tree::ProcessTree;
 use self::signals::SignalRelay;
 use self::terminal::Terminal;
@@ -31,20 +31,18 @@ use crate::args::Run;
 use crate::exit::{self, Failure, Outcome};
 
 pub(crate) fn run(builder: ClientBuilder, run: &Run) -> Outcome {
-    let ttl = run.ttl.min(run.max_hold.unwrap_or(run.ttl));
     let (signals, inherited) = signals::block()?;
     let terminal = Terminal::open(signals.contains(Signal::SIGTTIN));
     let (ours, theirs) = link::pair()?;
     let Some(watchdog) = sys::fork()? else {
         drop(ours);
-        return watchdog::serve(run, ttl, terminal, inherited, theirs);
+        return watchdog::serve(run, terminal, inherited, theirs);
     };
     drop(theirs);
     process_tree::adopt_orphans();
     let link = Arc::new(ours);
     let wrapper = Wrapper {
         run,
-        ttl,
         watchdog,
         terminal,
         relay: SignalRelay::start(signals, Arc::clone(&link)),
@@ -59,8 +57,6 @@ pub(crate) fn run(builder: ClientBuilder, run: &Run) -> Outcome {
 /// The process that the user started. It holds the lock, and tells the watchdog each new deadline.
 struct Wrapper<'a> {
     run: &'a Run,
-    /// The length of one lease.
-    ttl: Duration,
     watchdog: Pid,
     terminal: Terminal,
     relay: Arc<SignalRelay>,
@@ -87,7 +83,7 @@ impl Wrapper<'_> {
         };
         let granted = Instant::now();
         let fence = self.run.is_exclusive().then(|| guard.fence()).transpose()?;
-        self.link.send(&deadline(&guard.watch()));
+        self.link.send(&lease_report(&guard.watch()));
         self.link.send(&ToWatchdog::Start { fence });
         self.report_deadlines(guard.watch());
         self.conclude(self.follow()?, guard, granted)
@@ -120,14 +116,13 @@ impl Wrapper<'_> {
     /// Passes each renewal on to the watchdog, and a loss at once.
     fn report_deadlines(&self, watch: Watch) {
         let (link, watchdog) = (Arc::clone(&self.link), self.watchdog);
-        let period = (self.ttl / 50).min(Duration::from_secs(1));
         thread::spawn(move || {
-            while !watch.wait_for(period) {
-                link.send(&deadline(&watch));
+            while !watch.wait_for((watch.lease_length() / 50).min(Duration::from_millis(200))) {
+                link.send(&lease_report(&watch));
             }
             // A watchdog that someone has stopped must still do this.
             let _ = kill(watchdog, Signal::SIGCONT);
-            link.send(&deadline(&watch));
+            link.send(&lease_report(&watch));
         });
     }
 
@@ -149,6 +144,7 @@ impl Wrapper<'_> {
 
     fn conclude(&self, reason: EndReason, guard: Guard, granted: Instant) -> Outcome {
         let lease_end = granted.elapsed() + guard.remaining();
+        let lease_length = guard.watch().lease_length();
         let unlocked = guard.unlock();
         match reason {
             EndReason::Exited(status) => Ok(unlocked.map(|()| status)?),
@@ -168,7 +164,7 @@ impl Wrapper<'_> {
             EndReason::NotStarted(status, why) => Err(Failure::new(status, why)),
             EndReason::Overdue => {
                 let limit = self.run.max_hold.unwrap_or(Duration::MAX);
-                let cause = match lease_end + self.ttl / 10 >= limit {
+                let cause = match lease_end + lease_length / 10 >= limit {
                     true => "--max-hold was about to run out",
                     false => {
                         "no renewal got through in time, because Redis was out of reach or this \
@@ -183,8 +179,10 @@ impl Wrapper<'_> {
     }
 }
 
-/// The clock is read first, so a pause in between only makes the deadline earlier.
-fn deadline(watch: &Watch) -> ToWatchdog {
-    let now = link::now();
-    ToWatchdog::Deadline(now + watch.remaining())
+fn lease_report(watch: &Watch) -> ToWatchdog {
+    // The clock is read first, so a pause in between only makes the deadline earlier. The length is
+    // read on both sides, so a deadline that was just cut short never comes with the margins of a long one.
+    let (now, length_before) = (link::now(), watch.lease_length());
+    let deadline = now + watch.remaining();
+    ToWatchdog::Lease(Lease { deadline, length: length_before.min(watch.lease_length()) })
 }

@@ -3,14 +3,13 @@
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
-use std::time::Duration;
 use std::{io, thread};
 
 use nix::sys::signal::{SigSet, Signal::SIGCHLD};
 use nix::unistd::{Pid, setpgid};
 
 use super::job::{Event, GracePeriods, Job};
-use super::link::{EndReason, FromWatchdog, Link, ToWatchdog, now};
+use super::link::{EndReason, FromWatchdog, Lease, Link, ToWatchdog, now};
 use super::terminal::Terminal;
 use super::{process_tree, sys};
 use crate::args::Run;
@@ -18,7 +17,6 @@ use crate::exit::{self, Outcome};
 
 pub(super) fn serve(
     run: &Run,
-    ttl: Duration,
     terminal: Terminal,
     mask: SigSet,
     link: Link<FromWatchdog, ToWatchdog>,
@@ -31,18 +29,17 @@ pub(super) fn serve(
 
     let link = Arc::new(link);
     let events = read_events(Arc::clone(&link));
-    let (mut deadline, mut early) = (Duration::ZERO, Vec::new());
+    let (mut lease, mut early) = (Lease::default(), Vec::new());
     let fence = loop {
         match events.recv() {
-            Ok(Event::ToWatchdog(ToWatchdog::Deadline(next))) => deadline = next,
+            Ok(Event::ToWatchdog(ToWatchdog::Lease(next))) => lease = next,
             Ok(Event::ToWatchdog(ToWatchdog::Signal(signal))) => early.push(signal),
             Ok(Event::ToWatchdog(ToWatchdog::Start { fence })) => break fence,
             Ok(Event::Child) => {}
             Ok(Event::WrapperGone) | Err(_) => return Ok(exit::OK),
         }
     };
-    let grace = GracePeriods::for_ttl(ttl);
-    if now() + grace.term >= deadline {
+    if now() + GracePeriods::new(lease).term >= lease.deadline {
         link.send(&FromWatchdog::Ended(EndReason::Overdue));
         return Ok(exit::OK);
     }
@@ -51,7 +48,7 @@ pub(super) fn serve(
     let reason = match start(run, fence, mask, borrowed) {
         Ok(leader) => {
             link.send(&FromWatchdog::Started(leader.as_raw()));
-            let mut job = Job::new(leader, deadline, grace, &terminal, modes, &link);
+            let mut job = Job::new(leader, lease, &terminal, modes, &link);
             early.into_iter().for_each(|signal| job.relay(signal));
             job.supervise(&events)
         }

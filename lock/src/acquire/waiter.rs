@@ -28,12 +28,14 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{mem, slice};
 
-use super::fast_path::{self, check_grant_in_time};
+use super::fast_path;
 use super::orphans::Orphans;
 use super::poll_timer::{PollTimer, WokenBy};
 use super::wait::WaitContext;
 use crate::error::{Error, ErrorKind};
-use crate::leases::{ClientShared, GrantReceiver, LeaderPermit, Lease, Origin, PendingRelease};
+use crate::leases::{
+    Basis, ClientShared, GrantReceiver, LeaderPermit, Lease, Origin, PendingRelease,
+};
 use crate::options::LeaseOptions;
 use crate::protocol::{AcquireReply, Failure, Key, KeyValue, Step, Token, calls};
 use crate::sys::clock::BootInstant;
@@ -223,7 +225,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
     /// Sends one request for the lock. Unless that gives a lease, it parks until the next is due.
     fn step(&mut self) -> Result<Option<Arc<Lease>>, Error> {
         if let Some(last_seen) = self.accept_message() {
-            return Ok(self.enter(last_seen));
+            return Ok(self.enter(Basis::new(last_seen, None)));
         }
         // An orphan could be ahead in the queue, or have the lock.
         self.orphans.release(self.request_deadline())?;
@@ -283,7 +285,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
             let had_to_queue = matches!(reply, AcquireReply::Busy { .. });
             self.client.set_contended(had_to_queue.then_some(self.key));
         }
-        if step == Step::Join || reply == AcquireReply::Granted {
+        if step == Step::Join || matches!(reply, AcquireReply::Granted(_)) {
             self.phase =
                 Phase::Queued { entry: QueueEntry { receiver, last_seen: sent }, rank: None };
         } else if store.capabilities().refusal_may_leave_token() {
@@ -304,15 +306,16 @@ impl<'a, 'w> Waiter<'a, 'w> {
         }
         // A grant ends an outage only if it is in time. Otherwise grants that are all too slow would
         // keep a wait with no limit going for ever.
-        if reply != AcquireReply::Granted {
+        if !matches!(reply, AcquireReply::Granted(_)) {
             self.failing_since = None;
         }
         match reply {
-            AcquireReply::Granted => {
-                check_grant_in_time(sent, self.options.ttl())
-                    .inspect_err(|_| self.abandon_token())?;
-                return Ok(self.enter(sent));
+            AcquireReply::Granted(excuse) => {
+                let basis = Basis::new(sent, excuse);
+                basis.check_in_time(self.options.ttl()).inspect_err(|_| self.abandon_token())?;
+                return Ok(self.enter(basis));
             }
+            AcquireReply::SplitVote => self.on_split_vote(sent.elapsed())?,
             AcquireReply::Busy { by, .. } if self.wait.deadline().has_passed() => {
                 return Err(busy_error(&by));
             }
@@ -338,6 +341,23 @@ impl<'a, 'w> Waiter<'a, 'w> {
             }
         }
         Ok(None)
+    }
+
+    /// Contenders that ask a quorum at the same instant can each get a minority. They would do so again
+    /// and again, unless their pauses differ by more than a request takes.
+    fn on_split_vote(&mut self, request_took: Duration) -> Result<(), Error> {
+        self.orphans.release(self.request_deadline())?;
+        let pause = self.poll_timer.pause_after_split_vote(request_took);
+        if !self.wait.deadline().has_passed() {
+            return self.wait.check_and_park(self.key, pause);
+        }
+        // If every contender that only tries gave up, none would run. So it uses its requests' time.
+        if BootInstant::after(pause + request_took * 2) >= self.request_deadline() {
+            return Err(Error::unavailable(
+                "no majority of the Redis servers granted it, or names one holder",
+            ));
+        }
+        self.wait.park_until(BootInstant::after(pause))
     }
 
     fn on_no_expiry(&mut self, sent: BootInstant) -> Result<(), Error> {
@@ -379,11 +399,11 @@ impl<'a, 'w> Waiter<'a, 'w> {
         is_enough.then_some(*last_seen)
     }
 
-    /// Turns the token into a lease that Redis granted no earlier than `since`.
-    fn enter(&mut self, since: BootInstant) -> Option<Arc<Lease>> {
+    /// Turns the token into a lease.
+    fn enter(&mut self, basis: Basis) -> Option<Arc<Lease>> {
         let entry = self.phase.take_entry()?;
         self.failing_since = None;
-        Some(self.client.start_lease(self.key, Origin::Waiter(entry.receiver), self.options, since))
+        Some(self.client.start_lease(self.key, Origin::Waiter(entry.receiver), self.options, basis))
     }
 
     /// Moves a sleeper whose time is up to the queue.

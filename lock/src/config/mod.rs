@@ -49,6 +49,13 @@ pub(crate) enum Topology {
     Quorum,
 }
 
+/// What a server is to the client. Each role has a login of its own.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Role {
+    Data,
+    Sentinel,
+}
+
 /// What a new connection sends with `AUTH` and `SELECT`. It has no `Debug`, so that nothing that
 /// holds a password can be printed.
 #[derive(Clone, Default)]
@@ -119,11 +126,10 @@ impl Config {
         &self.seeds
     }
 
-    /// Sentinels have a login of their own.
-    pub(crate) fn login_for(&self, address: &Address) -> &Login {
-        match self.topology {
-            Topology::Sentinel(_) if self.seeds.contains(address) => &self.sentinel_login,
-            _ => &self.login,
+    pub(crate) fn login(&self, role: Role) -> &Login {
+        match role {
+            Role::Data => &self.login,
+            Role::Sentinel => &self.sentinel_login,
         }
     }
 

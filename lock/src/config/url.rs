@@ -27,7 +27,7 @@ impl Config {
     pub(crate) fn parse(url: &str) -> Result<Self, Error> {
         let mut config = Self {
             timeout: Duration::from_secs(2),
-            max_outage: Duration::from_secs(30),
+            max_outage: Duration::from_secs(90),
             ..Self::default()
         };
         let url = url.trim();

@@ -35,6 +35,10 @@ impl HoldSet {
         self.deadline().unwrap_or(BootInstant::BOOT).remaining()
     }
 
+    pub(crate) fn trusted_length(&self) -> Duration {
+        self.0.iter().map(|hold| hold.lease().trusted_length()).min().unwrap_or_default()
+    }
+
     /// One fence for all the keys: above that of every earlier holder of any of them.
     pub(crate) fn fence(&self) -> Result<u64, Error> {
         self.make_fence().map_err(|error| error.with_body_ran(true))

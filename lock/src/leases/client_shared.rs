@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::basis::Basis;
 use super::lease::{Lease, Origin};
 use super::local_queue::LocalQueues;
 use super::renewer::Renewer;
@@ -85,17 +86,17 @@ impl ClientShared {
         &self.0.subscriber
     }
 
-    /// Starts a lease that Redis granted no earlier than `sent`, and has it renewed.
+    /// Starts a lease that Redis has just granted, and has it renewed.
     pub(crate) fn start_lease(
         &self,
         key: &Key,
         origin: Origin,
         options: LeaseOptions,
-        sent: BootInstant,
+        basis: Basis,
     ) -> Arc<Lease> {
         let (stats, fork_guard) = (Arc::clone(&self.0.stats), self.0.fork_guard.clone());
-        let lease = Arc::new(Lease::new(key.clone(), origin, options, sent, stats, fork_guard));
-        self.0.renewer.renew_after(&lease, sent);
+        let lease = Arc::new(Lease::new(key.clone(), origin, options, basis, stats, fork_guard));
+        self.0.renewer.renew_after(&lease, basis);
         lease
     }
 

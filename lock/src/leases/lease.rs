@@ -10,10 +10,12 @@
 //!   that sends a request for it first. `is_held` and `check` only read the state, and close nothing.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
+use super::basis::Basis;
 use super::local_queue::{LeaderPermit, Passable};
 use super::pending_release::{PendingRelease, Usage};
 use super::receiver::GrantReceiver;
@@ -22,7 +24,7 @@ use super::state::{EndReason, LeaseState};
 use crate::options::LeaseOptions;
 use crate::protocol::{Key, Token};
 use crate::stats::{Counters, Stat};
-use crate::sys::clock::BootInstant;
+use crate::sys::clock::{BootInstant, saturating_nanos};
 use crate::sys::fork::ForkGuard;
 use crate::sys::park::{Latch, LatchSubscription, Parker};
 
@@ -42,6 +44,8 @@ pub(crate) struct Lease {
     /// What its release will need to know.
     usage: Usage,
     state: LeaseState,
+    /// In nanoseconds. It is the `ttl`, or less while the lease rests on an excuse.
+    trusted_length: AtomicU64,
     /// `None` once it is closed.
     resources: Mutex<Option<Resources>>,
     closed: Latch,
@@ -66,19 +70,13 @@ pub(crate) enum Origin {
     Waiter(GrantReceiver),
 }
 
-/// The deadline of a lease that Redis set for `length` no earlier than `sent`. It is 1% and 2 ms
-/// early, for clocks that run at different rates and for Redis's rounding.
-fn safe_deadline(sent: BootInstant, length: Duration) -> BootInstant {
-    sent + length.saturating_sub(length / 100 + Duration::from_millis(2))
-}
-
 impl Lease {
-    /// A lease that Redis granted no earlier than `sent`.
+    /// A lease that Redis has just granted.
     pub(super) fn new(
         key: Key,
         origin: Origin,
         options: LeaseOptions,
-        sent: BootInstant,
+        basis: Basis,
         stats: Arc<Counters>,
         fork_guard: ForkGuard,
     ) -> Self {
@@ -89,7 +87,8 @@ impl Lease {
                 (receiver.token().clone(), Some(receiver), Usage::Contended)
             }
         };
-        let limit = options.max_hold().map_or(BootInstant::NEVER, |max_hold| sent + max_hold);
+        let limit =
+            options.max_hold().map_or(BootInstant::NEVER, |max_hold| basis.sent() + max_hold);
         stats.increment(Stat::Held);
         Self {
             key,
@@ -100,9 +99,10 @@ impl Lease {
             usage: options
                 .min_hold()
                 .map_or(usage, |min_hold| Usage::MinHoldUntil(granted + min_hold)),
-            // The deadline that `max_hold` allows is `limit` less the margin of `safe_deadline`, which
+            // The deadline that `max_hold` allows is `limit` less a safety margin, which
             // is under a tenth of the `ttl`. An expiry that late is put down to `max_hold`.
-            state: LeaseState::new(safe_deadline(sent, options.ttl()), limit - options.ttl() / 10),
+            state: LeaseState::new(basis.deadline(options.ttl()), limit - options.ttl() / 10),
+            trusted_length: AtomicU64::new(saturating_nanos(basis.trusted_length(options.ttl()))),
             resources: Mutex::new(Some(Resources {
                 timer: None,
                 permit: None,
@@ -143,8 +143,20 @@ impl Lease {
     }
 
     /// Takes in a confirmed renewal. One that comes after the deadline changes nothing.
-    pub(super) fn extend(&self, sent: BootInstant) {
-        self.state.extend(safe_deadline(sent, self.renewal_length(sent)), BootInstant::now());
+    pub(super) fn extend(&self, basis: Basis) {
+        let length = saturating_nanos(basis.trusted_length(self.options.ttl()));
+        // A reader must never find a short deadline with a long length. So the length falls before
+        // the deadline does and rises after it, and the mutex keeps two renewals apart.
+        let _resources = self.resources.lock();
+        self.trusted_length.fetch_min(length, SeqCst);
+        let now = BootInstant::now();
+        self.state.extend(basis.deadline(self.renewal_length(basis.sent())), now);
+        self.state.shorten(basis.limit_on_earlier_deadline(), now);
+        self.trusted_length.store(length, SeqCst);
+    }
+
+    pub(crate) fn trusted_length(&self) -> Duration {
+        Duration::from_nanos(self.trusted_length.load(SeqCst))
     }
 
     /// Ends the lease as released, before Redis is asked to free it. Returns the deadline that it

@@ -2,7 +2,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `lease`, `state` | One lease: its deadline, how it ended, and what it owns until then. |
+//! | `lease`, `state`, `basis` | One lease: its deadline, how it ended, and what it owns until then. |
 //! | `renewer`, `schedule` | Renews leases, and retries releases, in the background. |
 //! | `while_held` | What a holder asks of Redis: fences, notifications and downgrades. |
 //! | `release`, `pending_release` | Ends leases, and takes tokens out of Redis. |
@@ -10,6 +10,7 @@
 //! | `subscriber`, `receiver` | Tells a waiter that Redis has handed it the lock. |
 //! | `client_shared` | One client's instances of all these. |
 
+mod basis;
 mod client_shared;
 mod lease;
 mod local_queue;
@@ -22,6 +23,7 @@ mod state;
 mod subscriber;
 pub(crate) mod while_held;
 
+pub(crate) use self::basis::Basis;
 pub(crate) use self::client_shared::{ClientId, ClientShared};
 pub(crate) use self::lease::{Lease, Origin};
 pub(crate) use self::local_queue::{Arrival, LeaderPermit, LocalWaiter, Wakeup};

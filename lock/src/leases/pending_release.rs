@@ -11,7 +11,7 @@ use std::time::Duration;
 use std::{iter, mem};
 
 use crate::error::Error;
-use crate::protocol::{Call, Key, Route, Store, Token, calls};
+use crate::protocol::{Call, Key, MAX_TRUST, Route, Store, Token, calls};
 use crate::sys::clock::BootInstant;
 
 /// A release is retried for as long as Redis could still have the token, within these bounds.
@@ -24,6 +24,8 @@ pub(crate) struct PendingRelease {
     token: Token,
     usage: Usage,
     attempts: Attempts,
+    /// How long Redis keeps the token if the release is lost.
+    expiry: Duration,
     give_up: BootInstant,
 }
 
@@ -64,7 +66,7 @@ impl PendingRelease {
 
     pub(super) fn new(key: Key, token: Token, expiry: Duration, usage: Usage) -> Self {
         let give_up = BootInstant::after(expiry.clamp(RETRY_AT_LEAST, RETRY_AT_MOST));
-        Self { key, token, usage, attempts: Attempts::NoneRan, give_up }
+        Self { key, token, usage, attempts: Attempts::NoneRan, expiry, give_up }
     }
 
     pub(super) fn key(&self) -> &Key {
@@ -88,7 +90,7 @@ impl PendingRelease {
 
     fn call(&self, script: ReleaseScript) -> Call<bool> {
         let Self { key, token, .. } = self;
-        match (script, self.usage) {
+        let call = match (script, self.usage) {
             (ReleaseScript::FastPath, _) => calls::release_uncontended(key, token),
             (ReleaseScript::SingleKey, _) => calls::release_single_key(key, token),
             (ReleaseScript::Full, Usage::Unused) => calls::withdraw(key, token),
@@ -96,7 +98,10 @@ impl PendingRelease {
                 calls::release(key, token, end.remaining())
             }
             (ReleaseScript::Full, _) => calls::release(key, token, Duration::ZERO),
-        }
+        };
+        // A release that reaches only a deposed primary leaves the lock taken on its successor. A short
+        // lease runs out there during the pause after the promotion, and a long one is worth the wait.
+        if self.expiry > MAX_TRUST { call.replicated() } else { call }
     }
 }
 

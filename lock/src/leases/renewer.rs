@@ -3,7 +3,8 @@
 //! Each primary has a timer thread, which never talks to Redis. When jobs are due it starts a
 //! short-lived thread for that *batch*, which sends them in one pipeline. A renewal then goes so:
 //!
-//! 1. It is due when three tenths of the `ttl` have passed since the last one was sent.
+//! 1. It is due when three tenths of the `ttl` have passed since the last one was sent. It is due
+//!    sooner if it rests on an excuse, and at once if the server restarts or loses a replica.
 //! 2. Before it is sent, a *hedged retry* is scheduled for when half of the lease's remaining time is
 //!    gone. No answer can mean a slow server or a dead connection. So the first batch goes on waiting,
 //!    for as long as an answer is of use and at most for the client's `timeout`, while the retry goes
@@ -23,9 +24,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use super::basis::Basis;
 use super::lease::Lease;
 use super::pending_release::{PendingRelease, PendingReleases};
-use super::schedule::{Job, Next, Owner, Schedule, Thread, Timer, TimerId};
+use super::schedule::{Job, Next, Owner, Schedule, Thread, Timer, TimerId, WATCH_INTERVAL};
 use super::state::EndReason;
 use crate::protocol::{Call, Key, RenewReply, ReservedConnections, Route, Store, Token, calls};
 use crate::stats::{Counters, Stat};
@@ -56,12 +58,9 @@ impl Renewer {
         Self { store, stats, schedule: Arc::new(Schedule::new()) }
     }
 
-    /// Schedules the next renewal of a lease whose grant or last renewal was `sent` then.
-    pub(super) fn renew_after(&self, lease: &Arc<Lease>, sent: BootInstant) {
-        let ttl = lease.options().ttl();
-        // A little before a third of the `ttl` is gone, so that two thirds are left after the
-        // deadline's margin. Rounding lets leases of about the same age share a batch.
-        self.renew_at(lease, (sent + ttl * 3 / 10).floor(ttl / 64));
+    /// Schedules the next renewal of a lease that has just been granted or renewed.
+    pub(super) fn renew_after(&self, lease: &Arc<Lease>, basis: Basis) {
+        self.set_timer(lease, basis.renewal_due(lease.options().ttl()), Some(basis.sent()));
     }
 
     /// Sends `release` from the background, at `due` and then until it works or is no longer needed.
@@ -81,8 +80,12 @@ impl Renewer {
         self.schedule.client_dropped();
     }
 
-    /// Replaces the lease's timer, or closes the lease if it has been lost.
     fn renew_at(&self, lease: &Arc<Lease>, due: BootInstant) {
+        self.set_timer(lease, due, None);
+    }
+
+    /// Replaces the lease's timer, or closes the lease if it has been lost.
+    fn set_timer(&self, lease: &Arc<Lease>, due: BootInstant, confirmed: Option<BootInstant>) {
         let deadline = match lease.deadline() {
             Ok(deadline) => deadline,
             Err(reason) => return lease.mark_lost(reason),
@@ -91,7 +94,8 @@ impl Renewer {
         // across both steps keeps this older timer from replacing that one.
         if let Some(mut timer) = lease.lock_timer() {
             *timer = None;
-            let job = Job::Renew { lease: Arc::clone(lease), ttl: lease.options().ttl() };
+            let job =
+                Job::Renew { lease: Arc::clone(lease), length: lease.trusted_length(), confirmed };
             let id = self.add_job(lease.key().slot(), due.min(deadline), job);
             *timer = Some(Timer::new(Arc::clone(&self.schedule), id));
         }
@@ -116,7 +120,12 @@ impl Renewer {
     fn keep_time(&self, owner: Owner) {
         let connections = Arc::new(ReservedConnections::new());
         let mut last_batch: Option<Batch> = None;
+        let mut next_watch = BootInstant::now();
         loop {
+            if next_watch.has_passed() && self.schedule.has_jobs(owner) {
+                next_watch = BootInstant::after(WATCH_INTERVAL);
+                self.watch(owner);
+            }
             let running =
                 last_batch.as_ref().filter(|batch| !batch.is_done.load(Ordering::Acquire));
             match self.schedule.next(owner, running.map(|batch| batch.started), BootInstant::now())
@@ -127,6 +136,18 @@ impl Renewer {
                 Next::Park(parker, until) => parker.park_until(until),
                 Next::Exit => return,
             }
+        }
+    }
+
+    /// Renews all of `owner`'s leases at once if it has restarted, lost a replica or been replaced. Their
+    /// holders must not go on trusting a long `ttl` that the server may no longer honour.
+    fn watch(&self, owner: Owner) {
+        let last_change = self.store.keep_watch(match owner {
+            Owner::Primary(id) => Some(id),
+            Owner::Quorum => None,
+        });
+        for lease in self.schedule.leases_in_doubt(owner, last_change) {
+            self.renew_at(&lease, BootInstant::now());
         }
     }
 
@@ -192,10 +213,11 @@ impl Renewer {
         let (mut in_groups, mut first_error) = (Vec::new(), None);
         for (lease, reply) in iter::zip(&leases, replies) {
             match reply {
-                Ok(RenewReply::Renewed) => {
+                Ok(RenewReply::Renewed(excuse)) => {
                     self.stats.increment(Stat::Renewals);
-                    lease.extend(sent);
-                    self.renew_after(lease, sent);
+                    let basis = Basis::new(sent, excuse);
+                    lease.extend(basis);
+                    self.renew_after(lease, basis);
                 }
                 Ok(RenewReply::NotHolder) => lease.mark_lost(EndReason::KeyGone),
                 Ok(RenewReply::Group) => in_groups.push(Arc::clone(lease)),
@@ -203,7 +225,7 @@ impl Renewer {
                     self.stats.increment(Stat::FailedRenewals);
                     first_error
                         .get_or_insert_with(|| failure.into_error().about(lease.key().as_str()));
-                    let backoff = Backoff::Fixed(RETRY_PAUSE.min(lease.options().ttl() / 20));
+                    let backoff = Backoff::Fixed(RETRY_PAUSE.min(lease.trusted_length() / 20));
                     self.renew_at(lease, backoff.next_try());
                 }
             }

@@ -21,6 +21,8 @@ use crate::sys::park::Parker;
 const MAX_BATCH: usize = 1000;
 /// The longest that a batch without an answer delays the next.
 const MAX_BATCH_DELAY: Duration = Duration::from_millis(250);
+/// How often a thread with jobs looks whether their server has changed.
+pub(super) const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 /// A thread that has had nothing to do for this long ends.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -34,7 +36,13 @@ pub(super) enum Owner {
 
 /// Background work in Redis.
 pub(super) enum Job<L> {
-    Renew { lease: L, ttl: Duration },
+    /// `length` is how long the lease is trusted. `confirmed` is when the grant or the renewal was sent
+    /// that this job follows, and `None` for a retry.
+    Renew {
+        lease: L,
+        length: Duration,
+        confirmed: Option<BootInstant>,
+    },
     Release(Box<PendingRelease>),
 }
 
@@ -55,8 +63,10 @@ struct OwnerTimers<L> {
     jobs: BTreeMap<(BootInstant, u64), Job<L>>,
     thread: ThreadState,
     parker: Parker,
-    /// The shortest `ttl` that has been renewed here.
-    shortest_ttl: Duration,
+    /// The shortest lease that has been renewed here.
+    shortest_lease: Duration,
+    /// The earliest confirmation of any lease, since all were last renewed.
+    oldest_confirmation: BootInstant,
     /// Since when the thread has found no job. `None` once one is added.
     idle_since: Option<BootInstant>,
 }
@@ -103,8 +113,10 @@ impl<L> Schedule<L> {
         all.serial += 1;
         let id = TimerId { owner, due, serial: all.serial };
         let timers = all.by_owner.entry(owner).or_insert_with(OwnerTimers::new);
-        if let Job::Renew { ttl, .. } = job {
-            timers.shortest_ttl = timers.shortest_ttl.min(ttl);
+        if let Job::Renew { length, confirmed, .. } = job {
+            timers.shortest_lease = timers.shortest_lease.min(length);
+            timers.oldest_confirmation =
+                timers.oldest_confirmation.min(confirmed.unwrap_or(BootInstant::NEVER));
         }
         timers.jobs.insert((due, id.serial), job);
         timers.idle_since = None;
@@ -157,14 +169,36 @@ impl<L> Schedule<L> {
         };
         // Batches go one after another, so that they share a connection. But a batch may hang, and
         // must not then use up the time of the shortest lease.
-        let max_delay = MAX_BATCH_DELAY.min(timers.shortest_ttl / 8);
+        let max_delay = MAX_BATCH_DELAY.min(timers.shortest_lease / 8);
         let start = batch_started.map_or(first_due, |started| first_due.max(started + max_delay));
         if start > now {
-            return timers.park(start.min(now + MAX_PARK));
+            return timers.park(start.min(now + WATCH_INTERVAL));
         }
         timers.thread = ThreadState::Running;
         let due = timers.jobs.extract_if(..=(now, u64::MAX), |_, _| true).take(MAX_BATCH);
         Next::Run(due.map(|(_, job)| job).collect(), timers.parker.clone())
+    }
+
+    pub(super) fn has_jobs(&self, owner: Owner) -> bool {
+        self.0.lock().by_owner.get(&owner).is_some_and(|timers| !timers.jobs.is_empty())
+    }
+
+    /// All the leases of `owner`, if any of them was confirmed before its server's `last_change`.
+    pub(super) fn leases_in_doubt(&self, owner: Owner, last_change: BootInstant) -> Vec<L>
+    where
+        L: Clone,
+    {
+        let mut all = self.0.lock();
+        let Some(timers) =
+            all.by_owner.get_mut(&owner).filter(|timers| timers.oldest_confirmation < last_change)
+        else {
+            return Vec::new();
+        };
+        timers.oldest_confirmation = BootInstant::NEVER;
+        let lease = |job: &Job<L>| {
+            if let Job::Renew { lease, .. } = job { Some(lease.clone()) } else { None }
+        };
+        timers.jobs.values().filter_map(lease).collect()
     }
 
     fn remove(&self, id: TimerId) -> Option<Job<L>> {
@@ -178,7 +212,8 @@ impl<L> OwnerTimers<L> {
             jobs: BTreeMap::new(),
             thread: ThreadState::NotStarted,
             parker: Parker::default(),
-            shortest_ttl: Duration::MAX,
+            shortest_lease: Duration::MAX,
+            oldest_confirmation: BootInstant::NEVER,
             idle_since: None,
         }
     }
@@ -219,7 +254,11 @@ mod tests {
     }
 
     fn add(schedule: &Schedule<char>, lease: char, due: u64, ttl: u64) -> (TimerId, Thread) {
-        schedule.add(OWNER, at(due), Job::Renew { lease, ttl: Duration::from_millis(ttl) })
+        schedule.add(
+            OWNER,
+            at(due),
+            Job::Renew { lease, length: Duration::from_millis(ttl), confirmed: Some(at(0)) },
+        )
     }
 
     /// What the thread is to do at `now`, in words.
@@ -255,6 +294,20 @@ mod tests {
             add(&schedule, 'b', 10, 160);
             assert_eq!(next(&schedule, Some(0), 10), "park until 20");
             assert_eq!(next(&schedule, Some(0), 20), "run ab");
+        });
+    }
+
+    #[test]
+    fn a_change_of_the_server_puts_earlier_leases_in_doubt_once() {
+        model(0, || {
+            let schedule = Schedule::new();
+            add(&schedule, 'a', 3000, 10_000);
+            assert!(schedule.leases_in_doubt(OWNER, at(0)).is_empty());
+            assert_eq!(schedule.leases_in_doubt(OWNER, at(1)), ['a']);
+            assert!(schedule.leases_in_doubt(OWNER, at(1)).is_empty());
+            // Its grant was sent before the change, and has only now arrived.
+            add(&schedule, 'b', 3000, 10_000);
+            assert_eq!(schedule.leases_in_doubt(OWNER, at(1)), ['a', 'b']);
         });
     }
 

@@ -9,7 +9,7 @@
 //! - A loss is final. Once any thread has seen the lease ended, no thread sees it held, even if a
 //!   renewal that Redis confirmed arrives later.
 //! - Every thread sees the same reason.
-//! - The deadline never moves back.
+//! - A renewal that arrives late never moves the deadline back. Only [`LeaseState::shorten`] does.
 
 #[cfg(test)]
 mod models;
@@ -60,8 +60,7 @@ impl EndReason {
 
 /// The deadline of a lease, or why it has none. The caller reads the clock, and gives it as `now`.
 pub(super) struct LeaseState {
-    /// An [`EndReason`]'s number, or else the deadline in nanoseconds since boot. No lease ends in
-    /// the first 5 ns after boot, so the two cannot be confused.
+    /// An [`EndReason`]'s number, or else the deadline, whose number is always far larger.
     word: AtomicU64,
     /// An expiry at this deadline or a later one is put down to `max_hold`.
     max_hold_from: BootInstant,
@@ -97,6 +96,11 @@ impl LeaseState {
     /// Moves the deadline on to `later`, unless the lease has ended.
     pub(super) fn extend(&self, later: BootInstant, now: BootInstant) {
         let _ended = self.replace(now, |deadline| deadline.max(later).as_nanos());
+    }
+
+    /// Moves the deadline back to `earlier`, unless the lease has ended.
+    pub(super) fn shorten(&self, earlier: BootInstant, now: BootInstant) {
+        let _ended = self.replace(now, |deadline| deadline.min(earlier).as_nanos());
     }
 
     /// Ends the lease. Returns the deadline that it had, or why it had ended before.

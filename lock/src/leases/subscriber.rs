@@ -15,7 +15,7 @@ use super::pending_release::PendingRelease;
 use super::receiver::{GrantReceiver, GrantReceivers};
 use super::renewer::Renewer;
 use crate::protocol::{
-    Channel, Interrupter, Key, NodeId, Primary, Received, Store, SubscribeError, Token,
+    Channel, Interrupter, Key, NodeId, Primary, Received, Run, Store, SubscribeError, Token,
 };
 use crate::sys::backoff::Backoff;
 use crate::sys::clock::BootInstant;
@@ -55,8 +55,7 @@ enum SubscriptionState {
     Confirmed {
         channel: String,
         socket: Interrupter,
-        /// Tells apart the servers that one host name has led to.
-        server_up_since: Option<BootInstant>,
+        run: Run,
     },
 }
 
@@ -85,8 +84,8 @@ impl Subscriber {
         let subscription = subscriptions.entry(primary.id()).or_insert(off);
         subscription.last_wanted = now;
         match &subscription.state {
-            SubscriptionState::Confirmed { channel, server_up_since, socket } => {
-                if *server_up_since == primary.up_since() {
+            SubscriptionState::Confirmed { channel, run, socket } => {
+                if *run == primary.run() {
                     return Some(channel.clone());
                 }
                 // The address leads to another server now, which does not see this subscription.
@@ -137,7 +136,7 @@ impl SubscriberThread {
                 let confirmed = SubscriptionState::Confirmed {
                     channel: channel.name().to_owned(),
                     socket: channel.interrupter(),
-                    server_up_since: self.primary.up_since(),
+                    run: channel.run(),
                 };
                 if self.update(|subscription| subscription.state = confirmed).is_some() {
                     self.listen(&mut channel);

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::key::Key;
-use super::reply::{AcquireReply, HolderReply, RenewReply, Snapshot, WaitForEdge};
+use super::reply::{AcquireReply, HolderReply, RenewReply, Snapshot, TakeReply, WaitForEdge};
 use super::token::{Party, Token, millis};
 use crate::options::LeaseOptions;
 use crate::transport::{Consistency, Request, Script};
@@ -47,7 +47,11 @@ pub(crate) struct Call<R> {
 pub(super) enum Purpose {
     /// A new lease of this `ttl`.
     Grant(Duration),
-    /// A lease that is held.
+    /// The same, where a refusal names the holder and is final.
+    GrantOrHolder(Duration),
+    /// The next deadline of a lease.
+    Renewal,
+    /// Anything else that a lease's holder does.
     HeldLease,
     /// No holder: the call reads, or gives something up.
     Other,
@@ -56,11 +60,16 @@ pub(super) enum Purpose {
 impl<R> Call<R> {
     fn new(request: Request, purpose: Purpose) -> Self {
         let consistency = match purpose {
-            Purpose::Grant(ttl) => Consistency::Grant(ttl),
-            Purpose::HeldLease => Consistency::Replicated,
+            Purpose::Grant(ttl) | Purpose::GrantOrHolder(ttl) => Consistency::Grant(ttl),
+            Purpose::Renewal | Purpose::HeldLease => Consistency::Replicated,
             Purpose::Other => Consistency::None,
         };
         Self { request: request.with_consistency(consistency), purpose, reply: PhantomData }
+    }
+
+    /// Has the replicas acknowledge a call that would not need it.
+    pub(crate) fn replicated(self) -> Self {
+        Self { request: self.request.with_consistency(Consistency::Replicated), ..self }
     }
 
     pub(super) fn purpose(&self) -> Purpose {
@@ -84,8 +93,8 @@ fn fast_path(key: &Key, token: &Token, millis: u64) -> Request {
     request(script!("fast_path"), key, &["waiters"]).arg(token.as_str()).arg(millis).mergeable()
 }
 
-/// Takes a lock that is free and that nobody waits for. The reply is whether it did.
-pub(crate) fn take(key: &Key, token: &Token, options: LeaseOptions) -> Call<bool> {
+/// Takes a lock that is free and that nobody waits for.
+pub(crate) fn take(key: &Key, token: &Token, options: LeaseOptions) -> Call<TakeReply> {
     Call::new(fast_path(key, token, millis(options.first_expiry())), Purpose::Grant(options.ttl()))
 }
 
@@ -118,7 +127,7 @@ pub(crate) fn acquire(
         .arg(millis(options.first_expiry()))
         .arg(channel.unwrap_or_default())
         .arg(step);
-    Call::new(request, Purpose::Grant(options.ttl()))
+    Call::new(request, Purpose::GrantOrHolder(options.ttl()))
 }
 
 /// Frees a lock that the token holds alone and that nobody waits for. The reply is whether it did.
@@ -152,7 +161,12 @@ fn release_request(key: &Key, token: &Token) -> Request {
 /// Makes the lease last for `length` from now, at least.
 pub(crate) fn renew(key: &Key, token: &Token, length: Duration) -> Call<RenewReply> {
     let request = request(script!("renew"), key, &[]);
-    Call::new(request.arg(token.as_str()).arg(millis(length)), Purpose::HeldLease)
+    Call::new(request.arg(token.as_str()).arg(millis(length)), Purpose::Renewal)
+}
+
+/// For a member of a quorum that has answered a `renewal` with no: sets the token there.
+pub(super) fn restore(renewal: &Request) -> Request {
+    renewal.with_script(script!("restore"))
 }
 
 /// [`renew`] for a member of a group.

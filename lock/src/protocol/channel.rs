@@ -7,7 +7,7 @@ use super::primary::Primary;
 use super::store::Store;
 use super::token::Token;
 use crate::sys::clock::BootInstant;
-use crate::transport::{Interrupter, PubSub, SubscribeError};
+use crate::transport::{Interrupter, PubSub, Run, SubscribeError};
 
 /// A confirmed subscription on one primary.
 pub(crate) struct Channel {
@@ -45,6 +45,11 @@ impl Channel {
 
     pub(crate) fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The run of the server that has the subscription.
+    pub(crate) fn run(&self) -> Run {
+        self.pubsub.run()
     }
 
     pub(crate) fn interrupter(&mut self) -> Interrupter {

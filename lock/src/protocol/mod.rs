@@ -23,13 +23,16 @@ pub(crate) use self::channel::{Channel, Received};
 pub(crate) use self::key::Key;
 pub(crate) use self::primary::{Persistence, Primary};
 pub(crate) use self::reply::{
-    AcquireReply, HolderReply, KeyState, RenewReply, Reply, Snapshot, WaitForEdge,
+    AcquireReply, HolderReply, KeyState, RenewReply, Reply, Snapshot, TakeReply, WaitForEdge,
 };
 pub(crate) use self::scan::KeyScan;
 pub(crate) use self::script_probe::{Messages, ScriptProbe};
 pub(crate) use self::store::Store;
 pub use self::token::Party;
 pub(crate) use self::token::{KeyValue, Token};
+#[cfg(feature = "testing")]
+pub(crate) use crate::transport::NEW_TEST_SERVER;
 pub(crate) use crate::transport::{
-    Eviction, Failure, Interrupter, NodeId, ReservedConnections, Route, SubscribeError,
+    EarlierDeadlines, Eviction, Excuse, Failure, Interrupter, MAX_TRUST, NodeId, Pause,
+    ReservedConnections, Route, Run, SubscribeError,
 };

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use redis::{FromRedisValue, InfoDict, Value};
 
-use crate::config::Address;
+use crate::config::{Address, Config};
 use crate::error::Error;
 use crate::sys::clock::BootInstant;
-use crate::transport::{Node, NodeId, ServerInfo};
+use crate::transport::{Excuse, Node, NodeId, Pause, Run, ServerInfo};
 
 /// A server that takes writes: the only one, a shard's, or a member of a quorum.
 #[derive(Clone)]
@@ -47,19 +47,23 @@ impl Primary {
         self.0.server_info()
     }
 
-    /// Tells apart the servers that this address has led to, and the runs of one server.
-    pub(crate) fn up_since(&self) -> Option<BootInstant> {
-        self.0.up_since()
+    pub(crate) fn run(&self) -> Run {
+        self.0.run()
     }
 
-    /// How many replicas must acknowledge a write.
-    pub(crate) fn required_replicas(&self) -> u32 {
-        self.0.replicas()
+    /// How many replicas must acknowledge a write, and the excuse for any others.
+    pub(crate) fn required_replicas(&self) -> (u32, Option<Excuse>) {
+        self.0.required_replicas()
     }
 
-    /// Whether this server may grant a lease of `ttl`, and has no replica that must acknowledge it.
+    /// Why a client with `config` would be granted no lease of `ttl` yet.
+    pub(crate) fn pause(&self, config: &Config, ttl: Duration) -> Option<Pause> {
+        self.0.pause(config, ttl)
+    }
+
+    /// Whether this server may grant a lease of `ttl`, and has no replica, not even an excused one.
     pub(crate) fn grants_alone(&self, ttl: Duration) -> bool {
-        self.0.replicas() == 0 && self.0.check_grant(ttl).is_ok()
+        self.0.required_replicas() == (0, None) && self.0.check_grant(ttl).is_ok()
     }
 
     /// Makes one round trip.

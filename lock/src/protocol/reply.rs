@@ -6,11 +6,14 @@ use redis::Value;
 
 use super::token::{KeyValue, Party, Token};
 use crate::error::Error;
-use crate::transport::decode;
+use crate::transport::{Answer, Excuse, decode};
+
+/// The state in the refusal that stands for a quorum's split vote.
+pub(super) const SPLIT_VOTE: &str = "split";
 
 /// The meaning of one script's reply.
 pub(crate) trait Reply: Sized {
-    fn decode(value: Value) -> Result<Self, Error>;
+    fn decode(answer: Answer) -> Result<Self, Error>;
 }
 
 /// Every script says yes with a positive number. A quorum's votes are counted by the same rule.
@@ -23,8 +26,8 @@ pub(super) fn positive(value: &Value) -> Option<u64> {
 
 /// Yes or no.
 impl Reply for bool {
-    fn decode(value: Value) -> Result<Self, Error> {
-        Ok(positive(&value).is_some())
+    fn decode(answer: Answer) -> Result<Self, Error> {
+        Ok(positive(answer.value()).is_some())
     }
 }
 
@@ -36,29 +39,42 @@ pub(crate) enum HolderReply<T> {
 }
 
 impl Reply for HolderReply<()> {
-    fn decode(value: Value) -> Result<Self, Error> {
-        Ok(positive(&value).map_or(Self::NotHolder, |_| Self::Done(())))
+    fn decode(answer: Answer) -> Result<Self, Error> {
+        Ok(positive(answer.value()).map_or(Self::NotHolder, |_| Self::Done(())))
     }
 }
 
 impl Reply for HolderReply<u64> {
-    fn decode(value: Value) -> Result<Self, Error> {
-        Ok(positive(&value).map_or(Self::NotHolder, Self::Done))
+    fn decode(answer: Answer) -> Result<Self, Error> {
+        Ok(positive(answer.value()).map_or(Self::NotHolder, Self::Done))
+    }
+}
+
+/// The reply of the fast path to a take. Here and below, a write that not every replica has
+/// acknowledged comes with the excuse that it rests on.
+pub(crate) enum TakeReply {
+    Granted(Option<Excuse>),
+    Refused,
+}
+
+impl Reply for TakeReply {
+    fn decode(answer: Answer) -> Result<Self, Error> {
+        Ok(positive(answer.value()).map_or(Self::Refused, |_| Self::Granted(answer.excuse())))
     }
 }
 
 /// The reply to a renewal.
 pub(crate) enum RenewReply {
-    Renewed,
+    Renewed(Option<Excuse>),
     NotHolder,
     /// A group has the key, and only the script for groups can tell whether the token is in it.
     Group,
 }
 
 impl Reply for RenewReply {
-    fn decode(value: Value) -> Result<Self, Error> {
-        Ok(match value {
-            Value::Int(1..) => Self::Renewed,
+    fn decode(answer: Answer) -> Result<Self, Error> {
+        Ok(match answer.value() {
+            Value::Int(1..) => Self::Renewed(answer.excuse()),
             Value::Int(-1) => Self::Group,
             _ => Self::NotHolder,
         })
@@ -68,7 +84,7 @@ impl Reply for RenewReply {
 /// The reply to one step towards a lock.
 #[derive(Debug, PartialEq)]
 pub(crate) enum AcquireReply {
-    Granted,
+    Granted(Option<Excuse>),
     Busy {
         by: KeyValue,
         /// When the key expires, unless it is renewed.
@@ -82,17 +98,20 @@ pub(crate) enum AcquireReply {
     NoExpiry,
     /// Others share the key in another mode.
     Mismatch(KeyValue),
+    /// No majority of a quorum granted it, and none names one holder.
+    SplitVote,
 }
 
 impl Reply for AcquireReply {
-    fn decode(value: Value) -> Result<Self, Error> {
-        if positive(&value).is_some() {
-            return Ok(Self::Granted);
+    fn decode(answer: Answer) -> Result<Self, Error> {
+        if positive(answer.value()).is_some() {
+            return Ok(Self::Granted(answer.excuse()));
         }
-        let (state, left, holder, rank): (String, i64, Vec<u8>, i64) = decode(value)?;
+        let (state, left, holder, rank): (String, i64, Vec<u8>, i64) = decode(answer.into_value())?;
         let by = KeyValue::parse(&String::from_utf8_lossy(&holder));
         let expires_in = Duration::from_millis(left.try_into().unwrap_or(0));
         Ok(match state.as_str() {
+            SPLIT_VOTE => Self::SplitVote,
             "gone" => Self::Gone,
             "data" => Self::NoExpiry,
             "mismatch" => Self::Mismatch(by),
@@ -148,8 +167,10 @@ impl WaitForEdge {
 
 /// A lock's holder and what it waits for, if it has recorded that.
 impl Reply for Option<(Party, WaitForEdge)> {
-    fn decode(value: Value) -> Result<Self, Error> {
-        Ok(decode::<String>(value).ok().and_then(|record| WaitForEdge::parse(&record)))
+    fn decode(answer: Answer) -> Result<Self, Error> {
+        Ok(decode::<String>(answer.into_value())
+            .ok()
+            .and_then(|record| WaitForEdge::parse(&record)))
     }
 }
 
@@ -194,9 +215,9 @@ impl Snapshot {
 }
 
 impl Reply for Snapshot {
-    fn decode(value: Value) -> Result<Self, Error> {
+    fn decode(answer: Answer) -> Result<Self, Error> {
         type Fields = (Vec<u8>, i64, Vec<(String, u64)>, Vec<String>, usize, usize);
-        let (value, pttl, members, queue, queued, sleeping): Fields = decode(value)?;
+        let (value, pttl, members, queue, queued, sleeping): Fields = decode(answer.into_value())?;
         let text = String::from_utf8_lossy(&value);
         let key_state = match pttl {
             ..=-2 => KeyState::Free,
@@ -229,7 +250,7 @@ mod tests {
     fn refusal(state: &str, left: i64, rank: i64) -> AcquireReply {
         let text = |text: &str| Value::BulkString(text.into());
         let fields = vec![text(state), Value::Int(left), text(""), Value::Int(rank)];
-        AcquireReply::decode(Value::Array(fields)).unwrap()
+        AcquireReply::decode(Answer::new(Value::Array(fields), None)).unwrap()
     }
 
     #[test]
@@ -248,8 +269,8 @@ mod tests {
     #[test]
     fn an_unexpected_reply_is_never_a_grant() {
         for value in [Value::Nil, Value::Int(0), Value::Int(-1), Value::Okay] {
-            assert!(AcquireReply::decode(value.clone()).is_err());
-            assert!(!bool::decode(value).unwrap());
+            assert!(AcquireReply::decode(Answer::new(value.clone(), None)).is_err());
+            assert!(!bool::decode(Answer::new(value, None)).unwrap());
         }
     }
 

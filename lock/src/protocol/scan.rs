@@ -10,7 +10,7 @@ use super::token::MAGIC;
 use crate::config::Config;
 use crate::error::Error;
 use crate::sys::clock::BootInstant;
-use crate::transport::{Outcome, Request, Route};
+use crate::transport::{Answer, Outcome, Request, Route};
 
 const KEYS_PER_STEP: &str = "2000";
 /// The cursor with which `SCAN` starts, and which it gives back at the end.
@@ -74,5 +74,5 @@ fn is_edge_record(name: &str) -> bool {
 /// Reading the first bytes only spares the status script a key of data. Where they cannot be read,
 /// the key stays, and that script decides.
 fn is_foreign(head: &Outcome) -> bool {
-    matches!(head, Ok(Value::BulkString(head)) if head != MAGIC.as_bytes())
+    matches!(head.as_ref().map(Answer::value), Ok(Value::BulkString(head)) if head != MAGIC.as_bytes())
 }

@@ -12,7 +12,7 @@ use super::vote;
 use crate::config::Config;
 use crate::error::Error;
 use crate::sys::clock::BootInstant;
-use crate::transport::{Failure, Route, Servers};
+use crate::transport::{Failure, NodeId, Route, Servers};
 
 /// The least time that one attempt gets, in round trips and on the clock.
 const MIN_ATTEMPT_ROUND_TRIPS: u32 = 8;
@@ -77,6 +77,19 @@ impl Store {
     /// The primary that owns `slot`. In a quorum no one server does.
     pub(crate) fn owner(&self, slot: u16) -> Option<Primary> {
         self.servers.owner(slot).map(Primary::new)
+    }
+
+    /// For the primary `id`, or for a whole quorum, while locks are held there. Has it watched, and
+    /// returns when it last changed in a way that calls for renewing them all.
+    pub(crate) fn keep_watch(&self, id: Option<NodeId>) -> BootInstant {
+        self.servers.keep_watch(id)
+    }
+
+    /// Waits until what is known of the replicas of `primary` is as fresh as for a lock on it.
+    pub(crate) fn examine(&self, primary: &Primary, deadline: BootInstant) {
+        if let Servers::Routed(router) = &self.servers {
+            router.await_examination([primary.node()], deadline);
+        }
     }
 
     pub(crate) fn primaries(&self) -> impl Iterator<Item = Primary> + use<> {

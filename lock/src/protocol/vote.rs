@@ -1,11 +1,15 @@
 //! Makes one reply of a quorum's many. A positive number is a yes, and any other reply is a no.
 
+use std::sync::Arc;
+
 use redis::Value;
 
-use super::calls::Purpose;
-use super::reply::positive;
+use super::calls::{self, Purpose};
+use super::reply::{SPLIT_VOTE, positive};
 use crate::sys::clock::BootInstant;
-use crate::transport::{Failure, GRACE_AFTER_MAJORITY, Outcome, Quorum, QuorumSize, Request};
+use crate::transport::{
+    Answer, Failure, GRACE_AFTER_MAJORITY, Outcome, Quorum, QuorumCall, QuorumSize, Request,
+};
 
 /// Sends `requests` to every member, and returns as soon as the vote on each is decided.
 pub(super) fn send(
@@ -14,26 +18,56 @@ pub(super) fn send(
     purposes: &[Purpose],
     mut deadline: BootInstant,
 ) -> Vec<Outcome> {
-    let (size, call) = (quorum.size(), quorum.start(requests, deadline));
+    let (size, started, call) =
+        (quorum.size(), BootInstant::now(), quorum.start(requests, deadline));
     // A held lease can depend on the slowest member's vote, so that is waited for until the deadline.
     // Anything else is better tried again soon.
-    let waits_for_all = purposes.contains(&Purpose::HeldLease);
+    let waits_for_all =
+        purposes.iter().any(|purpose| matches!(purpose, Purpose::Renewal | Purpose::HeldLease));
     loop {
         let answers = call.answers();
         let pending = if deadline.has_passed() { 0 } else { size.members() - answers.len() };
         let verdicts = purposes.iter().enumerate().map(|(index, &purpose)| {
-            count(size, purpose, answers.iter().map(|answer| &answer[index]), pending)
+            count(size, purpose, answers.iter().map(|answer| &answer.outcomes()[index]), pending)
         });
-        if let Some(outcomes) = verdicts.collect() {
+        if let Some(outcomes) = verdicts.collect::<Option<Vec<_>>>() {
+            drop(answers);
             call.decide();
+            restore_renewed(quorum, &call, purposes, &outcomes, deadline);
             return outcomes;
         }
-        let answered = answers.iter().filter(|answer| answer.iter().all(Result::is_ok)).count();
+        let answered =
+            answers.iter().filter(|answer| answer.outcomes().iter().all(Result::is_ok)).count();
         if !waits_for_all && answered >= size.majority() {
-            deadline = deadline.min(BootInstant::after(GRACE_AFTER_MAJORITY));
+            deadline =
+                deadline.min(BootInstant::after(GRACE_AFTER_MAJORITY.max(started.elapsed())));
         }
         drop(answers);
         call.wait(deadline);
+    }
+}
+
+/// Sets each lease that a majority has renewed on the members that lack it, having missed its grant or
+/// restarted. Otherwise members that restart one after another would leave it with no majority.
+///
+/// Only those that said no get it, and they are a minority. So this cannot bring back a lock that has
+/// been released or forced meanwhile.
+fn restore_renewed(
+    quorum: &Quorum,
+    call: &Arc<QuorumCall>,
+    purposes: &[Purpose],
+    outcomes: &[Outcome],
+    deadline: BootInstant,
+) {
+    let is_renewed = |&index: &usize| {
+        purposes[index] == Purpose::Renewal
+            && outcomes[index].as_ref().is_ok_and(|answer| positive(answer.value()).is_some())
+    };
+    let renewed = (0..purposes.len()).filter(is_renewed);
+    let restores: Vec<_> =
+        renewed.map(|index| (index, calls::restore(&call.requests()[index]))).collect();
+    if !restores.is_empty() {
+        quorum.follow_up(call, Value::Int(0), restores, deadline);
     }
 }
 
@@ -44,26 +78,35 @@ fn count<'a>(
     votes: impl Iterator<Item = &'a Outcome>,
     pending: usize,
 ) -> Option<Outcome> {
-    let (mut yeses, mut highest, mut noes, mut errors) = (0, 0, Vec::new(), Vec::new());
+    let (mut yeses, mut noes, mut errors) = (Vec::new(), Vec::new(), Vec::new());
     for vote in votes {
         match vote {
-            Ok(reply) if let Some(number) = positive(reply) => {
-                yeses += 1;
-                highest = number.max(highest);
-            }
+            Ok(answer) if positive(answer.value()).is_some() => yeses.push(answer),
             Ok(no) => noes.push(no),
             Err(failure) => errors.push(failure.error()),
         }
     }
-    if yeses >= size.majority() {
+    if yeses.len() >= size.majority() {
         // The number matters for a fence, which must be above that of any member.
-        return Some(Ok(Value::Int(highest.cast_signed())));
+        let highest = yeses.iter().filter_map(|yes| positive(yes.value())).max().unwrap_or(1);
+        let excuse = yeses.iter().filter_map(|yes| yes.excuse()).min_by_key(|excuse| excuse.end());
+        return Some(Ok(Answer::new(Value::Int(highest.cast_signed()), excuse)));
     }
-    let answered = yeses + noes.len();
+    let answered = yeses.len() + noes.len();
     // A split vote refuses a grant. Of a held lease it proves nothing: the silent members may have it.
     let is_split = pending == 0 && answered >= size.majority();
-    if noes.len() > size.minority() || (is_split && matches!(purpose, Purpose::Grant(_))) {
-        let most_telling = noes.iter().find(|no| !is_blank(no)).unwrap_or(&noes[0]);
+    if let Purpose::GrantOrHolder(_) = purpose {
+        // Contenders that each have a minority all give up, so only a majority's holder is one.
+        let agreeing =
+            |no: &Answer| noes.iter().filter(|other| holder(other) == holder(no)).count();
+        if let Some(&no) = noes.iter().find(|no| agreeing(no) >= size.majority()) {
+            return Some(Ok(no.clone()));
+        }
+        if is_split {
+            return Some(Ok(split_vote()));
+        }
+    } else if noes.len() > size.minority() || (is_split && matches!(purpose, Purpose::Grant(_))) {
+        let most_telling = noes.iter().find(|no| !is_blank(no.value())).unwrap_or(&noes[0]);
         return Some(Ok((*most_telling).clone()));
     }
     if pending > 0 && answered + pending >= size.majority() {
@@ -75,6 +118,17 @@ fn count<'a>(
         None => size.no_majority(errors.first().copied()),
     };
     Some(Err(Failure::unknown(error)))
+}
+
+/// The holder that a refusal of `acquire.lua` names.
+fn holder(refusal: &Answer) -> Option<&Value> {
+    refusal.value().as_sequence()?.get(2)
+}
+
+/// A refusal in the form of those of `acquire.lua`.
+fn split_vote() -> Answer {
+    let text = |text: &str| Value::BulkString(text.into());
+    Answer::new(Value::Array(vec![text(SPLIT_VOTE), Value::Int(0), text(""), Value::Int(-1)]), None)
 }
 
 /// A script that reads a lock starts its reply with what it found. A member that lacks the lock
@@ -96,21 +150,25 @@ mod tests {
     use crate::error::{Error, ErrorKind};
 
     const GRANT: Purpose = Purpose::Grant(Duration::ZERO);
-    const YES: Outcome = Ok(Value::Int(1));
-    const NO: Outcome = Ok(Value::Int(0));
+    const YES: Vote = Ok(Value::Int(1));
+    const NO: Vote = Ok(Value::Int(0));
 
-    fn silent() -> Outcome {
+    type Vote = Result<Value, Failure>;
+
+    fn silent() -> Vote {
         Err(Failure::unknown(Error::unavailable("no answer")))
     }
 
-    fn denied() -> Outcome {
+    fn denied() -> Vote {
         Err(Failure::unknown(Error::config("NOPERM")))
     }
 
     /// Of three members. Those without a vote have yet to answer.
-    fn verdict(purpose: Purpose, votes: &[Outcome]) -> Option<Result<Value, ErrorKind>> {
+    fn verdict(purpose: Purpose, votes: &[Vote]) -> Option<Result<Value, ErrorKind>> {
+        let votes: Vec<_> =
+            votes.iter().cloned().map(|vote| vote.map(|value| Answer::new(value, None))).collect();
         let outcome = count(QuorumSize::new(3), purpose, votes.iter(), 3 - votes.len())?;
-        Some(outcome.map_err(|failure| failure.error().kind()))
+        Some(outcome.map(Answer::into_value).map_err(|failure| failure.error().kind()))
     }
 
     #[test]
@@ -126,6 +184,17 @@ mod tests {
         let split = [YES, NO, silent()];
         assert_eq!(verdict(GRANT, &split), Some(Ok(Value::Int(0))));
         assert_eq!(verdict(Purpose::HeldLease, &split), Some(Err(ErrorKind::Unavailable)));
+    }
+
+    #[test]
+    fn busy_takes_a_majority_that_names_one_holder() {
+        let held_by =
+            |name: &str| Value::Array(vec![Value::Nil, Value::Nil, Value::BulkString(name.into())]);
+        let [a, b] = ["a", "b"].map(|name| Ok(held_by(name)));
+        let verdict = |votes: &[Vote]| verdict(Purpose::GrantOrHolder(Duration::ZERO), votes);
+        assert_eq!(verdict(&[a.clone(), b.clone()]), None);
+        assert_eq!(verdict(&[a.clone(), b.clone(), b.clone()]), Some(Ok(held_by("b"))));
+        assert_eq!(verdict(&[a, b, YES]), Some(Ok(split_vote().into_value())));
     }
 
     #[test]

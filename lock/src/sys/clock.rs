@@ -1,6 +1,7 @@
 //! The one clock that deadlines are judged by.
 
 use std::ops::{Add, Sub};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
@@ -11,32 +12,36 @@ const CLOCK: ClockId = ClockId::Boottime;
 #[cfg(not(target_os = "linux"))]
 const CLOCK: ClockId = ClockId::Monotonic;
 
+/// The clock's reading at boot. A server can have started, or been promoted, before this host booted,
+/// and that must be an instant too.
+const NANOS_AT_BOOT: u64 = 1 << 62;
+
 /// The timeouts of parked threads stop while the host is suspended, and this clock does not. So a
 /// thread that must notice a lease's deadline parks for at most this long, and reads the clock again.
 pub(crate) const MAX_PARK: Duration = Duration::from_secs(1);
 
-/// A point in time, counted from the host's boot. Arithmetic saturates, so a timeout that overflows
+/// A point in time, on the clock that counts from the host's boot. Arithmetic saturates, so a timeout that overflows
 /// is no deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct BootInstant(u64);
 
 impl BootInstant {
-    /// The earliest instant.
-    pub(crate) const BOOT: Self = Self(0);
+    /// When this host booted, which has always passed.
+    pub(crate) const BOOT: Self = Self(NANOS_AT_BOOT);
     /// The deadline that never passes.
     pub(crate) const NEVER: Self = Self(u64::MAX);
 
     #[inline]
     pub(crate) fn now() -> Self {
         let time = clock_gettime(CLOCK);
-        Self(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+        Self(NANOS_AT_BOOT + time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
     }
 
     pub(crate) fn after(duration: Duration) -> Self {
         Self::now() + duration
     }
 
-    /// With [`as_nanos`](Self::as_nanos), for keeping an instant in an atomic.
+    /// With [`as_nanos`](Self::as_nanos), for keeping an instant in an atomic. 0 is the distant past.
     #[inline]
     pub(crate) fn from_nanos(nanos: u64) -> Self {
         Self(nanos)
@@ -64,6 +69,21 @@ impl BootInstant {
     /// a wake-up.
     pub(crate) fn floor(self, step: Duration) -> Self {
         Self(self.0 - self.0 % saturating_nanos(step).max(1))
+    }
+}
+
+/// An instant that threads share, and that only moves on. It starts in the distant past.
+#[derive(Default)]
+pub(crate) struct LatestInstant(AtomicU64);
+
+impl LatestInstant {
+    pub(crate) fn get(&self) -> BootInstant {
+        BootInstant(self.0.load(Relaxed))
+    }
+
+    /// Moves it on to `instant`, unless it is later already. Returns what it was.
+    pub(crate) fn advance(&self, instant: BootInstant) -> BootInstant {
+        BootInstant(self.0.fetch_max(instant.0, Relaxed))
     }
 }
 

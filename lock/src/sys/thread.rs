@@ -19,8 +19,8 @@ pub(crate) enum Background {
     Dialer,
     /// Carries the requests for one member of a quorum.
     QuorumMember,
-    /// Carries one shard's part of a call that spans several shards, and ends.
-    Shard,
+    /// Asks one of several servers that are asked at the same time, and ends.
+    Query,
 }
 
 impl Background {
@@ -33,7 +33,7 @@ impl Background {
             Self::Topology => "lock-topology",
             Self::Dialer => "lock-dialer",
             Self::QuorumMember => "lock-quorum",
-            Self::Shard => "lock-shard",
+            Self::Query => "lock-query",
         }
     }
 

@@ -22,7 +22,7 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::failure::{Delivery, Outcome};
+use super::outcome::{Delivery, Outcome};
 use super::request::Request;
 use crate::sys::clock::BootInstant;
 use crate::sys::park::WakeGroup;

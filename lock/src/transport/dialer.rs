@@ -8,25 +8,40 @@ use parking_lot::{Mutex, MutexGuard};
 use redis::{Value, cmd};
 
 use super::connection::Connection;
-use super::failure::Failure;
+use super::outcome::Failure;
 use super::request::decode;
-use super::server_info::ServerInfo;
+use super::server_info::{Distance, Origin, Run, ServerInfo};
 use super::tls::Tls;
-use crate::config::{Address, Config};
+use crate::config::{Address, Config, Role};
 use crate::error::{Error, ErrorKind};
 use crate::sys::clock::BootInstant;
 
 /// The source of every connection to one address, and of what is known of the server there.
 pub(super) struct Dialer {
     address: Address,
+    role: Role,
     config: Arc<Config>,
     tls: Option<Tls>,
     server_info: Mutex<ServerInfo>,
 }
 
+/// Why there is no new connection.
+pub(super) enum DialError {
+    Unreachable(Error),
+    /// A server answered, and turned it away: it has too many clients, or another password.
+    Refused(Error),
+}
+
+impl From<DialError> for Error {
+    fn from(error: DialError) -> Self {
+        let (DialError::Unreachable(error) | DialError::Refused(error)) = error;
+        error
+    }
+}
+
 impl Dialer {
-    pub(super) fn new(address: Address, config: Arc<Config>, tls: Option<Tls>) -> Self {
-        Self { address, config, tls, server_info: Mutex::default() }
+    pub(super) fn new(address: Address, role: Role, config: Arc<Config>, tls: Option<Tls>) -> Self {
+        Self { address, role, config, tls, server_info: Mutex::default() }
     }
 
     pub(super) fn address(&self) -> &Address {
@@ -43,40 +58,52 @@ impl Dialer {
         self.server_info.lock()
     }
 
-    /// Opens a connection. The login and the questions go in one write.
-    pub(super) fn dial(&self, deadline: BootInstant) -> Result<Connection, Error> {
+    /// Opens a connection, and says which run of the server it leads to. The login and the question
+    /// go in one write.
+    pub(super) fn dial(&self, deadline: BootInstant) -> Result<(Connection, Run), DialError> {
         let earlier_id = self.server_info().last_connection_id();
-        let mut connection = Connection::open(&self.address, self.tls.as_ref(), deadline)?;
+        let mut connection = Connection::open(&self.address, self.tls.as_ref(), deadline)
+            .map_err(DialError::Unreachable)?;
         let login_steps = self.push_login(&mut connection);
-        connection.push(cmd("INFO").arg("server"));
-        connection.push(cmd("INFO").arg("memory"));
+        connection.push(&cmd("INFO"));
 
         // A server that turns a connection away says why once, and hangs up. So each reply is
         // looked at before the next is read.
-        let mut next_reply = || self.read_reply(&mut connection, deadline);
         for setting in login_steps {
-            next_reply()?.map_err(|error| match error.kind() {
-                ErrorKind::Server => Error::config(format!("{error}; check {setting} in the URL")),
+            self.read_reply(&mut connection, deadline).map_err(|error| match error {
+                DialError::Refused(error) if error.kind() == ErrorKind::Server => {
+                    DialError::Refused(Error::config(format!(
+                        "{error}; check {setting} in the URL"
+                    )))
+                }
                 _ => error,
             })?;
         }
-        match next_reply()? {
-            Ok(server) => {
-                let (server, memory) = (decode(server)?, decode(next_reply()??)?);
-                self.server_info().record_info(&server, &memory, BootInstant::now());
+        let distance =
+            if connection.socket().is_local() { Distance::Local } else { Distance::Remote };
+        let run = match self.read_reply(&mut connection, deadline) {
+            Ok(info) => {
+                let (info, mut server) =
+                    (decode(info).map_err(DialError::Refused)?, self.server_info());
+                server.record_info(&info, distance, BootInstant::now());
+                server.run()
             }
-            Err(denied) if denied.kind() == ErrorKind::Config => {
-                let _denied_too = next_reply().map_err(|_| denied.clone())?;
-                self.ask_hello(&mut connection, earlier_id, deadline).map_err(|_| denied)?;
+            Err(DialError::Refused(denied)) if denied.kind() == ErrorKind::Config => {
+                let (id, mode) = self
+                    .ask_hello(&mut connection, deadline)
+                    .map_err(|_| DialError::Refused(denied))?;
+                let mut server = self.server_info();
+                server.record_hello(id, earlier_id, &mode, distance, BootInstant::now());
+                server.run()
             }
             Err(error) => return Err(error),
-        }
-        Ok(connection)
+        };
+        Ok((connection, run))
     }
 
     /// Returns, for each command that it pushed, the setting to blame if that fails.
     fn push_login(&self, connection: &mut Connection) -> Vec<&'static str> {
-        let login = self.config.login_for(&self.address);
+        let login = self.config.login(self.role);
         let mut steps = Vec::new();
         if let Some((user, password)) = login.credentials() {
             connection.push(cmd("AUTH").arg(user).arg(password));
@@ -89,33 +116,30 @@ impl Dialer {
         steps
     }
 
-    /// For a user who may not run `INFO`. No ACL denies `HELLO`.
+    /// The connection's id and the server's mode, for a user who may not run `INFO`. No ACL denies `HELLO`.
     fn ask_hello(
         &self,
         connection: &mut Connection,
-        earlier_id: u64,
         deadline: BootInstant,
-    ) -> Result<(), Error> {
+    ) -> Result<(u64, String), Error> {
         connection.push(cmd("HELLO").arg(2));
-        let hello: HashMap<String, Value> = decode(self.read_reply(connection, deadline)??)?;
+        let hello: HashMap<String, Value> = decode(self.read_reply(connection, deadline)?)?;
         let field = |name| hello.get(name).cloned().unwrap_or(Value::Nil);
-        let (id, mode): (u64, String) = (decode(field("id"))?, decode(field("mode"))?);
-        self.server_info().record_hello(id, earlier_id, &mode, BootInstant::now());
-        Ok(())
+        Ok((decode(field("id"))?, decode(field("mode"))?))
     }
 
-    /// The outer error is the connection's, the inner one the server's.
     fn read_reply(
         &self,
         connection: &mut Connection,
         deadline: BootInstant,
-    ) -> Result<Result<Value, Error>, Error> {
-        let mut replies =
-            connection.exchange(1, deadline).map_err(|cause| self.io_error(&cause))?;
-        Ok(match replies.remove(0) {
-            Value::ServerError(reply) => Err(Failure::from_reply(&reply, &self.address).into()),
+    ) -> Result<Value, DialError> {
+        let replies = connection.exchange(1, deadline);
+        match replies.map_err(|cause| DialError::Unreachable(self.io_error(&cause)))?.remove(0) {
+            Value::ServerError(reply) => {
+                Err(DialError::Refused(Failure::from_reply(&reply, &self.address).into()))
+            }
             value => Ok(value),
-        })
+        }
     }
 
     /// The error for a connection of this dialer's that broke.
@@ -126,10 +150,12 @@ impl Dialer {
             io::ErrorKind::InvalidData => Error::config(format!(
                 "TLS with Redis at {address} failed: {cause}; check tls_ca, tls_cert and tls_key"
             )),
-            _ if self.server_info().up_since().is_none() => Error::unavailable(format!(
-                "no answer from Redis at {address}: {cause}; \
+            _ if matches!(self.server_info().origin(), Origin::Unknown) => {
+                Error::unavailable(format!(
+                    "no answer from Redis at {address}: {cause}; \
                  if it is up, check the port and whether it uses TLS (rediss://)"
-            )),
+                ))
+            }
             _ => Error::unavailable(format!("no answer from Redis at {address}: {cause}")),
         }
     }

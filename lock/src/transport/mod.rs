@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `quorum` | In a quorum only: copies it to every member. |
 //! | `router` | Picks the primary that owns its slot, from the map that `topology` keeps. |
-//! | `node` | Checks that this server may grant, and picks a connection. |
+//! | `node` | Asks `safety` whether this server may grant and who must confirm, and picks a connection. |
 //! | `combiner` | Puts it in one write with other threads' requests. |
 //! | `pool` | Lends the connection, which `dialer` opened. |
 //! | `pipeline` | Writes it, with `WAIT` for the replicas, and sorts the replies. |
@@ -16,15 +16,18 @@
 mod combiner;
 mod connection;
 mod dialer;
-mod failure;
 mod latency;
 mod node;
+mod outcome;
+mod parallel;
 mod pipeline;
 mod pool;
 mod pubsub;
 mod quorum;
+mod replication;
 mod request;
 mod router;
+mod safety;
 mod server_info;
 mod servers;
 mod socket;
@@ -32,12 +35,15 @@ mod socket;
 mod tls;
 mod topology;
 
-pub(crate) use self::failure::{Failure, Outcome};
 pub(crate) use self::node::{Node, NodeId, Route};
+pub(crate) use self::outcome::{Answer, Failure, Outcome};
 pub(crate) use self::pool::ReservedConnections;
 pub(crate) use self::pubsub::{PubSub, SubscribeError};
-pub(crate) use self::quorum::{GRACE_AFTER_MAJORITY, Quorum, QuorumSize};
+pub(crate) use self::quorum::{GRACE_AFTER_MAJORITY, Quorum, QuorumCall, QuorumSize};
 pub(crate) use self::request::{Consistency, Request, Script, decode};
-pub(crate) use self::server_info::{Eviction, ServerInfo};
+pub(crate) use self::safety::{EarlierDeadlines, Excuse, MAX_TRUST, Pause};
+#[cfg(feature = "testing")]
+pub(crate) use self::server_info::NEW_TEST_SERVER;
+pub(crate) use self::server_info::{Eviction, Run, ServerInfo};
 pub(crate) use self::servers::Servers;
 pub(crate) use self::socket::Interrupter;

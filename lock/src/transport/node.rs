@@ -1,22 +1,24 @@
 //! One server: sends requests to it, unless they ask for a grant that it may not make.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use redis::FromRedisValue;
 
 use super::combiner::{Combiner, Role};
 use super::dialer::Dialer;
-use super::failure::{Failure, Outcome};
 use super::latency::Latency;
+use super::outcome::{Failure, Outcome};
 use super::pipeline::Pipeline;
 use super::pool::{ConnectionSlot, MAX_CONNECTIONS, Pool, ReservedConnections};
+use super::replication::Replication;
 use super::request::{Consistency, Request, decode};
-use super::server_info::ServerInfo;
-use crate::config::Address;
+use super::safety::{self, Excuse, Pause};
+use super::server_info::{Origin, Run, ServerInfo};
+use crate::config::{Address, Config};
 use crate::error::Error;
-use crate::sys::clock::BootInstant;
+use crate::sys::clock::{BootInstant, LatestInstant};
 
 /// Which connection carries a request.
 #[derive(Clone, Copy)]
@@ -43,9 +45,10 @@ pub(crate) struct Node {
     latency: Latency,
     /// Whether one script call may name keys of several slots. A cluster soon says that it may not.
     can_merge: AtomicBool,
-    /// How many replicas must acknowledge a write. A deposed primary keeps its last number, which
-    /// it can no longer reach, and so grants nothing.
-    replicas: AtomicU32,
+    replication: Replication,
+    /// For the topology's questions.
+    own_connections: ReservedConnections,
+    last_answer: LatestInstant,
 }
 
 impl Node {
@@ -54,7 +57,9 @@ impl Node {
         let dialer = Arc::new(dialer);
         Self {
             id: NodeId(NEXT_ID.fetch_add(1, Relaxed)),
-            replicas: AtomicU32::new(dialer.config().replicas().unwrap_or(0)),
+            replication: Replication::default(),
+            own_connections: ReservedConnections::new(),
+            last_answer: LatestInstant::default(),
             pool: Pool::new(Arc::clone(&dialer)),
             dialer,
             combiner: Combiner::default(),
@@ -75,22 +80,40 @@ impl Node {
         self.dialer.server_info().clone()
     }
 
-    /// [`ServerInfo::up_since`], without a copy of the rest.
-    pub(crate) fn up_since(&self) -> Option<BootInstant> {
-        self.dialer.server_info().up_since()
+    pub(crate) fn run(&self) -> Run {
+        self.dialer.server_info().run()
+    }
+
+    /// When something last happened that calls earlier confirmations into doubt: another server was
+    /// found at the address, or a replica dropped out.
+    pub(crate) fn last_change(&self) -> BootInstant {
+        match self.dialer.server_info().origin() {
+            Origin::Replaced { first_seen, .. } => first_seen.max(self.replication.last_dropout()),
+            Origin::Unknown | Origin::First { .. } => self.replication.last_dropout(),
+        }
+    }
+
+    pub(super) fn last_answer(&self) -> BootInstant {
+        self.last_answer.get()
     }
 
     pub(crate) fn round_trip(&self) -> Option<Duration> {
         self.latency.round_trip()
     }
 
-    pub(crate) fn replicas(&self) -> u32 {
-        self.replicas.load(Relaxed)
+    /// How many replicas a write waits for now, and the excuse for any others.
+    pub(crate) fn required_replicas(&self) -> (u32, Option<Excuse>) {
+        let confirmation =
+            self.replication.standing().confirmation(self.dialer.config(), BootInstant::now());
+        (confirmation.replicas(), confirmation.excuse())
     }
 
-    /// The `replicas` setting overrides what was `found`.
-    pub(super) fn set_replicas(&self, found: u32) {
-        self.replicas.store(self.dialer.config().replicas().unwrap_or(found), Relaxed);
+    pub(super) fn replication(&self) -> &Replication {
+        &self.replication
+    }
+
+    pub(super) fn retire_connections(&self) {
+        self.pool.retire_connections();
     }
 
     pub(super) fn dialer(&self) -> &Dialer {
@@ -105,7 +128,24 @@ impl Node {
     pub(crate) fn check_grant(&self, ttl: Duration) -> Result<(), Error> {
         // Only a new connection reads the policy, which someone may correct at any time.
         self.check_eviction().inspect_err(|_| self.pool.retire_connections())?;
-        self.dialer.server_info().check_grace(self.dialer.config(), self.address(), ttl)
+        let address = self.address();
+        match self.pause(self.dialer.config(), ttl) {
+            None => Ok(()),
+            Some(Pause::AfterStart(left)) => Err(Error::unavailable(format!(
+                "Redis at {address} has just started, and earlier leases may still run; \
+                 locks resume in {left:.1?} (see restart_grace)"
+            ))),
+            Some(Pause::AfterPromotion(left)) => Err(Error::unavailable(format!(
+                "Redis at {address} has just been promoted, and leases that it lacks may still run; \
+                 locks resume in {left:.1?}"
+            ))),
+        }
+    }
+
+    /// Why a client with `config` would be granted no lease of `ttl` yet.
+    pub(crate) fn pause(&self, config: &Config, ttl: Duration) -> Option<Pause> {
+        let standing = self.replication.standing();
+        safety::pause(&self.dialer.server_info(), &standing, config, ttl, BootInstant::now())
     }
 
     /// Runs one plain command.
@@ -114,7 +154,31 @@ impl Node {
         words: &[&str],
         deadline: BootInstant,
     ) -> Result<T, Error> {
-        decode(self.send(&[Request::plain(words)], Route::Shared, deadline).remove(0)?)
+        self.query_on(Route::Shared, words, deadline)
+    }
+
+    /// [`query`](Self::query) for the topology's thread. When a replica drops out, callers fill the
+    /// pool with writes that wait for it, and the question that would end that must not queue behind them.
+    pub(super) fn query_aside<T: FromRedisValue>(
+        &self,
+        words: &[&str],
+        deadline: BootInstant,
+    ) -> Result<T, Error> {
+        let has_replicas = self.replication.standing().known() > 0;
+        self.query_on(
+            if has_replicas { Route::Reserved(&self.own_connections) } else { Route::Shared },
+            words,
+            deadline,
+        )
+    }
+
+    fn query_on<T: FromRedisValue>(
+        &self,
+        route: Route,
+        words: &[&str],
+        deadline: BootInstant,
+    ) -> Result<T, Error> {
+        decode(self.send(&[Request::plain(words)], route, deadline).remove(0)?.into_value())
     }
 
     /// One outcome for each request, in order, by `deadline` or as `route` moves that on.
@@ -197,6 +261,9 @@ impl Node {
             // On a new connection, the host name may lead to the new primary.
             self.pool.retire_connections();
         }
+        if let Some(acknowledged) = pipeline.shortfall() {
+            self.replication.record_shortfall(acknowledged);
+        }
         if let Err(cause) = result {
             connection.socket().abort();
             *slot = ConnectionSlot::Empty;
@@ -208,6 +275,7 @@ impl Node {
         // A request that was refused here was never sent, and says nothing of the round trip.
         if outcomes.first().is_some_and(Result::is_ok) {
             self.latency.record(end - start);
+            self.last_answer.advance(end);
         }
         outcomes
     }
@@ -220,7 +288,9 @@ impl Node {
         deadline: BootInstant,
     ) -> Pipeline<'a> {
         let mut pipeline = Pipeline::new(requests, self.address(), deadline)
-            .replicas(self.replicas())
+            .confirmed_by(
+                self.replication.standing().confirmation(self.dialer.config(), BootInstant::now()),
+            )
             .merging(self.can_merge.load(Relaxed))
             .asking(matches!(route, Route::Asking));
         for (index, request) in requests.iter().enumerate() {

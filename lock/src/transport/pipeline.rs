@@ -11,14 +11,17 @@ use std::{io, iter, ptr};
 use redis::{ServerError, Value, cmd};
 
 use super::connection::Connection;
-use super::failure::{Failure, Outcome};
+use super::outcome::{Answer, Failure, Outcome};
 use super::request::{Consistency, Request, decode};
+use super::safety::Confirmation;
 use crate::config::Address;
 use crate::error::Error;
 use crate::sys::clock::BootInstant;
 
 /// The longest that a connection waits for replicas, so that a dead one is soon looked into.
 const MAX_REPLICA_WAIT: Duration = Duration::from_millis(500);
+/// A replica that has not acknowledged a write within this time counts as missing.
+const SLOW_REPLICA: Duration = Duration::from_millis(200);
 /// The most requests in one script call, which blocks the server and unpacks a list of that length.
 const MAX_MERGED: usize = 500;
 
@@ -29,10 +32,12 @@ pub(super) struct Pipeline<'a> {
     outcomes: Vec<Outcome>,
     address: &'a Address,
     deadline: BootInstant,
-    replicas: u32,
+    confirmation: Confirmation,
     merging: bool,
     asking: bool,
     server_is_suspect: bool,
+    /// How many replicas acknowledged, if that was too few although they had had time.
+    shortfall: Option<u32>,
 }
 
 /// Which of the two writes this is.
@@ -50,19 +55,20 @@ impl<'a> Pipeline<'a> {
     ) -> Self {
         Self {
             requests,
-            outcomes: vec![Ok(Value::Nil); requests.len()],
+            outcomes: vec![Ok(Answer::new(Value::Nil, None)); requests.len()],
             address,
             deadline,
-            replicas: 0,
+            confirmation: Confirmation::default(),
             merging: false,
             asking: false,
             server_is_suspect: false,
+            shortfall: None,
         }
     }
 
-    /// How many replicas must acknowledge the requests that need it.
-    pub(super) fn replicas(self, replicas: u32) -> Self {
-        Self { replicas, ..self }
+    /// Who must acknowledge the requests that need their replicas.
+    pub(super) fn confirmed_by(self, confirmation: Confirmation) -> Self {
+        Self { confirmation, ..self }
     }
 
     /// Whether one script call may name keys of several slots.
@@ -102,6 +108,10 @@ impl<'a> Pipeline<'a> {
         self.server_is_suspect
     }
 
+    pub(super) fn shortfall(&self) -> Option<u32> {
+        self.shortfall
+    }
+
     pub(super) fn into_outcomes(self) -> Vec<Outcome> {
         self.outcomes
     }
@@ -120,16 +130,18 @@ impl<'a> Pipeline<'a> {
         let needs_replicas = |index: &usize| requests[*index].consistency() != Consistency::None;
 
         self.push_calls(calls(), pass, connection);
-        let waits = self.replicas > 0 && indexes.iter().any(needs_replicas);
+        let (replicas, excuse) = (self.confirmation.replicas(), self.confirmation.excuse());
+        let limit = (self.deadline.remaining() * 3 / 4).min(MAX_REPLICA_WAIT);
+        let waits = replicas > 0 && indexes.iter().any(needs_replicas);
         if waits {
             // `WAIT` covers only its own connection's writes, and 0 ms would mean for ever.
-            let limit = (self.deadline.remaining() * 3 / 4).min(MAX_REPLICA_WAIT);
-            connection.push(cmd("WAIT").arg(self.replicas).arg(limit.as_millis().max(1) as u64));
+            connection.push(cmd("WAIT").arg(replicas).arg(limit.as_millis().max(1) as u64));
         }
         let replies_per_call = 1 + usize::from(self.asking);
         let expected = calls().count() * replies_per_call + usize::from(waits);
         let mut replies = connection.exchange(expected, self.deadline)?;
-        let unconfirmed = replies.pop_if(|_| waits).and_then(|reply| self.replication_error(reply));
+        let unconfirmed =
+            replies.pop_if(|_| waits).and_then(|reply| self.replication_error(reply, limit));
 
         let mut again = Vec::new();
         let replies = replies.into_iter().skip(replies_per_call - 1).step_by(replies_per_call);
@@ -148,10 +160,10 @@ impl<'a> Pipeline<'a> {
                 }
                 Value::Array(merged) if call.len() > 1 => {
                     for (&index, reply) in iter::zip(call, merged) {
-                        self.outcomes[index] = Ok(reply);
+                        self.outcomes[index] = Ok(Answer::new(reply, excuse));
                     }
                 }
-                reply => self.outcomes[call[0]] = Ok(reply),
+                reply => self.outcomes[call[0]] = Ok(Answer::new(reply, excuse)),
             }
             if let Some(error) = &unconfirmed {
                 for &index in call.iter().filter(|index| needs_replicas(index)) {
@@ -200,19 +212,21 @@ impl<'a> Pipeline<'a> {
     }
 
     /// Why the reply to `WAIT` confirms nothing. `None` if enough replicas have the writes.
-    fn replication_error(&mut self, reply: Value) -> Option<Error> {
+    fn replication_error(&mut self, reply: Value, waited: Duration) -> Option<Error> {
         let confirmed: u32 = match reply {
             Value::ServerError(reply) => return Some(self.on_error_reply(&reply).into()),
             reply => decode(reply).unwrap_or(0),
         };
-        if confirmed >= self.replicas {
+        if confirmed >= self.confirmation.replicas() {
             return None;
         }
         self.server_is_suspect = true;
+        self.shortfall = (waited >= SLOW_REPLICA).then_some(confirmed);
         Some(Error::unavailable(format!(
             "only {confirmed} of {} replicas confirmed a write to Redis at {}; \
              a replica is down, or a failover is under way",
-            self.replicas, self.address
+            self.confirmation.replicas(),
+            self.address
         )))
     }
 }

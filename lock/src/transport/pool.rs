@@ -9,7 +9,7 @@
 //! When one connection to a server fails, the others have probably failed too, and trying each in
 //! turn would use up a lease. So a failure *retires* all that have not worked since.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{io, mem, thread};
@@ -19,9 +19,10 @@ use scheduled_thread_pool::{OnPoolDropBehavior, ScheduledThreadPool};
 
 use super::connection::Connection;
 use super::dialer::Dialer;
+use super::server_info::Run;
 use crate::error::Error;
 use crate::sys::backoff::Backoff;
-use crate::sys::clock::BootInstant;
+use crate::sys::clock::{BootInstant, LatestInstant};
 use crate::sys::thread::Background;
 
 pub(super) const MAX_CONNECTIONS: usize = 8;
@@ -42,6 +43,8 @@ pub(super) enum ConnectionSlot {
         connection: Connection,
         /// Whose connection it is. A reserved slot outlives a failover.
         dialer: Arc<Dialer>,
+        /// A host name can move while its old server still answers.
+        run: Run,
         last_worked: BootInstant,
     },
     Failed {
@@ -95,7 +98,7 @@ impl Pool {
 
     /// Makes every connection unusable that has not worked since now.
     pub(super) fn retire_connections(&self) {
-        self.manager.health.retire(BootInstant::now());
+        self.manager.health.retired_at.advance(BootInstant::now());
     }
 
     /// Notes that a connection answered a write that began at `start`, and gives its `last_worked`.
@@ -104,12 +107,12 @@ impl Pool {
         health.uncount_timeout();
         // If the connections were retired meanwhile, perhaps because of this very answer (READONLY,
         // or too few replicas), backdating this one retires it too.
-        if health.retired_at() > start { start } else { end }
+        if health.retired_at.get() > start { start } else { end }
     }
 
     /// Notes that a connection broke during a write that began at `start` and had `deadline`.
     pub(super) fn record_failure(&self, start: BootInstant, deadline: BootInstant) {
-        let earlier_failure = self.manager.health.retire(start);
+        let earlier_failure = self.manager.health.retired_at.advance(start);
         // Connections that time out together show one event, and count once.
         let is_new_event = start - earlier_failure > start.elapsed() / 2;
         if is_new_event && deadline.has_passed() {
@@ -121,22 +124,13 @@ impl Pool {
 /// What recent failures say of a server's connections.
 #[derive(Default)]
 struct Health {
-    /// A [`BootInstant`]. A connection that has not worked since then is not used again.
-    retired_at: AtomicU64,
+    /// A connection that has not worked since then is not used again.
+    retired_at: LatestInstant,
     /// Rises with each timeout over TLS, and falls with each answer.
     recent_timeouts: AtomicU32,
 }
 
 impl Health {
-    fn retired_at(&self) -> BootInstant {
-        BootInstant::from_nanos(self.retired_at.load(Relaxed))
-    }
-
-    /// Returns the instant of the retirement before.
-    fn retire(&self, at: BootInstant) -> BootInstant {
-        BootInstant::from_nanos(self.retired_at.fetch_max(at.as_nanos(), Relaxed))
-    }
-
     fn uncount_timeout(&self) {
         // At zero it fails without a write, which keeps the usual case cheap.
         let _ = self.recent_timeouts.try_update(Relaxed, Relaxed, |count| count.checked_sub(1));
@@ -171,22 +165,24 @@ impl Manager {
         let dialed = self.dialer.dial(deadline);
         let now = BootInstant::now();
         match dialed {
-            Ok(connection) => ConnectionSlot::Open {
+            Ok((connection, run)) => ConnectionSlot::Open {
                 connection,
                 dialer: Arc::clone(&self.dialer),
+                run,
                 last_worked: now,
             },
-            Err(error) => ConnectionSlot::Failed { error, at: now },
+            Err(error) => ConnectionSlot::Failed { error: error.into(), at: now },
         }
     }
 
     /// Whether `slot` leads to this server, is not retired, and is still up.
     fn is_usable(&self, slot: &mut ConnectionSlot) -> bool {
-        let ConnectionSlot::Open { connection, dialer, last_worked } = slot else {
+        let ConnectionSlot::Open { connection, dialer, run, last_worked } = slot else {
             return false;
         };
         Arc::ptr_eq(dialer, &self.dialer)
-            && *last_worked >= self.health.retired_at()
+            && *run == dialer.server_info().run()
+            && *last_worked >= self.health.retired_at.get()
             && (last_worked.elapsed() < CHECK_AFTER_IDLE || connection.socket().is_quiet())
     }
 
@@ -233,8 +229,8 @@ impl r2d2::ManageConnection for Manager {
     }
 }
 
-/// The idle connections that are reserved for one primary's renewals, so that those need not queue
-/// behind callers. Only the slot that was used last is open.
+/// The idle connections that are reserved for one primary's renewals, or for questions about its
+/// topology, so that those need not queue behind callers. Only the slot that was used last is open.
 pub(crate) struct ReservedConnections(Mutex<Vec<ConnectionSlot>>);
 
 impl ReservedConnections {

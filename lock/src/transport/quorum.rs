@@ -11,9 +11,10 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
+use redis::Value;
 
-use super::failure::Outcome;
 use super::node::{Node, Route};
+use super::outcome::Outcome;
 use super::request::Request;
 use super::router::Router;
 use crate::error::Error;
@@ -60,15 +61,42 @@ pub(crate) struct Quorum {
 /// One server of a quorum. Its thread lives as long as `calls`.
 struct Member {
     router: Arc<Router>,
-    calls: mpsc::Sender<Arc<QuorumCall>>,
+    calls: mpsc::Sender<Work>,
+}
+
+/// What a member's thread is to send.
+enum Work {
+    Call(Arc<QuorumCall>),
+    FollowUp(Arc<FollowUp>),
+}
+
+/// Requests for those members that gave one particular reply to a call. Nobody waits for the outcome.
+struct FollowUp {
+    call: Arc<QuorumCall>,
+    reply: Value,
+    /// Each with the index of the call's request that it follows.
+    requests: Vec<(usize, Request)>,
+    deadline: BootInstant,
+}
+
+/// One member's outcomes of a call.
+pub(crate) struct MemberAnswer {
+    member: usize,
+    outcomes: Vec<Outcome>,
+}
+
+impl MemberAnswer {
+    /// One for each request.
+    pub(crate) fn outcomes(&self) -> &[Outcome] {
+        &self.outcomes
+    }
 }
 
 /// Requests that have gone to every member, and the answers so far.
 pub(crate) struct QuorumCall {
     requests: Vec<Request>,
     deadline: BootInstant,
-    /// From each member that has answered, one outcome for each request.
-    answers: Mutex<Vec<Vec<Outcome>>>,
+    answers: Mutex<Vec<MemberAnswer>>,
     /// Once the caller has decided, an unpark would only disturb its next request.
     is_decided: AtomicBool,
     caller: Parker,
@@ -83,7 +111,7 @@ impl Quorum {
         let size = QuorumSize::new(routers.len());
         let (report, reports) = mpsc::channel();
         let mut members = Vec::new();
-        for router in routers {
+        for (member, router) in routers.into_iter().enumerate() {
             let (calls, receiver) = mpsc::channel();
             members.push(Member { router: Arc::clone(&router), calls });
             let report = report.clone();
@@ -92,7 +120,7 @@ impl Quorum {
                     router.start_refreshing().and_then(|()| router.make_first_contact(deadline));
                 let _ = report.send(opened);
                 drop(report);
-                serve(&router, &receiver, size);
+                serve(member, &router, &receiver, size);
             })?;
         }
         // With every sender gone, the loop below ends as soon as all members have reported.
@@ -128,7 +156,11 @@ impl Quorum {
     }
 
     pub(super) fn primaries(&self) -> Vec<Arc<Node>> {
-        self.members.iter().flat_map(|member| member.router.primaries()).collect()
+        self.routers().flat_map(Router::primaries).collect()
+    }
+
+    pub(super) fn routers(&self) -> impl Iterator<Item = &Router> {
+        self.members.iter().map(|member| &*member.router)
     }
 
     pub(crate) fn size(&self) -> QuorumSize {
@@ -146,15 +178,34 @@ impl Quorum {
         });
         for member in &self.members {
             // It fails only if the member's thread has panicked, and then the member is silent.
-            let _ = member.calls.send(Arc::clone(&call));
+            let _ = member.calls.send(Work::Call(Arc::clone(&call)));
         }
         call
+    }
+
+    /// Sends each of `requests` to the members whose reply to the request of `call` at its index is
+    /// `reply`, or turns out to be. It returns at once.
+    pub(crate) fn follow_up(
+        &self,
+        call: &Arc<QuorumCall>,
+        reply: Value,
+        requests: Vec<(usize, Request)>,
+        deadline: BootInstant,
+    ) {
+        let follow_up = Arc::new(FollowUp { call: Arc::clone(call), reply, requests, deadline });
+        for member in &self.members {
+            let _ = member.calls.send(Work::FollowUp(Arc::clone(&follow_up)));
+        }
     }
 }
 
 impl QuorumCall {
-    pub(crate) fn answers(&self) -> MutexGuard<'_, Vec<Vec<Outcome>>> {
+    pub(crate) fn answers(&self) -> MutexGuard<'_, Vec<MemberAnswer>> {
         self.answers.lock()
+    }
+
+    pub(crate) fn requests(&self) -> &[Request] {
+        &self.requests
     }
 
     /// Blocks until a majority has answered and there may be news, or until `deadline`.
@@ -168,20 +219,54 @@ impl QuorumCall {
     }
 }
 
-/// A member's thread. It sends all the calls that have piled up in one pipeline.
-fn serve(router: &Router, calls: &mpsc::Receiver<Arc<QuorumCall>>, size: QuorumSize) {
-    while let Ok(first) = calls.recv() {
-        let piled_up = iter::once(first).chain(calls.try_iter());
-        let batch: Vec<_> = piled_up.filter(|call| !call.deadline.has_passed()).collect();
-        let Some(deadline) = batch.iter().map(|call| call.deadline).max() else {
+impl Work {
+    fn deadline(&self) -> BootInstant {
+        match self {
+            Self::Call(call) => call.deadline,
+            Self::FollowUp(follow_up) => follow_up.deadline,
+        }
+    }
+
+    /// Adds what `member` is to be sent to `requests`, and returns how many that are.
+    fn add_requests(&self, member: usize, requests: &mut Vec<Request>) -> usize {
+        let before = requests.len();
+        match self {
+            Self::Call(call) => requests.extend_from_slice(&call.requests),
+            Self::FollowUp(follow_up) => {
+                if let Some(answer) =
+                    follow_up.call.answers().iter().find(|answer| answer.member == member)
+                {
+                    let is_due = |index: usize| {
+                        answer.outcomes[index]
+                            .as_ref()
+                            .is_ok_and(|answer| *answer.value() == follow_up.reply)
+                    };
+                    let due = follow_up.requests.iter().filter(|(index, _)| is_due(*index));
+                    requests.extend(due.map(|(_, request)| request.clone()));
+                }
+            }
+        }
+        requests.len() - before
+    }
+}
+
+/// A member's thread. It sends all the work that has piled up in one pipeline.
+fn serve(member: usize, router: &Router, work: &mpsc::Receiver<Work>, size: QuorumSize) {
+    while let Ok(first) = work.recv() {
+        let piled_up = iter::once(first).chain(work.try_iter());
+        let batch: Vec<_> = piled_up.filter(|work| !work.deadline().has_passed()).collect();
+        let Some(deadline) = batch.iter().map(Work::deadline).max() else {
             continue;
         };
-        let requests: Vec<_> =
-            batch.iter().flat_map(|call| call.requests.iter().cloned()).collect();
+        let mut requests = Vec::new();
+        let counts: Vec<_> =
+            batch.iter().map(|work| work.add_requests(member, &mut requests)).collect();
         let mut outcomes = router.send(&requests, Route::Shared, deadline).into_iter();
-        for call in batch {
+        for (work, count) in iter::zip(batch, counts) {
+            let outcomes = outcomes.by_ref().take(count).collect();
+            let Work::Call(call) = work else { continue };
             let mut answers = call.answers.lock();
-            answers.push(outcomes.by_ref().take(call.requests.len()).collect());
+            answers.push(MemberAnswer { member, outcomes });
             if answers.len() >= size.majority() && !call.is_decided.load(Relaxed) {
                 drop(answers);
                 call.caller.unpark();

@@ -90,6 +90,13 @@ impl Request {
         self
     }
 
+    /// A call of `script` with the same keys and arguments, which no replica must confirm.
+    pub(crate) fn with_script(&self, script: &'static Script) -> Self {
+        self.words()
+            .skip(SCRIPT_HEAD)
+            .fold(Self::script(script, self.key_count(), self.slot), Self::arg)
+    }
+
     /// The keys that a script call names.
     pub(crate) fn keys(&self) -> impl Iterator<Item = &[u8]> {
         self.words().skip(SCRIPT_HEAD).take(self.key_count())

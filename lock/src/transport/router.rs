@@ -5,23 +5,26 @@
 //! hour knows of today's replicas.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak, mpsc};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{iter, slice, thread};
 
 use parking_lot::Mutex;
 
-use super::failure::{Delivery, Failure, Outcome};
 use super::node::{Node, NodeId, Route, fail_all};
-use super::request::Request;
+use super::outcome::{Delivery, Failure, Outcome};
+use super::parallel::in_parallel;
+use super::request::{Consistency, Request};
 use super::topology::{NodeRegistry, SlotMap, TopologyRefresher};
 use crate::error::Error;
 use crate::sys::clock::BootInstant;
-use crate::sys::park::Parker;
+use crate::sys::park::{Parker, WakeGroup};
 use crate::sys::thread::Background;
 
 /// The shortest time between two refreshes, however many requests fail.
 const MIN_REFRESH_GAP: Duration = Duration::from_millis(50);
+/// With the renewer's watch every 250 ms, this makes one question a second.
+const ASK_WHEN_QUIET_FOR: Duration = Duration::from_millis(750);
 /// A slot that is moving can answer with `MOVED` and then with `ASK`.
 const MAX_REDIRECTS: usize = 2;
 
@@ -31,6 +34,8 @@ pub(crate) struct Router {
     refresher: Mutex<TopologyRefresher>,
     /// The background thread's. Unparking it asks for a refresh.
     refresh_soon: Parker,
+    /// Woken after each refresh.
+    refreshed: WakeGroup,
 }
 
 impl Router {
@@ -41,6 +46,7 @@ impl Router {
             map: Mutex::new(map),
             refresher: Mutex::new(refresher),
             refresh_soon: Parker::default(),
+            refreshed: WakeGroup::default(),
         })
     }
 
@@ -66,9 +72,39 @@ impl Router {
 
     /// A failure leaves the map as it was.
     fn refresh(&self, deadline: BootInstant) -> Result<(), Error> {
-        let map = self.refresher.lock().refresh(deadline)?;
-        *self.map.lock() = map;
-        Ok(())
+        let refreshed = self.refresher.lock().refresh(deadline).map(|map| *self.map.lock() = map);
+        self.refreshed.wake_all();
+        refreshed
+    }
+
+    /// For a primary on which locks are held. Has it asked something if it has been quiet, since only
+    /// that shows a restart.
+    pub(super) fn keep_watch(&self, primary: &Node) {
+        let now = BootInstant::now();
+        primary.replication().record_use(now);
+        if now - primary.last_answer() >= ASK_WHEN_QUIET_FOR {
+            self.refresh_soon.unpark();
+        }
+    }
+
+    /// A primary that is not in use gets no excuse for a missing replica. So the first lock on it waits
+    /// for a refresh, or a call that only tries would fail for as long as the replica is out.
+    pub(crate) fn await_examination<'a>(
+        &self,
+        nodes: impl IntoIterator<Item = &'a Node>,
+        deadline: BootInstant,
+    ) {
+        let now = BootInstant::now();
+        let newly_used = nodes
+            .into_iter()
+            .map(Node::replication)
+            .filter(|replication| replication.record_use(now));
+        let newly_used: Vec<_> = newly_used.collect();
+        let is_stale = || newly_used.iter().any(|replication| replication.is_stale());
+        if is_stale() {
+            self.refresh_soon.unpark();
+            self.refreshed.wait_while(now + (deadline - now) / 2, is_stale);
+        }
     }
 
     pub(super) fn owner(&self, slot: u16) -> Arc<Node> {
@@ -94,7 +130,7 @@ impl Router {
         let one_node = rest.iter().all(|request| Arc::ptr_eq(map.owner(request.slot()), &node));
         drop(map);
         let mut outcomes = if one_node {
-            node.send(requests, route, deadline)
+            self.send_to(&node, requests, route, deadline)
         } else {
             self.send_to_shards(requests, deadline)
         };
@@ -104,6 +140,19 @@ impl Router {
         outcomes
     }
 
+    fn send_to(
+        &self,
+        node: &Node,
+        requests: &[Request],
+        route: Route,
+        deadline: BootInstant,
+    ) -> Vec<Outcome> {
+        if needs_replicas(requests) {
+            self.await_examination([node], deadline);
+        }
+        node.send(requests, route, deadline)
+    }
+
     /// Sends each shard its requests on a thread of its own, so that a silent one holds up no other.
     fn send_to_shards(&self, requests: &[Request], deadline: BootInstant) -> Vec<Outcome> {
         let mut shards: HashMap<NodeId, (Arc<Node>, Vec<usize>)> = HashMap::new();
@@ -111,18 +160,21 @@ impl Router {
             let node = self.owner(request.slot());
             shards.entry(node.id()).or_insert((node, Vec::new())).1.push(index);
         }
-        let (mut outcomes, mut started) = (Vec::with_capacity(requests.len()), Vec::new());
-        for (node, indexes) in shards.into_values() {
+        let shards: Vec<_> = shards.into_values().collect();
+        let jobs = shards.iter().map(|(node, indexes)| {
             let part: Vec<_> = indexes.iter().map(|&index| requests[index].clone()).collect();
-            let (sender, receiver) = mpsc::channel();
-            let send = move || drop(sender.send(node.send(&part, Route::Shared, deadline)));
-            started.push((indexes, Background::Shard.spawn(send).map(|()| receiver)));
+            let node = Arc::clone(node);
+            move || node.send(&part, Route::Shared, deadline)
+        });
+        if needs_replicas(requests) {
+            self.await_examination(shards.iter().map(|(node, _)| &**node), deadline);
         }
-        for (indexes, thread) in started {
-            let part = match thread {
-                Ok(receiver) => receiver.recv().expect("sending does not panic"),
-                Err(error) => fail_all(indexes.len(), Failure::not_executed(error)),
-            };
+        // Each job ends by `deadline` by itself, so one that fails here was never started.
+        let parts = in_parallel(jobs, BootInstant::NEVER);
+        let mut outcomes = Vec::with_capacity(requests.len());
+        for ((_, indexes), part) in iter::zip(shards, parts) {
+            let part =
+                part.unwrap_or_else(|error| fail_all(indexes.len(), Failure::not_executed(error)));
             outcomes.extend(iter::zip(indexes, part));
         }
         outcomes.sort_unstable_by_key(|(index, _)| *index);
@@ -148,7 +200,7 @@ impl Router {
             let Some(node) = self.map.lock().primary_at(address) else {
                 return;
             };
-            *outcome = node.send(slice::from_ref(request), route, deadline).remove(0);
+            *outcome = self.send_to(&node, slice::from_ref(request), route, deadline).remove(0);
         }
     }
 }
@@ -157,6 +209,10 @@ impl Drop for Router {
     fn drop(&mut self) {
         self.refresh_soon.unpark();
     }
+}
+
+fn needs_replicas(requests: &[Request]) -> bool {
+    requests.iter().any(|request| request.consistency() != Consistency::None)
 }
 
 /// One round of the background thread. `None` once the router is gone. The thread holds the router

@@ -1,4 +1,4 @@
-//! What a server has said of itself, and whether that lets it grant locks. There is no I/O here.
+//! What a server has said of itself. There is no I/O here.
 
 use std::fmt;
 use std::time::Duration;
@@ -9,15 +9,39 @@ use crate::config::{Address, Config};
 use crate::error::Error;
 use crate::sys::clock::BootInstant;
 
+/// `testing::Server` has this in the path of its configuration file, until it is restarted.
+pub(crate) const NEW_TEST_SERVER: &str = "redis-synchronized-first-start";
+
 /// What the newest connection to an address learnt of the server there.
 #[derive(Clone, Default)]
 pub(crate) struct ServerInfo {
     mode: ServerMode,
     /// Changes when the server restarts. `None` where `INFO` is denied or does not give it.
     run_id: Option<String>,
+    run: Run,
+    origin: Origin,
+    distance: Distance,
     eviction: Eviction,
-    uptime: Uptime,
+    has_append_only_file: bool,
+    is_new_test_server: bool,
+    is_replica: bool,
+    /// Whether it has been a replica at any time in this run.
+    has_been_replica: bool,
+    /// Whether its data goes on from that of an earlier primary, or of an earlier run.
+    has_former_history: bool,
     last_connection_id: u64,
+}
+
+/// Tells apart the servers that one address has led to, and the runs of one server.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Run(u64);
+
+/// Whether a server is reached without leaving this host.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Distance {
+    Local,
+    #[default]
+    Remote,
 }
 
 /// What a server was started as.
@@ -40,51 +64,87 @@ pub(crate) enum Eviction {
     Unknown,
 }
 
-/// Since when a server has been up, at least.
+/// How a server came to be at its address. `started_by` is the latest that it can have started, if
+/// it gives its age.
 #[derive(Clone, Copy, Default)]
-enum Uptime {
+pub(super) enum Origin {
     /// No connection has got an answer yet.
     #[default]
     Unknown,
-    /// It is the first server that this client has seen at the address.
-    FirstSeen(BootInstant),
+    /// It is the first that this client has seen there.
+    First { first_seen: BootInstant, started_by: Option<BootInstant> },
     /// It took the place of one that this client had seen, and may lack that one's leases.
-    Restarted(BootInstant),
+    Replaced { first_seen: BootInstant, started_by: Option<BootInstant> },
 }
 
 impl ServerInfo {
-    /// Takes in the replies to `INFO server` and `INFO memory`.
-    pub(super) fn record_info(&mut self, server: &InfoDict, memory: &InfoDict, now: BootInstant) {
-        let run_id = server.get::<String>("run_id").filter(|run_id| !run_id.is_empty());
-        // Redis subtracts one count of whole seconds from another, which can give one too many.
-        let uptime = server.get::<u64>("uptime_in_seconds").unwrap_or(0).saturating_sub(1);
-        self.record_uptime(now - Duration::from_secs(uptime), self.run_id != run_id);
+    /// Takes in the reply to `INFO`.
+    pub(super) fn record_info(&mut self, info: &InfoDict, distance: Distance, now: BootInstant) {
+        let run_id = info.get::<String>("run_id").filter(|run_id| !run_id.is_empty());
+        self.record_run(self.run_id != run_id, now, least_age(info).map(|age| now - age));
         self.run_id = run_id;
+        self.distance = distance;
 
-        let mode: Option<String> = server.get("redis_mode").or(server.get("server_mode"));
+        let mode: Option<String> = info.get("redis_mode").or(info.get("server_mode"));
         self.mode = ServerMode::parse(&mode.unwrap_or_default());
 
-        let policy: String = memory.get("maxmemory_policy").unwrap_or_default();
-        let evicts = memory.get::<u64>("maxmemory").unwrap_or(0) > 0 && policy != "noeviction";
+        let policy: String = info.get("maxmemory_policy").unwrap_or_default();
+        let evicts = info.get::<u64>("maxmemory").unwrap_or(0) > 0 && policy != "noeviction";
         self.eviction = if evicts { Eviction::Policy(policy) } else { Eviction::Never };
+
+        self.has_append_only_file = info.get("aof_enabled").unwrap_or(false);
+        self.is_new_test_server =
+            info.get::<String>("config_file").is_some_and(|path| path.contains(NEW_TEST_SERVER));
+        self.has_been_replica |=
+            info.get::<u64>("total_net_repl_input_bytes").is_some_and(|bytes| bytes > 0);
+        self.record_replication(info);
+    }
+
+    /// Takes in the reply to `INFO replication`.
+    pub(super) fn record_replication(&mut self, info: &InfoDict) {
+        self.is_replica = info.get::<String>("role").is_some_and(|role| role != "master");
+        self.has_been_replica |= self.is_replica;
+        self.has_former_history = info
+            .get::<String>("master_replid2")
+            .is_some_and(|id| id.contains(|digit| digit != '0'));
     }
 
     /// Takes in the reply to `HELLO`, from a server that denies `INFO`. Connection ids only rise
     /// while a server runs, so an `id` at or below `earlier_id` shows a restart. Connections can be
     /// answered out of order, so that is the [last id](Self::last_connection_id) before this dial.
-    pub(super) fn record_hello(&mut self, id: u64, earlier_id: u64, mode: &str, now: BootInstant) {
-        self.record_uptime(now, id <= earlier_id);
+    pub(super) fn record_hello(
+        &mut self,
+        id: u64,
+        earlier_id: u64,
+        mode: &str,
+        distance: Distance,
+        now: BootInstant,
+    ) {
+        self.record_run(id <= earlier_id, now, None);
         self.last_connection_id = id;
+        self.distance = distance;
         self.mode = ServerMode::parse(mode);
         self.eviction = Eviction::Unknown;
     }
 
-    fn record_uptime(&mut self, up_since: BootInstant, is_another_run: bool) {
-        match self.uptime {
-            Uptime::Unknown => self.uptime = Uptime::FirstSeen(up_since),
-            _ if is_another_run => self.uptime = Uptime::Restarted(up_since),
-            _ => {}
-        }
+    /// For a cluster node that has moved here. Its next connection then shows whether it restarted.
+    pub(super) fn continue_from(&mut self, at_old_address: Self) {
+        *self = Self { run: Run(self.run.0 + 1), ..at_old_address };
+    }
+
+    fn record_run(
+        &mut self,
+        is_another: bool,
+        first_seen: BootInstant,
+        started_by: Option<BootInstant>,
+    ) {
+        self.origin = match self.origin {
+            Origin::Unknown => Origin::First { first_seen, started_by },
+            _ if is_another => Origin::Replaced { first_seen, started_by },
+            _ => return,
+        };
+        self.run.0 += 1;
+        self.has_been_replica = false;
     }
 
     pub(super) fn mode(&self) -> ServerMode {
@@ -103,24 +163,35 @@ impl ServerInfo {
         &self.eviction
     }
 
-    /// The server has been up since then at least. It changes only when the server does, so it also
-    /// tells apart the servers that one address has led to.
-    pub(crate) fn up_since(&self) -> Option<BootInstant> {
-        match self.uptime {
-            Uptime::Unknown => None,
-            Uptime::FirstSeen(since) | Uptime::Restarted(since) => Some(since),
-        }
+    pub(super) fn run(&self) -> Run {
+        self.run
     }
 
-    /// How much longer the server grants no lease of `ttl`. A restart may have wiped leases whose
-    /// holders still count on them, and those must run out first.
-    pub(crate) fn grace_left(&self, config: &Config, ttl: Duration) -> Duration {
-        let end = match (self.uptime, config.restart_grace()) {
-            (Uptime::FirstSeen(since) | Uptime::Restarted(since), Some(grace)) => since + grace,
-            (Uptime::Restarted(since), None) => since + ttl,
-            (Uptime::FirstSeen(_), None) | (Uptime::Unknown, _) => return Duration::ZERO,
-        };
-        end.remaining()
+    pub(super) fn origin(&self) -> Origin {
+        self.origin
+    }
+
+    pub(super) fn is_local(&self) -> bool {
+        self.distance == Distance::Local
+    }
+
+    pub(super) fn has_append_only_file(&self) -> bool {
+        self.has_append_only_file
+    }
+
+    /// Whether it is a private server that a test has just made, where no lease can be older.
+    pub(super) fn is_new_test_server(&self) -> bool {
+        self.is_new_test_server
+    }
+
+    pub(super) fn is_replica(&self) -> bool {
+        self.is_replica
+    }
+
+    /// Whether it got its data as a replica. A former history alone does not show that: a primary
+    /// that restarts from a snapshot has one too. Nor does having been a replica, if it never synced.
+    pub(super) fn was_promoted(&self) -> bool {
+        self.has_been_replica && self.has_former_history
     }
 
     pub(super) fn check_eviction(&self, config: &Config, address: &Address) -> Result<(), Error> {
@@ -132,21 +203,15 @@ impl ServerInfo {
             self.eviction
         )))
     }
+}
 
-    pub(super) fn check_grace(
-        &self,
-        config: &Config,
-        address: &Address,
-        ttl: Duration,
-    ) -> Result<(), Error> {
-        match self.grace_left(config, ttl) {
-            Duration::ZERO => Ok(()),
-            left => Err(Error::unavailable(format!(
-                "Redis at {address} has just started, and earlier leases may still run; \
-                 locks resume in {left:.1?} (see restart_grace)"
-            ))),
-        }
-    }
+/// Redis takes the second in which it started from the present one. It may have started at the very
+/// end of that second, so its age can be almost one second less.
+fn least_age(info: &InfoDict) -> Option<Duration> {
+    let into_this_second =
+        Duration::from_micros(info.get::<u64>("server_time_usec").unwrap_or(0) % 1_000_000);
+    let uptime = Duration::from_secs(info.get("uptime_in_seconds")?);
+    Some(uptime.saturating_add(into_this_second).saturating_sub(Duration::from_secs(1)))
 }
 
 impl ServerMode {
@@ -180,37 +245,42 @@ impl fmt::Display for Eviction {
 mod tests {
     use super::*;
 
-    const HOUR: Duration = Duration::from_secs(3600);
-
-    fn record(info: &mut ServerInfo, run_id: &str, memory: &str) {
-        let server = InfoDict::new(&format!("run_id:{run_id}\nuptime_in_seconds:0"));
-        info.record_info(&server, &InfoDict::new(memory), BootInstant::now());
+    fn record(server: &mut ServerInfo, fields: &str) {
+        server.record_info(&InfoDict::new(fields), Distance::Remote, BootInstant::now());
     }
 
-    fn pauses(info: &ServerInfo, query: &str) -> bool {
-        let config = Config::parse(&format!("redis://host?{query}")).unwrap();
-        !info.grace_left(&config, HOUR).is_zero()
+    fn is_replaced(server: &ServerInfo) -> bool {
+        matches!(server.origin, Origin::Replaced { .. })
     }
 
     #[test]
-    fn by_default_only_a_restart_that_was_seen_pauses_grants() {
-        let mut info = ServerInfo::default();
-        record(&mut info, "a", "");
-        record(&mut info, "a", "");
-        assert!(!pauses(&info, "") && pauses(&info, "restart_grace=1h"));
-        record(&mut info, "b", "");
-        assert!(pauses(&info, "") && !pauses(&info, "restart_grace=0"));
+    fn another_run_id_is_another_run_at_any_address() {
+        let (mut server, mut moved) = (ServerInfo::default(), ServerInfo::default());
+        record(&mut server, "run_id:a");
+        let run = server.run;
+        record(&mut server, "run_id:a");
+        assert!(server.run == run && !is_replaced(&server));
+        moved.continue_from(server.clone());
+        for server in [&mut server, &mut moved] {
+            record(server, "run_id:b");
+            assert!(server.run != run && is_replaced(server));
+        }
     }
 
     #[test]
     fn without_info_a_connection_id_that_starts_over_is_a_restart() {
-        let mut info = ServerInfo::default();
-        info.record_hello(7, 0, "standalone", BootInstant::now());
-        info.record_hello(8, 7, "standalone", BootInstant::now());
-        assert!(!pauses(&info, ""));
-        info.record_hello(3, 8, "standalone", BootInstant::now());
-        assert!(pauses(&info, ""));
-        assert_eq!(info.eviction, Eviction::Unknown);
+        let mut server = ServerInfo::default();
+        for (id, earlier_id, is_restart) in [(7, 0, false), (8, 7, false), (3, 8, true)] {
+            server.record_hello(id, earlier_id, "standalone", Distance::Remote, BootInstant::now());
+            assert_eq!((is_replaced(&server), &server.eviction), (is_restart, &Eviction::Unknown));
+        }
+    }
+
+    #[test]
+    fn the_age_is_never_more_than_the_truth() {
+        let age = |fields| least_age(&InfoDict::new(fields)).unwrap().as_millis();
+        assert_eq!(age("uptime_in_seconds:0\nserver_time_usec:5900000"), 0);
+        assert_eq!(age("uptime_in_seconds:3\nserver_time_usec:5900000"), 2900);
     }
 
     #[test]
@@ -220,9 +290,9 @@ mod tests {
             (1, "noeviction", Eviction::Never),
             (1, "volatile-lru", Eviction::Policy("volatile-lru".into())),
         ] {
-            let mut info = ServerInfo::default();
-            record(&mut info, "a", &format!("maxmemory:{limit}\nmaxmemory_policy:{policy}"));
-            assert_eq!(info.eviction, expected);
+            let mut server = ServerInfo::default();
+            record(&mut server, &format!("maxmemory:{limit}\nmaxmemory_policy:{policy}"));
+            assert_eq!(server.eviction, expected);
         }
     }
 }

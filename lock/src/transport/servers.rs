@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::node::Node;
+use super::node::{Node, NodeId};
 use super::quorum::Quorum;
 use super::router::Router;
 use super::tls::Tls;
@@ -42,6 +42,24 @@ impl Servers {
             Self::Routed(router) => Some(router.owner(slot)),
             Self::Quorum(_) => None,
         }
+    }
+
+    /// Has the primary `id`, or else every member of a quorum, watched for a restart and for replicas
+    /// that drop out. Returns the last such change. For one that is a primary no more, that is now.
+    pub(crate) fn keep_watch(&self, id: Option<NodeId>) -> BootInstant {
+        let watch = |router: &Router| {
+            let primary = router
+                .primaries()
+                .into_iter()
+                .find(|primary| id.is_none_or(|id| primary.id() == id))?;
+            router.keep_watch(&primary);
+            Some(primary.last_change())
+        };
+        let last_change = match self {
+            Self::Routed(router) => watch(router),
+            Self::Quorum(quorum) => quorum.routers().filter_map(watch).max(),
+        };
+        last_change.unwrap_or_else(BootInstant::now)
     }
 
     pub(crate) fn primaries(&self) -> Vec<Arc<Node>> {

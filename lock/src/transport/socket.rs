@@ -79,6 +79,13 @@ impl Socket {
         Err(last_error)
     }
 
+    /// Whether the peer is on a loopback address or a unix socket.
+    pub(super) fn is_local(&self) -> bool {
+        self.socket
+            .peer_addr()
+            .is_ok_and(|peer| peer.as_socket().is_none_or(|peer| peer.ip().is_loopback()))
+    }
+
     pub(super) fn set_deadline(&mut self, deadline: BootInstant) {
         self.deadline = deadline;
     }

@@ -8,6 +8,7 @@ use redis::Value;
 
 use super::*;
 use crate::sys::sync::model;
+use crate::transport::outcome::Answer;
 use crate::transport::request::Script;
 
 /// A combiner, and the ids of the requests that it has sent.
@@ -31,7 +32,7 @@ impl Scene {
                     requests.iter().chain(taken.requests()).map(Request::slot).collect();
                 self.sent.lock().unwrap().extend(&ids);
                 let mut outcomes: Vec<_> =
-                    ids.iter().map(|&id| Ok(Value::Int(id.into()))).collect();
+                    ids.iter().map(|&id| Ok(Answer::new(Value::Int(id.into()), None))).collect();
                 drop(permit);
                 taken.answer(outcomes.drain(1..));
                 outcomes
@@ -40,7 +41,11 @@ impl Scene {
             Role::TimedOut(delivery) => return Err(delivery),
         };
         assert_eq!(outcomes.len(), 1);
-        assert_eq!(outcomes.remove(0).unwrap(), Value::Int(id.into()), "another caller's reply");
+        assert_eq!(
+            outcomes.remove(0).unwrap().into_value(),
+            Value::Int(id.into()),
+            "another caller's reply"
+        );
         Ok(())
     }
 }

@@ -1,14 +1,18 @@
-//! Finds the primaries, and how many replicas each has that could take its place.
+//! Finds the primaries, counts the replicas that could take each one's place, and asks the witnesses
+//! when one is missing. It only gathers: `safety` decides what follows.
 //!
-//! That number is how many must acknowledge a write. If it is too low, a replica can be promoted
-//! without a lease, and grant it again. So each way of finding it errs on the high side.
+//! A count that is too low lets a replica be promoted without a lease. One that is too high only makes
+//! leases rest on an excuse. So each way of counting errs on the high side.
 
 mod cluster;
+mod cluster_view;
+mod examination;
 mod plain;
 mod refresher;
 mod registry;
 mod replication_info;
 mod sentinel;
+mod sentinel_view;
 mod slot_map;
 
 pub(super) use self::refresher::TopologyRefresher;

@@ -1,80 +1,137 @@
-//! A server behind a plain URL, where no third party says which replicas have failed.
+//! A server behind a plain URL, where no third party says who the primary is.
 //!
-//! The replicas that count are those that the primary lists. But a deposed primary lists none,
-//! and would then grant alone. So a replica that drops out of the list is asked what it has become,
-//! and goes on counting if it says that it is a primary.
+//! The URL's name is the witness: whoever moves the primary moves the name. A connection that is open
+//! stays with its server, and a load balancer hides a move from DNS, so the name is asked by dialing.
+//! A dial that finds another server makes every older connection unusable.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::examination::{Examination, optional_deadline};
 use super::registry::NodeRegistry;
-use super::replication_info::{OPTIONAL_QUERY_TIMEOUT, ReplicationInfo};
-use super::slot_map::{REFRESH_INTERVAL, SlotMap};
+use super::replication_info::ReplicationInfo;
+use super::slot_map::SlotMap;
 use crate::config::Address;
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 use crate::sys::clock::BootInstant;
+use crate::transport::dialer::DialError;
 use crate::transport::node::Node;
+use crate::transport::parallel::in_parallel;
+use crate::transport::safety::{EarlierDeadlines, Excuse, MAX_TRUST, Testimony};
+use crate::transport::server_info::Run;
 
-/// How long a replica that became a primary still counts. A failover demotes the old primary
-/// sooner; after this, the replica is taken to have been detached on purpose.
+/// How long a replica that was promoted keeps its old primary from being excused. A failover moves
+/// the name sooner; after this, the replica is taken to have been detached on purpose.
 const LONGEST_FAILOVER: Duration = Duration::from_secs(30);
-/// How soon a server that has no replicas is asked again.
-const REFRESH_INTERVAL_NO_REPLICAS: Duration = Duration::from_secs(10);
+/// How long a replica that is gone still counts. Redis keeps its backlog for one as long.
+const REMEMBER_REPLICAS: Duration = Duration::from_secs(3600);
+/// How often the name is dialed when nothing is missing. With the refresh interval it is under 30 s.
+const NAME_CHECK_INTERVAL: Duration = Duration::from_secs(25);
 
-/// Counts the replicas of one server.
-#[derive(Default)]
+/// Follows the server that one name leads to.
 pub(super) struct PlainSource {
-    /// The run of the primary that `listed` is about.
-    run_id: Option<String>,
-    /// The replicas that count, each with the last time that the primary listed it.
+    /// The run of the primary that the rest is about.
+    run: Run,
+    /// The most replicas that it has had lately, and when it last had so many.
+    most_replicas: (u32, BootInstant),
+    /// When it last listed each replica.
     listed: HashMap<Address, BootInstant>,
+    last_name_check: BootInstant,
 }
 
 impl PlainSource {
+    pub(super) fn new(run: Run) -> Self {
+        let now = BootInstant::now();
+        Self { run, most_replicas: (0, now), listed: HashMap::new(), last_name_check: now }
+    }
+
     pub(super) fn refresh(
         &mut self,
         registry: &mut NodeRegistry,
         node: &Arc<Node>,
         deadline: BootInstant,
     ) -> Result<SlotMap, Error> {
-        let replicas = match ReplicationInfo::query(node, deadline) {
-            Ok(info) if info.is_primary() => self.count(registry, node, info.live_replicas()),
-            Ok(_) => {
-                let message = format!("Redis at {} is a replica; use the primary", node.address());
-                return Err(Error::unavailable(message));
-            }
-            // Without `INFO`, all that can be had is the number of replicas that are attached.
-            Err(denied) if denied.kind() == ErrorKind::Config => {
-                let attached: u32 =
-                    node.query(&["WAIT", "0", "1"], deadline).map_err(|_| denied)?;
-                attached.max(node.replicas())
-            }
-            Err(error) => return Err(error),
-        };
-        node.set_replicas(replicas);
-        let interval = if replicas == 0 { REFRESH_INTERVAL_NO_REPLICAS } else { REFRESH_INTERVAL };
-        Ok(SlotMap::single(Arc::clone(node), interval))
-    }
-
-    fn count(&mut self, registry: &mut NodeRegistry, primary: &Node, live: Vec<Address>) -> u32 {
-        let run_id = primary.server_info().run_id().map(str::to_owned);
-        if self.run_id != run_id {
-            *self = Self { run_id, listed: HashMap::new() };
+        if self.last_name_check.elapsed() >= NAME_CHECK_INTERVAL {
+            self.dial_name(node, optional_deadline(node, deadline));
         }
-        self.listed.retain(|address, last_listed| {
-            !live.contains(address)
-                && last_listed.elapsed() < LONGEST_FAILOVER
-                && was_promoted(&registry.node(address))
+        let info = ReplicationInfo::query(node, deadline)?;
+        if !info.is_primary() {
+            // The name may lead to its successor by now.
+            node.retire_connections();
+            return Err(Error::unavailable(format!(
+                "Redis at {} is a replica; use the primary",
+                node.address()
+            )));
+        }
+        if self.run != node.run() {
+            *self = Self::new(node.run());
+        }
+        let examination = Examination::new(node, self.count_replicas(&info), &info);
+        let testimony = examination.needs_testimony().then(|| {
+            if self.has_successor(registry, &info, optional_deadline(node, deadline)) {
+                // All the more reason to see whether the name has moved.
+                self.dial_name(node, deadline);
+                return Testimony::Deposed;
+            }
+            self.dial_name(node, deadline)
         });
-        // Counted before they go into the map, where those with one address would be one.
-        let count = self.listed.len() + live.len();
-        self.listed.extend(live.into_iter().map(|address| (address, BootInstant::now())));
-        count as u32
+        Ok(SlotMap::single(Arc::clone(node), examination.conclude(testimony)))
     }
-}
 
-fn was_promoted(replica: &Node) -> bool {
-    let info = ReplicationInfo::query(replica, BootInstant::after(OPTIONAL_QUERY_TIMEOUT));
-    info.is_ok_and(|info| info.is_primary())
+    /// How many replicas the primary has had lately. A new client cannot know how many are missing.
+    fn count_replicas(&mut self, info: &ReplicationInfo) -> u32 {
+        let now = BootInstant::now();
+        let (most, last_seen) = self.most_replicas;
+        if info.attached() >= most || now - last_seen >= REMEMBER_REPLICAS {
+            self.most_replicas = (info.attached(), now);
+        }
+        self.listed.retain(|_, last_listed| now - *last_listed < LONGEST_FAILOVER);
+        self.listed.extend(info.addresses().into_iter().map(|address| (address, now)));
+        self.most_replicas.0.max(info.has_had_replicas().into())
+    }
+
+    /// Whether a replica that has dropped out says that it was promoted. Its silence proves nothing.
+    fn has_successor(
+        &self,
+        registry: &mut NodeRegistry,
+        primary: &ReplicationInfo,
+        deadline: BootInstant,
+    ) -> bool {
+        let attached = primary.addresses();
+        let dropped = self.listed.keys().filter(|address| !attached.contains(address));
+        let jobs = dropped
+            .map(|address| registry.node(address))
+            .map(|node| move || ReplicationInfo::query(&node, deadline));
+        in_parallel(jobs, deadline)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .any(|info| info.is_successor_of(primary))
+    }
+
+    /// Opens a connection, to see where the name leads now.
+    fn dial_name(&mut self, node: &Arc<Node>, deadline: BootInstant) -> Testimony {
+        self.last_name_check = BootInstant::now();
+        let dialing = Arc::clone(node);
+        let dialed =
+            in_parallel([move || dialing.dialer().dial(deadline).map(|(_, run)| run)], deadline)
+                .remove(0);
+        let server = node.server_info();
+        if server.run_id().is_none() {
+            // A new server would pass for the old one, so only new connections may be used.
+            node.retire_connections();
+        }
+        match dialed {
+            Ok(Ok(run)) if run != self.run || server.is_replica() => Testimony::Deposed,
+            // A server with no room for another client must not cost those that it has their locks.
+            Ok(Ok(_) | Err(DialError::Refused(_))) => Testimony::Well(Excuse::new(
+                self.last_name_check,
+                MAX_TRUST,
+                EarlierDeadlines::AreCut,
+            )),
+            // The name may lead to a successor that this client cannot reach.
+            Ok(Err(DialError::Unreachable(_))) | Err(_) => Testimony::Inconclusive,
+        }
+    }
 }

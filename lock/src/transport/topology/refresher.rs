@@ -8,7 +8,7 @@ use super::slot_map::{REFRESH_INTERVAL, SlotMap};
 use crate::config::Topology;
 use crate::error::Error;
 use crate::sys::clock::BootInstant;
-use crate::transport::server_info::ServerMode;
+use crate::transport::server_info::{Run, ServerMode};
 
 /// Makes each new [`SlotMap`] of one router.
 pub(in crate::transport) struct TopologyRefresher {
@@ -28,11 +28,16 @@ impl TopologyRefresher {
     pub(in crate::transport) fn new(mut registry: NodeRegistry) -> (Self, SlotMap) {
         let seeds = registry.seeds();
         let source = match registry.config().topology() {
-            Topology::Plain | Topology::Quorum => Source::Plain(PlainSource::default()),
+            Topology::Plain | Topology::Quorum => Source::Plain(PlainSource::new(Run::default())),
             Topology::Sentinel(name) => Source::Sentinel(SentinelSource::new(name, seeds)),
             Topology::Cluster => Source::Cluster(ClusterSource::new(seeds)),
         };
-        let map = SlotMap::single(registry.first_seed(), REFRESH_INTERVAL);
+        let first = registry.first_seed();
+        // A client is made to take locks, so its first refresh gets an excuse if one is needed.
+        if matches!(source, Source::Plain(_)) {
+            first.replication().record_use(BootInstant::now());
+        }
+        let map = SlotMap::single(first, REFRESH_INTERVAL);
         (Self { registry, source }, map)
     }
 

@@ -2,13 +2,17 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::config::{Address, Config};
+use crate::config::{Address, Config, Role, Topology};
 use crate::error::Error;
 use crate::sys::clock::BootInstant;
 use crate::transport::dialer::Dialer;
 use crate::transport::node::Node;
 use crate::transport::tls::Tls;
+
+/// While a replica is missing the witnesses are asked every second, and should keep their connections.
+const KEEP_UNUSED: Duration = Duration::from_millis(1500);
 
 /// Gives the same [`Node`] for the same address, with its connections and what it has learnt.
 pub(in crate::transport) struct NodeRegistry {
@@ -16,7 +20,8 @@ pub(in crate::transport) struct NodeRegistry {
     tls: Option<Tls>,
     /// The addresses from the URL. In a quorum, each member has a registry with only its own.
     seeds: Vec<Address>,
-    nodes: HashMap<Address, Arc<Node>>,
+    /// Each with the last time that it was asked for.
+    nodes: HashMap<(Address, Role), (Arc<Node>, BootInstant)>,
 }
 
 impl NodeRegistry {
@@ -37,21 +42,40 @@ impl NodeRegistry {
     }
 
     pub(super) fn node(&mut self, address: &Address) -> Arc<Node> {
-        let node = self.nodes.entry(address.clone()).or_insert_with(|| {
-            let dialer = Dialer::new(address.clone(), Arc::clone(&self.config), self.tls.clone());
-            Arc::new(Node::new(dialer))
-        });
+        self.get_or_add(address, Role::Data)
+    }
+
+    pub(super) fn sentinel(&mut self, address: &Address) -> Arc<Node> {
+        self.get_or_add(address, Role::Sentinel)
+    }
+
+    fn get_or_add(&mut self, address: &Address, role: Role) -> Arc<Node> {
+        let (node, last_asked_for) =
+            self.nodes.entry((address.clone(), role)).or_insert_with(|| {
+                let dialer =
+                    Dialer::new(address.clone(), role, Arc::clone(&self.config), self.tls.clone());
+                (Arc::new(Node::new(dialer)), BootInstant::now())
+            });
+        *last_asked_for = BootInstant::now();
         Arc::clone(node)
     }
 
     pub(super) fn first_seed(&mut self) -> Arc<Node> {
-        self.node(&self.seeds[0].clone())
+        let role = if matches!(self.config.topology(), Topology::Sentinel(_)) {
+            Role::Sentinel
+        } else {
+            Role::Data
+        };
+        self.get_or_add(&self.seeds[0].clone(), role)
     }
 
-    /// Drops the nodes that are not seeds and that nothing else refers to.
+    /// Drops the nodes that are not seeds, and that nothing has used for a while.
     pub(super) fn forget_unused(&mut self) {
-        self.nodes
-            .retain(|address, node| Arc::strong_count(node) > 1 || self.seeds.contains(address));
+        self.nodes.retain(|(address, _), (node, last_asked_for)| {
+            Arc::strong_count(node) > 1
+                || self.seeds.contains(address)
+                || last_asked_for.elapsed() < KEEP_UNUSED
+        });
     }
 
     /// The deadline for the next of `candidates` servers that could answer. It is a part of what is

@@ -9,7 +9,7 @@ use crate::transport::node::Node;
 
 /// How soon a map is refreshed when nothing fails. The refresh shows replicas that were added.
 pub(super) const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
-/// The same while a known server is out, which could come back as a replica at any moment.
+/// The same while a server is out. It could be back as a replica, and be promoted, at any moment.
 pub(super) const REFRESH_INTERVAL_DEGRADED: Duration = Duration::from_millis(250);
 
 /// The primaries as one refresh found them. There is at least one.
@@ -40,6 +40,11 @@ impl SlotMap {
         }
         ranges.sort_unstable_by_key(|(range, _)| *range.start());
         (!ranges.is_empty()).then_some(Self { primaries, ranges, ips, refresh_interval })
+    }
+
+    /// Has the map refreshed within `interval`.
+    pub(super) fn refresh_within(&mut self, interval: Duration) {
+        self.refresh_interval = self.refresh_interval.min(interval);
     }
 
     pub(in crate::transport) fn primaries(&self) -> &[Arc<Node>] {

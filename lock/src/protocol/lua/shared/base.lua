@@ -1,4 +1,4 @@
--- Shared by every script but fast_path, release_single_key and renew.
+-- Shared by every script but fast_path, release_single_key, renew and restore.
 
 local lock = KEYS[1]
 

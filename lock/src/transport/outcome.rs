@@ -1,12 +1,39 @@
-//! Why a request failed, and whether it ran all the same.
+//! What came of a request: its answer, or why it failed and whether it ran all the same.
 
 use redis::{ServerError, Value};
 
+use super::safety::Excuse;
 use crate::config::Address;
 use crate::error::{Error, ErrorKind};
 
 /// What came of one request.
-pub(crate) type Outcome = Result<Value, Failure>;
+pub(crate) type Outcome = Result<Answer, Failure>;
+
+/// A reply that counts.
+#[derive(Clone, Debug)]
+pub(crate) struct Answer {
+    value: Value,
+    excuse: Option<Excuse>,
+}
+
+impl Answer {
+    pub(crate) fn new(value: Value, excuse: Option<Excuse>) -> Self {
+        Self { value, excuse }
+    }
+
+    pub(crate) fn value(&self) -> &Value {
+        &self.value
+    }
+
+    pub(crate) fn into_value(self) -> Value {
+        self.value
+    }
+
+    /// What the request's write rests on, if a replica was not waited for.
+    pub(crate) fn excuse(&self) -> Option<Excuse> {
+        self.excuse
+    }
+}
 
 /// A request's error, with what is known of its delivery.
 #[derive(Clone, Debug)]

@@ -1,0 +1,124 @@
+//! How long a grant or a renewal is trusted, and when the next is due.
+
+use std::time::Duration;
+
+use crate::error::Error;
+use crate::protocol::{EarlierDeadlines, Excuse};
+use crate::sys::clock::BootInstant;
+
+/// The deadline of a lease that Redis set for `length` no earlier than `sent`. It is 1% and 2 ms
+/// early, for clocks that run at different rates and for Redis's rounding.
+fn safe_deadline(sent: BootInstant, length: Duration) -> BootInstant {
+    sent + length.saturating_sub(length / 100 + Duration::from_millis(2))
+}
+
+/// What a grant or a renewal rests on.
+#[derive(Clone, Copy)]
+pub(crate) struct Basis {
+    sent: BootInstant,
+    excuse: Option<Excuse>,
+}
+
+impl Basis {
+    /// Redis made the write no earlier than `sent`. With no `excuse`, every replica has it.
+    pub(crate) fn new(sent: BootInstant, excuse: Option<Excuse>) -> Self {
+        Self { sent, excuse }
+    }
+
+    pub(super) fn sent(self) -> BootInstant {
+        self.sent
+    }
+
+    /// How long a lease of `ttl` is trusted.
+    pub(super) fn trusted_length(self, ttl: Duration) -> Duration {
+        self.excuse.map_or(ttl, |excuse| ttl.min(excuse.length()))
+    }
+
+    /// The deadline of a lease that was set for `length`.
+    pub(super) fn deadline(self, length: Duration) -> BootInstant {
+        safe_deadline(self.sent, length).min(self.trusted_until())
+    }
+
+    fn trusted_until(self) -> BootInstant {
+        self.excuse
+            .map_or(BootInstant::NEVER, |excuse| safe_deadline(excuse.evidence(), excuse.length()))
+    }
+
+    /// When a lease of `ttl` is next renewed: a little before a third of it is gone, so that two thirds
+    /// are left after the deadline's margin. Rounding lets leases of about the same age share a batch.
+    pub(super) fn renewal_due(self, ttl: Duration) -> BootInstant {
+        let by_ttl = self.sent + ttl * 3 / 10;
+        // While the witnesses are silent the evidence stays the same, and that must not make a busy loop.
+        let by_excuse = self.excuse.map_or(BootInstant::NEVER, |excuse| {
+            (excuse.evidence() + excuse.length() * 3 / 10).max(self.sent + excuse.length() / 20)
+        });
+        by_ttl.min(by_excuse).floor(self.trusted_length(ttl) / 64)
+    }
+
+    /// Fails for a grant whose lease is mostly gone when it arrives. Its first renewal would be as
+    /// slow, and come too late.
+    pub(crate) fn check_in_time(self, ttl: Duration) -> Result<(), Error> {
+        let took = self.sent.elapsed();
+        if took >= ttl * 2 / 3 {
+            return Err(Error::unavailable(format!(
+                "Redis took {took:.0?} to grant it, too much of the ttl; raise the ttl"
+            )));
+        }
+        match self.excuse {
+            Some(excuse) if excuse.end().remaining() < excuse.length() / 4 => {
+                Err(Error::unavailable(
+                    "a replica is missing, and nothing shows that Redis is still the primary",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The latest that the lease may now end, whatever deadline it had before.
+    pub(super) fn limit_on_earlier_deadline(self) -> BootInstant {
+        match self.excuse.map(Excuse::earlier_deadlines) {
+            Some(EarlierDeadlines::AreCut) => self.trusted_until(),
+            Some(EarlierDeadlines::Stand) | None => BootInstant::NEVER,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    fn at(millis: u64) -> BootInstant {
+        BootInstant::BOOT + Duration::from_millis(millis)
+    }
+
+    /// A write that was `sent` then, on an excuse of 10 s from 0 ms.
+    fn excused(sent: u64, earlier_deadlines: EarlierDeadlines) -> Basis {
+        Basis::new(at(sent), Some(Excuse::new(at(0), Duration::from_secs(10), earlier_deadlines)))
+    }
+
+    #[test]
+    fn a_lease_ends_with_its_excuse_or_its_ttl_whichever_is_first() {
+        assert_eq!(Basis::new(at(0), None).deadline(MINUTE), at(59_398));
+        let basis = excused(1000, EarlierDeadlines::AreCut);
+        assert_eq!(basis.deadline(MINUTE), at(9898));
+        assert_eq!(basis.deadline(Duration::from_secs(1)), at(1988));
+    }
+
+    #[test]
+    fn only_some_excuses_cut_an_earlier_deadline() {
+        assert_eq!(excused(0, EarlierDeadlines::AreCut).limit_on_earlier_deadline(), at(9898));
+        assert_eq!(
+            excused(0, EarlierDeadlines::Stand).limit_on_earlier_deadline(),
+            BootInstant::NEVER
+        );
+    }
+
+    #[test]
+    fn renewals_follow_the_evidence_but_not_in_a_busy_loop() {
+        let due = |sent| excused(sent, EarlierDeadlines::Stand).renewal_due(MINUTE);
+        assert!((at(2800)..=at(3000)).contains(&due(1000)));
+        assert!((at(5300)..=at(5500)).contains(&due(5000)));
+    }
+}

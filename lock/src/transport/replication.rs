@@ -1,0 +1,74 @@
+//! What one node's threads share about its replicas: its standing, and what says when to look again.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::safety::Standing;
+use crate::sys::clock::{BootInstant, LatestInstant};
+
+/// For how long after its last lock a primary is looked after, so that an excuse is ready for the next.
+const IN_USE: Duration = Duration::from_secs(60);
+/// For how long replicas that were too slow for a write count as missing. Then they get another chance.
+const SHORTFALL_LASTS: Duration = Duration::from_secs(5);
+/// A standing that is older was left alone because the primary was not in use.
+const STALE_AFTER: Duration = Duration::from_secs(5);
+
+/// One primary's standing. Writes read it, and the topology's thread updates it.
+#[derive(Default)]
+pub(super) struct Replication {
+    standing: Mutex<Standing>,
+    /// How many replicas acknowledged the last write that too few did, and when.
+    shortfall: Mutex<Option<(u32, BootInstant)>>,
+    last_used: LatestInstant,
+    last_examined: LatestInstant,
+    last_dropout: LatestInstant,
+}
+
+impl Replication {
+    pub(super) fn standing(&self) -> Standing {
+        *self.standing.lock()
+    }
+
+    pub(super) fn change(&self, change: impl FnOnce(&mut Standing)) {
+        let mut standing = self.standing.lock();
+        let had_excuse = standing.excuse().is_some();
+        change(&mut standing);
+        if !had_excuse && standing.excuse().is_some() {
+            self.last_dropout.advance(BootInstant::now());
+        }
+    }
+
+    /// When writes last began to rest on an excuse.
+    pub(super) fn last_dropout(&self) -> BootInstant {
+        self.last_dropout.get()
+    }
+
+    pub(super) fn record_shortfall(&self, acknowledged: u32) {
+        *self.shortfall.lock() = Some((acknowledged, BootInstant::now()));
+    }
+
+    /// How many replicas acknowledged a recent write that too few did.
+    pub(super) fn recent_shortfall(&self) -> Option<u32> {
+        let (acknowledged, at) = (*self.shortfall.lock())?;
+        (at.elapsed() < SHORTFALL_LASTS).then_some(acknowledged)
+    }
+
+    /// Notes that a lock is taken or held here. Returns whether that ends a time without any.
+    pub(super) fn record_use(&self, now: BootInstant) -> bool {
+        now - self.last_used.advance(now) >= IN_USE
+    }
+
+    pub(super) fn is_in_use(&self) -> bool {
+        self.last_used.get().elapsed() < IN_USE
+    }
+
+    pub(super) fn record_examination(&self) {
+        self.last_examined.advance(BootInstant::now());
+    }
+
+    /// Whether a replica could be missing, with no excuse asked for.
+    pub(super) fn is_stale(&self) -> bool {
+        self.standing().known() > 0 && self.last_examined.get().elapsed() >= STALE_AFTER
+    }
+}
