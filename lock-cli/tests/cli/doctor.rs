@@ -94,6 +94,16 @@ fn replicas_that_cannot_confirm_fail() {
 }
 
 #[test]
+fn a_missing_replica_is_a_warning() {
+    let deployment = Deployment::start(Topology::Cluster);
+    deployment.cut_off("k");
+    let mut found =
+        Vec::from_iter(verdicts(&deployment.url(), "replicas").split(' ').map(str::to_owned));
+    found.sort();
+    assert_eq!(found, ["ok", "ok", "warning"]);
+}
+
+#[test]
 fn a_quorum_that_lacks_one_server_is_a_warning() {
     let quorum = Deployment::start(Topology::Quorum(3));
     quorum.servers()[0].pause();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kit::{Admin, Fault, Relay, Request, Server, WAIT_LIMIT, until};
+use kit::{Admin, Deployment, Fault, Relay, Request, Server, Topology, WAIT_LIMIT, until};
 use rustix::process::Signal;
 
 use crate::support::{BINARY, Wrapper, is_alive, program, signal};
@@ -226,4 +226,21 @@ fn the_command_dies_even_with_both_of_them() {
     signal(pids[0], Signal::KILL);
     job.process.kill();
     assert_gone_before_the_next_holder(&server, &pids);
+}
+
+#[test]
+fn a_job_with_a_long_ttl_runs_on_without_its_replica() {
+    let deployment = Deployment::start(Topology::Replicated);
+    let (primary, relay) = (&deployment.servers()[0], Relay::to(deployment.ports()[0]));
+    // A quarter of this ttl is more than the 10 s that the lease is then trusted for.
+    let job = Wrapper::start(&relay.url(), "--ttl 120", "echo in; read _");
+    assert_eq!(job.process.reply(), "in");
+    deployment.servers()[1].stop();
+    relay.take_requests();
+    let is_renewal = |request: &Request| request.is("EVALSHA") && request.has("120000");
+    until("it has been renewed twice", || {
+        relay.requests().into_iter().filter(is_renewal).count() > 2 || primary.pttl("job") < 0
+    });
+    job.process.send("");
+    assert_eq!(job.wait().status, 0);
 }

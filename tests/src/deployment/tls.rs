@@ -66,10 +66,16 @@ pub(super) fn enable(server: &Server, topology: Topology) -> Certificates {
         Topology::MutualTls => "yes",
         _ => "no",
     };
-    server.reconfigure(&format!(
-        "tls-port {}\ntls-ca-cert-file {ca:?}\ntls-cert-file {cert:?}\ntls-key-file {key:?}\n\
-         tls-auth-clients {clients}",
-        port(server)
-    ));
+    // A restart would be followed by a pause in grants.
+    for (setting, value) in [
+        ("tls-ca-cert-file", ca.display().to_string()),
+        ("tls-cert-file", cert.display().to_string()),
+        ("tls-key-file", key.display().to_string()),
+        ("tls-auth-clients", clients.to_owned()),
+        ("tls-port", port(server).to_string()),
+    ] {
+        server.run(&["CONFIG", "SET", setting, &value]);
+    }
+    server.run(&["CONFIG", "REWRITE"]);
     certificates
 }

@@ -36,7 +36,7 @@ fn no_body_runs_without_a_url_or_with_a_wrong_one() {
 #[test]
 fn no_body_runs_while_redis_is_down_or_silent_or_the_lock_is_busy() {
     let server = Server::start();
-    let program = probe(&[("REDIS_URL", &format!("{}?timeout=1m", server.url()))]);
+    let program = probe(&[("REDIS_URL", &format!("{}?timeout=1m&restart_grace=0", server.url()))]);
     server.pause();
     assert_no_function_runs(&program, "no answer");
     server.stop();

@@ -3,10 +3,10 @@
 use std::thread;
 use std::time::Duration;
 
-use kit::{Admin, Deployment, Server, Topology, until};
+use kit::{Admin, Deployment, Relay, Server, Topology, until};
 use redis_synchronized::{Client, ErrorKind};
 
-use super::{refused, survives};
+use super::{ends_without_witnesses, outlasts_a_dead_replica, refused, survives};
 use crate::support::*;
 
 const TTL: Duration = Duration::from_millis(1200);
@@ -32,12 +32,77 @@ fn locks_survive_a_planned_failover() {
     survives(&deployment, || deployment.fail_over("k"));
 }
 
+/// With replicas, and the stock time to detect a failure.
+fn start_with_stock_timeout() -> Deployment {
+    Deployment::start_with(Topology::Cluster, &["--cluster-node-timeout", "15000"])
+}
+
 #[test]
-fn a_primary_that_is_cut_off_from_its_replica_grants_nothing() {
-    let deployment = Deployment::start(Topology::Cluster);
-    deployment.cut_off("k");
-    let error = deployment.client().mutex("k").try_lock_for(Duration::from_secs(1)).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Unavailable);
+fn locks_outlast_a_dead_replica() {
+    let deployment = start_with_stock_timeout();
+    outlasts_a_dead_replica(&deployment, deployment.replicas_of(deployment.primary_of(KEY))[0]);
+}
+
+#[test]
+fn a_primary_that_is_cut_off_from_its_replica_and_its_peers_keeps_no_lock() {
+    let deployment = start_with_stock_timeout();
+    let (own, primaries) = (deployment.primary_of(KEY).port(), deployment.primaries());
+    ends_without_witnesses(&deployment, || {
+        primaries.into_iter().filter(|primary| primary.port() != own).for_each(Server::stop);
+    });
+}
+
+#[test]
+fn an_excuse_is_shorter_than_the_time_to_detect_a_failure() {
+    let deployment = Deployment::start_with(Topology::Cluster, &["--cluster-node-timeout", "3000"]);
+    deployment.cut_off(KEY);
+    assert!(hold(&deployment.client()).remaining() < Duration::from_secs(3));
+}
+
+#[test]
+fn a_node_that_has_not_heard_of_a_replica_does_not_lower_the_confirmations() {
+    let deployment = start_with_stock_timeout();
+    let primary = deployment.primary_of(KEY);
+    let replica: String = deployment.replicas_of(primary)[0].query(&["CLUSTER", "MYID"]);
+    let others = deployment.primaries().into_iter().filter(|other| other.port() != primary.port());
+    let others: Vec<_> =
+        others.inspect(|other| other.run(&["CLUSTER", "FORGET", &replica])).collect();
+    let (client, mut guards) = (others[0].client(), Vec::new());
+    throughout(PROMPTLY * 2, || {
+        guards.push(client.mutex(format!("{{{KEY}}}{}", guards.len())).ttl(LONG).lock().unwrap());
+    });
+    // On a busy machine the replica can be slow, and be excused for a while.
+    let grants = guards.iter().filter(|guard| guard.watch().lease_length() == LONG).count() as u32;
+    let stats: redis::InfoDict = primary.query(&["INFO", "commandstats"]);
+    let waits: String = stats.get("cmdstat_wait").unwrap_or_default();
+    let waits: u32 =
+        waits.trim_start_matches("calls=").split(',').next().unwrap().parse().unwrap_or(0);
+    assert!(grants > 0 && waits >= grants, "{grants} grants, and {waits} confirmations");
+}
+
+#[test]
+fn a_node_that_returns_empty_at_a_new_address_is_known_to_have_restarted() {
+    let deployment = start();
+    let (client, other) = (deployment.client(), deployment.client());
+    let held = hold(&client);
+    assert_taken(&other);
+    let primary = deployment.primary_of(KEY);
+    let new_address = Relay::to(primary.port());
+    let (port, bus) = (new_address.port(), primary.port() + 10_000);
+    primary.reconfigure(&format!("cluster-announce-port {port}\ncluster-announce-bus-port {bus}"));
+
+    // A new client would wait 2 s. One that knew the node waits out the ttl that it asks for.
+    let long = other.mutex(KEY).ttl(LONG);
+    until("it has been there", || {
+        long.try_lock().unwrap_err().to_string().contains(&format!("{port} has just"))
+    });
+    let _next = other.mutex(KEY).ttl(TTL).lock().unwrap();
+    assert!(!held.is_held(), "two holders");
+    assert_fails(
+        other.mutex(format!("{{{KEY}}}new")).ttl(LONG).try_lock(),
+        ErrorKind::Unavailable,
+        "just started",
+    );
 }
 
 #[test]

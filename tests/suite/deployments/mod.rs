@@ -9,10 +9,13 @@ mod tls;
 
 use std::time::Duration;
 
-use kit::{Deployment, until};
-use redis_synchronized::{Client, ErrorKind};
+use kit::{Deployment, Server, until};
+use redis_synchronized::{Client, ErrorKind, OwnedGuard};
 
-use crate::support::assert_fails;
+use crate::support::*;
+
+/// The longest that a lease is trusted while a replica is missing.
+const TRUSTED: Duration = Duration::from_secs(10);
 
 #[track_caller]
 fn refused(url: &str, phrase: &str) {
@@ -34,4 +37,37 @@ fn survives(deployment: &Deployment, failover: impl FnOnce()) {
     assert!(!waiter.is_finished());
     guard.unlock().unwrap();
     assert!(waiter.join().unwrap().unwrap() > fence);
+}
+
+/// Waits until the lease of `guard` rests on an excuse for a missing replica.
+#[track_caller]
+fn until_excused(guard: &OwnedGuard) {
+    until("the replica is excused", || guard.watch().lease_length() <= TRUSTED);
+    guard.check().unwrap();
+}
+
+/// Long locks are kept and new ones granted while `replica` is dead, and are trusted in full once it is back.
+fn outlasts_a_dead_replica(deployment: &Deployment, replica: &Server) {
+    let client = deployment.client();
+    let held = hold(&client);
+    replica.stop();
+    until_excused(&held);
+    for client in [&client, &deployment.client()] {
+        let new = client.mutex(format!("{{{KEY}}}new")).ttl(LONG).try_lock().unwrap().unwrap();
+        assert!(new.remaining() <= TRUSTED, "it is trusted for {:?}", new.remaining());
+        new.unlock().unwrap();
+    }
+    replica.restart();
+    until("it is trusted in full", || held.check().is_ok_and(|()| held.remaining() > TRUSTED));
+    held.unlock().unwrap();
+}
+
+/// An excused lock ends within [`TRUSTED`] once the witnesses are gone, though its primary answers.
+fn ends_without_witnesses(deployment: &Deployment, silence_witnesses: impl FnOnce()) {
+    let (client, other) = (deployment.client(), deployment.client());
+    deployment.cut_off(KEY);
+    let held = hold(&client);
+    silence_witnesses();
+    assert!(held.watch().wait_for(TRUSTED + SLACK), "it outlasted its excuse");
+    assert_fails(other.mutex(format!("{{{KEY}}}new")).try_lock(), ErrorKind::Unavailable, "Redis");
 }

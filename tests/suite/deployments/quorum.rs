@@ -4,7 +4,7 @@ use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::Duration;
 
-use kit::{Admin, Deployment, Relay, Server, Topology, until};
+use kit::{Admin, Deployment, Fault, Relay, Server, Topology, until};
 use redis_synchronized::{Client, ErrorKind};
 
 use super::refused;
@@ -160,4 +160,81 @@ fn a_deadlock_is_found_though_the_nearest_member_lacks_a_lock() {
     barrier.wait();
     until("both finish", || threads.iter().all(|thread| thread.is_finished()));
     assert!(threads.map(|thread| thread.join().unwrap()).contains(&Some(ErrorKind::Deadlock)));
+}
+
+#[test]
+fn a_lock_outlasts_members_that_restart_empty_one_after_another() {
+    let deployment = Deployment::start(Topology::Quorum(3));
+    let held = hold(&deployment.client());
+    for member in deployment.servers() {
+        until("every member has it", || {
+            deployment.servers().iter().all(|member| member.pttl(KEY) > 0)
+        });
+        member.restart();
+    }
+    let rival = deployment.client().mutex(KEY);
+    until("the pauses are over", || {
+        rival.try_lock().inspect(|guard| assert!(guard.is_none(), "two holders")).is_ok()
+    });
+    held.unlock().unwrap();
+}
+
+#[test]
+fn a_member_that_missed_the_grant_gets_it_with_the_next_renewal() {
+    let (deployment, relays, client) = three_behind_relays();
+    let [missed, stops, _] = deployment.servers() else { unreachable!() };
+    let held = client.mutex(KEY).ttl(TTL * 2).lock().unwrap();
+    forget(missed, KEY);
+    // Its answer comes after the vote is decided.
+    relays[0].delay(ms(100));
+    until("it has the lock again", || missed.pttl(KEY) > 0);
+    stops.stop();
+    assert!(!held.watch().wait_for(TTL * 3), "{:?}", held.check());
+}
+
+#[test]
+fn a_lock_that_a_majority_has_lost_is_not_restored() {
+    let deployment = Deployment::start(Topology::Quorum(3));
+    let held = deployment.client().mutex(KEY).ttl(TTL * 2).lock().unwrap();
+    deployment.servers()[..2].iter().for_each(|member| forget(member, KEY));
+    held.watch().wait();
+    assert!(deployment.servers()[..2].iter().all(|member| member.pttl(KEY) == -2));
+}
+
+#[test]
+fn of_three_hosts_that_try_at_the_same_instant_one_runs() {
+    let deployment = Deployment::start(Topology::Quorum(3));
+    let hosts = [0, 1, 2].map(|near| {
+        let relays: Vec<_> = deployment.ports().into_iter().map(Relay::to).collect();
+        let client = Client::connect(
+            &deployment.url_through(&Vec::from_iter(relays.iter().map(Relay::port)), ""),
+        )
+        .unwrap();
+        for (_, relay) in relays.iter().enumerate().filter(|(member, _)| *member != near) {
+            relay.always(kit::Request::is_script, Fault::Delay(ms(5)));
+        }
+        (client, relays)
+    });
+    for round in 0..20 {
+        let barrier = &Barrier::new(3);
+        let guards = thread::scope(|scope| {
+            let tries = hosts.each_ref().map(|(client, _)| {
+                scope.spawn(move || {
+                    barrier.wait();
+                    client.mutex(format!("job:{round}")).try_lock_owned()
+                })
+            });
+            tries.map(|attempt| attempt.join().unwrap())
+        });
+        assert_eq!(guards.iter().flatten().flatten().count(), 1, "{guards:?}");
+    }
+}
+
+#[test]
+fn a_vote_that_stays_split_is_not_busy() {
+    let deployment = Deployment::start(Topology::Quorum(3));
+    for (member, holder) in deployment.servers().iter().zip(["a", "b"]) {
+        member.run(&["SET", KEY, &format!("rs1 x 10000 {holder} 7 host "), "PX", "60000"]);
+    }
+    assert_fails(deployment.client().mutex(KEY).try_lock(), ErrorKind::Unavailable, "no majority");
 }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use kit::{Admin, Deployment, Relay, Server, Topology, until, until_some};
+use kit::{Admin, Deployment, Fault, Relay, Server, Topology, until, until_some};
 use redis_synchronized::{Client, ErrorKind};
 
+use super::{TRUSTED, outlasts_a_dead_replica, until_excused};
 use crate::support::*;
 
 fn start() -> Deployment {
@@ -15,7 +16,8 @@ fn start() -> Deployment {
 fn grants_hand_overs_and_fences_are_on_the_replicas_before_they_count() {
     let deployment = start();
     let [primary, replica, _] = deployment.servers() else { unreachable!() };
-    let (client, other) = (deployment.client(), deployment.client());
+    // With a fixed number, no replica is ever excused.
+    let [client, other] = [(); 2].map(|()| connect(&deployment.url(), "replicas=2"));
     let guard = client.mutex("k").lock().unwrap();
     let mutex = other.mutex("k");
     let waiter = std::thread::spawn(move || mutex.lock_owned());
@@ -46,6 +48,118 @@ fn a_dead_or_silent_replica_delays_locks_only_until_it_has_failed() {
     deployment.servers()[2].pause();
     client.mutex("k").lock().unwrap().unlock().unwrap();
     held.unlock().unwrap();
+}
+
+#[test]
+fn locks_outlast_a_dead_replica() {
+    // A new client can tell that a replica is missing only if none is left.
+    let deployment = start();
+    let [primary, replica, other] = deployment.servers() else { unreachable!() };
+    other.stop();
+    until("it has left", || primary.info("connected_slaves").as_deref() == Some("1"));
+    outlasts_a_dead_replica(&deployment, replica);
+}
+
+#[test]
+fn a_lease_is_cut_short_as_soon_as_a_replica_drops_out() {
+    let deployment = start();
+    let held = hold(&deployment.client());
+    deployment.servers()[1].stop();
+    until("it is cut short", || held.remaining() <= TRUSTED);
+    held.unlock().unwrap();
+}
+
+#[test]
+fn a_replica_that_reports_but_is_too_slow_is_excused() {
+    let primary = Server::start_with(["--repl-diskless-sync-delay", "0"]);
+    let (link, replica) = (Relay::opaque(primary.port()), Server::start());
+    replica.run(&["REPLICAOF", "127.0.0.1", &link.port().to_string()]);
+    until("it follows", || replica.info("master_link_status").as_deref() == Some("up"));
+    let client = primary.client();
+    until("it confirms", || hold(&client).watch().lease_length() == LONG);
+    link.delay(ms(800));
+    until_excused(&hold(&client));
+}
+
+/// A primary behind a name, and its replica at an address that clients cannot reach.
+struct Named {
+    name: Relay,
+    old: Server,
+    new: Server,
+}
+
+impl Named {
+    fn start() -> Self {
+        let old = Server::start_with(["--repl-diskless-sync-delay", "0"]);
+        let new = Server::start_with(["--replica-announce-port", "1"]);
+        new.run(&["REPLICAOF", "127.0.0.1", &old.port().to_string()]);
+        until("it follows", || new.info("master_link_status").as_deref() == Some("up"));
+        Self { name: Relay::to(old.port()), old, new }
+    }
+
+    fn client(&self) -> Client {
+        connect(&self.name.url(), "")
+    }
+}
+
+#[test]
+fn a_holder_follows_its_name_to_a_promoted_replica_while_the_old_primary_stays_writable() {
+    let named = Named::start();
+    let held = named.client().mutex(KEY).ttl(TTL * 4).lock_owned().unwrap();
+    until("the replica has it", || named.new.pttl(KEY) > 0);
+    named.new.run(&["REPLICAOF", "NO", "ONE"]);
+    named.name.retarget(named.new.port());
+
+    until("it runs out on the old primary", || named.old.pttl(KEY) == -2);
+    assert_taken(&named.client());
+    held.unlock().unwrap();
+}
+
+#[test]
+fn a_holder_is_told_when_its_name_moves_to_a_replica_that_lacks_the_lock() {
+    let named = Named::start();
+    let (client, other) = (named.client(), named.client());
+    named.new.run(&["REPLICAOF", "NO", "ONE"]);
+    let held = hold(&client);
+    assert_taken(&other);
+    named.name.retarget(named.new.port());
+
+    let _next = other.mutex(KEY).lock().unwrap();
+    assert_fails(held.check(), ErrorKind::Lost, "deleted");
+    assert!(named.new.pttl(KEY) > 0);
+}
+
+#[test]
+fn a_lock_ends_when_its_name_moves_to_a_server_that_is_out_of_reach() {
+    let named = Named::start();
+    let held = hold(&named.client());
+    named.new.stop();
+    named.name.retarget(named.new.port());
+    assert!(held.watch().wait_for(TRUSTED * 2), "it is held on a server that nobody else finds");
+}
+
+#[test]
+fn a_lock_is_kept_without_its_replica_on_a_server_that_takes_no_more_logins() {
+    let named = Named::start();
+    let client = named.client();
+    named.new.stop();
+    let held = client.mutex(KEY).ttl(LONG).lock_owned().unwrap();
+    let renewals = client.stats().renewals;
+    until("it has been renewed", || client.stats().renewals > renewals);
+    let known = named.name.connections();
+    named.name.always(
+        move |request| request.connection >= known,
+        Fault::Error("ERR max number of clients reached"),
+    );
+    assert!(!held.watch().wait_for(TRUSTED + TTL), "{:?}", held.check());
+}
+
+#[test]
+fn a_name_that_moves_between_servers_without_replicas_is_noticed() {
+    let (fixture, new) = (Fixture::start(), Server::start());
+    let held = hold(&fixture.ours);
+    fixture.relay.retarget(new.port());
+    assert!(held.watch().wait_for(Duration::from_secs(30) + SLACK));
 }
 
 #[test]

@@ -1,11 +1,13 @@
 //! Sentinel: locks survive failovers, and a deposed primary grants nothing.
 
-use std::time::Duration;
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use kit::{Admin, Deployment, Topology, until};
 use redis_synchronized::{Client, ErrorKind};
 
-use super::{refused, survives};
+use super::{ends_without_witnesses, outlasts_a_dead_replica, refused, survives, until_excused};
+use crate::support::*;
 
 fn start() -> Deployment {
     Deployment::start(Topology::Sentinel)
@@ -43,14 +45,84 @@ fn a_planned_failover_grants_twice_without_confirmation_and_once_with_it() {
 }
 
 #[test]
-fn a_primary_that_is_cut_off_from_its_replicas_grants_nothing() {
+fn locks_outlast_a_dead_replica() {
     let deployment = start();
-    deployment.cut_off("k");
-    let client = deployment.client();
-    let error = client.mutex("k").try_lock_for(Duration::from_secs(3)).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Unavailable);
-    deployment.primary_of("k").run(&["ACL", "SETUSER", "default", "+psync"]);
-    client.mutex("k").lock().unwrap().unlock().unwrap();
+    outlasts_a_dead_replica(&deployment, &deployment.servers()[1]);
+}
+
+#[test]
+fn a_primary_that_is_cut_off_with_one_sentinel_keeps_no_lock() {
+    let deployment = start();
+    ends_without_witnesses(&deployment, || {
+        deployment.sentinels()[1..].iter().for_each(Admin::pause)
+    });
+}
+
+#[test]
+fn a_replica_that_lacks_a_lock_grants_nothing_after_its_promotion_until_the_lease_has_ended() {
+    let deployment = start();
+    let (client, old_client) = (deployment.client(), deployment.client());
+    deployment.cut_off(KEY);
+    let held = client.mutex_all(["a", "b"]).ttl(LONG).lock().unwrap();
+    let fence = held.fence().unwrap();
+    // A holder that froze now would count on the lock until then.
+    let trusted_until = Instant::now() + held.remaining();
+    deployment.fail_over(KEY);
+    assert_eq!(deployment.primary_of(KEY).pttl("a"), -2);
+
+    let rivals = [(old_client, "a"), (deployment.client(), "b")].map(|(client, key)| {
+        std::thread::spawn(move || {
+            client.mutex(key).run(|next| Ok::<_, String>((Instant::now(), next.fence()?)))
+        })
+    });
+    for rival in rivals {
+        let (entered, next_fence) = rival.join().unwrap().unwrap();
+        assert!(entered >= trusted_until, "two holders for {:?}", trusted_until - entered);
+        assert!(next_fence > fence);
+    }
+    assert_fails(held.unlock(), ErrorKind::Lost, "lost");
+}
+
+#[test]
+fn a_long_lock_that_is_released_on_the_deposed_primary_is_released_on_its_successor() {
+    let deployment = start();
+    let held = hold(&deployment.client());
+    deployment.fail_over(KEY);
+    let new = deployment.primary_of(KEY);
+    held.unlock().unwrap();
+    until("it is free there", || new.pttl(KEY) == -2);
+}
+
+#[test]
+fn sentinels_that_are_not_in_the_url_are_witnesses_for_the_user_that_redis_recommends() {
+    let deployment = start();
+    let user = "ACL SETUSER app on >secret -@all +auth +hello +ping +role +sentinel|get-master-addr-by-name \
+                +sentinel|master +sentinel|myid +sentinel|replicas +sentinel|sentinels";
+    for sentinel in deployment.sentinels() {
+        sentinel.run(&Vec::from_iter(user.split_whitespace()));
+    }
+    let url = deployment
+        .url_through(&deployment.ports()[..1], "sentinel_user=app&sentinel_password=secret");
+    let held = hold(&Client::connect(&url).unwrap());
+    deployment.servers()[1].stop();
+    until_excused(&held);
+}
+
+#[test]
+fn a_replica_that_is_listed_twice_counts_once() {
+    let deployment = start();
+    let (sentinel, replica) = (&deployment.sentinels()[0], &deployment.servers()[1]);
+    for setting in ["resolve-hostnames", "announce-hostnames"] {
+        sentinel.run(&["SENTINEL", "CONFIG", "SET", setting, "yes"]);
+    }
+    replica.run(&["CONFIG", "SET", "replica-announce-ip", "localhost"]);
+    replica.run(&["CLIENT", "KILL", "TYPE", "master"]);
+    until("it is listed twice", || {
+        let listed: Vec<HashMap<String, String>> =
+            sentinel.query(&["SENTINEL", "REPLICAS", Deployment::SERVICE]);
+        listed.iter().filter(|replica| !replica["runid"].is_empty()).count() == 3
+    });
+    assert_eq!(hold(&deployment.client()).watch().lease_length(), LONG);
 }
 
 /// The sentinels learn only some seconds later whom it follows, and can promote it at once then.
@@ -60,13 +132,14 @@ fn a_deposed_primary_counts_as_soon_as_it_follows() {
     let old = deployment.primary_of("k");
     deployment.fail_over("k");
     deployment.heal();
-    let client = deployment.client();
+    let held = deployment.client().mutex(KEY).ttl(LONG).lock_owned().unwrap();
+    assert_eq!(held.watch().lease_length(), LONG);
     old.pause();
-    assert_eq!(client.mutex("k").try_lock().unwrap_err().kind(), ErrorKind::Unavailable);
+    until_excused(&held);
 }
 
 #[test]
-fn a_dead_replica_stops_counting_only_on_the_word_of_a_majority() {
+fn a_dead_replica_is_excused_only_on_the_word_of_a_majority() {
     let deployment = start();
     let client = deployment.client();
     let replicas = deployment.replicas_of(deployment.primary_of("k"));

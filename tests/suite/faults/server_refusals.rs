@@ -112,7 +112,9 @@ fn a_full_server_refuses_new_locks_and_still_renews_and_releases() {
 fn connections_that_the_server_closed_for_being_idle_go_unnoticed() {
     let server = Server::start_with(["--timeout", "1"]);
     let client = server.client();
-    let until_closed = || until("it hangs up", || server.info("connected_clients").unwrap() == "1");
+    // The client's own questions keep one connection open, but not the one that renews.
+    let renewal_is_connected = || server.query::<String>(&["CLIENT", "LIST"]).contains("cmd=eval");
+    let until_closed = || until("it hangs up", || !renewal_is_connected());
     let guard = client.mutex(KEY).ttl(TTL * 8).lock().unwrap();
     for renewals in 1..=2 {
         until_closed();

@@ -71,6 +71,42 @@ fn restart_grace_makes_a_new_client_wait_too() {
 }
 
 #[test]
+fn a_new_client_enters_after_a_restart_only_when_the_holder_of_a_long_lock_has_been_told() {
+    let server = Server::start();
+    let held = hold(&server.client());
+    server.restart();
+    let mutex = server.client().mutex(KEY);
+    assert_fails(mutex.try_lock(), ErrorKind::Unavailable, "just started");
+    let _next = mutex.lock().unwrap();
+    assert_fails(held.check(), ErrorKind::Lost, "losing its data");
+}
+
+#[test]
+fn an_old_client_pauses_though_the_server_that_it_finds_has_long_been_up() {
+    let (fixture, new) = (Fixture::start(), Server::start());
+    let (held, rival) = (hold(&fixture.ours), connect(&fixture.relay.url(), ""));
+    until("it is old enough", || new.info("uptime_in_seconds").as_deref() == Some("4"));
+    fixture.relay.retarget(new.port());
+    fixture.relay.cut_all();
+    let _next = rival.mutex(KEY).ttl(TTL).lock().unwrap();
+    assert!(!held.is_held(), "two holders");
+}
+
+#[test]
+fn a_restart_with_an_append_only_file_does_not_pause_for_a_long_ttl() {
+    let server = Server::start_with(["--appendonly", "yes"]);
+    let client = server.client();
+    server.restart();
+    client.mutex(KEY).ttl(LONG * 30).wait(PROMPTLY * 3).lock().unwrap().unlock().unwrap();
+}
+
+#[test]
+fn a_new_test_server_does_not_pause_for_any_client() {
+    let server = Server::start();
+    assert!(Client::connect(&server.url()).unwrap().mutex(KEY).try_lock().unwrap().is_some());
+}
+
+#[test]
 fn a_restart_is_seen_without_info() {
     let server = Server::start();
     server.reconfigure("user app on >secret ~* +@all -info");
