@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpStream};
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Weak};
@@ -13,6 +14,9 @@ use parking_lot::Mutex;
 
 use super::resp::{Frame, drain_frames};
 use super::{Fault, Framing, Request, State, Trap};
+
+/// Where the header of a message on the cluster bus has its sender's id.
+const BUS_SENDER: Range<usize> = 40..80;
 
 pub(super) struct Link {
     id: usize,
@@ -98,6 +102,12 @@ impl Link {
             let frames = match self.framing {
                 Framing::Resp => drain_frames(&mut buffer),
                 Framing::Opaque => vec![Frame { bytes: mem::take(&mut buffer), words: Vec::new() }],
+                // A node writes each message at once, so on loopback a read starts with a header.
+                Framing::ClusterBus => {
+                    let sender = String::from_utf8_lossy(buffer.get(BUS_SENDER).unwrap_or(&[]));
+                    let words = vec![sender.into_owned()];
+                    vec![Frame { bytes: mem::take(&mut buffer), words }]
+                }
             };
             if let Some(end) = pass(frames) {
                 return end;
@@ -110,6 +120,9 @@ impl Link {
         let mut batch = Vec::new();
         let flush = |batch: &mut Vec<u8>| drop((&self.server).write_all(&mem::take(batch)));
         for Frame { mut bytes, words } in frames {
+            if words.first().is_some_and(|name| name.eq_ignore_ascii_case("SENTINEL")) {
+                self.relay.lock().request_ports.rewrite(&mut bytes);
+            }
             let fault = self.admit(words);
             if let Some((fault, trap)) = &fault {
                 flush(&mut batch);
@@ -138,9 +151,11 @@ impl Link {
         let request = Request { connection: self.id, words };
         let mut state = self.relay.lock();
         let fault = match self.framing {
-            _ if state.swallowing => Some((Fault::DropRequest, Trap::default())),
+            _ if state.swallowing || state.blocked => Some((Fault::DropRequest, Trap::default())),
             Framing::Opaque => None,
-            Framing::Resp => state.rules.iter_mut().find_map(|rule| rule.catch(&request)),
+            Framing::Resp | Framing::ClusterBus => {
+                state.rules.iter_mut().find_map(|rule| rule.catch(&request))
+            }
         };
         if self.framing == Framing::Resp {
             let mut owed = self.owed.lock();
@@ -149,17 +164,20 @@ impl Link {
                 self.subscriber.store(true, SeqCst);
                 owed.extend(iter::repeat_n(None, request.words.len().saturating_sub(2)));
             }
-            state.requests.push(request);
+            if !state.unrecorded {
+                state.requests.push(request);
+            }
         }
         fault
     }
 
     fn pass_replies(&self, frames: Vec<Frame>, out: &Sender<(Instant, Vec<u8>)>) -> Option<End> {
         let state = self.relay.lock();
-        if state.swallowing {
+        if state.swallowing || state.blocked {
             return Some(End::Lost);
         }
         let (due, dropping_messages) = (Instant::now() + state.delay, state.dropping_messages);
+        let ports = Arc::clone(&state.reply_ports);
         drop(state);
 
         let mut batch = Vec::new();
@@ -171,6 +189,7 @@ impl Link {
                 }
                 continue;
             }
+            ports.rewrite(&mut bytes);
             let fault = self.owed.lock().pop_front().flatten();
             if let Some((fault, trap)) = fault {
                 flush(&mut batch);

@@ -1,6 +1,7 @@
 //! A TCP relay that stands for a bad network between a client and one server.
 
 mod link;
+mod ports;
 mod resp;
 mod trap;
 
@@ -12,6 +13,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use link::Link;
+use ports::PortMap;
 use trap::Rule;
 pub use trap::{Fault, Request, Trap};
 
@@ -25,6 +27,7 @@ pub struct Relay {
 enum Framing {
     Resp,
     Opaque,
+    ClusterBus,
 }
 
 #[derive(Default)]
@@ -36,6 +39,10 @@ struct State {
     delay: Duration,
     swallowing: bool,
     dropping_messages: bool,
+    blocked: bool,
+    unrecorded: bool,
+    reply_ports: Arc<PortMap>,
+    request_ports: Arc<PortMap>,
     closed: bool,
 }
 
@@ -49,6 +56,11 @@ impl Relay {
     /// TLS, and with [`delay`](Self::delay) it adds latency cheaply.
     pub fn opaque(port: u16) -> Self {
         Self::start(port, Framing::Opaque)
+    }
+
+    /// A relay to a cluster node's bus port. To a trap, a message's one word is its sender's id.
+    pub(crate) fn cluster_bus(port: u16) -> Self {
+        Self::start(port, Framing::ClusterBus)
     }
 
     fn start(target: u16, framing: Framing) -> Self {
@@ -82,6 +94,14 @@ impl Relay {
     /// Sends new connections to another server, as a changed DNS name would.
     pub fn retarget(&self, port: u16) {
         self.state.lock().target = port;
+    }
+
+    /// Where a reply names the first port of a pair, the client reads the second. So a client that
+    /// learns addresses from the servers can be kept behind relays.
+    pub fn translate(&self, pairs: &[(u16, u16)]) {
+        let mut state = self.state.lock();
+        state.reply_ports = Arc::new(PortMap::new(pairs.iter().copied()));
+        state.request_ports = Arc::new(PortMap::new(pairs.iter().map(|&(from, to)| (to, from))));
     }
 
     /// Applies `fault` to the next request that `pick` accepts.
@@ -129,6 +149,17 @@ impl Relay {
         self.state.lock().swallowing = true;
     }
 
+    /// As [`swallow`](Self::swallow), but [`heal`](Self::heal) does not end it, so other faults can
+    /// come and go meanwhile.
+    pub fn block(&self) {
+        self.state.lock().blocked = true;
+    }
+
+    /// Undoes [`block`](Self::block).
+    pub fn unblock(&self) {
+        self.state.lock().blocked = false;
+    }
+
     /// Loses published messages, and nothing else.
     pub fn drop_messages(&self) {
         self.state.lock().dropping_messages = true;
@@ -139,7 +170,7 @@ impl Relay {
         self.state.lock().dropping_messages = false;
     }
 
-    /// Ends every fault and lifts every trap.
+    /// Ends every fault but a [`block`](Self::block), and lifts every trap.
     pub fn heal(&self) {
         let mut state = self.state.lock();
         state.rules.drain(..).for_each(|rule| rule.trap.lift());
@@ -169,6 +200,11 @@ impl Relay {
     /// As [`requests`](Self::requests), and starts the record afresh.
     pub fn take_requests(&self) -> Vec<Request> {
         std::mem::take(&mut self.state.lock().requests)
+    }
+
+    /// Keeps no record of further requests, which would fill the memory in a long run.
+    pub fn stop_recording(&self) {
+        self.state.lock().unrecorded = true;
     }
 
     /// How many connections it has ever accepted.
