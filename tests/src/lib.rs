@@ -10,12 +10,13 @@ mod process;
 mod relay;
 mod worker;
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
 pub use acl::AclPage;
 pub use admin::Admin;
-pub use deployment::{Certificates, Deployment, SlotMove, Topology};
+pub use deployment::{Certificates, Deployment, Network, SlotMove, Topology};
 pub use process::Process;
 pub use redis_synchronized::testing::Server;
 pub use relay::{Fault, Relay, Request, Trap};
@@ -23,6 +24,11 @@ pub use worker::Worker;
 
 /// How long the kit waits for anything. Only a failing test waits this long.
 pub const WAIT_LIMIT: Duration = Duration::from_secs(30);
+
+/// The limit of [`until`] in a process that has started a deployment with stock settings. After a
+/// split vote, stock sentinels hold their next election six minutes later.
+const STOCK_WAIT_LIMIT: Duration = Duration::from_secs(450);
+static HAS_STOCK_DEPLOYMENT: AtomicBool = AtomicBool::new(false);
 
 /// Polls until `condition` holds, and panics with `what` if it never does.
 #[track_caller]
@@ -34,12 +40,13 @@ pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
 #[track_caller]
 pub fn until_some<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
+    let limit = if HAS_STOCK_DEPLOYMENT.load(SeqCst) { STOCK_WAIT_LIMIT } else { WAIT_LIMIT };
     loop {
         if let Some(value) = probe() {
             return value;
         }
         let waited = start.elapsed();
-        assert!(waited < WAIT_LIMIT, "gave up waiting until {what}");
+        assert!(waited < limit, "gave up waiting until {what}");
         thread::sleep((waited / 10).clamp(Duration::from_millis(1), Duration::from_millis(25)));
     }
 }

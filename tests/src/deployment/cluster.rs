@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use redis::Value;
 
-use super::replication;
+use super::{Settings, replication};
 use crate::{Admin, Server, until, until_some};
 
 pub(super) const QUICK: &str = "--cluster-node-timeout 1000 \
@@ -14,7 +14,15 @@ pub(super) const QUICK: &str = "--cluster-node-timeout 1000 \
 
 /// A node that stands again this soon after a win counts its old votes, and promotes itself with an
 /// epoch that the others reject for good. No command shows when that time is over.
-pub(super) const ELECTION_TIMEOUT: Duration = Duration::from_secs(2);
+pub(super) fn election_timeout(settings: Settings) -> Duration {
+    match settings {
+        Settings::Quick => Duration::from_secs(2),
+        Settings::Stock => Duration::from_secs(30),
+    }
+}
+
+/// A node's bus listens this far above its port.
+pub(super) const BUS_OFFSET: u16 = 10_000;
 
 const SHARDS: usize = 3;
 const SLOTS: usize = 16_384;
@@ -177,6 +185,6 @@ fn slot(server: &Server, key: &str) -> Option<u16> {
     server.try_query(&["CLUSTER", "KEYSLOT", key]).ok()
 }
 
-fn id(server: &Server) -> String {
+pub(super) fn id(server: &Server) -> String {
     server.query(&["CLUSTER", "MYID"])
 }

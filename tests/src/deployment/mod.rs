@@ -1,16 +1,19 @@
 //! The ways in which Redis is deployed, made of real servers, and their failovers.
 
 mod cluster;
+mod partition;
 mod replication;
 mod sentinel;
 mod tls;
 
+use std::sync::atomic::{AtomicU16, Ordering::SeqCst};
 use std::thread;
 
 use redis_synchronized::Client;
 
-use crate::{Admin, Server, until, until_some};
+use crate::{Admin, HAS_STOCK_DEPLOYMENT, Server, until, until_some};
 pub use cluster::SlotMove;
+pub use partition::Network;
 pub use tls::Certificates;
 
 /// The shape of a [`Deployment`].
@@ -47,7 +50,10 @@ enum Settings {
 #[derive(Debug)]
 pub struct Deployment {
     topology: Topology,
+    settings: Settings,
     servers: Vec<Server>,
+    /// The port of the server that a plain URL names.
+    named: AtomicU16,
     sentinels: Vec<Server>,
     certificates: Option<Certificates>,
 }
@@ -68,8 +74,9 @@ impl Deployment {
     }
 
     /// As [`start`](Self::start), with Redis's own timeouts and delays, and `replicas` for each
-    /// primary of a topology that has any.
+    /// primary of a topology that has any. From then on [`until`] waits long enough for them.
     pub fn start_stock(topology: Topology, replicas: usize) -> Self {
+        HAS_STOCK_DEPLOYMENT.store(true, SeqCst);
         Self::launch(topology, Settings::Stock, replicas, &[])
     }
 
@@ -88,9 +95,12 @@ impl Deployment {
         if settings == Settings::Quick {
             args.splice(..0, quick_args.into_iter().flat_map(str::split_whitespace));
         }
+        let servers = start_servers(count, &args);
         let mut this = Self {
             topology,
-            servers: start_servers(count, &args),
+            settings,
+            named: AtomicU16::new(servers[0].port()),
+            servers,
             sentinels: Vec::new(),
             certificates: None,
         };
@@ -130,7 +140,7 @@ impl Deployment {
     /// The ports that the URL names.
     pub fn ports(&self) -> Vec<u16> {
         match self.topology {
-            Topology::Single | Topology::Replicated => vec![self.servers[0].port()],
+            Topology::Single | Topology::Replicated => vec![self.named.load(SeqCst)],
             Topology::Tls | Topology::MutualTls => vec![tls::port(&self.servers[0])],
             Topology::Sentinel => self.sentinels.iter().map(Server::port).collect(),
             _ => self.servers.iter().map(Server::port).collect(),
@@ -227,6 +237,43 @@ impl Deployment {
         self.await_successor(old, key);
     }
 
+    /// Makes `replica` the one that the sentinels promote next. It can take them 10 s to notice.
+    pub fn prefer(&self, replica: &Server) {
+        sentinel::prefer(&self.sentinels, &self.servers, replica);
+    }
+
+    /// Promotes `replica`, in step or not, and waits until it has taken over. Behind a plain URL
+    /// the old primary stays writable, and [`url`](Self::url) names the new one. Sentinels choose
+    /// for themselves, so first [`prefer`](Self::prefer) it.
+    pub fn promote(&self, key: &str, replica: &Server) {
+        let old = self.primary_of(key);
+        match self.topology {
+            Topology::Replicated => {
+                replica.run(&["REPLICAOF", "NO", "ONE"]);
+                replica.run(&["CONFIG", "REWRITE"]);
+                self.named.store(replica.port(), SeqCst);
+            }
+            Topology::Sentinel => sentinel::fail_over(&self.sentinels),
+            Topology::Cluster => cluster::fail_over(old, replica),
+            other => panic!("{other:?} has no failover"),
+        }
+        self.await_successor(old, key);
+    }
+
+    /// Waits until most sentinels, if there are any, name the newest primary.
+    pub fn await_majority(&self) {
+        if self.topology == Topology::Sentinel {
+            until("most sentinels name the primary", || {
+                sentinel::majority_names(&self.sentinels, sentinel::primary(&self.sentinels))
+            });
+        }
+    }
+
+    /// Leaves `replica` running but unable to sync.
+    pub fn break_replica(&self, replica: &Server) {
+        replication::break_link(replica);
+    }
+
     /// Cuts the primary off from its replicas. Clients, sentinels and the cluster still reach it.
     pub fn cut_off(&self, key: &str) {
         let primary = self.primary_of(key);
@@ -244,6 +291,21 @@ impl Deployment {
     /// Resumes or restarts every server, mends replication, and waits until all is ready for the
     /// next failover.
     pub fn heal(&self) {
+        self.revive();
+        if self.topology == Topology::Cluster {
+            thread::sleep(cluster::election_timeout(self.settings));
+        }
+        self.settle();
+    }
+
+    /// As [`heal`](Self::heal), but a cluster that has just had a failover is not yet ready for
+    /// the next.
+    pub fn mend(&self) {
+        self.revive();
+        self.settle();
+    }
+
+    fn revive(&self) {
         for server in self.servers.iter().chain(&self.sentinels) {
             match server.pid() {
                 Some(_) => server.resume(),
@@ -251,15 +313,12 @@ impl Deployment {
             }
         }
         self.servers.iter().for_each(replication::accept_replicas);
-        if self.topology == Topology::Cluster {
-            thread::sleep(cluster::ELECTION_TIMEOUT);
-        }
-        self.settle();
+        self.servers.iter().for_each(replication::mend_link);
     }
 
     fn settle(&self) {
         match self.topology {
-            Topology::Replicated => replication::follow(&self.servers[0], &self.servers),
+            Topology::Replicated => replication::follow(self.primaries()[0], &self.servers),
             Topology::Sentinel => {
                 // The sentinels would demote a deposed primary too, but only after 8 s or more.
                 let port = until_some("the sentinels agree", || sentinel::agreed(&self.sentinels));

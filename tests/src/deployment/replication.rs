@@ -26,6 +26,23 @@ pub(super) fn is_linked(replica: &Server) -> bool {
     replica.info("master_link_status").as_deref() == Some("up")
 }
 
+/// With a login that its primary refuses, `replica` cannot sync. It still answers everyone else.
+pub(super) fn break_link(replica: &Server) {
+    replica.run(&["CONFIG", "SET", "masteruser", "nobody"]);
+    replica.run(&["CONFIG", "SET", "masterauth", "wrong"]);
+    replica.run(&["CLIENT", "KILL", "TYPE", "master"]);
+}
+
+pub(super) fn mend_link(replica: &Server) {
+    let (_, user): (String, String) = replica.query(&["CONFIG", "GET", "masteruser"]);
+    if user == "nobody" {
+        replica.run(&["CONFIG", "SET", "masteruser", ""]);
+        replica.run(&["CONFIG", "SET", "masterauth", ""]);
+        // A promotion may have saved the wrong login.
+        replica.run(&["CONFIG", "REWRITE"]);
+    }
+}
+
 pub(super) fn refuse_replicas(primary: &Server) {
     primary.run(&["ACL", "SETUSER", "default", "-psync", "-sync"]);
     primary.run(&["CLIENT", "KILL", "TYPE", "replica"]);

@@ -63,6 +63,27 @@ pub(super) fn settle(sentinels: &[Server], replicas: usize) {
     }
 }
 
+/// Gives `replica` the best priority, and waits until the sentinel that leads a failover knows.
+pub(super) fn prefer(sentinels: &[Server], servers: &[Server], replica: &Server) {
+    let priority = |port: &str| if port == replica.port().to_string() { "1" } else { "100" };
+    for server in servers {
+        server.run(&["CONFIG", "SET", "replica-priority", priority(&server.port().to_string())]);
+    }
+    until("the sentinel has read the priorities", || {
+        let seen: Vec<Fields> = sentinels[0].query(&["SENTINEL", "REPLICAS", SERVICE]);
+        seen.iter().all(|one| one["slave-priority"] == priority(&one["port"]))
+    });
+}
+
+/// Whether most sentinels name the primary on `port`.
+pub(super) fn majority_names(sentinels: &[Server], port: u16) -> bool {
+    let names_it = |sentinel: &&Server| {
+        let ask = ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", SERVICE];
+        sentinel.try_query::<(String, u16)>(&ask).is_ok_and(|(_, named)| named == port)
+    };
+    sentinels.iter().filter(names_it).count() > sentinels.len() / 2
+}
+
 pub(super) fn fail_over(sentinels: &[Server]) {
     until("a sentinel starts the failover", || {
         let answer = sentinels[0].try_query::<()>(&["SENTINEL", "FAILOVER", SERVICE]);
