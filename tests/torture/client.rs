@@ -22,6 +22,7 @@ pub(crate) struct ClientConfig {
     pub(crate) client: usize,
     pub(crate) seed: u64,
     pub(crate) kinds: Vec<Kind>,
+    pub(crate) standing_ttls: [Duration; 2],
     pub(crate) url: String,
     pub(crate) store_url: String,
     pub(crate) journal: PathBuf,
@@ -58,11 +59,13 @@ pub(crate) fn run(config: &ClientConfig) {
             scope.spawn(move || actor(index).work());
         }
         if config.client == STEADY && config.kinds.contains(&Kind::Standing) {
-            for key in Kind::Standing.keys() {
-                scope.spawn(move || actor(THREADS).stand(&key));
+            for (key, &ttl) in
+                Kind::Standing.keys().into_iter().zip(config.standing_ttls.iter().cycle())
+            {
+                scope.spawn(move || actor(THREADS).stand(&key, ttl));
             }
         }
-        let running = || !context.stopping.load(SeqCst);
+        let running = || (!context.stopping.load(SeqCst)).then_some(true);
         scope.spawn(move || context.journal.record_stalls(Some(config.client), running));
         io::stdin().lines().next();
         context.stopping.store(true, SeqCst);
@@ -71,13 +74,13 @@ pub(crate) fn run(config: &ClientConfig) {
 
     io::stdin().lines().count();
     drop(client);
-    if !crate::testbed::eventually(|| footprint() == footprint_before) {
+    if !crate::testbed::eventually(kit::WAIT_LIMIT * 2 / 3, || footprint() == footprint_before) {
         let text = format!("(threads, files) went from {footprint_before:?} to {:?}", footprint());
         context.journal.write(&Entry::Complaint(text));
     }
 }
 
-pub(crate) fn connect(url: &str) -> Client {
+fn connect(url: &str) -> Client {
     loop {
         match Client::connect(url) {
             Ok(client) => return client,

@@ -47,6 +47,8 @@ pub(crate) struct Hold {
     /// After the first `is_held()` that was false.
     pub(crate) seen_lost: Option<Time>,
     pub(crate) fence: Option<u64>,
+    /// After the call for the fence.
+    pub(crate) fenced: Option<Time>,
     /// After a `notify_all` that succeeded.
     pub(crate) notified: Option<Time>,
     /// The earliest end of a `wait_for` that followed this hold and timed out.
@@ -84,6 +86,7 @@ impl Hold {
             seen_held: None,
             seen_lost: None,
             fence: None,
+            fenced: None,
             notified: None,
             timed_out: None,
             end: None,
@@ -113,6 +116,8 @@ pub(crate) struct Fault {
     pub(crate) effect: Effect,
     /// Whether another server became a primary.
     pub(crate) failover: bool,
+    /// When it may have kept a replica from confirming writes.
+    pub(crate) replica_out: Option<Span>,
 }
 
 /// Which promises a fault weakens.
@@ -127,13 +132,30 @@ pub(crate) enum Effect {
     Wiped {
         grace: Duration,
     },
+    /// An outage, in which a replica took over that lacked the writes from `behind_since` on.
+    RolledBack {
+        behind_since: Time,
+        overlap: Overlap,
+    },
+}
+
+/// For how long after a promotion a holder on the old primary may share its lock with a new one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Overlap {
+    Never,
+    /// A forced failover in a cluster.
+    WhileTrusted,
+    /// A promotion behind a plain URL.
+    ForOneRenewal,
 }
 
 #[derive(Default)]
 pub(crate) struct History {
     pub(crate) holds: Vec<Hold>,
     pub(crate) faults: Vec<Fault>,
-    /// When a client, or else a server, was not running: paused, or starved of CPU or disk.
+    /// For how long clients trust a lease that a replica has not confirmed.
+    pub(crate) trust: Duration,
+    /// When a client, or else a primary, was not running: paused, or starved of CPU or disk.
     pub(crate) stalls: Vec<(Option<usize>, Span)>,
     /// For each key of the fenced store: its counter, and how many increments it accepted.
     pub(crate) counters: Vec<(String, u64, u64)>,
@@ -164,14 +186,19 @@ impl Journal {
         written.expect("cannot write the journal");
     }
 
-    /// Repeats `step` until it returns false, and records each time that it was late.
-    pub(crate) fn record_stalls(&self, client: Option<usize>, mut step: impl FnMut() -> bool) {
+    /// Repeats `step` until it returns `None`. Records each time that it was late, unless it
+    /// returned false to say that this does not matter.
+    pub(crate) fn record_stalls(
+        &self,
+        client: Option<usize>,
+        mut step: impl FnMut() -> Option<bool>,
+    ) {
         const TICK: Duration = Duration::from_millis(10);
         let mut last = now();
-        while step() {
+        while let Some(matters) = step() {
             thread::sleep(TICK);
             let span = mem::replace(&mut last, now()) + TICK..last;
-            if span.end > span.start + TICK {
+            if matters && span.end > span.start + TICK {
                 self.write(&Entry::Stall(client, span));
             }
         }

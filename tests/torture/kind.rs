@@ -7,8 +7,6 @@ use serde::{Deserialize, Serialize};
 
 /// The `ttl` of most holds: short, so that many faults outlast it.
 pub(crate) const TTL: Duration = Duration::from_secs(1);
-/// Two thirds of this outlast a failover.
-pub(crate) const LONG_TTL: Duration = Duration::from_secs(9);
 pub(crate) const MIN_HOLD: Duration = Duration::from_millis(100);
 pub(crate) const MAX_HOLD: Duration = Duration::from_millis(150);
 pub(crate) const PERMITS: u32 = 2;

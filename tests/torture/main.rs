@@ -6,11 +6,14 @@
 mod check;
 mod client;
 mod history;
+mod host;
 mod kind;
 mod nemesis;
 mod section;
+mod setup;
 mod store;
 mod testbed;
+mod totals;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -19,9 +22,11 @@ use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 
-use history::History;
 use kind::Kind;
-use testbed::{Target, Testbed};
+use nemesis::FaultKind;
+use setup::{Settings, Setup, Target};
+use testbed::Testbed;
+use totals::Totals;
 
 /// Takes locks under faults, and checks the history against the promises.
 #[derive(Parser)]
@@ -35,6 +40,15 @@ struct Options {
     /// Which locks to take [default: all that the deployment has]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     kinds: Vec<Kind>,
+    /// What to break [default: all that the deployment has]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    faults: Vec<FaultKind>,
+    /// Redis's own timeouts and delays, default clients, and standing locks of 10 s and 60 s
+    #[arg(long)]
+    stock: bool,
+    /// Replicas for each primary [default: as the deployment says]
+    #[arg(long, requires = "stock", value_parser = clap::value_parser!(u8).range(1..=2))]
+    replicas: Option<u8>,
     /// For how long faults start on each deployment
     #[arg(long, default_value = "1m", value_parser = redis_synchronized::parse_duration)]
     duration: Duration,
@@ -52,6 +66,11 @@ fn main() -> ExitCode {
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     println!("seed {seed}");
 
+    let faults = or_all(&options.faults);
+    let settings = match options.stock {
+        true => Settings::Stock { replicas: options.replicas.map(usize::from) },
+        false => Settings::Quick,
+    };
     let mut sum = Totals::default();
     for target in or_all(&options.deployment) {
         let mut kinds = or_all(&options.kinds);
@@ -61,19 +80,25 @@ fn main() -> ExitCode {
             continue;
         }
         let dir = tempfile::TempDir::with_prefix("torture-").expect("no temporary directory");
-        let testbed = Testbed::start(target, kinds, seed, dir.path());
-        let history = testbed.run(|testbed| nemesis::run(testbed, seed, options.duration));
-        let violations = check::violations(&history);
+        let testbed = Testbed::start(Setup { target, settings }, kinds, seed, dir.path());
+        let history = testbed.run(|testbed| nemesis::run(testbed, &faults, seed, options.duration));
+        let verdict = check::judge(&history);
 
         let mut totals = Totals::default();
         for totals in [&mut totals, &mut sum] {
-            totals.add(&history, violations.len());
+            totals.add(&history, &verdict);
         }
         println!("{target:?}: {totals}");
         print_counts(history.holds.iter().map(|hold| hold.kind));
         print_counts(history.faults.iter().map(|fault| fault.what));
-        if !violations.is_empty() {
-            for violation in violations.iter().take(10) {
+        if !verdict.excused.is_empty() {
+            print!("  excused overlaps, by fault:");
+            print_counts(verdict.excused.iter());
+        }
+        if !verdict.violations.is_empty() {
+            print!("  violations:");
+            print_counts(verdict.violations.iter().map(|violation| violation.breach));
+            for violation in verdict.violations.iter().take(10) {
                 println!("  VIOLATION {violation}");
             }
             let faults = history.faults.iter().map(|fault| format!("{fault:?}\n"));
@@ -82,7 +107,7 @@ fn main() -> ExitCode {
         }
     }
     println!("total: {sum}");
-    ExitCode::from(u8::from(sum.violations > 0 || sum.sections == 0))
+    ExitCode::from(u8::from(!sum.is_success()))
 }
 
 fn or_all<T: ValueEnum>(chosen: &[T]) -> Vec<T> {
@@ -96,48 +121,4 @@ fn print_counts<T: Ord + std::fmt::Debug>(items: impl Iterator<Item = T>) {
     let mut counts = BTreeMap::<T, usize>::new();
     items.for_each(|item| *counts.entry(item).or_default() += 1);
     println!("  {counts:?}");
-}
-
-#[derive(Default)]
-struct Totals {
-    sections: usize,
-    losses: usize,
-    faults: usize,
-    failovers: usize,
-    /// How often a lock was held from before a failover until after it.
-    survivals: usize,
-    violations: usize,
-}
-
-impl Totals {
-    fn add(&mut self, history: &History, violations: usize) {
-        let History { holds, faults, .. } = history;
-        self.sections += holds.len();
-        self.losses += holds.iter().filter(|hold| hold.is_lost()).count();
-        self.faults += faults.len();
-        for failover in faults.iter().filter(|fault| fault.failover) {
-            let spans = holds.iter().filter_map(history::Hold::span);
-            self.failovers += 1;
-            self.survivals += spans
-                .filter(|span| span.start < failover.span.start && failover.span.end < span.end)
-                .count();
-        }
-        self.violations += violations;
-    }
-}
-
-impl std::fmt::Display for Totals {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            f,
-            "{} sections ({} lost), {} faults, {} failovers ({} holds lasted through one), \
-             {} violations",
-            self.sections,
-            self.losses,
-            self.faults,
-            self.failovers,
-            self.survivals,
-            self.violations
-        )
-    }
 }

@@ -9,7 +9,7 @@ use redis_synchronized::{Client, Error, ErrorKind, Guard, OwnedGuard};
 
 use crate::client::Context;
 use crate::history::{End, Entry, Hold, Mode, Outcome, now};
-use crate::kind::{Kind, LONG_TTL, MAX_HOLD, MIN_HOLD, PERMITS, TTL};
+use crate::kind::{Kind, MAX_HOLD, MIN_HOLD, PERMITS, TTL};
 use crate::store::Store;
 
 const MILLI: Duration = Duration::from_millis(1);
@@ -82,10 +82,10 @@ impl<'a> Actor<'a> {
     }
 
     /// Holds `key` for as long as the run lasts, and takes it again if it is lost.
-    pub(crate) fn stand(mut self, key: &str) {
+    pub(crate) fn stand(mut self, key: &str, ttl: Duration) {
         while !self.context.stopping.load(SeqCst) {
-            self.ask(Kind::Standing, vec![key.to_owned()], LONG_TTL);
-            match self.client.mutex(key).ttl(LONG_TTL).lock() {
+            self.ask(Kind::Standing, vec![key.to_owned()], ttl);
+            match self.client.mutex(key).ttl(ttl).lock() {
                 Ok(guard) => {
                     self.enter(Mode::Exclusive);
                     while self.observe(&guard) && !self.context.stopping.load(SeqCst) {
@@ -171,6 +171,7 @@ impl<'a> Actor<'a> {
         self.observe(guard);
         if self.hold.mode == Mode::Exclusive && self.rng.u8(..4) == 0 {
             self.hold.fence = guard.fence().map_err(|error| self.judge(&error)).ok();
+            self.hold.fenced = Some(now());
         }
         let key = self.hold.keys[0].clone();
         let read = self.hold.fence.map(|fence| (fence, self.store.read(&key, fence)));

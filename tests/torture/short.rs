@@ -1,6 +1,6 @@
 //! A few seconds of torture on each deployment. `scripts/torture` runs it for longer.
 //!
-//! Each run keeps a core busy, so they go in pairs and not all at once.
+//! Each run keeps a core busy, so they go in three groups and not all at once.
 
 use std::process::Command;
 
@@ -15,8 +15,9 @@ fn torture(deployment: &str, fault: &str) {
 }
 
 #[test]
-fn single_and_quorum() {
+fn single_named_and_quorum() {
     torture("single", "Restart");
+    torture("named", "FailOver");
     torture("quorum", "Restart");
 }
 

@@ -7,56 +7,27 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 use std::{env, thread};
 
-use clap::ValueEnum;
-use kit::{Admin, Deployment, Process, Relay, Server, Topology, WAIT_LIMIT};
+use kit::{Admin, Deployment, Network, Process, Server, until, until_some};
 use parking_lot::Mutex;
-use redis::ConnectionLike;
+use redis::{Connection, InfoDict};
+use redis_synchronized::Client;
 
-use crate::client::{self, ClientConfig};
+use crate::client::ClientConfig;
 use crate::history::{Fault, History, Journal, now};
+use crate::host::ClientHost;
 use crate::kind::{Kind, TTL};
+use crate::setup::{Setup, Target};
 use crate::store;
 
 const CLIENTS: usize = 4;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(crate) enum Target {
-    /// One server that forgets everything when it restarts
-    Single,
-    /// One server with an append-only file
-    Durable,
-    /// As durable, behind TLS with client certificates
-    Tls,
-    /// A primary, two replicas and three sentinels
-    Sentinel,
-    /// Three primaries with a replica each
-    Cluster,
-    /// Five independent servers that forget everything when they restart
-    Quorum,
-}
-
-impl Target {
-    /// The clients' limit on one request.
-    pub(crate) const TIMEOUT: Duration = Duration::from_millis(400);
-
-    /// The `restart_grace` where a restart loses data.
-    pub(crate) fn grace(self) -> Option<Duration> {
-        matches!(self, Self::Single | Self::Quorum).then_some(TTL)
-    }
-}
-
-/// Where one client runs. A killed process is followed by another.
-pub(crate) struct ClientHost {
-    pub(crate) process: Mutex<Option<Process>>,
-    /// None where the client learns its addresses from the servers.
-    pub(crate) relays: Vec<Relay>,
-}
-
 pub(crate) struct Testbed {
-    pub(crate) target: Target,
+    pub(crate) setup: Setup,
     pub(crate) kinds: Vec<Kind>,
     pub(crate) hosts: Vec<ClientHost>,
     pub(crate) deployment: Deployment,
+    /// Only where the servers have a majority to be cut off from.
+    pub(crate) network: Option<Network>,
     store: Server,
     seed: u64,
     spawned: AtomicU64,
@@ -66,30 +37,15 @@ pub(crate) struct Testbed {
 
 impl Testbed {
     /// Starts the servers. The journals go in `dir`.
-    pub(crate) fn start(target: Target, kinds: Vec<Kind>, seed: u64, dir: &Path) -> Self {
-        // A killed process loses nothing that it wrote, so there is no need for fsync.
-        let durable = &["--appendonly", "yes", "--appendfsync", "no"];
-        let deployment = match target {
-            Target::Single => Deployment::start(Topology::Single),
-            Target::Durable => Deployment::start_with(Topology::Single, durable),
-            Target::Tls => Deployment::start_with(Topology::MutualTls, durable),
-            Target::Sentinel => Deployment::start(Topology::Sentinel),
-            Target::Cluster => Deployment::start(Topology::Cluster),
-            Target::Quorum => Deployment::start(Topology::Quorum(5)),
-        };
-        let relay = |port| match target {
-            Target::Sentinel | Target::Cluster => None,
-            Target::Tls => Some(Relay::opaque(port)),
-            _ => Some(Relay::to(port)),
-        };
-        let host = |_| ClientHost {
-            process: Mutex::new(None),
-            relays: deployment.ports().into_iter().filter_map(relay).collect(),
-        };
+    pub(crate) fn start(setup: Setup, kinds: Vec<Kind>, seed: u64, dir: &Path) -> Self {
+        let deployment = setup.deploy();
+        let has_majority = matches!(setup.target, Target::Sentinel | Target::Cluster);
+        let host = |client| ClientHost::new(client, setup.target, &deployment);
         Self {
-            target,
+            setup,
             kinds,
             hosts: (0..CLIENTS).map(host).collect(),
+            network: has_majority.then(|| Network::prepare(&deployment)),
             deployment,
             store: Server::start(),
             seed,
@@ -109,6 +65,7 @@ impl Testbed {
         });
         let mut history = History {
             faults,
+            trust: self.setup.trust(),
             counters: store::counters(&self.store),
             complaints: self.complaints.into_inner(),
             ..History::default()
@@ -122,21 +79,15 @@ impl Testbed {
         for client in 0..CLIENTS {
             assert_eq!(self.with_process(client, Process::reply), "ready");
         }
-        // Under `restart_grace`, a first start counts as a restart.
-        let probe = client::connect(&self.url(0));
-        drop(probe.mutex("probe").ttl(TTL).lock().expect("cannot lock"));
+        self.await_grant("");
     }
 
-    fn url(&self, client: usize) -> String {
-        let mut query = format!("timeout={:?}", Target::TIMEOUT);
-        query.extend(self.target.grace().map(|grace| format!("&restart_grace={grace:?}")));
-        match &self.hosts[client].relays[..] {
-            [] => self.deployment.url_with(&query),
-            relays => {
-                let ports: Vec<_> = relays.iter().map(Relay::port).collect();
-                self.deployment.url_through(&ports, &query)
-            }
-        }
+    /// Waits until a new client, which no fault befalls, can lock on the primary that owns `key`.
+    pub(crate) fn await_grant(&self, key: &str) {
+        let probe =
+            until_some("a client connects", || Client::connect(&self.deployment.url()).ok());
+        let mutex = probe.mutex(format!("probe:{{{key}}}")).ttl(TTL);
+        until("a lock is granted", || mutex.try_lock().is_ok_and(|guard| guard.is_some()));
     }
 
     /// Kills the client's process, if it has one, and starts another.
@@ -146,7 +97,8 @@ impl Testbed {
             client,
             seed: fastrand::Rng::with_seed(self.seed ^ (number << 32)).u64(..),
             kinds: self.kinds.clone(),
-            url: self.url(client),
+            standing_ttls: self.setup.standing_ttls(),
+            url: self.hosts[client].url(&self.deployment, &self.setup.query()),
             store_url: self.store.url(),
             journal: self.dir.join(format!("client-{client}-{number}")),
         };
@@ -166,7 +118,8 @@ impl Testbed {
         act(self.hosts[client].process.lock().as_ref().expect("started"))
     }
 
-    /// Runs `work`, and meanwhile records when a server is slow to answer.
+    /// Runs `work`, and meanwhile records when a primary is slow to answer. A slow replica is no
+    /// cause for a loss.
     fn watch_servers<T>(&self, work: impl FnOnce() -> T) -> T {
         let journal = &Journal::create(&self.dir.join("servers"));
         thread::scope(|scope| {
@@ -174,13 +127,14 @@ impl Testbed {
             let working = Arc::new(());
             for server in self.deployment.servers() {
                 let (working, mut connection) = (Arc::downgrade(&working), server.connect());
-                let ping = move || {
-                    if !connection.as_mut().is_ok_and(|it| it.check_connection()) {
+                let ask = move || {
+                    let primary = connection.as_mut().ok().and_then(is_primary);
+                    if primary.is_none() {
                         connection = server.connect();
                     }
-                    working.strong_count() > 0
+                    (working.strong_count() > 0).then_some(primary == Some(true))
                 };
-                scope.spawn(move || journal.record_stalls(None, ping));
+                scope.spawn(move || journal.record_stalls(None, ask));
             }
             work()
         })
@@ -188,8 +142,9 @@ impl Testbed {
 
     fn stop_clients(&self) {
         (0..CLIENTS).for_each(|client| self.with_process(client, |process| process.send("stop")));
-        let stopped =
-            |process: &Process| eventually(|| process.try_reply() == Some("stopped".into()));
+        let stopped = |process: &Process| {
+            eventually(self.setup.patience(), || process.try_reply() == Some("stopped".into()))
+        };
         match (0..CLIENTS).find(|&client| !self.with_process(client, stopped)) {
             Some(client) => self.complain(format!("client {client} hangs with no fault left")),
             None => self.look_for_leftovers(),
@@ -201,7 +156,7 @@ impl Testbed {
         for server in self.deployment.primaries() {
             let is_left = |key: &String| !key.contains("fence") || server.pttl(key) == -1;
             let left = || Vec::from_iter(server.keys().into_iter().filter(is_left));
-            if !eventually(|| left().is_empty()) {
+            if !eventually(self.setup.patience(), || left().is_empty()) {
                 self.complain(format!("keys are left: {:?}", left()));
             }
         }
@@ -218,9 +173,15 @@ impl Testbed {
     }
 }
 
-/// Polls, and gives up sooner than the kit, so that a failure still gets its history checked.
-pub(crate) fn eventually(mut condition: impl FnMut() -> bool) -> bool {
-    let deadline = now() + WAIT_LIMIT * 2 / 3;
+/// `None` if the server does not answer.
+fn is_primary(connection: &mut Connection) -> Option<bool> {
+    let info: InfoDict = redis::cmd("INFO").arg("replication").query(connection).ok()?;
+    Some(info.get::<String>("role")? == "master")
+}
+
+/// Polls, and does not panic as the kit does, so that a failure still gets its history checked.
+pub(crate) fn eventually(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
+    let deadline = now() + limit;
     while !condition() {
         if now() > deadline {
             return false;

@@ -1,7 +1,7 @@
 //! The promises between the holders of one key.
 
-use super::{Breach, Violation};
-use crate::history::{Effect, Fault, Hold, Mode, Outcome, Time};
+use super::{Breach, Verdict, excuse};
+use crate::history::{Effect, Fault, History, Hold, Mode, Outcome, Time};
 use crate::kind::{Kind, MIN_HOLD, PERMITS};
 
 /// A hold, and until when it keeps others out.
@@ -13,34 +13,42 @@ struct Claim<'a> {
     assured: Time,
 }
 
+impl Claim<'_> {
+    fn end(&self) -> Time {
+        self.until.max(self.assured)
+    }
+}
+
 /// `holds` are in the order of their grants.
-pub(super) fn check(key: &str, holds: &[&Hold], faults: &[Fault]) -> Vec<Violation> {
-    let drops: Vec<_> = faults
-        .iter()
-        .filter(|fault| match &fault.effect {
-            Effect::Deleted(deleted) => deleted == key,
-            effect => matches!(effect, Effect::Wiped { .. }),
-        })
-        .collect();
-    let mut found = Vec::new();
+pub(super) fn check(key: &str, holds: &[&Hold], history: &History, verdict: &mut Verdict) {
+    let is_deletion = |fault: &&Fault| matches!(&fault.effect, Effect::Deleted(it) if it == key);
+    let deletions: Vec<_> = history.faults.iter().filter(is_deletion).collect();
+    let found = &mut verdict.violations;
     let mut inside: Vec<Claim> = Vec::new();
     let mut last_fenced: Option<&Hold> = None;
     let mut sleepers: Vec<&Hold> = Vec::new();
 
-    for claim in holds.iter().filter_map(|hold| claim(hold, &drops)) {
+    for claim in holds.iter().filter_map(|hold| claim(hold, &deletions)) {
         let hold = claim.hold;
-        inside.retain(|other| other.until.max(other.assured) > hold.granted);
-        let valid = inside.iter().filter(|other| other.until > hold.granted);
-        if !has_room(valid, hold.mode) {
-            found.push(Breach::Overlap.by((key, &inside, hold)));
-        } else if !has_room(inside.iter(), hold.mode) {
-            found.push(Breach::UnreportedLoss.by((key, &inside, hold)));
+        inside.retain(|other| other.end() > hold.granted);
+        if !has_room(inside.iter(), hold.mode) {
+            let excuse = |other: &Claim| excuse_for(other, &claim, history);
+            let rivals: Vec<_> = inside.iter().filter(|other| excuse(other).is_none()).collect();
+            let valid = rivals.iter().copied().filter(|other| other.until > hold.granted);
+            if !has_room(valid, hold.mode) {
+                found.push(Breach::Overlap.by((key, &inside, hold)));
+            } else if !has_room(rivals.into_iter(), hold.mode) {
+                found.push(Breach::UnreportedLoss.by((key, &inside, hold)));
+            } else {
+                verdict.excused.extend(inside.iter().find_map(excuse).map(|fault| fault.what));
+            }
         }
         inside.push(claim);
 
         if hold.fence.is_some()
             && let Some(last) = last_fenced.replace(hold)
             && last.fence >= hold.fence
+            && !fenced_side_by_side(last, hold, history)
         {
             found.push(Breach::FenceDidNotRise.by((last, hold)));
         }
@@ -52,7 +60,31 @@ pub(super) fn check(key: &str, holds: &[&Hold], faults: &[Fault]) -> Vec<Violati
         found.extend(missed.map(|sleeper| Breach::LostNotification.by((sleeper, hold))));
         sleepers.push(hold);
     }
-    found
+}
+
+/// The fault that let `later` in beside `earlier`, if the one whose key it took was over or told in
+/// time. Two primaries can both grant for a moment, so of two holds that began after a promotion
+/// either may be that one.
+fn excuse_for<'a>(earlier: &Claim, later: &Claim, history: &'a History) -> Option<&'a Fault> {
+    let mut past = history.faults.iter().filter(|fault| fault.span.start < later.hold.granted);
+    past.rfind(|fault| {
+        let ended_in_time = |claim: &Claim| {
+            excuse::deadline(claim.hold, fault, history).is_some_and(|limit| claim.end() <= limit)
+        };
+        ended_in_time(earlier) || (earlier.hold.granted > fault.span.start && ended_in_time(later))
+    })
+}
+
+/// Whether `earlier` got its fence from one primary when another had already granted `later`. The
+/// fences then come in the order of the calls for them, and the store still admits only one.
+fn fenced_side_by_side(earlier: &Hold, later: &Hold, history: &History) -> bool {
+    let [first, second] = [earlier, later].map(|hold| {
+        let until = hold.fenced.unwrap_or(hold.granted);
+        Claim { hold, until, assured: until }
+    });
+    earlier.fence != later.fence
+        && first.until > later.granted
+        && excuse_for(&first, &second, history).is_some()
 }
 
 fn has_room<'a>(inside: impl Iterator<Item = &'a Claim<'a>>, mode: Mode) -> bool {
@@ -65,18 +97,17 @@ fn has_room<'a>(inside: impl Iterator<Item = &'a Claim<'a>>, mode: Mode) -> bool
     modes.len() < room && modes.iter().all(|&other| other == mode)
 }
 
-/// Where Redis dropped the key, a lease that it had granted may seem valid for up to one `ttl`
-/// more, and promises nothing from the drop on. A grace of at least that `ttl` closes the gap.
-fn claim<'a>(hold: &'a Hold, drops: &[&Fault]) -> Option<Claim<'a>> {
+/// Where someone deleted the key, its lease may seem valid for up to one `ttl` more, and promises
+/// nothing from the deletion on.
+fn claim<'a>(hold: &'a Hold, deletions: &[&Fault]) -> Option<Claim<'a>> {
     let seen = hold.seen_held?;
     let mut until = match hold.kind {
         Kind::MinHold => seen.max(hold.asked + MIN_HOLD),
         _ => seen,
     };
     let mut assured = hold.ended(Outcome::Kept).map_or(until, |call| call.start);
-    for Fault { effect, span, .. } in drops {
-        let covered = matches!(effect, Effect::Wiped { grace } if *grace >= hold.ttl);
-        if !covered && seen <= span.end + hold.ttl {
+    for Fault { span, .. } in deletions {
+        if seen <= span.end + hold.ttl {
             until = until.min(span.start);
             assured = assured.min(span.start);
         }

@@ -3,13 +3,10 @@
 use std::time::Duration;
 
 use super::Breach;
-use crate::history::{Effect, History, Hold, Outcome, Span, Time};
+use super::outage::{RECOVERY, disturbed};
+use crate::history::{Effect, Fault, History, Hold, Outcome, Span, Time};
 use crate::kind::Kind;
 
-/// How long a client may take to notice that an outage is over: one pause and one request.
-const RECOVERY: Duration = Duration::from_millis(250);
-/// On a host that is short of CPU, a request waits for it at each thread and server on its way.
-const HOPS: u32 = 6;
 /// A lease this young may be passed to another thread without a word to Redis.
 const PASSING: Duration = Duration::from_millis(10);
 
@@ -42,39 +39,34 @@ pub(super) fn check(hold: &Hold, history: &History) -> Option<Breach> {
     }
 
     let noticed = hold.seen_lost.or(hold.ended(Outcome::Lost).map(|call| call.end))?;
-    let life = hold.granted.saturating_sub(hold.ttl)..noticed;
-    let dropped = history.faults.iter().any(|fault| {
-        let hits = match &fault.effect {
-            Effect::Deleted(key) => hold.keys.contains(key),
-            effect => matches!(effect, Effect::Wiped { .. }),
-        };
-        hits && fault.span.start < life.end && life.start < fault.span.end
-    });
-    let outage = disturbed(hold, history, seen.saturating_sub(hold.ttl)..noticed);
-    let has_cause = hold.kind == Kind::MaxHold || dropped || outage >= hold.ttl * 2 / 3;
+    let has_cause = hold.kind == Kind::MaxHold
+        || history.faults.iter().any(|fault| may_have_dropped(fault, hold, noticed))
+        || could_not_renew(hold, history, seen..noticed);
     (!has_cause).then_some(Breach::NeedlessLoss)
 }
 
-/// For how much of `window` the holder could not count on reaching Redis.
-fn disturbed(hold: &Hold, history: &History, window: Span) -> Duration {
-    let concerns_it = |client: Option<usize>| client.is_none_or(|client| client == hold.client);
-    let outages = history.faults.iter().filter(|fault| match fault.effect {
-        Effect::Outage(client) => concerns_it(client),
+/// Whether `fault` may have taken the key away before its holder `noticed` the loss.
+fn may_have_dropped(fault: &Fault, hold: &Hold, noticed: Time) -> bool {
+    let hits = match &fault.effect {
+        Effect::Deleted(key) => hold.keys.contains(key),
         Effect::Wiped { .. } => true,
-        Effect::Harmless | Effect::Deleted(_) => false,
-    });
-    let stalls = history.stalls.iter().filter(|(client, _)| concerns_it(*client));
-    let outages = outages.map(|fault| (fault.span.start, fault.span.end + RECOVERY));
-    let stalls = stalls
-        .map(|(_, Span { start, end })| (*start, *end + RECOVERY.min((*end - *start) * HOPS)));
-    let mut spans: Vec<(Time, Time)> = outages.chain(stalls).collect();
-    spans.sort_unstable();
+        // The new primary lacks the grant, or so many renewals that the key has expired there.
+        Effect::RolledBack { behind_since, .. } => {
+            hold.granted > *behind_since || noticed >= *behind_since + hold.ttl * 2 / 3
+        }
+        Effect::Harmless | Effect::Outage(_) => false,
+    };
+    hits && fault.span.start < noticed && hold.granted.saturating_sub(hold.ttl) < fault.span.end
+}
 
-    let (mut total, mut counted) = (Duration::ZERO, window.start);
-    for (start, end) in spans {
-        let end = end.min(window.end);
-        total += end.saturating_sub(start.max(counted));
-        counted = counted.max(end);
-    }
-    total
+/// A lease rides out two thirds of its length. While a replica is out, that length is only what
+/// the client trusts. The lease ended within `ending`.
+fn could_not_renew(hold: &Hold, history: &History, ending: Span) -> bool {
+    let window = |length| ending.start.saturating_sub(length)..ending.end;
+    let ran_out = |length| disturbed(hold, history, window(length)) >= length * 2 / 3;
+    let trusted = hold.ttl.min(history.trust);
+    let mut replicas_out = history.faults.iter().filter_map(|fault| fault.replica_out.as_ref());
+    let short_handed = replicas_out
+        .any(|out| out.start < ending.end && window(trusted).start < out.end + RECOVERY);
+    ran_out(hold.ttl) || (short_handed && ran_out(trusted))
 }

@@ -1,7 +1,9 @@
 //! Holds a history to the promises.
 
 mod exclusion;
+mod excuse;
 mod loss;
+mod outage;
 #[cfg(test)]
 mod tests;
 
@@ -9,8 +11,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::history::{History, Hold};
+use crate::nemesis::FaultKind;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Breach {
     /// More holders than the mode allows, or a holder within another's `min_hold`.
     Overlap,
@@ -28,7 +31,7 @@ pub(crate) enum Breach {
 }
 
 pub(crate) struct Violation {
-    breach: Breach,
+    pub(crate) breach: Breach,
     evidence: String,
 }
 
@@ -44,23 +47,37 @@ impl fmt::Display for Violation {
     }
 }
 
-pub(crate) fn violations(history: &History) -> Vec<Violation> {
+#[derive(Default)]
+pub(crate) struct Verdict {
+    pub(crate) violations: Vec<Violation>,
+    /// The fault behind each overlap that no client could have prevented, and that ended in time.
+    pub(crate) excused: Vec<FaultKind>,
+}
+
+impl Verdict {
+    pub(crate) fn needless_losses(&self) -> usize {
+        self.violations.iter().filter(|it| it.breach == Breach::NeedlessLoss).count()
+    }
+}
+
+pub(crate) fn judge(history: &History) -> Verdict {
     let mut by_key = BTreeMap::<&str, Vec<&Hold>>::new();
     for hold in &history.holds {
         for key in &hold.keys {
             by_key.entry(key).or_default().push(hold);
         }
     }
-    let mut found = Vec::new();
+    let mut verdict = Verdict::default();
     for (key, mut holds) in by_key {
         holds.sort_by_key(|hold| hold.granted);
-        found.extend(exclusion::check(key, &holds, &history.faults));
+        exclusion::check(key, &holds, history, &mut verdict);
     }
+    let found = &mut verdict.violations;
     let judge = |hold| loss::check(hold, history).map(|breach| breach.by(hold));
     found.extend(history.holds.iter().filter_map(judge));
     let counters = history.counters.iter();
     let wrong = counters.filter(|(_, value, writes)| value != writes);
     found.extend(wrong.map(|counter| Breach::LostUpdate.by(counter)));
     found.extend(history.complaints.iter().map(|it| Breach::Complaint.by(it)));
-    found
+    verdict
 }

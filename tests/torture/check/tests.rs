@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Breach::{self, *};
-use crate::history::{Effect, End, Fault, History, Hold, Mode, Outcome};
+use crate::history::{Effect, End, Fault, History, Hold, Mode, Outcome, Overlap as Allowed};
 use crate::kind::{Kind, TTL};
 use crate::nemesis::FaultKind;
 
@@ -27,7 +27,13 @@ fn ended(hold: Hold, time: u64, outcome: Outcome) -> Hold {
 }
 
 fn fault(from: u64, to: u64, effect: Effect) -> Fault {
-    Fault { what: FaultKind::Restart, span: at(from)..at(to), effect, failover: false }
+    Fault {
+        what: FaultKind::Restart,
+        span: at(from)..at(to),
+        effect,
+        failover: false,
+        replica_out: None,
+    }
 }
 
 fn deletion(time: u64, key: &str) -> Fault {
@@ -35,13 +41,43 @@ fn deletion(time: u64, key: &str) -> Fault {
 }
 
 fn breaches(history: &History) -> Vec<Breach> {
-    super::violations(history).iter().map(|it| it.breach).collect()
+    super::judge(history).violations.iter().map(|it| it.breach).collect()
+}
+
+/// A hold with a `ttl` of 10 s.
+fn long(from: u64, to: u64) -> Hold {
+    Hold { ttl: at(10_000), ..hold(from, to) }
+}
+
+fn replica_out(from: u64, to: u64) -> Fault {
+    Fault { replica_out: Some(at(from)..at(to)), ..fault(from, to, Effect::Harmless) }
+}
+
+/// From 3000 to 3100, of a replica that has been behind since 1000.
+fn promotion(overlap: Allowed) -> Fault {
+    fault(3000, 3100, Effect::RolledBack { behind_since: at(1000), overlap })
+}
+
+/// Clients trust a lease for 4 s while a replica is out.
+fn history(holds: &[Hold], faults: &[Fault]) -> History {
+    History {
+        holds: holds.to_vec(),
+        faults: faults.to_vec(),
+        trust: at(4000),
+        ..History::default()
+    }
 }
 
 #[track_caller]
 fn expect(holds: &[Hold], faults: &[Fault], expected: &[Breach]) {
-    let (holds, faults) = (holds.to_vec(), faults.to_vec());
-    assert_eq!(breaches(&History { holds, faults, ..History::default() }), expected);
+    assert_eq!(breaches(&history(holds, faults)), expected);
+    assert_eq!(super::judge(&history(holds, faults)).excused, []);
+}
+
+#[track_caller]
+fn expect_excused(holds: &[Hold], faults: &[Fault]) {
+    assert_eq!(breaches(&history(holds, faults)), []);
+    assert_eq!(super::judge(&history(holds, faults)).excused.len(), 1);
 }
 
 #[test]
@@ -95,10 +131,106 @@ fn a_deletion_excuses_an_overlap_on_its_key_for_one_ttl() {
 }
 
 #[test]
-fn a_wipe_excuses_an_overlap_only_if_the_grace_is_below_the_ttl() {
-    let holds = [hold(0, 900), hold(600, 700)];
-    expect(&holds, &[fault(10, 20, Effect::Wiped { grace: TTL / 2 })], &[]);
-    expect(&holds, &[fault(10, 20, Effect::Wiped { grace: TTL })], &[Overlap]);
+fn a_wipe_excuses_only_a_holder_that_outlasts_the_pause_and_is_cut_off() {
+    let wipe = |grace| fault(10, 20, Effect::Wiped { grace: at(grace) });
+    let outage = |to, client| fault(20, to, Effect::Outage(Some(client)));
+    let holds = [long(0, 5000), hold(2100, 2200)];
+    expect_excused(&holds, &[wipe(2000), outage(1500, 0)]);
+    expect(&holds, &[wipe(2000)], &[Overlap]);
+    expect(&holds, &[wipe(2000), outage(100, 0)], &[Overlap]);
+    expect(&holds, &[wipe(2000), outage(1500, 1)], &[Overlap]);
+    expect(&holds, &[wipe(10_000), outage(1500, 0)], &[Overlap]);
+    expect(&[long(0, 10_100), hold(2100, 2200)], &[wipe(2000), outage(1500, 0)], &[Overlap]);
+}
+
+#[test]
+fn a_promotion_by_sentinel_or_by_election_excuses_no_overlap() {
+    expect(&[long(2000, 3300), hold(3200, 3210)], &[promotion(Allowed::Never)], &[Overlap]);
+}
+
+#[test]
+fn a_forced_failover_excuses_an_overlap_while_the_lease_is_trusted() {
+    let forced = [promotion(Allowed::WhileTrusted)];
+    expect_excused(&[long(2000, 7100), hold(3200, 3210)], &forced);
+    expect(&[long(2000, 7101), hold(3200, 3210)], &forced, &[Overlap]);
+    expect(&[hold(2000, 4101), hold(3200, 3210)], &forced, &[Overlap]);
+    expect(&[long(2000, 3300), hold(2900, 2910)], &forced, &[Overlap]);
+}
+
+#[test]
+fn a_moved_name_excuses_an_overlap_for_one_renewal_that_gets_through() {
+    let moved = promotion(Allowed::ForOneRenewal);
+    let holds = |until| [long(2000, until), hold(3200, 3210)];
+    let alone = [moved.clone()];
+    expect_excused(&holds(4550), &alone);
+    expect(&holds(4551), &alone, &[Overlap]);
+    let cut_off = [moved, fault(3000, 9000, Effect::Outage(Some(0)))];
+    expect_excused(&holds(7100), &cut_off);
+    expect(&holds(7101), &cut_off, &[Overlap]);
+}
+
+#[test]
+fn after_a_promotion_the_later_hold_may_be_the_one_on_the_old_primary() {
+    let moved = [promotion(Allowed::ForOneRenewal)];
+    expect_excused(&[long(3150, 20_000), hold(3200, 3210)], &moved);
+    expect(&[long(3150, 20_000), hold(3200, 5000)], &moved, &[Overlap]);
+}
+
+#[test]
+fn an_excused_overlap_is_told() {
+    let forced = [promotion(Allowed::WhileTrusted)];
+    let holds = |outcome| [ended(long(2000, 3300), 8000, outcome), hold(3200, 3210)];
+    expect_excused(&holds(Outcome::Lost), &forced);
+    expect(&holds(Outcome::Kept), &forced, &[Overlap]);
+}
+
+#[test]
+fn an_excused_overlap_is_fenced() {
+    let forced = [promotion(Allowed::WhileTrusted)];
+    let fenced = |hold, fence, time| Hold { fence: Some(fence), fenced: Some(at(time)), ..hold };
+    let holds =
+        |fence, time| [fenced(long(2000, 3300), fence, time), fenced(hold(3200, 3210), 7, 3205)];
+    let breaches = |fence, time| breaches(&history(&holds(fence, time), &forced));
+    assert_eq!(breaches(6, 2001), []);
+    assert_eq!(breaches(8, 2001), [FenceDidNotRise]);
+    assert_eq!(breaches(8, 3250), []);
+    assert_eq!(breaches(7, 3250), [FenceDidNotRise]);
+}
+
+#[test]
+fn a_replica_is_no_cause_for_the_loss_of_a_long_lease() {
+    let lost = |time| [ended(long(0, time), time + 10, Outcome::Lost)];
+    for time in [11_000, 19_000, 29_000] {
+        expect(&lost(time), &[replica_out(10_000, 30_000)], &[NeedlessLoss]);
+    }
+    let verdict = super::judge(&history(&lost(19_000), &[replica_out(10_000, 30_000)]));
+    assert_eq!(verdict.needless_losses(), 1);
+}
+
+#[test]
+fn a_short_lease_may_run_out_before_its_client_has_an_excuse() {
+    let lost = |time| [ended(hold(0, time), time + 10, Outcome::Lost)];
+    expect(&lost(11_000), &[replica_out(10_000, 30_000)], &[]);
+    expect(&lost(12_000), &[replica_out(10_000, 30_000)], &[NeedlessLoss]);
+}
+
+#[test]
+fn while_a_replica_is_out_a_lease_rides_out_two_thirds_of_what_is_trusted() {
+    let lost = [ended(long(0, 19_000), 19_010, Outcome::Lost)];
+    let outage = |from| fault(from, 19_000, Effect::Outage(Some(0)));
+    expect(&lost, &[outage(16_000), replica_out(10_000, 30_000)], &[]);
+    expect(&lost, &[outage(17_000), replica_out(10_000, 30_000)], &[NeedlessLoss]);
+    expect(&lost, &[outage(16_000), replica_out(10_000, 14_000)], &[NeedlessLoss]);
+}
+
+#[test]
+fn a_replica_that_was_behind_loses_only_what_it_missed() {
+    let lost = |from, to| [ended(long(from, to), to + 10, Outcome::Lost)];
+    let promotion = [promotion(Allowed::Never)];
+    expect(&lost(2000, 4000), &promotion, &[]);
+    expect(&lost(500, 4000), &promotion, &[NeedlessLoss]);
+    expect(&lost(500, 8000), &promotion, &[]);
+    expect(&lost(2000, 2500), &promotion, &[NeedlessLoss]);
 }
 
 #[test]

@@ -1,0 +1,55 @@
+//! The figures of a run.
+
+use std::fmt;
+
+use crate::check::Verdict;
+use crate::history::{History, Hold};
+use crate::nemesis::FaultKind;
+
+#[derive(Default)]
+pub(crate) struct Totals {
+    sections: usize,
+    losses: usize,
+    faults: usize,
+    failovers: usize,
+    /// How often a lock was held from before a failover until after it.
+    survivals: usize,
+    restarts: usize,
+    /// Each is a violation too.
+    needless_losses: usize,
+    excused_overlaps: usize,
+    violations: usize,
+}
+
+impl Totals {
+    pub(crate) fn add(&mut self, history: &History, verdict: &Verdict) {
+        let History { holds, faults, .. } = history;
+        self.sections += holds.len();
+        self.losses += holds.iter().filter(|hold| hold.is_lost()).count();
+        self.faults += faults.len();
+        for failover in faults.iter().filter(|fault| fault.failover) {
+            let spans = holds.iter().filter_map(Hold::span);
+            self.failovers += 1;
+            self.survivals += spans
+                .filter(|span| span.start < failover.span.start && failover.span.end < span.end)
+                .count();
+        }
+        self.restarts += faults.iter().filter(|fault| fault.what == FaultKind::Restart).count();
+        self.needless_losses += verdict.needless_losses();
+        self.excused_overlaps += verdict.excused.len();
+        self.violations += verdict.violations.len();
+    }
+
+    pub(crate) fn is_success(&self) -> bool {
+        self.violations == 0 && self.sections > 0
+    }
+}
+
+impl fmt::Display for Totals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} sections ({} lost), {} faults, ", self.sections, self.losses, self.faults)?;
+        write!(f, "{} failovers ({} holds lasted through one), ", self.failovers, self.survivals)?;
+        write!(f, "{} restarts, {} needless losses, ", self.restarts, self.needless_losses)?;
+        write!(f, "{} excused overlaps, {} violations", self.excused_overlaps, self.violations)
+    }
+}
