@@ -14,7 +14,7 @@ use crate::kind::Kind;
 use crate::section::Actor;
 
 const THREADS: u64 = 4;
-/// The client that holds the standing locks. It is never killed.
+/// The client that holds the long locks. It is never killed.
 pub(crate) const STEADY: usize = 0;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -58,11 +58,12 @@ pub(crate) fn run(config: &ClientConfig) {
         for index in 0..THREADS {
             scope.spawn(move || actor(index).work());
         }
-        if config.client == STEADY && config.kinds.contains(&Kind::Standing) {
-            for (key, &ttl) in
-                Kind::Standing.keys().into_iter().zip(config.standing_ttls.iter().cycle())
-            {
-                scope.spawn(move || actor(THREADS).stand(&key, ttl));
+        if config.client == STEADY {
+            for &kind in config.kinds.iter().filter(|kind| kind.is_long()) {
+                for (key, index) in kind.keys().into_iter().zip(THREADS..) {
+                    let ttl = config.standing_ttls[index as usize % config.standing_ttls.len()];
+                    scope.spawn(move || actor(index).stand(kind, &key, ttl));
+                }
             }
         }
         let running = || (!context.stopping.load(SeqCst)).then_some(true);

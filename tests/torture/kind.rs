@@ -33,6 +33,8 @@ pub(crate) enum Kind {
     Monitor,
     /// Locks that one process holds for the whole run, and the others try to take
     Standing,
+    /// As standing, but held and left free for seconds at a time, so that a replica can miss a grant
+    Intermittent,
 }
 
 impl Kind {
@@ -40,11 +42,21 @@ impl Kind {
         !matches!(self, Self::Fair | Self::Rwlock | Self::Semaphore | Self::Monitor)
     }
 
+    /// Whether one process holds it with a long `ttl`, while the others only try it.
+    pub(crate) fn is_long(self) -> bool {
+        matches!(self, Self::Standing | Self::Intermittent)
+    }
+
+    /// Whether threads ever wait for it. The others can stay taken for long.
+    pub(crate) fn is_waited_for(self) -> bool {
+        !self.is_long() && !matches!(self, Self::MinHold | Self::MaxHold)
+    }
+
     /// Few, so that they are contended. `Several` shares its keys with `Mutex`.
     pub(crate) fn keys(self) -> Vec<String> {
         let (name, count) = match self {
             Self::Mutex | Self::Several => (Self::Mutex, 4),
-            Self::Standing => (self, 4),
+            Self::Standing | Self::Intermittent => (self, 4),
             Self::MaxHold | Self::Monitor => (self, 1),
             _ => (self, 2),
         };

@@ -91,6 +91,10 @@ fn main() -> ExitCode {
         println!("{target:?}: {totals}");
         print_counts(history.holds.iter().map(|hold| hold.kind));
         print_counts(history.faults.iter().map(|fault| fault.what));
+        let share = 100.0 * check::share_cut_off(&history);
+        println!(
+            "  the holder of the long locks was stalled or cut off for {share:.0}% of the run"
+        );
         if !verdict.excused.is_empty() {
             print!("  excused overlaps, by fault:");
             print_counts(verdict.excused.iter());

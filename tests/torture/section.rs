@@ -13,6 +13,8 @@ use crate::kind::{Kind, MAX_HOLD, MIN_HOLD, PERMITS, TTL};
 use crate::store::Store;
 
 const MILLI: Duration = Duration::from_millis(1);
+/// The longest that an intermittent lock is held, or left free.
+const LONGEST_TURN: Duration = Duration::from_secs(6);
 
 /// What both guards can do.
 trait Held {
@@ -61,8 +63,8 @@ impl<'a> Actor<'a> {
         let kinds = &self.context.config.kinds;
         while !self.context.stopping.load(SeqCst) {
             let kind = kinds[self.rng.usize(..kinds.len())];
-            let wait = match (kind, self.rng.u16(..1000)) {
-                (Kind::MinHold | Kind::MaxHold | Kind::Standing, _) | (_, ..300) => Duration::ZERO,
+            let wait = match (kind.is_waited_for(), self.rng.u16(..1000)) {
+                (false, _) | (_, ..300) => Duration::ZERO,
                 (_, ..990) => MILLI * self.rng.u32(1..20),
                 _ => Duration::MAX,
             };
@@ -73,27 +75,40 @@ impl<'a> Actor<'a> {
                 thread::sleep(MILLI);
             }
         }
-        let queued = |kind: &&Kind| !matches!(kind, Kind::MinHold | Kind::MaxHold | Kind::Standing);
-        for &kind in kinds.iter().filter(queued) {
+        for &kind in kinds.iter().filter(|kind| kind.is_waited_for()) {
             if let Err(error) = self.section(kind, Duration::MAX) {
                 self.complain(format!("with no fault left, a {kind:?} failed: {error}"));
             }
         }
     }
 
-    /// Holds `key` for as long as the run lasts, and takes it again if it is lost.
-    pub(crate) fn stand(mut self, key: &str, ttl: Duration) {
-        while !self.context.stopping.load(SeqCst) {
-            self.ask(Kind::Standing, vec![key.to_owned()], ttl);
+    /// Holds `key` until it is lost or its turn is over, and takes it again. A standing lock's turn
+    /// is the whole run.
+    pub(crate) fn stand(mut self, kind: Kind, key: &str, ttl: Duration) {
+        let context = self.context;
+        let lasts_until = |end| now() < end && !context.stopping.load(SeqCst);
+        while !context.stopping.load(SeqCst) {
+            let (turn, rest) = match kind {
+                Kind::Intermittent => {
+                    (LONGEST_TURN.mul_f64(self.rng.f64()), LONGEST_TURN.mul_f64(self.rng.f64()))
+                }
+                _ => (Duration::MAX, Duration::ZERO),
+            };
+            self.ask(kind, vec![key.to_owned()], ttl);
             match self.client.mutex(key).ttl(ttl).lock() {
                 Ok(guard) => {
                     self.enter(Mode::Exclusive);
-                    while self.observe(&guard) && !self.context.stopping.load(SeqCst) {
+                    let end = now().saturating_add(turn);
+                    while self.observe(&guard) && lasts_until(end) {
                         thread::sleep(20 * MILLI);
                     }
                     self.leave(|| guard.unlock());
                 }
                 Err(error) => self.judge(&error),
+            }
+            let end = now() + rest;
+            while lasts_until(end) {
+                thread::sleep(20 * MILLI);
             }
         }
     }
@@ -109,7 +124,9 @@ impl<'a> Actor<'a> {
         let rwlock = || client.rwlock(key).ttl(TTL).wait(wait);
         let semaphore = || client.semaphore(key, PERMITS).ttl(TTL).wait(wait);
         let (guard, mode) = match kind {
-            Kind::Mutex | Kind::Monitor | Kind::Standing => (mutex.lock()?, Mode::Exclusive),
+            Kind::Mutex | Kind::Monitor | Kind::Standing | Kind::Intermittent => {
+                (mutex.lock()?, Mode::Exclusive)
+            }
             Kind::Fair => (mutex.fair(true).lock()?, Mode::Exclusive),
             Kind::MinHold => (mutex.min_hold(MIN_HOLD).lock()?, Mode::Exclusive),
             Kind::MaxHold => (mutex.ttl(MAX_HOLD).max_hold(MAX_HOLD).lock()?, Mode::Exclusive),

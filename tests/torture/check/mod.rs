@@ -12,6 +12,7 @@ use std::fmt;
 
 use crate::history::{History, Hold};
 use crate::nemesis::FaultKind;
+pub(crate) use outage::share_cut_off;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Breach {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::client::STEADY;
 use crate::history::{Effect, History, Hold, Span};
 
 /// How long a client may take to notice that an outage is over: one pause and one request.
@@ -15,7 +16,7 @@ const AMPLE_TTL: Duration = Duration::from_secs(5);
 
 /// For how much of `window` the holder could not count on a renewal, for any cause.
 pub(super) fn disturbed(hold: &Hold, history: &History, window: Span) -> Duration {
-    let mut spans = own_outages(hold, history);
+    let mut spans = own_outages(hold.client, history);
     for fault in &history.faults {
         if let Effect::Outage(None) | Effect::Wiped { .. } | Effect::RolledBack { .. } =
             fault.effect
@@ -33,15 +34,24 @@ pub(super) fn disturbed(hold: &Hold, history: &History, window: Span) -> Duratio
 
 /// For how much of `window` the holder's process or network failed it, or the host was too busy.
 pub(super) fn cut_off(hold: &Hold, history: &History, window: Span) -> Duration {
-    covered(own_outages(hold, history), window)
+    covered(own_outages(hold.client, history), window)
 }
 
-fn own_outages(hold: &Hold, history: &History) -> Vec<Span> {
-    let own = Effect::Outage(Some(hold.client));
+/// The share of the run in which the holder of the long locks was [cut off](cut_off). Near 1,
+/// as on a host that is too busy, few losses can count as needless.
+pub(crate) fn share_cut_off(history: &History) -> f64 {
+    let spans = || history.holds.iter().filter_map(Hold::span);
+    let start = spans().map(|span| span.start).min().unwrap_or_default();
+    let end = spans().map(|span| span.end).max().unwrap_or_default();
+    covered(own_outages(STEADY, history), start..end).div_duration_f64(end - start)
+}
+
+fn own_outages(client: usize, history: &History) -> Vec<Span> {
+    let own = Effect::Outage(Some(client));
     let outages = history.faults.iter().filter(|fault| fault.effect == own);
     let outages = outages.map(|fault| fault.span.start..fault.span.end + RECOVERY);
     let stalls = history.stalls.iter();
-    let stalls = stalls.filter(|(client, _)| client.is_none_or(|client| client == hold.client));
+    let stalls = stalls.filter(|(stalled, _)| stalled.is_none_or(|stalled| stalled == client));
     let stalls =
         stalls.map(|(_, Span { start, end })| *start..*end + RECOVERY.min((*end - *start) * HOPS));
     outages.chain(stalls).collect()

@@ -43,6 +43,7 @@ impl Nemesis<'_> {
             _ => Overlap::Never,
         };
         self.note(what, start, Effect::RolledBack { behind_since, overlap }).failover = true;
+        self.start_new_client();
         self.linger_and_heal(behind_since);
     }
 

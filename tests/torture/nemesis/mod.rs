@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use crate::client::STEADY;
 use crate::history::{Effect, Fault, Time, now};
 use crate::kind::TTL;
 use crate::testbed::Testbed;
@@ -89,6 +90,11 @@ impl Nemesis<'_> {
         if self.rng.u8(..4) > 0 {
             self.testbed.await_grant(key);
         }
+    }
+
+    /// A new client has not seen the old server, so it cannot tell that this one is another.
+    fn start_new_client(&mut self) {
+        self.testbed.replace(self.rng.usize(STEADY + 1..self.testbed.hosts.len()));
     }
 
     /// Records a fault that ends now.

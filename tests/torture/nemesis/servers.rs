@@ -6,14 +6,13 @@ use kit::{Admin, Deployment, Server};
 
 use super::FaultKind::{self, *};
 use super::Nemesis;
-use crate::client::STEADY;
 use crate::history::{Effect, now};
 use crate::setup::{RESTART_PAUSE, Target};
 use crate::testbed::Testbed;
 
 impl Nemesis<'_> {
     pub(super) fn hit_primary(&mut self, what: FaultKind, key: &str) {
-        let Testbed { deployment, setup, hosts, .. } = self.testbed;
+        let Testbed { deployment, setup, .. } = self.testbed;
         let primaries = deployment.primaries();
         let any_primary = *self.pick(&primaries);
         let (before, length, start) = (primary_ports(deployment), self.length(), now());
@@ -63,8 +62,7 @@ impl Nemesis<'_> {
         }
         self.note(what, start, effect).failover = primary_ports(deployment) != before;
         if what == Restart {
-            // A new client has not seen the old server, and cannot tell a restart from a start.
-            self.testbed.replace(self.rng.usize(STEADY + 1..hosts.len()));
+            self.start_new_client();
         }
         if matches!(what, PauseServer | Restart) {
             self.heal(start);
