@@ -52,6 +52,9 @@ struct Options {
     /// For how long faults start on each deployment
     #[arg(long, default_value = "1m", value_parser = redis_synchronized::parse_duration)]
     duration: Duration,
+    /// Keep the history even if it has no violation
+    #[arg(long)]
+    keep: bool,
     /// Be one of the processes under test, with this configuration
     #[arg(long, hide = true)]
     client: Option<String>,
@@ -105,6 +108,8 @@ fn main() -> ExitCode {
             for violation in verdict.violations.iter().take(10) {
                 println!("  VIOLATION {violation}");
             }
+        }
+        if options.keep || !verdict.violations.is_empty() {
             let faults = history.faults.iter().map(|fault| format!("{fault:?}\n"));
             fs::write(dir.path().join("faults"), String::from_iter(faults)).expect("cannot write");
             println!("  the history is in {}", dir.keep().display());

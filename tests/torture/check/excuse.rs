@@ -9,6 +9,10 @@ use crate::history::{Effect, Fault, History, Hold, Overlap, Time};
 /// less than a second of the pause to spare, of which an outage may take this much.
 const SPARE: Duration = Duration::from_millis(500);
 
+/// While a replica is out, a client looks at its primary this often. Until it has seen the name move
+/// it can be granted new locks on the old primary, however short their `ttl`.
+const NAME_CHECK: Duration = Duration::from_millis(250);
+
 /// The time by which `hold` must be over or told, if `fault` can have taken its key unnoticed.
 pub(super) fn deadline(hold: &Hold, fault: &Fault, history: &History) -> Option<Time> {
     let end = fault.span.end;
@@ -16,8 +20,9 @@ pub(super) fn deadline(hold: &Hold, fault: &Fault, history: &History) -> Option<
     match fault.effect {
         Effect::RolledBack { overlap: Overlap::WhileTrusted, .. } => Some(end + trusted),
         Effect::RolledBack { overlap: Overlap::ForOneRenewal, .. } => {
-            let renewal = trusted * 3 / 10 + RECOVERY + cut_off(hold, history, end..end + trusted);
-            Some(end + renewal.min(trusted))
+            let renewal = trusted * 3 / 10;
+            let delay = RECOVERY + cut_off(hold, history, end..end + history.trust);
+            Some(end + (renewal.max(NAME_CHECK) + delay).min(history.trust))
         }
         Effect::Wiped { grace } if grace < hold.ttl && hold.asked < end => {
             let missed_the_pause = cut_off(hold, history, end..end + grace) > SPARE;
