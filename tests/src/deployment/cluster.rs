@@ -166,10 +166,10 @@ fn map(server: &Server) -> Option<Vec<SlotRange>> {
     let rows: Value = server.try_query(&["CLUSTER", "SLOTS"]).ok()?;
     let ranges = rows.as_sequence()?.iter().map(|row| {
         let row = row.as_sequence()?;
-        Some(SlotRange {
-            slots: number(&row[0])?..=number(&row[1])?,
-            ports: row[2..].iter().map(port).collect::<Option<_>>()?,
-        })
+        let mut ports: Vec<_> = row[2..].iter().map(port).collect::<Option<_>>()?;
+        // Each node lists the replicas in the order in which it heard of them.
+        ports[1..].sort_unstable();
+        Some(SlotRange { slots: number(&row[0])?..=number(&row[1])?, ports })
     });
     let mut ranges: Vec<_> = ranges.collect::<Option<_>>()?;
     ranges.sort_by_key(|range| *range.slots.start());
