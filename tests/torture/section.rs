@@ -76,10 +76,22 @@ impl<'a> Actor<'a> {
             }
         }
         for &kind in kinds.iter().filter(|kind| kind.is_waited_for()) {
-            if let Err(error) = self.section(kind, Duration::MAX) {
-                self.complain(format!("with no fault left, a {kind:?} failed: {error}"));
+            while let Err(error) = self.section(kind, Duration::MAX) {
+                if error.kind() != ErrorKind::Lost {
+                    self.complain(format!("with no fault left, a {kind:?} failed: {error}"));
+                    break;
+                }
+                self.record_lost_on_the_way();
             }
         }
+    }
+
+    /// A call for several keys can lose one while it waits for the next. A stall of the host can be
+    /// the cause, so this is for the checker to judge, as any other loss is.
+    fn record_lost_on_the_way(&mut self) {
+        self.number = self.context.serial.fetch_add(1, SeqCst);
+        self.hold.seen_lost = Some(now());
+        self.record();
     }
 
     /// Holds `key` until it is lost or its turn is over, and takes it again. A standing lock's turn
