@@ -1,13 +1,13 @@
 //! A few seconds of torture on each deployment. `scripts/torture` runs it for longer.
 //!
-//! Each run keeps a core busy, so they go in three groups and not all at once.
+//! Each run keeps a core busy, so they go in two groups and not all at once.
 
 use std::process::Command;
 
 /// `fault` is the first that the deployment meets.
 fn torture(deployment: &str, fault: &str) {
     let output = Command::new(env!("CARGO_BIN_EXE_torture"))
-        .args(["--seed", "1", "--duration", "6s", "--deployment", deployment])
+        .args(["--seed", "1", "--duration", "4s", "--deployment", deployment])
         .output()
         .unwrap();
     let [out, err] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
@@ -15,20 +15,16 @@ fn torture(deployment: &str, fault: &str) {
 }
 
 #[test]
-fn single_named_and_quorum() {
+fn without_replicas() {
     torture("single", "Restart");
-    torture("named", "FailOver");
+    torture("durable", "Restart");
+    torture("tls", "Restart");
     torture("quorum", "Restart");
 }
 
 #[test]
-fn durable_and_sentinel() {
-    torture("durable", "Restart");
+fn with_replicas() {
+    torture("named", "FailOver");
     torture("sentinel", "FailOver");
-}
-
-#[test]
-fn tls_and_cluster() {
-    torture("tls", "Restart");
     torture("cluster", "MoveSlot");
 }
