@@ -25,20 +25,6 @@ pub(super) struct Dialer {
     server_info: Mutex<ServerInfo>,
 }
 
-/// Why there is no new connection.
-pub(super) enum DialError {
-    Unreachable(Error),
-    /// A server answered, and turned it away: it has too many clients, or another password.
-    Refused(Error),
-}
-
-impl From<DialError> for Error {
-    fn from(error: DialError) -> Self {
-        let (DialError::Unreachable(error) | DialError::Refused(error)) = error;
-        error
-    }
-}
-
 impl Dialer {
     pub(super) fn new(address: Address, role: Role, config: Arc<Config>, tls: Option<Tls>) -> Self {
         Self { address, role, config, tls, server_info: Mutex::default() }
@@ -60,38 +46,30 @@ impl Dialer {
 
     /// Opens a connection, and says which run of the server it leads to. The login and the question
     /// go in one write.
-    pub(super) fn dial(&self, deadline: BootInstant) -> Result<(Connection, Run), DialError> {
+    pub(super) fn dial(&self, deadline: BootInstant) -> Result<(Connection, Run), Error> {
         let earlier_id = self.server_info().last_connection_id();
-        let mut connection = Connection::open(&self.address, self.tls.as_ref(), deadline)
-            .map_err(DialError::Unreachable)?;
+        let mut connection = Connection::open(&self.address, self.tls.as_ref(), deadline)?;
         let login_steps = self.push_login(&mut connection);
         connection.push(&cmd("INFO"));
 
         // A server that turns a connection away says why once, and hangs up. So each reply is
         // looked at before the next is read.
         for setting in login_steps {
-            self.read_reply(&mut connection, deadline).map_err(|error| match error {
-                DialError::Refused(error) if error.kind() == ErrorKind::Server => {
-                    DialError::Refused(Error::config(format!(
-                        "{error}; check {setting} in the URL"
-                    )))
-                }
+            self.read_reply(&mut connection, deadline)?.map_err(|error| match error.kind() {
+                ErrorKind::Server => Error::config(format!("{error}; check {setting} in the URL")),
                 _ => error,
             })?;
         }
         let distance =
             if connection.socket().is_local() { Distance::Local } else { Distance::Remote };
-        let run = match self.read_reply(&mut connection, deadline) {
+        let run = match self.read_reply(&mut connection, deadline)? {
             Ok(info) => {
-                let (info, mut server) =
-                    (decode(info).map_err(DialError::Refused)?, self.server_info());
+                let (info, mut server) = (decode(info)?, self.server_info());
                 server.record_info(&info, distance, BootInstant::now());
                 server.run()
             }
-            Err(DialError::Refused(denied)) if denied.kind() == ErrorKind::Config => {
-                let (id, mode) = self
-                    .ask_hello(&mut connection, deadline)
-                    .map_err(|_| DialError::Refused(denied))?;
+            Err(denied) if denied.kind() == ErrorKind::Config => {
+                let (id, mode) = self.ask_hello(&mut connection, deadline).map_err(|_| denied)?;
                 let mut server = self.server_info();
                 server.record_hello(id, earlier_id, &mode, distance, BootInstant::now());
                 server.run()
@@ -123,23 +101,23 @@ impl Dialer {
         deadline: BootInstant,
     ) -> Result<(u64, String), Error> {
         connection.push(cmd("HELLO").arg(2));
-        let hello: HashMap<String, Value> = decode(self.read_reply(connection, deadline)?)?;
+        let hello: HashMap<String, Value> = decode(self.read_reply(connection, deadline)??)?;
         let field = |name| hello.get(name).cloned().unwrap_or(Value::Nil);
         Ok((decode(field("id"))?, decode(field("mode"))?))
     }
 
+    /// The outer error is the connection's, and the inner one is the server's.
     fn read_reply(
         &self,
         connection: &mut Connection,
         deadline: BootInstant,
-    ) -> Result<Value, DialError> {
-        let replies = connection.exchange(1, deadline);
-        match replies.map_err(|cause| DialError::Unreachable(self.io_error(&cause)))?.remove(0) {
-            Value::ServerError(reply) => {
-                Err(DialError::Refused(Failure::from_reply(&reply, &self.address).into()))
-            }
+    ) -> Result<Result<Value, Error>, Error> {
+        let mut replies =
+            connection.exchange(1, deadline).map_err(|cause| self.io_error(&cause))?;
+        Ok(match replies.remove(0) {
+            Value::ServerError(reply) => Err(Failure::from_reply(&reply, &self.address).into()),
             value => Ok(value),
-        }
+        })
     }
 
     /// The error for a connection of this dialer's that broke.
@@ -153,7 +131,7 @@ impl Dialer {
             _ if matches!(self.server_info().origin(), Origin::Unknown) => {
                 Error::unavailable(format!(
                     "no answer from Redis at {address}: {cause}; \
-                 if it is up, check the port and whether it uses TLS (rediss://)"
+                     if it is up, check the port and whether it uses TLS (rediss://)"
                 ))
             }
             _ => Error::unavailable(format!("no answer from Redis at {address}: {cause}")),

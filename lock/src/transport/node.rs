@@ -257,7 +257,11 @@ impl Node {
         if !pipeline.is_merging() && self.can_merge.load(Relaxed) {
             self.can_merge.store(false, Relaxed);
         }
-        if pipeline.server_is_suspect() {
+        // Too few replicas can mean a failover. The topology's thread looks into that, unless
+        // `replicas` is set.
+        let may_be_deposed =
+            pipeline.shortfall().is_some() && self.dialer.config().replicas().is_some();
+        if pipeline.is_read_only() || may_be_deposed {
             // On a new connection, the host name may lead to the new primary.
             self.pool.retire_connections();
         }

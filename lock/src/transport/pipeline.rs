@@ -35,7 +35,7 @@ pub(super) struct Pipeline<'a> {
     confirmation: Confirmation,
     merging: bool,
     asking: bool,
-    server_is_suspect: bool,
+    is_read_only: bool,
     /// How many replicas acknowledged, if that was too few although they had had time.
     shortfall: Option<u32>,
 }
@@ -61,7 +61,7 @@ impl<'a> Pipeline<'a> {
             confirmation: Confirmation::default(),
             merging: false,
             asking: false,
-            server_is_suspect: false,
+            is_read_only: false,
             shortfall: None,
         }
     }
@@ -103,9 +103,9 @@ impl<'a> Pipeline<'a> {
         self.merging
     }
 
-    /// Whether a reply suggests that the server is no longer the primary.
-    pub(super) fn server_is_suspect(&self) -> bool {
-        self.server_is_suspect
+    /// Whether the server has said that it is a replica.
+    pub(super) fn is_read_only(&self) -> bool {
+        self.is_read_only
     }
 
     pub(super) fn shortfall(&self) -> Option<u32> {
@@ -206,7 +206,7 @@ impl<'a> Pipeline<'a> {
         if reply.code() == "CROSSSLOT" {
             self.merging = false;
         } else if reply.details().is_some_and(|text| text.contains("read only")) {
-            self.server_is_suspect = true;
+            self.is_read_only = true;
         }
         Failure::from_reply(reply, self.address)
     }
@@ -220,7 +220,6 @@ impl<'a> Pipeline<'a> {
         if confirmed >= self.confirmation.replicas() {
             return None;
         }
-        self.server_is_suspect = true;
         self.shortfall = (waited >= SLOW_REPLICA).then_some(confirmed);
         Some(Error::unavailable(format!(
             "only {confirmed} of {} replicas confirmed a write to Redis at {}; \

@@ -171,7 +171,7 @@ impl Manager {
                 run,
                 last_worked: now,
             },
-            Err(error) => ConnectionSlot::Failed { error: error.into(), at: now },
+            Err(error) => ConnectionSlot::Failed { error, at: now },
         }
     }
 

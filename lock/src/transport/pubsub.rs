@@ -31,10 +31,8 @@ impl PubSub {
         channel: &str,
         deadline: BootInstant,
     ) -> Result<Self, SubscribeError> {
-        let (mut connection, run) = node
-            .dialer()
-            .dial(deadline)
-            .map_err(|error| SubscribeError::Unreachable(error.into()))?;
+        let (mut connection, run) =
+            node.dialer().dial(deadline).map_err(SubscribeError::Unreachable)?;
         connection.push(cmd("SUBSCRIBE").arg(channel));
         match connection.exchange(1, deadline).as_deref() {
             Ok([Value::ServerError(_)]) => Err(SubscribeError::Refused),

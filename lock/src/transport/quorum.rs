@@ -227,6 +227,12 @@ impl Work {
         }
     }
 
+    /// Whether it follows a call that `member` has yet to answer.
+    fn is_early(&self, member: usize) -> bool {
+        matches!(self, Self::FollowUp(follow_up)
+            if !follow_up.call.answers().iter().any(|answer| answer.member == member))
+    }
+
     /// Adds what `member` is to be sent to `requests`, and returns how many that are.
     fn add_requests(&self, member: usize, requests: &mut Vec<Request>) -> usize {
         let before = requests.len();
@@ -252,10 +258,16 @@ impl Work {
 
 /// A member's thread. It sends all the work that has piled up in one pipeline.
 fn serve(member: usize, router: &Router, work: &mpsc::Receiver<Work>, size: QuorumSize) {
-    while let Ok(first) = work.recv() {
-        let piled_up = iter::once(first).chain(work.try_iter());
-        let batch: Vec<_> = piled_up.filter(|work| !work.deadline().has_passed()).collect();
+    let mut early = Vec::new();
+    while let Some(first) = early.pop().or_else(|| work.recv().ok()) {
+        let piled_up = early.drain(..).chain([first]).chain(work.try_iter());
+        // A follow-up whose call is in this batch goes into the next.
+        let batch: Vec<_>;
+        (early, batch) = piled_up
+            .filter(|work| !work.deadline().has_passed())
+            .partition(|work| work.is_early(member));
         let Some(deadline) = batch.iter().map(Work::deadline).max() else {
+            early.clear();
             continue;
         };
         let mut requests = Vec::new();

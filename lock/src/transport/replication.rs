@@ -67,8 +67,8 @@ impl Replication {
         self.last_examined.advance(BootInstant::now());
     }
 
-    /// Whether a replica could be missing, with no excuse asked for.
+    /// Whether a replica could have come unnoticed, or be missing with no excuse asked for.
     pub(super) fn is_stale(&self) -> bool {
-        self.standing().known() > 0 && self.last_examined.get().elapsed() >= STALE_AFTER
+        self.last_examined.get().elapsed() >= STALE_AFTER
     }
 }

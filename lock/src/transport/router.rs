@@ -87,8 +87,8 @@ impl Router {
         }
     }
 
-    /// A primary that is not in use gets no excuse for a missing replica. So the first lock on it waits
-    /// for a refresh, or a call that only tries would fail for as long as the replica is out.
+    /// A primary that is not in use gets no excuse for a missing replica, and in a cluster is not asked
+    /// for its replicas at all. So the first lock on it waits for a refresh.
     pub(crate) fn await_examination<'a>(
         &self,
         nodes: impl IntoIterator<Item = &'a Node>,

@@ -15,7 +15,7 @@ mod tests;
 
 use std::time::Duration;
 
-use super::server_info::{Origin, ServerInfo, ServerMode};
+use super::server_info::{Loading, Origin, ServerInfo, ServerMode};
 use crate::config::{Config, Topology};
 use crate::sys::clock::BootInstant;
 
@@ -24,9 +24,11 @@ pub(crate) const MAX_TRUST: Duration = Duration::from_secs(10);
 /// How old a server must be before it grants. It is the default `ttl`, so that by then even a holder
 /// that cannot reach Redis has given up.
 const START_PAUSE: Duration = Duration::from_secs(10);
-/// The same on this host, where a first try must stay quick. A holder that can reach Redis notices a
-/// restart within this time.
-const START_PAUSE_LOCAL: Duration = Duration::from_secs(2);
+/// A holder that can reach Redis notices a restart within this time. It is also the pause on this host,
+/// where a first try must stay quick.
+const TIME_TO_NOTICE: Duration = Duration::from_secs(2);
+/// A cluster's primary answers no renewal in its first 2 s, and the holder then needs time to ask again.
+const TIME_TO_NOTICE_IN_CLUSTER: Duration = Duration::from_secs(3);
 
 /// Evidence that a server was still the primary and well, which lets a write do without some replicas.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -219,7 +221,8 @@ pub(super) fn pause(
     now: BootInstant,
 ) -> Option<Pause> {
     let promotion_end = standing.promotion_pause_end.max(moved_name_pause_end(server, config));
-    let start_end = start_pause_end(server, config, ttl);
+    let start_end =
+        start_pause_end(server, config, ttl).max(loading_pause_end(server, config, now));
     let end = promotion_end.max(start_end).filter(|&end| end > now)?;
     Some(if promotion_end > start_end {
         Pause::AfterPromotion(end - now)
@@ -234,15 +237,19 @@ fn moved_name_pause_end(server: &ServerInfo, config: &Config) -> Option<BootInst
     let has_witnesses =
         server.mode() == ServerMode::Cluster || matches!(config.topology(), Topology::Sentinel(_));
     match server.origin() {
-        Origin::Replaced { first_seen, .. } if server.was_promoted() && !has_witnesses => Some(
-            first_seen + config.restart_grace().map_or(MAX_TRUST, |grace| grace.min(MAX_TRUST)),
-        ),
+        Origin::Replaced { first_seen, .. } if server.was_promoted() && !has_witnesses => {
+            Some(first_seen + config.restart_grace().unwrap_or(MAX_TRUST))
+        }
         _ => None,
     }
 }
 
 fn start_pause_end(server: &ServerInfo, config: &Config, ttl: Duration) -> Option<BootInstant> {
-    let least = if server.is_local() { START_PAUSE_LOCAL } else { START_PAUSE };
+    let least = match server.mode() {
+        _ if !server.is_local() => START_PAUSE,
+        ServerMode::Cluster => TIME_TO_NOTICE_IN_CLUSTER,
+        _ => TIME_TO_NOTICE,
+    };
     match (server.origin(), config.restart_grace()) {
         (Origin::Unknown, _) => None,
         (Origin::First { first_seen, started_by }, Some(grace)) => {
@@ -261,4 +268,20 @@ fn start_pause_end(server: &ServerInfo, config: &Config, ttl: Duration) -> Optio
             Some(first_seen + if server.has_append_only_file() { least } else { least.max(ttl) })
         }
     }
+}
+
+/// Loading can outlast the pause after a start, and holders cannot learn what is lost until it ends.
+fn loading_pause_end(
+    server: &ServerInfo,
+    config: &Config,
+    now: BootInstant,
+) -> Option<BootInstant> {
+    let ended_by = match server.loading() {
+        Loading::NotSeen => return None,
+        Loading::UnderWay => now,
+        Loading::EndedBy(instant) => instant,
+    };
+    Some(
+        ended_by + config.restart_grace().map_or(TIME_TO_NOTICE, |grace| grace.min(TIME_TO_NOTICE)),
+    )
 }

@@ -23,6 +23,7 @@ pub(crate) struct ServerInfo {
     distance: Distance,
     eviction: Eviction,
     has_append_only_file: bool,
+    loading: Loading,
     is_new_test_server: bool,
     is_replica: bool,
     /// Whether it has been a replica at any time in this run.
@@ -77,6 +78,15 @@ pub(super) enum Origin {
     Replaced { first_seen: BootInstant, started_by: Option<BootInstant> },
 }
 
+/// What this client has seen of a primary that loads its data. It answers no renewal meanwhile.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Loading {
+    #[default]
+    NotSeen,
+    UnderWay,
+    EndedBy(BootInstant),
+}
+
 impl ServerInfo {
     /// Takes in the reply to `INFO`.
     pub(super) fn record_info(&mut self, info: &InfoDict, distance: Distance, now: BootInstant) {
@@ -98,6 +108,17 @@ impl ServerInfo {
         self.has_been_replica |=
             info.get::<u64>("total_net_repl_input_bytes").is_some_and(|bytes| bytes > 0);
         self.record_replication(info);
+        self.record_persistence(info, now);
+    }
+
+    /// Takes in the reply to `INFO persistence`.
+    pub(super) fn record_persistence(&mut self, info: &InfoDict, now: BootInstant) {
+        let is_loading = info.get("loading").unwrap_or(false) && !self.is_replica;
+        self.loading = match self.loading {
+            _ if is_loading => Loading::UnderWay,
+            Loading::UnderWay => Loading::EndedBy(now),
+            unchanged => unchanged,
+        };
     }
 
     /// Takes in the reply to `INFO replication`.
@@ -145,6 +166,7 @@ impl ServerInfo {
         };
         self.run.0 += 1;
         self.has_been_replica = false;
+        self.loading = Loading::NotSeen;
     }
 
     pub(super) fn mode(&self) -> ServerMode {
@@ -177,6 +199,10 @@ impl ServerInfo {
 
     pub(super) fn has_append_only_file(&self) -> bool {
         self.has_append_only_file
+    }
+
+    pub(super) fn loading(&self) -> Loading {
+        self.loading
     }
 
     /// Whether it is a private server that a test has just made, where no lease can be older.

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use kit::{Admin, Deployment, Relay, Server, Topology, until};
+use kit::{Admin, Deployment, Relay, Server, Topology, until, until_some};
 use redis_synchronized::{Client, ErrorKind};
 
 use super::{ends_without_witnesses, outlasts_a_dead_replica, refused, survives};
@@ -78,6 +78,19 @@ fn a_node_that_has_not_heard_of_a_replica_does_not_lower_the_confirmations() {
     let waits: u32 =
         waits.trim_start_matches("calls=").split(',').next().unwrap().parse().unwrap_or(0);
     assert!(grants > 0 && waits >= grants, "{grants} grants, and {waits} confirmations");
+}
+
+#[test]
+fn a_holder_is_told_before_a_primary_that_restarted_empty_grants_to_a_new_client() {
+    let deployment = Deployment::start_stock(Topology::Cluster, 0);
+    for _ in 0..3 {
+        let held = hold(&deployment.client());
+        deployment.primary_of(KEY).restart();
+        let rival = until_some("it connects", || Client::connect(&deployment.url()).ok());
+        let mutex = rival.mutex(KEY);
+        let _next = until_some("it is granted", || mutex.try_lock().ok().flatten());
+        assert!(!held.is_held(), "two holders");
+    }
 }
 
 #[test]

@@ -193,6 +193,20 @@ fn a_member_that_missed_the_grant_gets_it_with_the_next_renewal() {
 }
 
 #[test]
+fn a_distant_member_of_a_busy_client_gets_a_missing_lock_too() {
+    let (deployment, relays, client) = three_behind_relays();
+    let distant = &deployment.servers()[0];
+    let _held = client.mutex(KEY).ttl(TTL * 4).lock().unwrap();
+    forget(distant, KEY);
+    relays[0].delay(ms(150));
+    // Its thread is always in a call, so a renewal and what follows it pile up together.
+    until("it has the lock again", || {
+        (0..20).for_each(|_| drop(client.mutex("busy").lock().unwrap()));
+        distant.pttl(KEY) > 0
+    });
+}
+
+#[test]
 fn a_lock_that_a_majority_has_lost_is_not_restored() {
     let deployment = Deployment::start(Topology::Quorum(3));
     let held = deployment.client().mutex(KEY).ttl(TTL * 2).lock().unwrap();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kit::{Admin, Deployment, Fault, Relay, Server, Topology, until, until_some};
+use kit::{Admin, Deployment, Relay, Server, Topology, until, until_some};
 use redis_synchronized::{Client, ErrorKind};
 
 use super::{TRUSTED, outlasts_a_dead_replica, until_excused};
@@ -134,23 +134,31 @@ fn a_lock_ends_when_its_name_moves_to_a_server_that_is_out_of_reach() {
     let named = Named::start();
     let held = hold(&named.client());
     named.new.stop();
+    until_excused(&held);
     named.name.retarget(named.new.port());
     assert!(held.watch().wait_for(TRUSTED * 2), "it is held on a server that nobody else finds");
 }
 
 #[test]
-fn a_lock_is_kept_without_its_replica_on_a_server_that_takes_no_more_logins() {
+fn a_lock_ends_when_its_name_moves_to_a_server_that_turns_the_holder_away() {
     let named = Named::start();
-    let client = named.client();
-    named.new.stop();
-    let held = client.mutex(KEY).ttl(LONG).lock_owned().unwrap();
-    let renewals = client.stats().renewals;
-    until("it has been renewed", || client.stats().renewals > renewals);
-    let known = named.name.connections();
-    named.name.always(
-        move |request| request.connection >= known,
-        Fault::Error("ERR max number of clients reached"),
-    );
+    let held = hold(&named.client());
+    named.new.run(&["REPLICAOF", "NO", "ONE"]);
+    named.new.run(&["CONFIG", "SET", "requirepass", "rotated"]);
+    until_excused(&held);
+    named.name.retarget(named.new.port());
+    assert!(held.watch().wait_for(TRUSTED * 2), "it is held on a server that nobody else finds");
+}
+
+#[test]
+fn a_distant_primary_keeps_its_locks_when_its_replica_falls_silent() {
+    let deployment = start();
+    let name = Relay::to(deployment.ports()[0]);
+    let held = connect(&name.url(), "").mutex(KEY).lock_owned().unwrap();
+    name.delay(ms(200));
+    let replica = &deployment.servers()[1];
+    replica.pause();
+    deployment.servers()[0].run(&["CLIENT", "KILL", "TYPE", "replica"]);
     assert!(!held.watch().wait_for(TRUSTED + TTL), "{:?}", held.check());
 }
 

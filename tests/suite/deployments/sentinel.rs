@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use kit::{Admin, Deployment, Topology, until};
 use redis_synchronized::{Client, ErrorKind};
 
-use super::{ends_without_witnesses, outlasts_a_dead_replica, refused, survives, until_excused};
+use super::{
+    TRUSTED, ends_without_witnesses, outlasts_a_dead_replica, refused, survives, until_excused,
+};
 use crate::support::*;
 
 fn start() -> Deployment {
@@ -106,6 +108,50 @@ fn sentinels_that_are_not_in_the_url_are_witnesses_for_the_user_that_redis_recom
     let held = hold(&Client::connect(&url).unwrap());
     deployment.servers()[1].stop();
     until_excused(&held);
+}
+
+#[test]
+fn a_failover_that_is_stuck_on_a_frozen_replica_costs_no_lock() {
+    let deployment = Deployment::start_stock(Topology::Sentinel, 1);
+    let held = deployment.client().mutex(KEY).lock_owned().unwrap();
+    deployment.servers()[1].pause();
+    deployment.sentinels()[0].run(&["SENTINEL", "FAILOVER", Deployment::SERVICE]);
+    assert!(!held.watch().wait_for(TRUSTED + TTL), "{:?}", held.check());
+}
+
+#[test]
+fn a_frozen_replica_costs_no_lock_on_a_primary_that_takes_no_more_logins() {
+    let deployment = start();
+    let [primary, replica, _] = deployment.servers() else { unreachable!() };
+    let user = ["ACL", "SETUSER", "app", "on", ">secret", "~*", "&*", "+@all"];
+    deployment.servers().iter().for_each(|server| server.run(&user));
+    let client = Client::connect(&deployment.url().replace("://", "://app:secret@")).unwrap();
+    let held = client.mutex(KEY).ttl(TTL * 6).lock().unwrap();
+    let failures = client.stats().failed_renewals;
+    until("its connections are open", || client.stats().renewals > 1);
+    primary.run(&["ACL", "SETUSER", "app", "resetpass", ">rotated"]);
+    replica.pause();
+    until("a renewal goes unconfirmed", || client.stats().failed_renewals > failures);
+    assert!(!held.watch().wait_for(TTL * 8), "{:?}", held.check());
+}
+
+#[test]
+fn a_replica_that_the_sentinels_do_not_list_is_missed_too() {
+    let deployment = start();
+    let hidden = &deployment.servers()[1];
+    hidden.run(&["CONFIG", "SET", "replica-announced", "no"]);
+    until("no sentinel lists it", || {
+        deployment.sentinels().iter().all(|sentinel| {
+            let listed: Vec<HashMap<String, String>> =
+                sentinel.query(&["SENTINEL", "REPLICAS", Deployment::SERVICE]);
+            listed.len() == 1
+        })
+    });
+    hidden.stop();
+    until("it has left", || {
+        deployment.servers()[0].info("connected_slaves").as_deref() == Some("1")
+    });
+    assert!(hold(&deployment.client()).watch().lease_length() <= TRUSTED);
 }
 
 #[test]

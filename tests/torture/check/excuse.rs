@@ -9,9 +9,9 @@ use crate::history::{Effect, Fault, History, Hold, Overlap, Time};
 /// less than a second of the pause to spare, of which an outage may take this much.
 const SPARE: Duration = Duration::from_millis(500);
 
-/// While a replica is out, a client looks at its primary this often. Until it has seen the name move
+/// While a replica is out, a client dials its URL's name this often. Until it has seen the name move
 /// it can be granted new locks on the old primary, however short their `ttl`.
-const NAME_CHECK: Duration = Duration::from_millis(250);
+const NAME_CHECK: Duration = Duration::from_millis(1250);
 
 /// The time by which `hold` must be over or told, if `fault` can have taken its key unnoticed.
 pub(super) fn deadline(hold: &Hold, fault: &Fault, history: &History) -> Option<Time> {

@@ -115,6 +115,7 @@ fn a_new_client_waits_until_the_server_is_ten_seconds_old_or_two_on_this_host() 
     let pause = |fields, distance| pause_of(&seen(&[fields], distance), "redis://host", 60);
     assert_eq!(pause("uptime_in_seconds:0", Distance::Remote), 10);
     assert_eq!(pause("uptime_in_seconds:0", Distance::Local), 2);
+    assert_eq!(pause("uptime_in_seconds:0\nredis_mode:cluster", Distance::Local), 3);
     assert_eq!(pause("uptime_in_seconds:5", Distance::Remote), 6, "Redis may count one too many");
     assert_eq!(pause("uptime_in_seconds:11", Distance::Remote), 0);
     assert_eq!(pause("", Distance::Remote), 0, "it does not give its age");
@@ -133,6 +134,7 @@ fn a_promoted_replica_is_no_restart_but_a_moved_name_pauses() {
     let server = seen(&["", &format!("uptime_in_seconds:0\n{PROMOTED}")], Distance::Local);
     assert_eq!(pause_of(&server, "redis+sentinel://host/name", 60), 0);
     assert_eq!(pause_of(&server, "redis://host", 60), 10);
+    assert_eq!(pause_of(&server, "redis://host?restart_grace=60", 60), 60);
     let in_cluster = seen(&["", &format!("redis_mode:cluster\n{PROMOTED}")], Distance::Remote);
     assert_eq!(pause_of(&in_cluster, "redis://host", 60), 0);
 }
@@ -155,6 +157,19 @@ fn restart_grace_replaces_the_pause_and_goes_by_the_servers_age_not_this_hosts()
     // This host booted 1000 s ago, which is less than the grace.
     let old = seen(&["uptime_in_seconds:9000"], Distance::Remote);
     assert_eq!(pause_of(&old, "redis://host?restart_grace=1h", 60), 0);
+}
+
+#[test]
+fn the_pause_goes_on_for_two_seconds_after_a_primary_has_loaded_its_data() {
+    let mut server = seen(&["uptime_in_seconds:500\nloading:1"], Distance::Remote);
+    assert_eq!(pause_of(&server, "redis://host", 60), 2);
+    assert_eq!(pause_of(&server, "redis://host?restart_grace=0", 60), 0);
+    server.record_persistence(&InfoDict::new("loading:0"), at(5.0));
+    server.record_persistence(&InfoDict::new("loading:0"), at(6.0));
+    assert_eq!(pause_of(&server, "redis://host", 60), 7);
+
+    let replica = seen(&["uptime_in_seconds:500\nloading:1\nrole:slave"], Distance::Remote);
+    assert_eq!(pause_of(&replica, "redis://host", 60), 0);
 }
 
 #[test]

@@ -15,7 +15,6 @@ use super::slot_map::SlotMap;
 use crate::config::Address;
 use crate::error::Error;
 use crate::sys::clock::BootInstant;
-use crate::transport::dialer::DialError;
 use crate::transport::node::Node;
 use crate::transport::parallel::in_parallel;
 use crate::transport::safety::{EarlierDeadlines, Excuse, MAX_TRUST, Testimony};
@@ -53,9 +52,9 @@ impl PlainSource {
         deadline: BootInstant,
     ) -> Result<SlotMap, Error> {
         if self.last_name_check.elapsed() >= NAME_CHECK_INTERVAL {
-            self.dial_name(node, optional_deadline(node, deadline));
+            self.dial_name(node, deadline);
         }
-        let info = ReplicationInfo::query(node, deadline)?;
+        let info = ReplicationInfo::query(node, within_timeout(node, deadline))?;
         if !info.is_primary() {
             // The name may lead to its successor by now.
             node.retire_connections();
@@ -69,12 +68,11 @@ impl PlainSource {
         }
         let examination = Examination::new(node, self.count_replicas(&info), &info);
         let testimony = examination.needs_testimony().then(|| {
-            if self.has_successor(registry, &info, optional_deadline(node, deadline)) {
-                // All the more reason to see whether the name has moved.
-                self.dial_name(node, deadline);
-                return Testimony::Deposed;
-            }
-            self.dial_name(node, deadline)
+            let has_successor =
+                self.has_successor(registry, &info, optional_deadline(node, deadline));
+            // With a successor it is dialed too, since that is how its move is found.
+            let word_of_name = self.dial_name(node, deadline);
+            if has_successor { Testimony::Deposed } else { word_of_name }
         });
         Ok(SlotMap::single(Arc::clone(node), examination.conclude(testimony)))
     }
@@ -113,7 +111,7 @@ impl PlainSource {
     /// Opens a connection, to see where the name leads now.
     fn dial_name(&mut self, node: &Arc<Node>, deadline: BootInstant) -> Testimony {
         self.last_name_check = BootInstant::now();
-        let dialing = Arc::clone(node);
+        let (dialing, deadline) = (Arc::clone(node), within_timeout(node, deadline));
         let dialed =
             in_parallel([move || dialing.dialer().dial(deadline).map(|(_, run)| run)], deadline)
                 .remove(0);
@@ -122,16 +120,20 @@ impl PlainSource {
             // A new server would pass for the old one, so only new connections may be used.
             node.retire_connections();
         }
-        match dialed {
-            Ok(Ok(run)) if run != self.run || server.is_replica() => Testimony::Deposed,
-            // A server with no room for another client must not cost those that it has their locks.
-            Ok(Ok(_) | Err(DialError::Refused(_))) => Testimony::Well(Excuse::new(
+        match dialed.flatten() {
+            Ok(run) if run != self.run || server.is_replica() => Testimony::Deposed,
+            Ok(_) => Testimony::Well(Excuse::new(
                 self.last_name_check,
                 MAX_TRUST,
                 EarlierDeadlines::AreCut,
             )),
-            // The name may lead to a successor that this client cannot reach.
-            Ok(Err(DialError::Unreachable(_))) | Err(_) => Testimony::Inconclusive,
+            // The name may lead to a successor that this client cannot reach, or that turns it away.
+            Err(_) => Testimony::Inconclusive,
         }
     }
+}
+
+/// Each step gets the whole `timeout`, or a distant server would have none left for the last.
+fn within_timeout(node: &Node, deadline: BootInstant) -> BootInstant {
+    deadline.min(BootInstant::after(node.dialer().config().timeout()))
 }

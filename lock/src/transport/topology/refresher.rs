@@ -50,7 +50,6 @@ impl TopologyRefresher {
             Source::Sentinel(source) => source.refresh(registry, deadline)?,
             Source::Cluster(source) => source.refresh(registry, deadline)?,
             Source::Plain(source) => {
-                let deadline = deadline.min(BootInstant::after(registry.config().timeout()));
                 let node = registry.first_seed();
                 // Asking opens a connection, which shows what kind of server the URL leads to.
                 let map = source.refresh(registry, &node, deadline);

@@ -8,6 +8,7 @@ use crate::config::Address;
 use crate::error::{Error, ErrorKind};
 use crate::sys::clock::BootInstant;
 use crate::transport::node::Node;
+use crate::transport::server_info::Loading;
 
 /// Replicas report to their primary once a second. One that has not for longer than this is missing.
 const MAX_LAG_SECONDS: u64 = 3;
@@ -22,6 +23,10 @@ pub(super) enum ReplicationInfo {
 
 impl ReplicationInfo {
     pub(super) fn query(node: &Node, deadline: BootInstant) -> Result<Self, Error> {
+        if node.server_info().loading() == Loading::UnderWay {
+            let info = node.query_aside(&["INFO", "persistence"], deadline)?;
+            node.dialer().server_info().record_persistence(&info, BootInstant::now());
+        }
         match node.query_aside(&["INFO", "replication"], deadline) {
             Ok(info) => {
                 node.dialer().server_info().record_replication(&info);

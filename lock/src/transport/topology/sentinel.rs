@@ -86,14 +86,8 @@ impl SentinelSource {
         let mut testimony = None;
         if !is_well || self.majority_since.is_none() {
             let views = self.ask_all(registry, &view, deadline);
-            match views.as_ref().map(Views::newest) {
-                Some(newest)
-                    if newest.primary() != view.primary()
-                        && self.is_news(newest, views.as_ref()) =>
-                {
-                    return Err(Box::new(newest.clone()));
-                }
-                _ => {}
+            if let Some(later) = views.as_ref().and_then(|views| later_view(views, &view)) {
+                return Err(Box::new(later.clone()));
             }
             let views = views.filter(|views| views.newest().primary() == view.primary());
             testimony = Some(views.as_ref().map_or(Testimony::Inconclusive, Views::testimony));
@@ -148,12 +142,6 @@ impl SentinelSource {
         primary.replication().change(|standing| standing.pause_grants_until(since + view.trust()));
     }
 
-    /// Epochs only rise, unless the sentinels are set up anew. So an older one takes a majority.
-    fn is_news(&self, newest: &SentinelView, views: Option<&Views>) -> bool {
-        self.last.as_ref().is_none_or(|last| newest.epoch() > last.epoch())
-            || views.is_some_and(|views| views.majority_since().is_some())
-    }
-
     /// The view of the first sentinel in the URL that answers. That one is asked first from now on.
     fn ask_first(
         &mut self,
@@ -163,11 +151,12 @@ impl SentinelSource {
         let mut failure = None;
         for candidates in (1..=self.sentinels.len()).rev() {
             let sentinel = registry.sentinel(&self.sentinels[0]);
-            match SentinelView::ask(
-                &sentinel,
-                &self.name,
-                registry.deadline_for_one_of(candidates, deadline),
-            ) {
+            let mut deadline = registry.deadline_for_one_of(candidates, deadline);
+            if self.last.is_some() {
+                // A silent sentinel must not hold up the watch over the primary.
+                deadline = optional_deadline(&sentinel, deadline);
+            }
+            match SentinelView::ask(&sentinel, &self.name, deadline) {
                 Ok(view) => return Ok(view),
                 Err(error) => failure = Some(more_useful(failure, error)),
             }
@@ -196,4 +185,12 @@ impl SentinelSource {
         });
         Views::new(in_parallel(jobs, deadline).into_iter().flatten().flatten().collect())
     }
+}
+
+/// The newest of `views`, if its primary replaces that of `current`. Epochs only rise, unless the
+/// sentinels are set up anew. So an older one takes a majority.
+fn later_view<'a>(views: &'a Views, current: &SentinelView) -> Option<&'a SentinelView> {
+    let newest = views.newest();
+    let is_later = newest.epoch() > current.epoch() || views.majority_since().is_some();
+    (is_later && newest.primary() != current.primary()).then_some(newest)
 }

@@ -15,6 +15,9 @@ use crate::transport::safety::{EarlierDeadlines, Excuse, MAX_TRUST, Testimony};
 /// it is given. Where a failover can come sooner than this, the pause after it covers the rest.
 const MIN_TRUST: Duration = Duration::from_secs(4);
 
+/// A replica that has not answered a sentinel for longer than this is not being promoted by it.
+const SILENT: Duration = Duration::from_secs(2);
+
 /// What a sentinel says of one server.
 type Fields = HashMap<String, String>;
 
@@ -87,8 +90,12 @@ impl SentinelView {
         // From a promotion until the end of its failover, the sentinel that leads it names the new
         // primary, but still lists that among the replicas, and describes the old one as the primary.
         let is_named = |fields: &&Fields| address(fields).as_ref() == Some(&primary);
-        let promoted = replicas.iter().find(is_named).filter(|_| !is_named(&details));
-        let described = promoted.unwrap_or(details);
+        let unknown = Fields::new();
+        let described = if is_named(&details) {
+            details
+        } else {
+            replicas.iter().find(is_named).unwrap_or(&unknown)
+        };
         let state = details.get("failover-state");
         // Where servers are known both by name and by IP address, one can be listed twice.
         let run_id =
@@ -98,9 +105,17 @@ impl SentinelView {
             .iter()
             .filter(|replica| run_id(replica).is_none_or(|run_id| seen.insert(run_id)))
             .collect();
-        let is_unreachable = |replica: &Fields| {
-            replica.get("flags").is_some_and(|flags| flags.contains("disconnected"))
+        let has_flag = |replica: &Fields, flag| {
+            replica.get("flags").is_some_and(|flags| flags.split(',').any(|set| set == flag))
         };
+        // A sentinel can choose a replica that has just frozen, and then waits for it for minutes.
+        let is_stuck = replicas.iter().any(|replica| {
+            has_flag(replica, "promoted")
+                && millis(replica, "last-ok-ping-reply").is_some_and(|age| age > SILENT)
+        });
+        // It does not list a replica that has `replica-announced no`, but may promote it.
+        let counted = details.get("num-slaves").and_then(|count| count.parse::<usize>().ok());
+        let unlisted = counted.unwrap_or(0).saturating_sub(replicas.len());
         Self {
             id,
             epoch: details.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0),
@@ -108,12 +123,14 @@ impl SentinelView {
             heard: answered.start
                 - millis(described, "last-ok-ping-reply").unwrap_or(Duration::MAX),
             // Any sentinel that has lost its primary can be waiting for votes that never come.
-            is_failing_over: promoted.is_none() && state.is_some_and(|state| state != "wait_start"),
+            is_failing_over: is_named(&details)
+                && !is_stuck
+                && state.is_some_and(|state| state != "wait_start"),
             down_after: millis(details, "down-after-milliseconds").unwrap_or(MAX_TRUST),
-            replicas: distinct.len() as u32,
+            replicas: (distinct.len() + unlisted) as u32,
             unreachable: distinct
                 .into_iter()
-                .filter(|replica| is_unreachable(replica))
+                .filter(|replica| has_flag(replica, "disconnected"))
                 .filter_map(address)
                 .collect(),
             peers: peers.iter().filter_map(address).collect(),
@@ -268,6 +285,21 @@ mod tests {
         };
         assert_eq!(evidence(&views("failover-state=wait_promotion")), None);
         assert_eq!(evidence(&views("failover-state=wait_start")), Some(now()));
+    }
+
+    #[test]
+    fn a_failover_that_is_stuck_on_a_silent_replica_stops_no_excuse() {
+        let is_failing_over = |silence: u32| {
+            let chosen = format!("ip=r flags=slave,promoted last-ok-ping-reply={silence}");
+            view("a", "p", "failover-state=wait_promotion", &[&chosen]).is_failing_over
+        };
+        assert_eq!((is_failing_over(900), is_failing_over(2500)), (true, false));
+    }
+
+    #[test]
+    fn a_replica_that_is_not_listed_counts_and_its_promotion_has_only_just_happened() {
+        let view = view("a", "hidden", "ip=old num-slaves=2 role-reported-time=900000", &["ip=r"]);
+        assert_eq!((view.known_replicas(&[]), view.named_since), (2, now()));
     }
 
     #[test]
