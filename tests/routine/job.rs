@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
-use std::{env, thread};
+use std::{env, fs, thread};
 
 use kit::Process;
 use rustix::process::{Pid, test_kill_process};
@@ -41,8 +41,12 @@ impl Job {
         Self { wrapper, pid: pid.expect("the job prints its process id") }
     }
 
+    /// A killed job is a zombie until the watchdog collects it, which a busy machine can delay by
+    /// seconds. Linux shows that state.
     pub(crate) fn is_running(&self) -> bool {
-        test_kill_process(self.pid).is_ok()
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid.as_raw_pid()));
+        let is_zombie = stat.is_ok_and(|stat| stat.contains(") Z "));
+        !is_zombie && test_kill_process(self.pid).is_ok()
     }
 
     /// Lets the job end, and says whether it ran under its lock throughout.

@@ -12,7 +12,7 @@ use crate::testbed::TAG;
 use crate::timeline;
 
 const HOLD: Duration = Duration::from_millis(100);
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// A wait for a grant goes in the timeline if it is longer than this.
 const NOTEWORTHY: Duration = Duration::from_millis(500);
@@ -28,8 +28,8 @@ impl Caller {
     /// The pause after each hold. Connecting is what costs CPU, so new clients come less often.
     fn pause(&self) -> Duration {
         match self {
-            Self::LongLived(_) => Duration::from_millis(100),
-            Self::New(_) => Duration::from_millis(400),
+            Self::LongLived(_) => Duration::from_millis(400),
+            Self::New(_) => Duration::from_millis(900),
         }
     }
 }

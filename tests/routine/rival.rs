@@ -8,7 +8,7 @@ use redis_synchronized::{Cancel, Client};
 use crate::holders::{Holder, Holders};
 use crate::timeline;
 
-const PAUSE: Duration = Duration::from_millis(50);
+const PAUSE: Duration = Duration::from_millis(200);
 
 /// Tries every held lock in turn until `stop`, and returns how often it got in beside a holder.
 /// Every other round is made by a new client, which knows nothing of the servers' past.

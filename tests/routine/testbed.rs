@@ -58,6 +58,9 @@ pub(crate) struct Testbed {
     target: Target,
     replicas: usize,
     deployment: Deployment,
+    /// A cluster's replicas beyond the first of each primary. Nodes list several replicas in
+    /// differing orders, and the kit waits for them to give one and the same list.
+    further_replicas: Vec<Server>,
     name: Option<Name>,
 }
 
@@ -68,11 +71,17 @@ impl Testbed {
             Target::Sentinel => Topology::Sentinel,
             Target::Cluster => Topology::Cluster,
         };
-        let deployment = Deployment::start_stock(topology, replicas);
+        let at_first = if target == Target::Cluster { 1 } else { replicas };
+        let deployment = Deployment::start_stock(topology, at_first);
         let port = deployment.primary_of(TAG).port();
         let name = (target == Target::Plain)
             .then(|| Name { relay: Relay::opaque(port), leads_to: Mutex::new(port) });
-        let testbed = Self { target, replicas, deployment, name };
+        let mut further_replicas = Vec::new();
+        for primary in deployment.primaries() {
+            further_replicas.extend((at_first..replicas).map(|_| start_replica(target, primary)));
+        }
+        let testbed = Self { target, replicas, deployment, further_replicas, name };
+        testbed.await_health();
         timeline::note(format!("started {}, with the locks on {port}", testbed.url()));
         testbed
     }
@@ -98,12 +107,17 @@ impl Testbed {
             return self.deployment.primary_of(key);
         };
         let port = *name.leads_to.lock();
-        let server = self.deployment.servers().iter().find(|server| server.port() == port);
+        let server = self.servers().find(|server| server.port() == port);
         server.expect("the name leads to one of the servers")
     }
 
     pub(crate) fn replicas_of(&self, primary: &Server) -> Vec<&Server> {
-        self.deployment.replicas_of(primary)
+        let port = Some(primary.port().to_string());
+        self.servers().filter(|server| server.info("master_port") == port).collect()
+    }
+
+    fn servers(&self) -> impl Iterator<Item = &Server> {
+        self.deployment.servers().iter().chain(&self.further_replicas)
     }
 
     pub(crate) fn sentinels(&self) -> &[Server] {
@@ -162,22 +176,7 @@ impl Testbed {
 
     /// Starts one more replica of the primary that has the locks.
     pub(crate) fn add_replica(&self) -> Server {
-        let primary = self.primary();
-        let replica = match self.target {
-            Target::Plain | Target::Sentinel => Server::start(),
-            Target::Cluster => Server::start_with(["--cluster-enabled", "yes"]),
-        };
-        timeline::note(format!("adding {} as a replica", replica.port()));
-        if self.target == Target::Cluster {
-            let id: String = primary.query(&["CLUSTER", "MYID"]);
-            replica.run(&["CLUSTER", "MEET", "127.0.0.1", &primary.port().to_string()]);
-            until("the new node knows its primary", || {
-                replica.try_query::<()>(&["CLUSTER", "REPLICATE", &id]).is_ok()
-            });
-        } else {
-            follow(&replica, primary);
-        }
-        replica
+        start_replica(self.target, self.primary())
     }
 
     /// A planned failover of the primary of `key`. Returns once clients are sent to the new one.
@@ -230,7 +229,7 @@ impl Testbed {
         let name = self.name.as_ref().expect("only a plain URL has a name");
         name.relay.retarget(primary.port());
         *name.leads_to.lock() = primary.port();
-        for server in self.deployment.servers().iter().filter(|server| server.pid().is_some()) {
+        for server in self.servers().filter(|server| server.pid().is_some()) {
             if server.port() != primary.port() {
                 follow(server, primary);
             }
@@ -240,10 +239,9 @@ impl Testbed {
 
     /// Waits until every server is back at work, as an operator does before the next step.
     pub(crate) fn await_health(&self) {
-        let servers = self.deployment.servers();
-        let shards = servers.len() / (1 + self.replicas);
+        let replicas = self.servers().count() / (1 + self.replicas) * self.replicas;
         until("every replica has synced", || {
-            servers.iter().filter(|server| is_synced(server)).count() == servers.len() - shards
+            self.servers().filter(|server| is_synced(server)).count() == replicas
         });
         match self.target {
             Target::Plain => {}
@@ -251,7 +249,9 @@ impl Testbed {
                 self.sentinels().iter().all(sentinel_sees_all_up)
             }),
             Target::Cluster => {
-                until("the nodes see each other up", || servers.iter().all(node_sees_all_up));
+                until("the nodes see each other up", || {
+                    self.servers().all(|node| node_sees_all_up(node, replicas))
+                });
             }
         }
         timeline::note("every server is healthy");
@@ -259,7 +259,7 @@ impl Testbed {
 
     /// Copies what each server has logged since its last start into `dir`.
     pub(crate) fn copy_logs(&self, dir: &Path) {
-        for server in self.deployment.servers().iter().chain(self.sentinels()) {
+        for server in self.servers().chain(self.sentinels()) {
             let copy = dir.join(format!("{}.log", server.port()));
             fs::copy(server.dir().join("redis.log"), copy).expect("cannot copy a log");
         }
@@ -274,7 +274,7 @@ pub(crate) fn until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < WAIT_LIMIT, "gave up waiting until {what}");
-        thread::sleep(Duration::from_millis(100));
+        thread::sleep(Duration::from_millis(200));
     }
 }
 
@@ -284,6 +284,24 @@ pub(crate) fn is_synced(replica: &Server) -> bool {
 
 fn is_primary(server: &Server) -> bool {
     server.info("role").as_deref() == Some("master")
+}
+
+fn start_replica(target: Target, primary: &Server) -> Server {
+    let replica = match target {
+        Target::Plain | Target::Sentinel => Server::start(),
+        Target::Cluster => Server::start_with(["--cluster-enabled", "yes"]),
+    };
+    timeline::note(format!("adding {} as a replica", replica.port()));
+    if target == Target::Cluster {
+        let id: String = primary.query(&["CLUSTER", "MYID"]);
+        replica.run(&["CLUSTER", "MEET", "127.0.0.1", &primary.port().to_string()]);
+        until("the new node knows its primary", || {
+            replica.try_query::<()>(&["CLUSTER", "REPLICATE", &id]).is_ok()
+        });
+    } else {
+        follow(&replica, primary);
+    }
+    replica
 }
 
 fn follow(replica: &Server, primary: &Server) {
@@ -296,8 +314,11 @@ fn sentinel_sees_all_up(sentinel: &Server) -> bool {
         && list("SENTINELS").iter().all(|peer| peer["flags"] == "sentinel")
 }
 
-fn node_sees_all_up(node: &Server) -> bool {
+fn node_sees_all_up(node: &Server, replicas: usize) -> bool {
     let info: String = node.query(&["CLUSTER", "INFO"]);
     let nodes: String = node.query(&["CLUSTER", "NODES"]);
-    info.contains("cluster_state:ok") && !nodes.contains("fail") && !nodes.contains("disconnected")
+    info.contains("cluster_state:ok")
+        && nodes.matches("slave").count() >= replicas
+        && !nodes.contains("fail")
+        && !nodes.contains("disconnected")
 }
