@@ -44,7 +44,7 @@ struct Options {
     #[arg(long, value_delimiter = ',', default_value = "1,2")]
     replicas: Vec<NonZeroUsize>,
     /// How many cases run side by side
-    #[arg(long, default_value = "14")]
+    #[arg(long, default_value = "12")]
     parallel: NonZeroUsize,
     /// Watch each event briefly, and ask only that grants resume well before the failure timeout
     #[arg(long)]
