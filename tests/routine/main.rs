@@ -90,7 +90,11 @@ fn main() -> ExitCode {
         eprintln!("{} is missing: build redis-synchronized-cli", job::program().display());
         return ExitCode::FAILURE;
     }
-    let rows = run_side_by_side(cases, &options);
+    // Filling and syncing millions of keys takes the CPU, which would show in other cases' figures.
+    let (heavy, light) = cases.into_iter().partition(|case| case.event == Event::LargeFailover);
+    let mut rows = run_side_by_side(light, &options);
+    rows.extend(run_side_by_side(heavy, &options));
+    rows.sort_by_key(|row| row.case);
     report::print(&rows);
     if rows.iter().all(Row::passed) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
@@ -115,9 +119,7 @@ fn run_side_by_side(cases: Vec<Case>, options: &Options) -> Vec<Row> {
             thread::sleep(START_INTERVAL);
         }
     });
-    let mut rows = rows.into_inner();
-    rows.sort_by_key(|row| row.case);
-    rows
+    rows.into_inner()
 }
 
 /// The clients of many cases would be more threads and descriptors than one process serves well.
