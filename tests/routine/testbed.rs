@@ -58,9 +58,6 @@ pub(crate) struct Testbed {
     target: Target,
     replicas: usize,
     deployment: Deployment,
-    /// A cluster's replicas beyond the first of each primary. Nodes list several replicas in
-    /// differing orders, and the kit waits for them to give one and the same list.
-    further_replicas: Vec<Server>,
     name: Option<Name>,
 }
 
@@ -71,16 +68,11 @@ impl Testbed {
             Target::Sentinel => Topology::Sentinel,
             Target::Cluster => Topology::Cluster,
         };
-        let at_first = if target == Target::Cluster { 1 } else { replicas };
-        let deployment = Deployment::start_stock(topology, at_first);
+        let deployment = Deployment::start_stock(topology, replicas);
         let port = deployment.primary_of(TAG).port();
         let name = (target == Target::Plain)
             .then(|| Name { relay: Relay::opaque(port), leads_to: Mutex::new(port) });
-        let mut further_replicas = Vec::new();
-        for primary in deployment.primaries() {
-            further_replicas.extend((at_first..replicas).map(|_| start_replica(target, primary)));
-        }
-        let testbed = Self { target, replicas, deployment, further_replicas, name };
+        let testbed = Self { target, replicas, deployment, name };
         testbed.await_health();
         timeline::note(format!("started {}, with the locks on {port}", testbed.url()));
         testbed
@@ -112,12 +104,11 @@ impl Testbed {
     }
 
     pub(crate) fn replicas_of(&self, primary: &Server) -> Vec<&Server> {
-        let port = Some(primary.port().to_string());
-        self.servers().filter(|server| server.info("master_port") == port).collect()
+        self.deployment.replicas_of(primary)
     }
 
     fn servers(&self) -> impl Iterator<Item = &Server> {
-        self.deployment.servers().iter().chain(&self.further_replicas)
+        self.deployment.servers().iter()
     }
 
     pub(crate) fn sentinels(&self) -> &[Server] {
