@@ -1,5 +1,6 @@
 //! What one node's threads share about its replicas: its standing, and what says when to look again.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -11,6 +12,8 @@ use crate::sys::clock::{BootInstant, LatestInstant};
 const IN_USE: Duration = Duration::from_secs(60);
 /// For how long replicas that were too slow for a write count as missing. Then they get another chance.
 const SHORTFALL_LASTS: Duration = Duration::from_secs(5);
+/// For how long after a shortfall other writes wait for the examination that it calls for.
+const EXAMINATION_TAKES: Duration = Duration::from_millis(500);
 /// A standing that is older was left alone because the primary was not in use.
 const STALE_AFTER: Duration = Duration::from_secs(5);
 
@@ -18,8 +21,9 @@ const STALE_AFTER: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub(super) struct Replication {
     standing: Mutex<Standing>,
-    /// How many replicas acknowledged the last write that too few did, and when.
-    shortfall: Mutex<Option<(u32, BootInstant)>>,
+    /// How many replicas acknowledged the last write that too few did, and when that was.
+    acknowledged: AtomicU32,
+    last_shortfall: LatestInstant,
     last_used: LatestInstant,
     last_examined: LatestInstant,
     last_dropout: LatestInstant,
@@ -45,18 +49,26 @@ impl Replication {
     }
 
     pub(super) fn record_shortfall(&self, acknowledged: u32) {
-        *self.shortfall.lock() = Some((acknowledged, BootInstant::now()));
+        self.acknowledged.store(acknowledged, Relaxed);
+        self.last_shortfall.advance(BootInstant::now());
     }
 
     /// How many replicas acknowledged a recent write that too few did.
     pub(super) fn recent_shortfall(&self) -> Option<u32> {
-        let (acknowledged, at) = (*self.shortfall.lock())?;
-        (at.elapsed() < SHORTFALL_LASTS).then_some(acknowledged)
+        (self.last_shortfall.get().elapsed() < SHORTFALL_LASTS)
+            .then(|| self.acknowledged.load(Relaxed))
     }
 
-    /// Notes that a lock is taken or held here. Returns whether that ends a time without any.
+    /// Notes that a lock is taken or held here. Returns whether the standing is out of date, so that a
+    /// write had better wait for an examination.
+    ///
+    /// A primary that is not in use gets no excuse for a missing replica, and in a cluster is not asked
+    /// for its replicas at all. And after a shortfall, the next write would wait for the same replica.
     pub(super) fn record_use(&self, now: BootInstant) -> bool {
-        now - self.last_used.advance(now) >= IN_USE
+        let was_idle = now - self.last_used.advance(now) >= IN_USE;
+        let (examined, shortfall) = (self.last_examined.get(), self.last_shortfall.get());
+        (was_idle && now - examined >= STALE_AFTER)
+            || (shortfall > examined && now - shortfall < EXAMINATION_TAKES)
     }
 
     pub(super) fn is_in_use(&self) -> bool {
@@ -67,8 +79,7 @@ impl Replication {
         self.last_examined.advance(BootInstant::now());
     }
 
-    /// Whether a replica could have come unnoticed, or be missing with no excuse asked for.
-    pub(super) fn is_stale(&self) -> bool {
-        self.last_examined.get().elapsed() >= STALE_AFTER
+    pub(super) fn last_examined(&self) -> BootInstant {
+        self.last_examined.get()
     }
 }

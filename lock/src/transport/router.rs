@@ -87,20 +87,20 @@ impl Router {
         }
     }
 
-    /// A primary that is not in use gets no excuse for a missing replica, and in a cluster is not asked
-    /// for its replicas at all. So the first lock on it waits for a refresh.
+    /// Waits for a refresh if the standing of any of `nodes` is out of date, for half the time at most.
     pub(crate) fn await_examination<'a>(
         &self,
         nodes: impl IntoIterator<Item = &'a Node>,
         deadline: BootInstant,
     ) {
         let now = BootInstant::now();
-        let newly_used = nodes
-            .into_iter()
-            .map(Node::replication)
-            .filter(|replication| replication.record_use(now));
-        let newly_used: Vec<_> = newly_used.collect();
-        let is_stale = || newly_used.iter().any(|replication| replication.is_stale());
+        let replications = nodes.into_iter().map(Node::replication);
+        let stale: Vec<_> = replications
+            .map(|replication| (replication, replication.last_examined()))
+            .filter(|(replication, _)| replication.record_use(now))
+            .collect();
+        let is_stale =
+            || stale.iter().any(|(replication, seen)| replication.last_examined() == *seen);
         if is_stale() {
             self.refresh_soon.unpark();
             self.refreshed.wait_while(now + (deadline - now) / 2, is_stale);

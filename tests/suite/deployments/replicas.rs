@@ -61,6 +61,19 @@ fn locks_outlast_a_dead_replica() {
 }
 
 #[test]
+fn only_the_first_write_waits_for_a_replica_that_has_died() {
+    let deployment = start();
+    let relay = Relay::to(deployment.ports()[0]);
+    let mutex = connect(&relay.url(), "").mutex(KEY).ttl(LONG);
+    mutex.lock().unwrap().unlock().unwrap();
+    deployment.servers()[1].stop();
+    relay.take_requests();
+    mutex.lock().unwrap().unlock().unwrap();
+    let requests = relay.requests();
+    assert!(requests.iter().filter(|request| request.is("WAIT") && request.has("2")).count() <= 1);
+}
+
+#[test]
 fn a_lease_is_cut_short_as_soon_as_a_replica_drops_out() {
     let deployment = start();
     let held = hold(&deployment.client());
@@ -121,7 +134,7 @@ fn a_holder_is_told_when_its_name_moves_to_a_replica_that_lacks_the_lock() {
     let (client, other) = (named.client(), named.client());
     named.new.run(&["REPLICAOF", "NO", "ONE"]);
     let held = hold(&client);
-    assert_taken(&other);
+    until("the other finds it taken", || matches!(other.mutex(KEY).try_lock(), Ok(None)));
     named.name.retarget(named.new.port());
 
     let _next = other.mutex(KEY).lock().unwrap();
@@ -155,7 +168,7 @@ fn a_distant_primary_keeps_its_locks_when_its_replica_falls_silent() {
     let deployment = start();
     let name = Relay::to(deployment.ports()[0]);
     let held = connect(&name.url(), "").mutex(KEY).lock_owned().unwrap();
-    name.delay(ms(200));
+    name.delay(ms(400));
     let replica = &deployment.servers()[1];
     replica.pause();
     deployment.servers()[0].run(&["CLIENT", "KILL", "TYPE", "replica"]);
