@@ -223,9 +223,12 @@ impl ClientBuilder {
         self.with(|config| config.set_replicas(replicas))
     }
 
-    /// How long a server must have been up before it grants anything. The longest `ttl` in use also
-    /// protects a holder that cannot reach Redis when it restarts. Default: 10 s, or 2 s on this host,
-    /// and for a restart that this client sees, the lock's `ttl` if that is more and there is no AOF.
+    /// How long a server must have been up before it grants anything, and how long grants pause after
+    /// a plain URL's name moves to a promoted replica. The longest `ttl` in use also protects a holder
+    /// that cannot reach Redis when it restarts.
+    ///
+    /// Default: 10 s, or after a start 2 s over loopback or a Unix socket. For a restart that this
+    /// client sees, it is the lock's `ttl` if that is more and there is no append-only file.
     pub fn restart_grace(self, grace: Duration) -> Self {
         self.with(|config| config.set_restart_grace(grace))
     }

@@ -153,12 +153,7 @@ impl Checks<'_> {
     fn persistence(&self) -> Finding {
         if let Some(Pause::AfterStart(left)) = self.primary.pause(self.config, Duration::ZERO) {
             let detail = format!("it has just started, and grants nothing for {left:.0?} more");
-            return Finding::problem(
-                "persistence",
-                Warning,
-                detail,
-                "wait; restart_grace need be no longer than the longest ttl",
-            );
+            return Finding::problem("persistence", Warning, detail, "wait until then");
         }
         if let Some(grace) = self.config.restart_grace().filter(|grace| !grace.is_zero()) {
             return Finding::passed(
@@ -225,7 +220,7 @@ impl Checks<'_> {
                 "messages",
                 Warning,
                 format!("waiters will only poll: {error}"),
-                "allow +subscribe +publish &redis-synchronized:*",
+                "allow +subscribe +publish +pubsub +ping &redis-synchronized:*",
             ),
             Err(error) => {
                 let remedy = match error.kind() {
@@ -239,9 +234,12 @@ impl Checks<'_> {
         };
         let listing = match self.primary.try_scan(self.deadline()) {
             Ok(()) => Finding::passed("listing", "locks can be listed"),
-            Err(error) => {
-                Finding::problem("listing", Warning, error, "only listing needs it: allow +scan")
-            }
+            Err(error) => Finding::problem(
+                "listing",
+                Warning,
+                error,
+                "only listing needs it: allow +scan +getrange",
+            ),
         };
         vec![Finding::passed("scripts", "every kind of lock works"), messages, listing]
     }

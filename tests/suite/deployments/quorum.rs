@@ -204,6 +204,7 @@ fn a_distant_member_of_a_busy_client_gets_a_missing_lock_too() {
         (0..20).for_each(|_| drop(client.mutex("busy").lock().unwrap()));
         distant.pttl(KEY) > 0
     });
+    assert!(client.stats().renewals <= 3, "only a renewal that came in a lull restored it");
 }
 
 #[test]
