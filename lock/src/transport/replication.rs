@@ -10,8 +10,9 @@ use crate::sys::clock::{BootInstant, LatestInstant};
 
 /// For how long after its last lock a primary is looked after, so that an excuse is ready for the next.
 const IN_USE: Duration = Duration::from_secs(60);
-/// For how long replicas that were too slow for a write count as missing. Then they get another chance.
-const SHORTFALL_LASTS: Duration = Duration::from_secs(5);
+/// For how long replicas that were too slow for a write count as missing. It is short, because one that
+/// has recovered may be promoted next, and locks that were granted without it would then be lost.
+const SHORTFALL_LASTS: Duration = Duration::from_secs(1);
 /// For how long after a shortfall other writes wait for the examination that it calls for.
 const EXAMINATION_TAKES: Duration = Duration::from_millis(500);
 /// A standing that is older was left alone because the primary was not in use.
@@ -55,8 +56,9 @@ impl Replication {
 
     /// How many replicas acknowledged a recent write that too few did.
     pub(super) fn recent_shortfall(&self) -> Option<u32> {
-        (self.last_shortfall.get().elapsed() < SHORTFALL_LASTS)
-            .then(|| self.acknowledged.load(Relaxed))
+        let shortfall = self.last_shortfall.get();
+        let counts = shortfall.elapsed() < SHORTFALL_LASTS || shortfall > self.last_examined.get();
+        counts.then(|| self.acknowledged.load(Relaxed))
     }
 
     /// Notes that a lock is taken or held here. Returns whether the standing is out of date, so that a

@@ -84,10 +84,16 @@ pub(super) fn majority_names(sentinels: &[Server], port: u16) -> bool {
     sentinels.iter().filter(names_it).count() > sentinels.len() / 2
 }
 
+/// A sentinel refuses the command while it has no good replica, and gives up a promotion that takes
+/// too long. So it is asked until it has made one. It also refuses while it is at work.
 pub(super) fn fail_over(sentinels: &[Server]) {
-    until("a sentinel starts the failover", || {
-        let answer = sentinels[0].try_query::<()>(&["SENTINEL", "FAILOVER", SERVICE]);
-        answer.is_ok()
+    let old = primary(sentinels);
+    until("a sentinel promotes a replica", || {
+        let is_promoted = primary(sentinels) != old;
+        if !is_promoted {
+            let _refused = sentinels[0].try_query::<()>(&["SENTINEL", "FAILOVER", SERVICE]);
+        }
+        is_promoted
     });
 }
 

@@ -1,6 +1,6 @@
 //! Replicas behind a plain URL: a grant counts only once they have it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kit::{Admin, Deployment, Relay, Server, Topology, until, until_some};
 use redis_synchronized::{Client, ErrorKind};
@@ -80,6 +80,20 @@ fn a_lease_is_cut_short_as_soon_as_a_replica_drops_out() {
     deployment.servers()[1].stop();
     until("it is cut short", || held.remaining() <= TRUSTED);
     held.unlock().unwrap();
+}
+
+#[test]
+fn a_replica_that_has_recovered_is_soon_waited_for_again() {
+    let deployment = start();
+    let (client, replica) = (deployment.client(), &deployment.servers()[1]);
+    hold(&client).unlock().unwrap();
+    replica.pause();
+    until_excused(&hold(&client));
+    replica.resume();
+    // The manual allows a failover to it after 2 s.
+    let back = Instant::now();
+    until("it is waited for", || hold(&client).watch().lease_length() == LONG);
+    assert!(back.elapsed() < Duration::from_secs(2) + SLACK, "{:?}", back.elapsed());
 }
 
 #[test]

@@ -54,8 +54,11 @@ pub(super) fn check(key: &str, holds: &[&Hold], history: &History, verdict: &mut
         }
 
         sleepers.retain(|sleeper| sleeper.timed_out > Some(hold.granted));
-        let missed =
-            |sleeper: &&&Hold| hold.notified.is_some() && hold.notified < sleeper.timed_out;
+        let missed = |sleeper: &&&Hold| {
+            hold.notified.is_some()
+                && hold.notified < sleeper.timed_out
+                && !on_two_primaries(sleeper, hold, history)
+        };
         let missed = sleepers.iter().filter(missed);
         found.extend(missed.map(|sleeper| Breach::LostNotification.by((sleeper, hold))));
         sleepers.push(hold);
@@ -85,6 +88,15 @@ fn fenced_side_by_side(earlier: &Hold, later: &Hold, history: &History) -> bool 
     earlier.fence != later.fence
         && first.until > later.granted
         && excuse_for(&first, &second, history).is_some()
+}
+
+/// Whether `sleeper` may have waited on one primary while `notifier` had its lock from another.
+fn on_two_primaries(sleeper: &Hold, notifier: &Hold, history: &History) -> bool {
+    history.faults.iter().any(|fault| {
+        Some(fault.span.start) < sleeper.timed_out
+            && excuse::deadline(notifier, fault, history)
+                .is_some_and(|limit| notifier.granted <= limit)
+    })
 }
 
 fn has_room<'a>(inside: impl Iterator<Item = &'a Claim<'a>>, mode: Mode) -> bool {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::Breach;
 use super::outage::{RECOVERY, disturbed};
+use super::{Breach, excuse};
 use crate::history::{Effect, Fault, History, Hold, Outcome, Span, Time};
 use crate::kind::Kind;
 
@@ -40,13 +40,13 @@ pub(super) fn check(hold: &Hold, history: &History) -> Option<Breach> {
 
     let noticed = hold.seen_lost.or(hold.ended(Outcome::Lost).map(|call| call.end))?;
     let has_cause = hold.kind == Kind::MaxHold
-        || history.faults.iter().any(|fault| may_have_dropped(fault, hold, noticed))
+        || history.faults.iter().any(|fault| may_have_dropped(fault, hold, noticed, history))
         || could_not_renew(hold, history, seen..noticed);
     (!has_cause).then_some(Breach::NeedlessLoss)
 }
 
 /// Whether `fault` may have taken the key away before its holder `noticed` the loss.
-fn may_have_dropped(fault: &Fault, hold: &Hold, noticed: Time) -> bool {
+fn may_have_dropped(fault: &Fault, hold: &Hold, noticed: Time, history: &History) -> bool {
     let hits = match &fault.effect {
         Effect::Deleted(key) => hold.keys.contains(key),
         Effect::Wiped { .. } => true,
@@ -56,7 +56,10 @@ fn may_have_dropped(fault: &Fault, hold: &Hold, noticed: Time) -> bool {
         }
         Effect::Harmless | Effect::Outage(_) => false,
     };
-    hits && fault.span.start < noticed && hold.granted.saturating_sub(hold.ttl) < fault.span.end
+    // The old primary can grant for as long as an overlap may last.
+    let was_in_reach = hold.granted.saturating_sub(hold.ttl) < fault.span.end
+        || excuse::deadline(hold, fault, history).is_some_and(|limit| hold.granted <= limit);
+    hits && fault.span.start < noticed && was_in_reach
 }
 
 /// A lease rides out two thirds of its length. While a replica is out, that length is only what

@@ -162,8 +162,8 @@ fn a_moved_name_excuses_an_overlap_for_one_renewal_that_gets_through() {
     let moved = promotion(Allowed::ForOneRenewal);
     let holds = |until| [long(2000, until), hold(3200, 3210)];
     let alone = [moved.clone()];
-    expect_excused(&holds(4550), &alone);
-    expect(&holds(4551), &alone, &[Overlap]);
+    expect_excused(&holds(4600), &alone);
+    expect(&holds(4601), &alone, &[Overlap]);
     let cut_off = [moved, fault(3000, 9000, Effect::Outage(Some(0)))];
     expect_excused(&holds(7100), &cut_off);
     expect(&holds(7101), &cut_off, &[Overlap]);
@@ -273,6 +273,18 @@ fn a_sleeper_that_was_notified_in_time_does_not_time_out() {
     let notifier = |time| Hold { notified: Some(at(time)), ..hold(5, 6) };
     expect(&[sleeper.clone(), notifier(21)], &[], &[]);
     expect(&[sleeper, notifier(19)], &[], &[LostNotification]);
+}
+
+#[test]
+fn a_notification_may_miss_a_sleeper_only_while_two_primaries_grant() {
+    let moved = [promotion(Allowed::ForOneRenewal)];
+    let holds = |time| {
+        let sleeper = Hold { timed_out: Some(at(time + 20)), ..hold(time, time + 1) };
+        [sleeper, Hold { notified: Some(at(time + 10)), ..hold(time + 5, time + 6) }]
+    };
+    expect(&holds(3200), &moved, &[]);
+    expect(&holds(2000), &moved, &[LostNotification]);
+    expect(&holds(5000), &moved, &[LostNotification]);
 }
 
 #[test]

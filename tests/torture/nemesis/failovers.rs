@@ -14,8 +14,12 @@ use crate::testbed::Testbed;
 /// In this time clients get their excuse for a missing replica, and are granted locks without it.
 const LAG: Duration = Duration::from_secs(2);
 
+/// In this time clients go back to waiting for a replica that an earlier fault had taken out.
+const BACK_IN_STEP: Duration = Duration::from_secs(2);
+
 impl Nemesis<'_> {
     pub(super) fn fail_over_in_step(&mut self, what: FaultKind, key: &str) {
+        sleep(BACK_IN_STEP);
         let (successor, start) = (self.any_replica(key), now());
         self.replace_primary(key, successor, what == KillPrimary);
         self.note(what, start, Effect::Outage(None)).failover = true;
