@@ -102,12 +102,14 @@ fn a_restart_with_an_append_only_file_does_not_pause_for_a_long_ttl() {
 
 #[test]
 fn the_pause_outlasts_a_slow_load() {
-    let server = Server::start();
-    server.run(&["EVAL", "for i = 1, 4000 do redis.call('SET', i, i) end", "0"]);
+    // A server that loads answers its clients once for every 2 MB, so the file must be large.
+    let server = Server::start_with(["--rdbcompression", "no"]);
+    let fill = "for i = 1, 4000 do redis.call('SETRANGE', i, 8000, 'x') end";
+    server.run(&["EVAL", fill, "0"]);
     server.run(&["SAVE"]);
     let (held, rival) = (hold(&server.client()), server.client().mutex(KEY).ttl(TTL));
     let waiter = wait_for(server.client().mutex(KEY).ttl(TTL));
-    server.reconfigure("key-load-delay 1000\nloading-process-events-interval-bytes 1024");
+    server.reconfigure("key-load-delay 1000");
     assert_fails(rival.try_lock(), ErrorKind::Unavailable, "just started");
     let _next = outcome(waiter).unwrap();
     assert!(!held.is_held(), "two holders");
