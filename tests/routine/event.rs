@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 use std::{fmt, fs, thread};
 
 use clap::ValueEnum;
-use kit::{Admin, Server};
+use kit::{Admin, Server, is_linked};
 use serde::{Deserialize, Serialize};
 
-use crate::testbed::{TAG, Target, Testbed, is_synced, until};
+use crate::testbed::{TAG, Target, Testbed, until};
 
 /// How long each node is down in a rolling restart.
 const DOWNTIME: Duration = Duration::from_secs(10);
@@ -97,7 +97,7 @@ impl Event {
             Self::ReplicaAdded => {
                 let added = testbed.add_replica();
                 watch();
-                until("the new replica has synced", || is_synced(&added));
+                until("the new replica has synced", || is_linked(&added));
                 aftermath._added_replica = Some(added);
             }
             Self::ReplicaSyncsSlowly => sync_slowly(testbed, replica, watch),
@@ -135,7 +135,7 @@ fn sync_slowly(testbed: &Testbed, replica: &Server, watch: impl Fn()) {
     let start = Instant::now();
     thread::scope(|scope| {
         scope.spawn(|| {
-            until("the replica has synced", || is_synced(replica));
+            until("the replica has synced", || is_linked(replica));
             assert!(start.elapsed() > Duration::from_secs(24), "the sync was not slow");
         });
         watch();
@@ -148,7 +148,7 @@ fn refuse_sync(replica: &Server, watch: impl Fn()) {
     replica.run(&["CONFIG", "SET", "masterauth", "wrong"]);
     replica.run(&["CLIENT", "KILL", "TYPE", "master"]);
     watch();
-    assert!(!is_synced(replica), "the replica was able to sync");
+    assert!(!is_linked(replica), "the replica was able to sync");
     replica.run(&["CONFIG", "SET", "masterauth", ""]);
     replica.run(&["CONFIG", "SET", "masteruser", ""]);
 }

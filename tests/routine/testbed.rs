@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, fs, thread};
 
 use clap::ValueEnum;
-use kit::{Admin, Deployment, Relay, Server, Topology};
+use kit::{Admin, Deployment, Relay, Server, Topology, is_linked};
 use parking_lot::Mutex;
 use redis_synchronized::Client;
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ use crate::timeline;
 /// The hash tag of every key, which puts them all on one primary of a cluster.
 pub(crate) const TAG: &str = "{routine}";
 
-/// Longer than the kit's limit, which a stock failover outlasts.
+/// Four times as long as a stock failover takes.
 const WAIT_LIMIT: Duration = Duration::from_secs(120);
 
 /// How clients find the primary.
@@ -232,7 +232,7 @@ impl Testbed {
     pub(crate) fn await_health(&self) {
         let replicas = self.servers().count() / (1 + self.replicas) * self.replicas;
         until("every replica has synced", || {
-            self.servers().filter(|server| is_synced(server)).count() == replicas
+            self.servers().filter(|server| is_linked(server)).count() == replicas
         });
         match self.target {
             Target::Plain => {}
@@ -259,7 +259,8 @@ impl Testbed {
 
 type Fields = HashMap<String, String>;
 
-/// Polls until `condition` holds, and panics with `what` if it never does.
+/// Polls until `condition` holds, and panics with `what` if it never does. It polls less often than
+/// [`kit::until`], because many cases run side by side and their load would show in the figures.
 #[track_caller]
 pub(crate) fn until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
@@ -267,10 +268,6 @@ pub(crate) fn until(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(start.elapsed() < WAIT_LIMIT, "gave up waiting until {what}");
         thread::sleep(Duration::from_millis(200));
     }
-}
-
-pub(crate) fn is_synced(replica: &Server) -> bool {
-    replica.info("master_link_status").as_deref() == Some("up")
 }
 
 fn is_primary(server: &Server) -> bool {

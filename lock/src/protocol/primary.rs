@@ -68,8 +68,7 @@ impl Primary {
 
     /// Makes one round trip.
     pub(crate) fn ping(&self, deadline: BootInstant) -> Result<(), Error> {
-        // An ACL can deny `PING`, but not `HELLO`.
-        self.0.query::<Value>(&["HELLO", "2"], deadline).map(drop)
+        self.0.ping(deadline)
     }
 
     /// Fails unless this user may list keys.

@@ -148,6 +148,12 @@ impl Node {
         safety::pause(&self.dialer.server_info(), &standing, config, ttl, BootInstant::now())
     }
 
+    /// Makes one round trip.
+    pub(crate) fn ping(&self, deadline: BootInstant) -> Result<(), Error> {
+        // An ACL can deny `PING`, but not `HELLO`.
+        self.query::<redis::Value>(&["HELLO", "2"], deadline).map(drop)
+    }
+
     /// Runs one plain command.
     pub(crate) fn query<T: FromRedisValue>(
         &self,

@@ -59,7 +59,7 @@ impl Router {
         if let [primary] = &primaries[..]
             && primary.round_trip().is_none()
         {
-            primary.query::<redis::Value>(&["HELLO", "2"], deadline)?;
+            primary.ping(deadline)?;
         }
         primaries.iter().try_for_each(|primary| primary.check_eviction())
     }

@@ -14,6 +14,7 @@ use redis_synchronized::Client;
 use crate::{Admin, HAS_STOCK_DEPLOYMENT, Server, until, until_some};
 pub use cluster::SlotMove;
 pub use partition::Network;
+pub use replication::is_linked;
 pub use tls::Certificates;
 
 /// The shape of a [`Deployment`].

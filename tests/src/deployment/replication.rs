@@ -22,7 +22,8 @@ pub(super) fn follow(primary: &Server, servers: &[Server]) {
     });
 }
 
-pub(super) fn is_linked(replica: &Server) -> bool {
+/// Whether `replica` has synced, and follows its primary.
+pub fn is_linked(replica: &Server) -> bool {
     replica.info("master_link_status").as_deref() == Some("up")
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use kit::{Admin, Deployment, Relay, Server, Topology, until, until_some};
+use kit::{Admin, Deployment, Relay, Server, Topology, is_linked, until, until_some};
 use redis_synchronized::{Client, ErrorKind};
 
 use super::{TRUSTED, outlasts_a_dead_replica, until_excused};
@@ -101,7 +101,7 @@ fn a_replica_that_reports_but_is_too_slow_is_excused() {
     let primary = Server::start_with(["--repl-diskless-sync-delay", "0"]);
     let (link, replica) = (Relay::opaque(primary.port()), Server::start());
     replica.run(&["REPLICAOF", "127.0.0.1", &link.port().to_string()]);
-    until("it follows", || replica.info("master_link_status").as_deref() == Some("up"));
+    until("it follows", || is_linked(&replica));
     let client = primary.client();
     until("it confirms", || hold(&client).watch().lease_length() == LONG);
     link.delay(ms(800));
@@ -120,7 +120,7 @@ impl Named {
         let old = Server::start_with(["--repl-diskless-sync-delay", "0"]);
         let new = Server::start_with(["--replica-announce-port", "1"]);
         new.run(&["REPLICAOF", "127.0.0.1", &old.port().to_string()]);
-        until("it follows", || new.info("master_link_status").as_deref() == Some("up"));
+        until("it follows", || is_linked(&new));
         Self { name: Relay::to(old.port()), old, new }
     }
 
@@ -215,7 +215,7 @@ fn a_lock_survives_when_its_primary_is_demoted_with_the_sockets_open() {
         Server::start_with(["--repl-diskless-sync-delay", "0"]),
     );
     new.run(&["REPLICAOF", "127.0.0.1", &old.port().to_string()]);
-    until("it follows", || new.info("master_link_status").as_deref() == Some("up"));
+    until("it follows", || is_linked(&new));
     let name = Relay::to(old.port());
     let client =
         Client::builder(&name.url()).replicas(1).restart_grace(Duration::ZERO).connect().unwrap();
@@ -292,7 +292,7 @@ fn a_client_that_was_idle_waits_for_a_replica_that_came_meanwhile() {
     let relay = Relay::to(primary.port());
     let client = connect(&relay.url(), "");
     replica.run(&["REPLICAOF", "127.0.0.1", &primary.port().to_string()]);
-    until("it is linked", || replica.info("master_link_status").as_deref() == Some("up"));
+    until("it is linked", || is_linked(&replica));
     until("it is online", || primary.info("slave2").is_some_and(|it| it.contains("online")));
     relay.take_requests();
     until("the idle client has looked twice", || {

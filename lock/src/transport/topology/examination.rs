@@ -41,18 +41,23 @@ impl<'a> Examination<'a> {
     }
 
     pub(super) fn needs_testimony(&self) -> bool {
-        let replication = self.primary.replication();
-        replication.is_in_use()
-            && self.primary.dialer().config().replicas().is_none()
-            && replication.standing().needs_testimony(self.census, BootInstant::now())
+        self.primary.replication().is_in_use() && self.lacks_excuse()
+    }
+
+    /// Whether a write would wait for a replica that the witnesses could excuse.
+    fn lacks_excuse(&self) -> bool {
+        self.primary.dialer().config().replicas().is_none()
+            && self
+                .primary
+                .replication()
+                .standing()
+                .needs_testimony(self.census, BootInstant::now())
     }
 
     /// Updates the standing, with the witnesses' word if they were asked. Returns how soon to look again.
     pub(super) fn conclude(self, testimony: Option<Testimony>) -> Duration {
         let replication = self.primary.replication();
-        let was_left_out = testimony.is_none()
-            && self.primary.dialer().config().replicas().is_none()
-            && replication.standing().needs_testimony(self.census, BootInstant::now());
+        let was_left_out = testimony.is_none() && self.lacks_excuse();
         replication.change(|standing| standing.update(self.census, testimony, BootInstant::now()));
         if !was_left_out {
             replication.record_examination();

@@ -23,7 +23,7 @@ pub(super) enum ReplicationInfo {
 
 impl ReplicationInfo {
     pub(super) fn query(node: &Node, deadline: BootInstant) -> Result<Self, Error> {
-        if node.server_info().loading() == Loading::UnderWay {
+        if node.dialer().server_info().loading() == Loading::UnderWay {
             let info = node.query_aside(&["INFO", "persistence"], deadline)?;
             node.dialer().server_info().record_persistence(&info, BootInstant::now());
         }
