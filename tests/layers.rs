@@ -9,7 +9,7 @@ use syn::{Field, ItemMod, TypeTraitObject, UseTree, Visibility};
 
 /// From the bottom. Any other module is part of the public API, which is on top.
 const LAYERS: [&[&str]; 6] = [
-    &["cancel", "config", "deadline", "error", "mode", "options", "stats", "sys"],
+    &["body", "cancel", "config", "deadline", "error", "log", "mode", "options", "stats", "sys"],
     &["transport"],
     &["protocol"],
     &["leases"],

@@ -5,6 +5,7 @@
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Attribute, Error, FnArg, LitStr, Pat, PatType, Signature, Type, parse_quote};
 
@@ -55,6 +56,7 @@ pub(crate) fn synchronized(function: &Function, arguments: &Arguments) -> TokenS
     };
     let keys = arguments.keys.iter().map(|each| key(each, &private));
     let settings = settings(arguments);
+    let constant_keys = constant_keys(function, arguments, &private);
 
     let statements = hidden! {
         #(#inner_attributes)*
@@ -65,7 +67,7 @@ pub(crate) fn synchronized(function: &Function, arguments: &Arguments) -> TokenS
             #private::run(returns.is_err(), #on_error, move |cell, on_error| {
                 #rebindings
                 let entered =
-                    cell.enter(#client, &[#(#keys),*], #private::Settings::DEFAULT #settings);
+                    cell.enter(#client, &[#(#keys),*], #private::Settings::DEFAULT #settings #constant_keys);
                 match entered {
                     ::core::result::Result::Ok(#guard) => #body
                     #(::core::result::Result::Err(error) if #private::is_busy(&error) => #on_busy,)*
@@ -134,6 +136,16 @@ fn key(key: &Key, private: &TokenStream) -> TokenStream {
             hidden!(format => #private::format(::core::format_args!(#format, #(#values),*)).as_str())
         }
     }
+}
+
+/// A call on `Settings` for each key that is a constant, which looks for the function's parameters in it.
+fn constant_keys(function: &Function, arguments: &Arguments, private: &TokenStream) -> TokenStream {
+    let parameters: Vec<_> = function.names().iter().map(|name| name.unraw().to_string()).collect();
+    let calls = arguments.keys.iter().filter_map(|each| {
+        let (name, key) = (each.constant_name()?, key(each, private));
+        Some(hidden!(.constant_key(#name, #key, &[#(#parameters),*])))
+    });
+    if parameters.is_empty() { TokenStream::new() } else { calls.collect() }
 }
 
 /// One method call on `Settings` for each option that was given.

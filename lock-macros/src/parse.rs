@@ -53,6 +53,20 @@ pub(crate) enum Key {
     Computed(Expr),
 }
 
+impl Key {
+    /// The name of the constant or static that the key is, if it is one.
+    pub(crate) fn constant_name(&self) -> Option<String> {
+        let Self::Computed(value) = self else { return None };
+        let mut value = ungrouped(value);
+        if let Expr::Reference(reference) = value {
+            value = &reference.expr;
+        }
+        let Expr::Path(path) = value else { return None };
+        let name = path.path.segments.last()?.ident.to_string();
+        name.starts_with(char::is_uppercase).then_some(name)
+    }
+}
+
 pub(crate) struct Time {
     pub(crate) written: Expr,
     /// Known now, if `written` is a literal.

@@ -134,6 +134,25 @@ impl Client {
         inspect::force_unlock(self.shared()?.store(), seen)
     }
 
+    /// Stops this client and its clones from taking locks, before the process exits.
+    ///
+    /// Every wait ends with [`Cancelled`](crate::ErrorKind::Cancelled), and so does every later call that
+    /// does not re-enter. Locks that are held stay held. It waits for up to `grace` until their holders
+    /// have let go and Redis has had every release, and returns whether that came about.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// assert!(client.shutdown(Duration::from_secs(5)));
+    /// assert!(client.mutex("lock:report").lock().is_err());
+    /// ```
+    pub fn shutdown(&self, grace: Duration) -> bool {
+        let deadline = BootInstant::after(grace);
+        // A forked child that cannot connect has taken no lock.
+        self.shared().map_or(true, |client| client.shut_down(deadline))
+    }
+
     /// This client's counters. It asks nothing of Redis.
     pub fn stats(&self) -> Stats {
         self.0.stats()

@@ -2,6 +2,8 @@
 
 use std::{fmt, io};
 
+use crate::body::EnclosingBody;
+
 /// A result whose error is this library's, unless another is named.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -44,7 +46,7 @@ impl fmt::Display for ErrorKind {
 
 /// A failure to take, keep or inspect a lock. Its message never holds a password.
 ///
-/// It converts into [`std::io::Error`] and `String`, and tests can make their own:
+/// It converts into [`std::io::Error`], the `redis` crate's error and `String`, and tests can make their own:
 ///
 /// ```
 /// use redis_synchronized::{Error, ErrorKind};
@@ -53,16 +55,17 @@ impl fmt::Display for ErrorKind {
 /// assert_eq!(error.to_string(), r#"lock "lock:report": held by a test"#);
 /// assert!(!error.body_ran());
 /// ```
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Error(Box<Details>);
 
 /// The fields of an [`Error`], boxed to keep a `Result` small.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 struct Details {
     kind: ErrorKind,
     key: Option<String>,
     message: String,
     body_ran: bool,
+    made_in: EnclosingBody,
 }
 
 impl Error {
@@ -73,8 +76,8 @@ impl Error {
 
     #[cold]
     pub(crate) fn without_key(kind: ErrorKind, message: impl Into<String>) -> Self {
-        let body_ran = kind == ErrorKind::Lost;
-        Self(Box::new(Details { kind, key: None, message: message.into(), body_ran }))
+        let (body_ran, made_in) = (kind == ErrorKind::Lost, EnclosingBody::current());
+        Self(Box::new(Details { kind, key: None, message: message.into(), body_ran, made_in }))
     }
 
     pub(crate) fn usage(message: impl Into<String>) -> Self {
@@ -100,6 +103,12 @@ impl Error {
     /// Names the key, unless one is named already.
     pub(crate) fn about(mut self, key: &str) -> Self {
         self.0.key.get_or_insert_with(|| key.to_owned());
+        self.for_this_thread()
+    }
+
+    /// For an error that another thread may have made, and that goes to this thread's caller.
+    pub(crate) fn for_this_thread(mut self) -> Self {
+        self.0.made_in = EnclosingBody::current();
         self
     }
 
@@ -124,18 +133,30 @@ impl Error {
     }
 
     /// Whether the code under this lock had started. If not, a retry repeats no work.
+    ///
+    /// Take a locked function that does some work, calls a second one, and returns that one's `Busy`.
+    /// Inside the first function this is `false`, since the second can be tried again. Once the first has
+    /// returned it is `true`, also if the error is wrapped in a type of your own. That holds for the
+    /// attribute and for `run`, unless the first function has the second called by another thread.
     pub fn body_ran(&self) -> bool {
-        self.0.body_ran
+        self.0.body_ran || self.0.made_in.has_ended()
     }
 }
 
+impl PartialEq for Error {
+    fn eq(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.0, &other.0);
+        (ours.kind, &ours.key, &ours.message, ours.body_ran)
+            == (theirs.kind, &theirs.key, &theirs.message, theirs.body_ran)
+    }
+}
+
+impl Eq for Error {}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN_BYTES: usize = 200;
         if let Some(key) = self.key() {
-            // `{:?}` escapes what a terminal would act on.
-            let shown = &key[..key.floor_char_boundary(SHOWN_BYTES)];
-            write!(f, "lock {shown:?}{}: ", if shown == key { "" } else { "..." })?;
+            write!(f, "lock {}: ", rules::quoted(key))?;
         }
         f.write_str(&self.0.message)
     }
@@ -159,6 +180,12 @@ impl From<Error> for io::Error {
             _ => io::ErrorKind::Other,
         };
         Self::new(kind, error)
+    }
+}
+
+impl From<Error> for redis::RedisError {
+    fn from(error: Error) -> Self {
+        Self::from((redis::ErrorKind::Client, "a lock failed", error.to_string()))
     }
 }
 

@@ -18,6 +18,9 @@ use crate::sys::clock::BootInstant;
 /// releases it. Unlike a `std` guard it borrows nothing, and the lock can be lost while it lives:
 /// [`unlock`](Self::unlock) reports that, and a plain drop can only log it.
 ///
+/// Never keep one across an `.await`: another future on the same thread would re-enter it. Async code
+/// takes an [`OwnedGuard`], or does the locked work in `spawn_blocking`.
+///
 /// ```
 /// # let server = redis_synchronized::testing::Server::start();
 /// # let client = server.client();
@@ -102,6 +105,31 @@ impl Guard {
     /// [`Usage`](crate::ErrorKind::Usage) for a shared hold.
     pub fn fence(&self) -> Result<u64, Error> {
         self.holds().fence()
+    }
+
+    /// Says that the job has started, for a lock with [`explicit_start`](LockOptions::explicit_start).
+    /// From now on others skip it, and an unlock leaves the key taken for its `min_hold`. On any other
+    /// lock it does nothing.
+    ///
+    /// ```
+    /// # use std::process::Command;
+    /// # use std::time::Duration;
+    /// # use redis_synchronized::LockOptions;
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let options = LockOptions::new().min_hold(Duration::from_secs(600)).explicit_start(true);
+    /// if let Some(guard) = client.mutex("lock:nightly").with_options(options).try_lock()? {
+    ///     let mut job = Command::new("true").spawn()?; // if this fails, another host may try
+    ///     guard.mark_started()?;
+    ///     job.wait()?;
+    /// }
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Lost`](crate::ErrorKind::Lost). If Redis is out of reach, it is told in the background.
+    pub fn mark_started(&self) -> Result<(), Error> {
+        self.holds().mark_started()
     }
 
     /// A view of this hold for other threads.
@@ -276,6 +304,14 @@ impl OwnedGuard {
     /// As for [`Guard::fence`].
     pub fn fence(&self) -> Result<u64, Error> {
         self.holds.fence()
+    }
+
+    /// Says that the job has started.
+    ///
+    /// # Errors
+    /// As for [`Guard::mark_started`].
+    pub fn mark_started(&self) -> Result<(), Error> {
+        self.holds.mark_started()
     }
 
     /// A view of this hold for other threads.

@@ -63,10 +63,12 @@ mod protocol;
 mod transport;
 
 // What every layer uses.
+mod body;
 mod cancel;
 mod config;
 mod deadline;
 mod error;
+mod log;
 mod mode;
 mod options;
 mod stats;

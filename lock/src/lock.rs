@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use crate::body::BodyScope;
 use crate::deadline::LazyDeadline;
 use crate::error::{Error, ErrorKind};
 use crate::guard::{Guard, OwnedGuard};
@@ -29,6 +30,11 @@ impl Lock {
 
     pub(crate) fn map_options(self, change: impl FnOnce(LockOptions) -> LockOptions) -> Self {
         Self { options: change(self.options), ..self }
+    }
+
+    /// The same semaphore, for a call that does not re-enter a permit.
+    pub(crate) fn for_new_permit(&self) -> Self {
+        self.clone().map_options(LockOptions::with_new_permit)
     }
 
     pub(crate) fn take(&self, mode: Mode) -> Result<Guard, Error> {
@@ -57,7 +63,9 @@ impl Lock {
         body: impl FnOnce(&Guard) -> Result<T, E>,
     ) -> Result<T, E> {
         let guard = self.take(mode)?;
+        let scope = BodyScope::enter();
         let value = body(&guard)?;
+        drop(scope);
         guard.unlock()?;
         Ok(value)
     }

@@ -33,7 +33,11 @@ pub struct LockOptions {
     ttl: Duration,
     wait: Option<Duration>,
     fair: bool,
-    reentrant: bool,
+    /// `None` unless it was set.
+    reentrant: Option<bool>,
+    /// Whether a thread that has a permit takes another, and does not re-enter.
+    takes_new_permit: bool,
+    explicit_start: bool,
     min_hold: Option<Duration>,
     max_hold: Option<Duration>,
     cancel: Option<Cancel>,
@@ -46,7 +50,9 @@ impl LockOptions {
             ttl: Duration::from_secs(10),
             wait: None,
             fair: false,
-            reentrant: true,
+            reentrant: None,
+            takes_new_permit: false,
+            explicit_start: false,
             min_hold: None,
             max_hold: None,
             cancel: None,
@@ -74,11 +80,12 @@ impl LockOptions {
         Self { fair, ..self }
     }
 
-    /// With `false`, re-entry is a [`Deadlock`](crate::ErrorKind::Deadlock), as work-stealing pools
-    /// need. Default: `true`.
+    /// With `false`, re-entry is a [`Deadlock`](crate::ErrorKind::Deadlock). With `true` it is also allowed
+    /// on a rayon worker, which may run an unrelated task while it holds the lock. Default: allowed
+    /// on any other thread.
     #[inline]
     pub fn reentrant(self, reentrant: bool) -> Self {
-        Self { reentrant, ..self }
+        Self { reentrant: Some(reentrant), ..self }
     }
 
     /// Keeps the key taken this long from the grant, though the unlock returns at once, so that a
@@ -87,6 +94,14 @@ impl LockOptions {
     #[inline]
     pub fn min_hold(self, min_hold: Duration) -> Self {
         Self { min_hold: Some(min_hold), ..self }
+    }
+
+    /// For a job with [`min_hold`](Self::min_hold) that can still fail to start once it has the lock,
+    /// such as another program. It counts as started only from
+    /// [`Guard::mark_started`](crate::Guard::mark_started). Until then nobody skips it, and an unlock
+    /// frees the key. Default: `false`, and it counts as started when the lock is taken.
+    pub fn explicit_start(self, explicit_start: bool) -> Self {
+        Self { explicit_start, ..self }
     }
 
     /// Ends the lease this long after the grant, even if the holder hangs. Default: no limit.
@@ -111,8 +126,25 @@ impl LockOptions {
     }
 
     #[inline]
-    pub(crate) fn is_reentrant(&self) -> bool {
+    pub(crate) fn reentry(&self) -> Option<bool> {
         self.reentrant
+    }
+
+    pub(crate) fn with_new_permit(self) -> Self {
+        Self { takes_new_permit: true, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn takes_new_permit(&self) -> bool {
+        self.takes_new_permit
+    }
+
+    pub(crate) fn has_min_hold(&self) -> bool {
+        self.min_hold.is_some()
+    }
+
+    pub(crate) fn has_explicit_start(&self) -> bool {
+        self.explicit_start
     }
 
     pub(crate) fn cancel_handle(&self) -> Option<&Cancel> {
@@ -217,10 +249,5 @@ impl LeaseOptions {
     /// A caller's pauses between requests: from 1 ms to 250 ms, and at most a quarter of the `ttl`.
     pub(crate) fn backoff(&self) -> Backoff {
         Backoff::exponential(Duration::from_millis(1), Duration::from_millis(250).min(self.ttl / 4))
-    }
-
-    /// The expiry that a grant gives the key. It covers `min_hold`, which must outlast a `kill -9`.
-    pub(crate) fn first_expiry(&self) -> Duration {
-        self.ttl.max(self.min_hold.unwrap_or_default())
     }
 }

@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::time::Duration;
 
+use crate::body::BodyScope;
 use crate::client::Client;
 use crate::deadline::LazyDeadline;
 use crate::error::{Error, ErrorKind};
@@ -25,14 +26,14 @@ pub fn run<R, F: Fn(Error) -> R>(
 ) -> R {
     let mut cell = GuardCell(None);
     let value = function(&mut cell, &on_error);
-    match cell.0.map(Guard::unlock) {
+    match cell.0.map(|(_body, guard)| guard.unlock()) {
         Some(Err(lost)) if !is_err(&value) => on_error(lost),
         _ => value,
     }
 }
 
 /// Keeps the guard outside the closure that runs the body.
-pub struct GuardCell(Option<Guard>);
+pub struct GuardCell(Option<(BodyScope, Guard)>);
 
 impl GuardCell {
     /// Takes the lock, with the global client if there is no other.
@@ -52,7 +53,8 @@ impl GuardCell {
             Some(client) => client,
             None => global_within(&mut deadline).map_err(|error| error.about_first(keys))?,
         };
-        Ok(self.0.insert(Guard::acquire(client.handle(), keys, mode, &options, &mut deadline)?))
+        let guard = Guard::acquire(client.handle(), keys, mode, &options, &mut deadline)?;
+        Ok(&self.0.insert((BodyScope::enter(), guard)).1)
     }
 }
 
@@ -70,7 +72,7 @@ pub fn is_busy(error: &Error) -> bool {
 pub struct Settings {
     mode: Mode,
     options: LockOptions,
-    /// What is wrong with a computed duration, kept until the key is there to be named.
+    /// What is wrong with a computed value, kept until the key is there to be named.
     mistake: Option<String>,
 }
 
@@ -117,6 +119,22 @@ impl Settings {
     #[inline]
     pub fn permits(self, permits: u32) -> Self {
         Self { mode: Mode::Permits(permits), ..self }
+    }
+
+    /// For a key that is a constant, in a function with these `parameters`. A macro cannot read a
+    /// constant, so a template in it would lock its literal text, the same for every call.
+    #[inline]
+    pub fn constant_key(self, constant: &str, key: &str, parameters: &[&str]) -> Self {
+        let placeholders = key.split('{').skip(1).filter_map(|rest| rest.split_once('}'));
+        let mut roots = placeholders.filter_map(|(inside, _)| inside.split(['.', ':']).next());
+        let Some(name) = roots.find(|root| parameters.contains(&root.trim())) else {
+            return self;
+        };
+        let mistake = format!(
+            "`{constant}` has a placeholder for `{name}`, but only a template that is written in the \
+             attribute is filled in; write it there, or `key = {constant}.to_owned()` to keep the braces"
+        );
+        Self { mistake: Some(mistake), ..self }
     }
 
     #[inline]
@@ -176,7 +194,9 @@ impl<T: Time + ?Sized> Time for &T {
 /// What can be given as a key.
 #[diagnostic::on_unimplemented(
     message = "a key is a string, and this is `{Self}`",
-    label = "put it in a template, as in \"lock:account:{{id}}\", or use `format!`"
+    label = "this is not a string",
+    note = "a value that has `Display` goes in a template, as in \"lock:account:{{id}}\"",
+    note = "a list of keys that is known only at run time is locked with `Client::mutex_all`"
 )]
 pub trait Key {
     /// The Redis key.
@@ -261,7 +281,8 @@ impl<R> ReturnsValue<R> {
 #[diagnostic::on_unimplemented(
     message = "a lock failure cannot be returned as `{Self}`",
     label = "this function returns `Err` when its lock fails",
-    note = "implement `From<redis_synchronized::Error>` for `{Self}`, or add `on_error = |error| ..` to the attribute"
+    note = "add `on_error = |error| Err(..)` to the attribute, to say what it returns then",
+    note = "or, if `{Self}` is a type of this crate, implement `From<redis_synchronized::Error>` for it"
 )]
 pub trait FromLockError {
     /// Converts the failure.

@@ -12,13 +12,14 @@ use crate::options::LockOptions;
 
 /// A lock for a fixed number of holders. Each permit is a lease of its own.
 ///
-/// A thread that has a permit and asks again reuses it; the owned forms take one each.
+/// Each form of `acquire` takes a new permit, as in Java. [`run`](Self::run) and the attribute re-enter a
+/// permit that their thread has.
 ///
 /// ```
 /// # let server = redis_synchronized::testing::Server::start();
 /// # let client = server.client();
 /// let exports = client.semaphore("lock:exports", 2);
-/// let _permits = (exports.acquire_owned()?, exports.acquire_owned()?);
+/// let _permits = (exports.acquire()?, exports.acquire()?);
 /// assert!(exports.try_acquire()?.is_none());
 /// # Ok::<(), redis_synchronized::Error>(())
 /// ```
@@ -75,9 +76,10 @@ impl Semaphore {
     /// ```
     ///
     /// # Errors
-    /// Any [`ErrorKind`](crate::ErrorKind); `Busy` only with [`wait`](Self::wait).
+    /// Any [`ErrorKind`](crate::ErrorKind); `Busy` only with [`wait`](Self::wait). Without one,
+    /// it is `Deadlock` if this thread has every permit.
     pub fn acquire(&self) -> Result<Guard, Error> {
-        self.lock.take(Mode::Permits(self.permits))
+        self.lock.for_new_permit().take(Mode::Permits(self.permits))
     }
 
     /// Takes a permit if that needs no wait and overtakes nobody. Otherwise it gives `None`.
@@ -93,23 +95,21 @@ impl Semaphore {
     /// # Errors
     /// As for [`try_acquire`](Self::try_acquire).
     pub fn try_acquire_for(&self, wait: Duration) -> Result<Option<Guard>, Error> {
-        self.lock.try_take(Mode::Permits(self.permits), wait)
+        self.lock.for_new_permit().try_take(Mode::Permits(self.permits), wait)
     }
 
     /// [`acquire`](Self::acquire), with a guard that can move to another thread.
     ///
     /// # Errors
-    /// As for `acquire`, and [`Deadlock`](crate::ErrorKind::Deadlock) if this thread has a
-    /// [`Guard`] of the key.
+    /// As for `acquire`.
     pub fn acquire_owned(&self) -> Result<OwnedGuard, Error> {
-        self.lock.take_owned(Mode::Permits(self.permits))
+        self.lock.for_new_permit().take_owned(Mode::Permits(self.permits))
     }
 
     /// [`try_acquire`](Self::try_acquire), with a guard that can move to another thread.
     ///
     /// # Errors
-    /// As for `try_acquire`, and [`Deadlock`](crate::ErrorKind::Deadlock) if this thread has a
-    /// [`Guard`] of the key.
+    /// As for `try_acquire`.
     pub fn try_acquire_owned(&self) -> Result<Option<OwnedGuard>, Error> {
         self.try_acquire_owned_for(Duration::ZERO)
     }
@@ -117,10 +117,9 @@ impl Semaphore {
     /// [`try_acquire_for`](Self::try_acquire_for), with a guard that can move to another thread.
     ///
     /// # Errors
-    /// As for `try_acquire_for`, and [`Deadlock`](crate::ErrorKind::Deadlock) if this thread has a
-    /// [`Guard`] of the key.
+    /// As for `try_acquire_for`.
     pub fn try_acquire_owned_for(&self, wait: Duration) -> Result<Option<OwnedGuard>, Error> {
-        self.lock.try_take_owned(Mode::Permits(self.permits), wait)
+        self.lock.for_new_permit().try_take_owned(Mode::Permits(self.permits), wait)
     }
 
     /// Runs `body` with a permit, as the attribute does.

@@ -33,7 +33,7 @@ pub struct Stats {
     pub lost: u64,
 }
 
-/// Names a field of [`Stats`].
+/// Names a field of [`Stats`], or a count that only the library reads.
 #[derive(Clone, Copy)]
 pub(crate) enum Stat {
     Held,
@@ -48,15 +48,23 @@ pub(crate) enum Stat {
     Renewals,
     FailedRenewals,
     Lost,
+    /// Calls that are taking a lock, whether they have had to wait or not.
+    Acquiring,
+    /// The sum of what it takes to renew each held lease.
+    RenewalLoad,
 }
 
 /// The live values behind one client's [`Stats`], indexed by [`Stat`].
 #[derive(Default)]
-pub(crate) struct Counters([AtomicU64; Stat::Lost as usize + 1]);
+pub(crate) struct Counters([AtomicU64; Stat::RenewalLoad as usize + 1]);
 
 impl Counters {
     pub(crate) fn add(&self, stat: Stat, amount: u64) {
         self.0[stat as usize].fetch_add(amount, Relaxed);
+    }
+
+    pub(crate) fn subtract(&self, stat: Stat, amount: u64) {
+        self.0[stat as usize].fetch_sub(amount, Relaxed);
     }
 
     pub(crate) fn increment(&self, stat: Stat) {
@@ -64,24 +72,27 @@ impl Counters {
     }
 
     pub(crate) fn decrement(&self, stat: Stat) {
-        self.0[stat as usize].fetch_sub(1, Relaxed);
+        self.subtract(stat, 1);
+    }
+
+    pub(crate) fn get(&self, stat: Stat) -> u64 {
+        self.0[stat as usize].load(Relaxed)
     }
 
     pub(crate) fn read(&self) -> Stats {
-        let read = |stat: Stat| self.0[stat as usize].load(Relaxed);
         Stats {
-            held: read(Stat::Held),
-            waiting: read(Stat::Waiting),
-            acquired: read(Stat::Acquired),
-            passed: read(Stat::Passed),
-            waits: read(Stat::Waits),
-            waited_micros: read(Stat::WaitedMicros),
-            busy: read(Stat::Busy),
-            unavailable: read(Stat::Unavailable),
-            deadlocks: read(Stat::Deadlocks),
-            renewals: read(Stat::Renewals),
-            failed_renewals: read(Stat::FailedRenewals),
-            lost: read(Stat::Lost),
+            held: self.get(Stat::Held),
+            waiting: self.get(Stat::Waiting),
+            acquired: self.get(Stat::Acquired),
+            passed: self.get(Stat::Passed),
+            waits: self.get(Stat::Waits),
+            waited_micros: self.get(Stat::WaitedMicros),
+            busy: self.get(Stat::Busy),
+            unavailable: self.get(Stat::Unavailable),
+            deadlocks: self.get(Stat::Deadlocks),
+            renewals: self.get(Stat::Renewals),
+            failed_renewals: self.get(Stat::FailedRenewals),
+            lost: self.get(Stat::Lost),
         }
     }
 }

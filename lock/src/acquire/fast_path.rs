@@ -23,8 +23,7 @@ pub(super) fn take(
     orphans: &mut Orphans,
 ) -> Result<Vec<Arc<Lease>>, Error> {
     let store = client.store();
-    let tokens: Vec<_> =
-        keys.iter().map(|_| store.tokens().token(options.mode(), options.ttl())).collect();
+    let tokens: Vec<_> = keys.iter().map(|_| store.tokens().token(options)).collect();
     let calls: Vec<_> =
         iter::zip(keys, &tokens).map(|(key, token)| calls::take(key, token, options)).collect();
     let sent = BootInstant::now();

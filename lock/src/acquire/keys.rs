@@ -1,20 +1,25 @@
 //! Takes all the keys of a lock, or none.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
 use super::local;
 use super::wait::WaitContext;
-use super::waiter::Waiter;
+use super::waiter::{LEAVE_TIMEOUT, Waiter};
 use crate::deadline::{Deadline, LazyDeadline};
 use crate::error::{Error, ErrorKind};
 use crate::holds::{Hold, HoldSet, ReentrantHold, ReentrantHolds};
-use crate::leases::{ClientShared, Lease};
+use crate::leases::{ClientShared, Lease, check_capacity, min_hold};
 use crate::mode::Mode;
 use crate::options::{LeaseOptions, LockOptions};
 use crate::protocol::Key;
 use crate::stats::Stat;
+use crate::sys::clock::BootInstant;
+
+/// How often a call looks whether the renewals have caught up.
+const BEHIND_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Every lock of every kind is taken here.
 #[inline]
@@ -80,25 +85,79 @@ fn take_all(
         }
     }
 
-    let lease_options = options.for_lease(mode);
-    let mut wait = WaitContext::new(client, deadline, options.cancel_handle());
-    // Each key is entered as soon as it is granted, so that deadlock detection sees it as held.
-    let mut enter = |lease| levels.push(ReentrantHold::new(Hold::new(client, lease), options));
-    let taken = match &wanted[..] {
-        [key] if sorted.len() == 1 && can_be_passed(lease_options, options) => {
-            local::acquire(client, key, lease_options, &mut wait).map(enter)
+    if let Some(first) = wanted.first() {
+        let mut wait = WaitContext::new(client, deadline, options.cancel_handle());
+        let reentered = levels.len();
+        let taken = take_new(client, &wanted, mode, options, &mut wait, &mut levels)
+            .and_then(|()| start_job(client, &levels[reentered..], options, &wait, first));
+        if let Err(error) = taken {
+            let new_holds: HoldSet = levels.into_iter().filter_map(ReentrantHold::leave).collect();
+            new_holds.give_back(deadline.for_requests().max(wait.after(first, LEAVE_TIMEOUT)));
+            return Err(error);
         }
-        _ => take_in_order(client, &wanted, lease_options, &mut wait, &mut enter)
-            // An early key may have been lost during the wait for a later one.
-            .and_then(|()| levels.iter().try_for_each(ReentrantHold::check)),
-    };
-    if let Err(error) = taken {
-        let new_holds: HoldSet = levels.into_iter().filter_map(ReentrantHold::leave).collect();
-        new_holds.give_back(deadline.for_requests());
-        return Err(error);
     }
     client.stats().increment(Stat::Acquired);
     Ok(levels)
+}
+
+/// Takes the `keys` that this thread does not hold yet, and adds them to `levels`.
+fn take_new(
+    client: &ClientShared,
+    keys: &[Key],
+    mode: Mode,
+    options: &LockOptions,
+    wait: &mut WaitContext,
+    levels: &mut ReentrantHolds,
+) -> Result<(), Error> {
+    let lease_options = options.for_lease(mode);
+    check_capacity(client.stats(), keys.len(), lease_options.ttl())?;
+    wait_for_renewals(client, wait)?;
+    let is_one_key = keys.len() + levels.len() == 1;
+    // Each key is entered as soon as it is granted, so that deadlock detection sees it as held.
+    let mut enter = |lease| levels.push(ReentrantHold::new(Hold::new(client, lease), options));
+    if is_one_key && can_be_passed(lease_options, options) {
+        enter(local::acquire(client, &keys[0], lease_options, wait)?);
+    } else {
+        take_in_order(client, keys, lease_options, wait, enter)?;
+        // An early key may have been lost during the wait for a later one.
+        levels.iter().try_for_each(ReentrantHold::check)?;
+    }
+    // No body starts after a cancellation, though the grant was already on its way.
+    wait.check_cancel()
+}
+
+/// Takes no lock while this process is too busy to renew those that it has.
+fn wait_for_renewals(client: &ClientShared, wait: &mut WaitContext) -> Result<(), Error> {
+    let deadline = wait.deadline();
+    while client.renewer().is_behind() {
+        if deadline.in_outage(deadline.started(), client.store().config().max_outage()).has_passed()
+        {
+            return Err(Error::unavailable(
+                "this client is behind with renewing the locks that it holds; hold fewer, or raise their ttl",
+            ));
+        }
+        wait.park_until(BootInstant::after(BEHIND_CHECK_INTERVAL))?;
+    }
+    Ok(())
+}
+
+/// With `min_hold`, makes the job of the `new` levels one that others skip. `first` is their first key.
+fn start_job(
+    client: &ClientShared,
+    new: &[ReentrantHold],
+    options: &LockOptions,
+    wait: &WaitContext,
+    first: &Key,
+) -> Result<(), Error> {
+    if !options.has_min_hold() {
+        return Ok(());
+    }
+    let holds: HoldSet = new.iter().map(ReentrantHold::hold).collect();
+    min_hold::reserve(client.store(), &holds.lease_refs(), wait.overtime_deadline(first))?;
+    if !options.has_explicit_start() {
+        holds.mark_started()?;
+    }
+    holds.deadline().map(drop)
 }
 
 /// Whether the lease may go from thread to thread, and so uses the local queue. Passing overtakes

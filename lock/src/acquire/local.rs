@@ -57,7 +57,7 @@ pub(super) fn acquire(
             Waiter::new(client, key, options, wait).failing_since(since).acquire_one()
         }
         Admission::TimedOut => {
-            Err(timeout_error(client, key, options.ttl(), wait.deadline().for_requests()))
+            Err(timeout_error(client, key, options.ttl(), wait.request_deadline(key)))
         }
     }
 }

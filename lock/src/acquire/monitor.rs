@@ -27,8 +27,8 @@ pub(crate) fn wait(levels: &[ReentrantHold], until: BootInstant) -> Result<bool,
     let mut wait = WaitContext::new(client, no_limit, levels[0].cancel_handle());
     wait.begin(key, options.ttl())?;
 
-    old.begin_release().map_err(|reason| reason.error(key))?;
-    let sleeper = store.tokens().token(options.mode(), options.ttl());
+    old.begin_release().map_err(|reason| old.error(reason))?;
+    let sleeper = store.tokens().token(options);
     let receiver = client.subscriber().register(sleeper.clone(), wait.parker());
     let (sent, channel) = (BootInstant::now(), client.subscriber().channel(key));
     let reply =
@@ -42,7 +42,7 @@ pub(crate) fn wait(levels: &[ReentrantHold], until: BootInstant) -> Result<bool,
         }
         Ok(HolderReply::NotHolder) => {
             old.close(EndReason::KeyGone);
-            return Err(EndReason::KeyGone.error(key));
+            return Err(old.error(EndReason::KeyGone));
         }
         Err(failure) => {
             old.close(EndReason::Released);

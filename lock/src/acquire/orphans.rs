@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::error::Error;
 use crate::leases::{ClientShared, PendingRelease, PendingReleases};
 use crate::options::LeaseOptions;
-use crate::protocol::{Key, Token};
+use crate::protocol::{Key, Route, Token};
 use crate::sys::clock::BootInstant;
 
 /// When a token whose request got no answer is released a second time.
@@ -40,13 +40,17 @@ impl<'a> Orphans<'a> {
         self.releases.push(release);
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.releases.first_unfinished().is_none()
+    }
+
     /// Takes the tokens out of Redis. It fails if any is left, and with none it sends nothing.
     pub(super) fn release(&mut self, deadline: BootInstant) -> Result<(), Error> {
-        self.releases.send(self.client.store(), deadline)
+        self.releases.send(self.client.store(), Route::Shared, deadline)
     }
 
     fn release_of(&self, key: &Key, token: Token) -> PendingRelease {
-        PendingRelease::unused(key.clone(), token, self.options.first_expiry())
+        PendingRelease::unused(key.clone(), token, self.options.ttl())
     }
 }
 

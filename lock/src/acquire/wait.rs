@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use super::deadlock::DeadlockDetector;
 use crate::cancel::Cancel;
-use crate::deadline::Deadline;
+use crate::deadline::{Deadline, OVERRUN};
 use crate::error::{Error, ErrorKind};
 use crate::holds::holds_any;
 use crate::leases::ClientShared;
+use crate::log::Event;
 use crate::protocol::Key;
 use crate::stats::Stat;
 use crate::sys::clock::BootInstant;
-use crate::sys::park::Parker;
+use crate::sys::park::{LatchSubscription, Parker};
 
 /// A wait that has taken this long is logged.
 const LONG_WAIT: Duration = Duration::from_secs(10);
@@ -25,6 +26,8 @@ pub(super) struct WaitContext<'a> {
     /// Only for a wait that could be part of a cycle.
     detector: Option<DeadlockDetector<'a>>,
     stage: Stage,
+    /// From the first park on.
+    _on_shutdown: Option<LatchSubscription<'a>>,
 }
 
 /// How much of the wait has been made known.
@@ -44,6 +47,7 @@ impl<'a> WaitContext<'a> {
         deadline: Deadline,
         cancel: Option<&'a Cancel>,
     ) -> Self {
+        client.stats().increment(Stat::Acquiring);
         Self {
             client,
             deadline,
@@ -51,11 +55,31 @@ impl<'a> WaitContext<'a> {
             parker: Parker::current(),
             detector: None,
             stage: Stage::NotParked,
+            _on_shutdown: None,
         }
     }
 
     pub(super) fn deadline(&self) -> Deadline {
         self.deadline
+    }
+
+    /// When a request for `key` that is sent now must be back. Once the wait is over, a call makes only a
+    /// few more requests, and each gets as long as a distant server needs.
+    pub(super) fn request_deadline(&self, key: &Key) -> BootInstant {
+        if self.deadline.is_unlimited() {
+            return BootInstant::NEVER;
+        }
+        self.deadline.for_requests().max(self.after(key, Duration::ZERO))
+    }
+
+    /// [`request_deadline`](Self::request_deadline) for a step that follows the wait.
+    pub(super) fn overtime_deadline(&self, key: &Key) -> BootInstant {
+        self.deadline.for_requests().max(self.after(key, OVERRUN))
+    }
+
+    /// The end of a step for `key` that gets `time`, or as long as a distant server needs.
+    pub(super) fn after(&self, key: &Key, time: Duration) -> BootInstant {
+        BootInstant::after(time.max(self.client.store().shortest_attempt(key.slot())))
     }
 
     /// What others unpark to wake this thread.
@@ -78,7 +102,8 @@ impl<'a> WaitContext<'a> {
     pub(super) fn check_and_park(&mut self, key: &Key, pause: Duration) -> Result<(), Error> {
         self.count();
         if self.stage == Stage::Counted && self.deadline.started().elapsed() >= LONG_WAIT {
-            tracing::info!(key = ?key.as_str(), "still waiting for a lock after {LONG_WAIT:?}");
+            let key = key.as_str().to_owned();
+            self.client.log().record(Event::LongWait { key, waited: LONG_WAIT });
             self.stage = Stage::Logged;
         }
         let mut until = BootInstant::after(pause).min(self.deadline.end());
@@ -97,9 +122,13 @@ impl<'a> WaitContext<'a> {
         self.check_cancel()
     }
 
-    fn check_cancel(&self) -> Result<(), Error> {
+    pub(super) fn check_cancel(&self) -> Result<(), Error> {
+        let cancelled = |message| Err(Error::without_key(ErrorKind::Cancelled, message));
         if self.cancel.is_some_and(Cancel::is_cancelled) {
-            return Err(Error::without_key(ErrorKind::Cancelled, "the wait was cancelled"));
+            return cancelled("the wait was cancelled");
+        }
+        if self.client.shutdown_latch().is_set() {
+            return cancelled("its client has been shut down");
         }
         Ok(())
     }
@@ -107,6 +136,7 @@ impl<'a> WaitContext<'a> {
     fn count(&mut self) {
         if self.stage == Stage::NotParked {
             self.stage = Stage::Counted;
+            self._on_shutdown = Some(self.client.shutdown_latch().subscribe(&self.parker));
             self.client.stats().increment(Stat::Waiting);
             self.client.stats().increment(Stat::Waits);
         }
@@ -115,6 +145,7 @@ impl<'a> WaitContext<'a> {
 
 impl Drop for WaitContext<'_> {
     fn drop(&mut self) {
+        self.client.stats().decrement(Stat::Acquiring);
         if self.stage != Stage::NotParked {
             let (stats, waited) = (self.client.stats(), self.deadline.started().elapsed());
             stats.decrement(Stat::Waiting);

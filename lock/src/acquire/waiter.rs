@@ -36,14 +36,17 @@ use crate::error::{Error, ErrorKind};
 use crate::leases::{
     Basis, ClientShared, GrantReceiver, LeaderPermit, Lease, Origin, PendingRelease,
 };
+use crate::mode::Mode;
 use crate::options::LeaseOptions;
 use crate::protocol::{AcquireReply, Failure, Key, KeyValue, Step, Token, calls};
 use crate::sys::clock::BootInstant;
 
 /// How long a key may lack an expiry and still be a lock. Some clients send `SETNX`, then `EXPIRE`.
 const NO_EXPIRY_GRACE: Duration = Duration::from_millis(200);
+/// How long a call with `min_hold` waits, past its `wait`, for another's job to start.
+const JOB_START_GRACE: Duration = Duration::from_secs(1);
 /// How long a call that has failed spends on leaving the queue, before the renewer takes over.
-const LEAVE_TIMEOUT: Duration = Duration::from_millis(250);
+pub(super) const LEAVE_TIMEOUT: Duration = Duration::from_millis(250);
 /// The local queue is told of an outage that has lasted this long. Its threads then lose their order,
 /// which a shorter outage is not worth.
 const REPORT_OUTAGE_AFTER: Duration = Duration::from_millis(400);
@@ -65,6 +68,8 @@ pub(super) struct Waiter<'a, 'w> {
     failing_since: Option<BootInstant>,
     /// Since when every reply has shown the key without an expiry.
     no_expiry_since: Option<BootInstant>,
+    /// Until when it waits for the job of a holder to start.
+    job_start_grace_end: Option<BootInstant>,
     /// Whether it stopped sleeping because its time was up.
     sleep_timed_out: bool,
 }
@@ -145,6 +150,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
             poll_timer: PollTimer::new(options),
             failing_since: None,
             no_expiry_since: None,
+            job_start_grace_end: None,
             sleep_timed_out: false,
         }
     }
@@ -270,7 +276,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
         sent: BootInstant,
     ) -> Result<AcquireReply, Error> {
         let store = self.client.store();
-        let token = store.tokens().token(self.options.mode(), self.options.ttl());
+        let token = store.tokens().token(self.options);
         let receiver = self.client.subscriber().register(token.clone(), self.wait.parker());
         let reply = match self.send(&token, channel, step) {
             Ok(reply) => reply,
@@ -317,7 +323,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
             }
             AcquireReply::SplitVote => self.on_split_vote(sent.elapsed())?,
             AcquireReply::Busy { by, .. } if self.wait.deadline().has_passed() => {
-                return Err(busy_error(&by));
+                self.on_timeout(&by)?;
             }
             AcquireReply::Busy { by, expires_in, rank } => {
                 if let Some(rank) = rank
@@ -343,6 +349,33 @@ impl<'a, 'w> Waiter<'a, 'w> {
         Ok(None)
     }
 
+    /// The wait is over, and the lock is taken. With `min_hold`, `Busy` makes the caller skip its job, so
+    /// it must mean that somebody else has started that.
+    fn on_timeout(&mut self, by: &KeyValue) -> Result<(), Error> {
+        if self.options.min_hold().is_none() {
+            return Err(busy_error(by));
+        }
+        match by {
+            KeyValue::Holder(party) if party.mode == Mode::Exclusive => Err(busy_error(by)),
+            KeyValue::MinHold(_) => Err(busy_error(by)),
+            KeyValue::Starting(_) => {
+                let end = self.wait.after(self.key, JOB_START_GRACE);
+                if self.job_start_grace_end.get_or_insert(end).has_passed() {
+                    return Err(Error::unavailable(format!(
+                        "{by}; if that process has died, a forced unlock lets the job run"
+                    )));
+                }
+                self.wait.park_until(BootInstant::after(JOB_START_GRACE / 40))
+            }
+            KeyValue::Holder(_) | KeyValue::Group(_) => {
+                Err(Error::unavailable(format!("{by}, so nobody has started the job")))
+            }
+            KeyValue::Foreign => Err(Error::usage(format!(
+                "{by}, so nothing shows that the job has started; give the job a key of its own"
+            ))),
+        }
+    }
+
     /// Contenders that ask a quorum at the same instant can each get a minority. They would do so again
     /// and again, unless their pauses differ by more than a request takes.
     fn on_split_vote(&mut self, request_took: Duration) -> Result<(), Error> {
@@ -352,7 +385,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
             return self.wait.check_and_park(self.key, pause);
         }
         // If every contender that only tries gave up, none would run. So it uses its requests' time.
-        if BootInstant::after(pause + request_took * 2) >= self.request_deadline() {
+        if BootInstant::after(pause + request_took * 2) >= self.wait.deadline().for_requests() {
             return Err(Error::unavailable(
                 "no majority of the Redis servers granted it, or names one holder",
             ));
@@ -450,7 +483,10 @@ impl<'a, 'w> Waiter<'a, 'w> {
     }
 
     fn request_deadline(&self) -> BootInstant {
-        self.wait.deadline().for_requests()
+        match self.job_start_grace_end {
+            Some(_) => self.wait.overtime_deadline(self.key),
+            None => self.wait.request_deadline(self.key),
+        }
     }
 }
 
@@ -459,8 +495,8 @@ impl Drop for Waiter<'_, '_> {
         self.abandon_token();
         // A caller that is told `Busy` must no longer be in the queue. But if Redis is known to be
         // failing, trying would only delay the error, and the renewer gets the orphans at once.
-        if self.failing_since.is_none() {
-            let _ = self.orphans.release(BootInstant::after(LEAVE_TIMEOUT));
+        if self.failing_since.is_none() && !self.orphans.is_empty() {
+            let _ = self.orphans.release(self.wait.after(self.key, LEAVE_TIMEOUT));
         }
     }
 }

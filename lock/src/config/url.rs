@@ -7,6 +7,7 @@ use std::fmt;
 use std::time::Duration;
 
 use redis::{ConnectionAddr, IntoConnectionInfo};
+use rules::quoted;
 use url::{Url, form_urlencoded};
 
 use super::{Address, Config, Topology};
@@ -17,6 +18,9 @@ const FORMS: &str = "write redis://[user:password@]host[:port][/db], unix:///pat
 const ENCODE: &str = "in a password or a parameter, write % @ / ? # & as %25 %40 %2F %3F %23 %26";
 const PARAMETERS: &str = "prefix, label, allow_eviction, replicas, restart_grace, timeout, \
     max_outage, user, pass, db, sentinel_user, sentinel_password, tls_ca, tls_cert, tls_key";
+
+/// It leaves room for a cloud provider's token as the password.
+const MAX_URL_BYTES: usize = 32 * 1024;
 
 /// Never quotes the URL: a mistyped password can end up in any part of it.
 fn bad_url(problem: impl fmt::Display) -> Error {
@@ -31,6 +35,12 @@ impl Config {
             ..Self::default()
         };
         let url = url.trim();
+        if url.len() > MAX_URL_BYTES {
+            let length = url.len();
+            return Err(bad_url(format!(
+                "it has {length} bytes, and the limit is {MAX_URL_BYTES}"
+            )));
+        }
         if url.starts_with(['"', '\'']) {
             return Err(bad_url("it starts with a quotation mark; leave the quotes out"));
         }
@@ -62,7 +72,9 @@ impl Config {
                          the parameters are {PARAMETERS}"
                     )));
                 }
-                Err(problem) => return Err(bad_url(format!("parameter {name:?}: {problem}"))),
+                Err(problem) => {
+                    return Err(bad_url(format!("parameter {}: {problem}", quoted(&name))));
+                }
             }
         }
         Ok(config)
@@ -121,7 +133,8 @@ impl Config {
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
-        let number = || value.trim().parse().map_err(|_| format!("{value:?} is not a number"));
+        let number =
+            || value.trim().parse().map_err(|_| format!("{} is not a number", quoted(value)));
         match name {
             "prefix" => self.prefix = value.to_owned(),
             "label" => self.label = value.trim().to_owned(),
@@ -148,6 +161,6 @@ fn switch(value: &str) -> Result<bool, String> {
     match value.trim().to_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Ok(true),
         "false" | "no" | "off" | "0" => Ok(false),
-        _ => Err(format!("{value:?} is neither true nor false")),
+        _ => Err(format!("{} is neither true nor false", quoted(value))),
     }
 }

@@ -59,8 +59,8 @@ impl Hold {
         // shows that the deadline was read while the lease was still this hold's.
         match self.lease.deadline() {
             Ok(deadline) if !self.ended.is_set() => Ok(deadline),
-            Ok(_) => Err(EndReason::Released.error(self.lease.key())),
-            Err(reason) => Err(reason.error(self.lease.key())),
+            Ok(_) => Err(self.lease.error(EndReason::Released)),
+            Err(reason) => Err(self.lease.error(reason)),
         }
     }
 

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::hold::Hold;
 use crate::error::Error;
-use crate::leases::{self, Lease, while_held};
+use crate::leases::{self, Lease, min_hold, while_held};
 use crate::mode::Mode;
 use crate::sys::clock::{BootInstant, MAX_PARK};
 use crate::sys::park::Parker;
@@ -62,16 +62,17 @@ impl HoldSet {
         let is_largest_of_several =
             self.0.len() > 1 || store.capabilities().needs_fence_written_back();
         if is_largest_of_several && self.0.iter().any(|hold| hold.known_fence() != Some(fence)) {
-            while_held::record_fence(
-                store,
-                &Vec::from_iter(self.0.iter().map(|hold| hold.lease())),
-                fence,
-            )?;
+            while_held::record_fence(store, &self.lease_refs(), fence)?;
         }
         // A watch can ask while the holder passes the lease on. A fence that Redis made after that
         // could be above the next holder's, and must not be given out.
         self.deadline()?;
         Ok(self.0.iter().map(|hold| hold.keep_fence(fence)).max().unwrap_or(fence))
+    }
+
+    /// Has others skip the job, if it has `min_hold`. The error is a loss.
+    pub(crate) fn mark_started(&self) -> Result<(), Error> {
+        min_hold::mark_started(self.0[0].client(), &self.lease_refs())
     }
 
     /// Turns an exclusive hold of one key into a read hold.
@@ -135,6 +136,10 @@ impl HoldSet {
     pub(crate) fn debug(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let keys: Vec<_> = self.0.iter().map(|hold| hold.key()).collect();
         f.debug_struct(name).field("keys", &keys).field("remaining", &self.remaining()).finish()
+    }
+
+    pub(crate) fn lease_refs(&self) -> Vec<&Arc<Lease>> {
+        self.0.iter().map(|hold| hold.lease()).collect()
     }
 
     fn leases(&self) -> Vec<Arc<Lease>> {

@@ -10,6 +10,7 @@
 //! | `Lease` | the grant, with its deadline and its renewal | grant by Redis |
 //! | `Token` | the lease's value in Redis | attempt to get a grant |
 
+mod held_locks;
 mod hold;
 mod hold_set;
 mod reentrant;

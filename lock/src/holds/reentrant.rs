@@ -4,24 +4,21 @@
 //! count is the depth, and the level that leaves last gets the [`Hold`] to release. The thread's
 //! table has only a `Weak`, and a `ReentrantHold` cannot be cloned, so nothing else counts.
 
-use std::cell::RefCell;
-use std::hash::{Hash, Hasher};
+use std::cell::{LazyCell, RefCell};
+use std::mem::ManuallyDrop;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use hashbrown::{Equivalent, HashMap};
 use smallvec::SmallVec;
 
+use super::held_locks::HeldLocks;
 use super::hold::Hold;
 use crate::cancel::Cancel;
 use crate::error::{Error, ErrorKind};
-use crate::leases::{ClientId, ClientShared, EndReason};
+use crate::leases::ClientShared;
 use crate::mode::Mode;
 use crate::options::LockOptions;
-use crate::protocol::Key;
-
-/// How many locks a thread's table keeps room for when it is empty.
-const IDLE_CAPACITY: usize = 64;
+use crate::sys::thread::is_work_stealing;
 
 /// One level of this thread's hold on one key. It cannot leave its thread.
 pub(crate) struct ReentrantHold(Rc<ThreadHold>);
@@ -33,24 +30,24 @@ pub(crate) type ReentrantHolds = SmallVec<[ReentrantHold; 1]>;
 struct ThreadHold {
     /// Replaced when `Guard::wait` gets the lock back.
     hold: RefCell<Arc<Hold>>,
-    is_reentrant: bool,
+    reentry: Option<bool>,
     cancel: Option<Cancel>,
 }
 
 impl ReentrantHold {
     /// The first level of a hold that this thread has just got.
     pub(crate) fn new(hold: Arc<Hold>, options: &LockOptions) -> Self {
-        let id = LockId { client: hold.client().id(), key: hold.lease().key().clone() };
+        let (client, key) = (hold.client().id(), hold.lease().key().clone());
         let shared = Rc::new(ThreadHold {
             hold: RefCell::new(hold),
-            is_reentrant: options.is_reentrant(),
+            reentry: options.reentry(),
             cancel: options.cancel_handle().cloned(),
         });
-        with_held_locks(|held| held.insert(id, Rc::downgrade(&shared)));
+        with_held_locks(|held| held.insert(client, &key, &shared));
         Self(shared)
     }
 
-    /// One more level, if this thread holds `key`. The error is why it may not re-enter in `mode`.
+    /// One more level, if this thread holds `key` and needs no new hold. The error is why it may not re-enter in `mode`.
     #[inline]
     pub(crate) fn reenter(
         client: &ClientShared,
@@ -58,8 +55,10 @@ impl ReentrantHold {
         mode: Mode,
         options: &LockOptions,
     ) -> Option<Result<Self, Error>> {
-        let id = LockIdRef { client: client.id(), key };
-        let shared = with_held_locks(|held| held.get(&id)?.upgrade())??;
+        let shared = with_held_locks(|held| held.get(client.id(), key).last()?.upgrade())?;
+        if options.takes_new_permit() && shared.hold.borrow().mode() == mode {
+            return check_permit_can_come(client, key, mode, options).err().map(Err);
+        }
         Some(shared.check_reentry(mode, options).map(|()| Self(shared)))
     }
 
@@ -67,12 +66,7 @@ impl ReentrantHold {
     #[inline]
     pub(crate) fn leave(self) -> Option<Arc<Hold>> {
         let hold = Rc::into_inner(self.0)?.hold.into_inner();
-        with_held_locks(|held| {
-            held.remove(&LockIdRef { client: hold.client().id(), key: hold.key() });
-            if held.is_empty() && held.capacity() > IDLE_CAPACITY {
-                *held = HashMap::new();
-            }
-        });
+        with_held_locks(|held| held.remove_dropped(hold.client().id(), hold.key()));
         Some(hold)
     }
 
@@ -112,101 +106,95 @@ impl ThreadHold {
         let hold = self.hold.borrow();
         hold.deadline()?;
         let deadlock = |message| Err(Error::without_key(ErrorKind::Deadlock, message));
-        if !(self.is_reentrant && options.is_reentrant()) {
+        let (held, reentry) = (hold.mode(), [self.reentry, options.reentry()]);
+        if reentry.contains(&Some(false)) {
             return deadlock("this thread already holds it, and this use of it is not re-entrant");
         }
-        match hold.mode() {
-            held if held == Mode::Exclusive || held == wanted => Ok(()),
-            _ if wanted == Mode::Exclusive => deadlock(
-                "this thread shares it and would wait for itself; take the exclusive lock first",
-            ),
-            held => Err(Error::usage(format!("held as {held} by this thread, not as {wanted}"))),
+        if held != Mode::Exclusive && held != wanted {
+            return match wanted {
+                Mode::Exclusive => deadlock(
+                    "this thread shares it and would wait for itself; take the exclusive lock first",
+                ),
+                _ => Err(Error::usage(format!("held as {held} by this thread, not as {wanted}"))),
+            };
         }
+        // Any task may read beside a reader, so that needs no proof that it is the same piece of work.
+        if held != Mode::Read && reentry == [None, None] && is_work_stealing() {
+            return deadlock(
+                "this rayon worker already holds it, and may be running another task meanwhile; if this \
+                 call is nested in the holder's and no rayon work runs between them, set reentrant = true",
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Fails if this thread has every permit of `key`, and would wait for another without a limit.
+fn check_permit_can_come(
+    client: &ClientShared,
+    key: &str,
+    mode: Mode,
+    options: &LockOptions,
+) -> Result<(), Error> {
+    let has_all = |permits: usize| {
+        with_held_locks(|held| {
+            let own = held.get(client.id(), key);
+            let is_held = |shared: &Rc<ThreadHold>| shared.hold.borrow().deadline().is_ok();
+            own.len() >= permits
+                && own.iter().filter_map(Weak::upgrade).filter(is_held).count() >= permits
+        })
+    };
+    match mode {
+        Mode::Permits(permits) if options.wait_limit().is_none() && has_all(permits as usize) => {
+            let message =
+                "this thread has every permit, and would wait for itself; `run` re-enters one";
+            Err(Error::without_key(ErrorKind::Deadlock, message))
+        }
+        _ => Ok(()),
     }
 }
 
 /// Whether this thread holds a lock of any client.
 pub(crate) fn holds_any() -> bool {
-    with_held_locks(|held| !held.is_empty()).unwrap_or(false)
+    with_held_locks(|held| !held.is_empty())
 }
 
 /// What this thread holds through `client`.
 pub(crate) fn held_by_this_thread(client: &ClientShared) -> Vec<Arc<Hold>> {
-    let holds = with_held_locks(|held| {
-        let ours = held.iter().filter(|(id, _)| id.client == client.id());
-        ours.filter_map(|(_, shared)| Some(shared.upgrade()?.hold())).collect()
-    });
-    holds.unwrap_or_default()
+    with_held_locks(|held| {
+        let holds = held.all().map(|shared| shared.hold());
+        holds.filter(|hold| hold.client().id() == client.id()).collect()
+    })
 }
 
-/// One thread's table of the locks that it holds.
-#[derive(Default)]
-struct HeldLocks(HashMap<LockId, Weak<ThreadHold>>);
+/// A thread's table, which is made on first use.
+type Table = LazyCell<RefCell<HeldLocks<ThreadHold>>>;
 
-/// `None` while the thread ends and its table is gone.
 #[inline]
-fn with_held_locks<T>(
-    action: impl FnOnce(&mut HashMap<LockId, Weak<ThreadHold>>) -> T,
-) -> Option<T> {
-    thread_local!(static HELD: RefCell<HeldLocks> = RefCell::default());
-    HELD.try_with(|held| action(&mut held.borrow_mut().0)).ok()
+fn with_held_locks<T>(action: impl FnOnce(&mut HeldLocks<ThreadHold>) -> T) -> T {
+    thread_local! {
+        /// The destructors of other thread-locals may take locks, so this one has none and stays.
+        static HELD: ManuallyDrop<Table> = const { ManuallyDrop::new(Table::new(new_table)) };
+    }
+    HELD.with(|held| action(&mut held.borrow_mut()))
 }
+
+fn new_table() -> RefCell<HeldLocks<ThreadHold>> {
+    thread_local!(static END: ThreadEnd = const { ThreadEnd });
+    END.with(|_| ());
+    RefCell::new(HeldLocks::new())
+}
+
+/// Is dropped when its thread ends.
+struct ThreadEnd;
 
 /// A guard that outlives its thread was leaked. Its lease is left to run out, and not released:
 /// `exit` runs this too, while other threads may still be working under the lock.
-impl Drop for HeldLocks {
+impl Drop for ThreadEnd {
     fn drop(&mut self) {
-        for shared in self.0.values().filter_map(Weak::upgrade) {
-            shared.hold().lease().mark_lost(EndReason::Abandoned);
-        }
-    }
-}
-
-/// A key in [`HeldLocks`]. The hold keeps its client alive, so the client's id is not reused.
-struct LockId {
-    client: ClientId,
-    key: Key,
-}
-
-/// Looks up a [`LockId`] without making a [`Key`], which would allocate.
-#[derive(PartialEq)]
-struct LockIdRef<'a> {
-    client: ClientId,
-    key: &'a str,
-}
-
-impl LockId {
-    #[inline]
-    fn as_ref(&self) -> LockIdRef<'_> {
-        LockIdRef { client: self.client, key: self.key.as_str() }
-    }
-}
-
-impl PartialEq for LockId {
-    fn eq(&self, other: &Self) -> bool {
-        self.as_ref() == other.as_ref()
-    }
-}
-
-impl Eq for LockId {}
-
-impl Hash for LockId {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.as_ref().hash(state);
-    }
-}
-
-/// A thread seldom uses two clients, so the key alone is hashed.
-impl Hash for LockIdRef<'_> {
-    #[inline]
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.key.hash(state);
-    }
-}
-
-impl Equivalent<LockId> for LockIdRef<'_> {
-    #[inline]
-    fn equivalent(&self, id: &LockId) -> bool {
-        *self == id.as_ref()
+        with_held_locks(|held| {
+            held.all().for_each(|shared| shared.hold().lease().abandon());
+            held.stop_caching();
+        });
     }
 }

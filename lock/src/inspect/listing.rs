@@ -44,6 +44,9 @@ impl Listing {
     }
 
     fn page(&mut self, scan: &mut KeyScan) -> Result<Page, Error> {
+        if self.client.is_forked() {
+            return Err(Error::usage("this listing is the parent process's; call list again"));
+        }
         let store = self.client.store();
         let (mut keys, scanned) = scan.step(store.config())?;
         keys.retain(|key| self.seen.insert(key.as_str().to_owned()));

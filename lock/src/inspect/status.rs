@@ -79,7 +79,7 @@ impl Status {
             KeyState::NoExpiry => (State::Data, None),
             KeyState::Expiring { value, remaining } => {
                 let state = match value {
-                    KeyValue::Holder(party) => State::Held(party.mode),
+                    KeyValue::Holder(party) | KeyValue::Starting(party) => State::Held(party.mode),
                     KeyValue::Group(mode) => State::Held(*mode),
                     KeyValue::MinHold(_) => State::MinHold,
                     KeyValue::Foreign => State::Foreign,

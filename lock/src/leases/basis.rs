@@ -61,7 +61,8 @@ impl Basis {
         let took = self.sent.elapsed();
         if took >= ttl * 2 / 3 {
             return Err(Error::unavailable(format!(
-                "Redis took {took:.0?} to grant it, too much of the ttl; raise the ttl"
+                "its grant took {took:.0?} to arrive, too much of the ttl: Redis is slow or far away, \
+                 or this process was paused; raise the ttl"
             )));
         }
         match self.excuse {

@@ -1,22 +1,28 @@
 //! What all the locks of one client share.
 
-use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
+use std::{mem, thread};
 
 use parking_lot::Mutex;
 
 use super::basis::Basis;
-use super::lease::{Lease, Origin};
+use super::lease::{Lease, LeaseContext, Origin};
 use super::local_queue::LocalQueues;
 use super::renewer::Renewer;
 use super::subscriber::Subscriber;
 use crate::config::Config;
 use crate::error::Error;
+use crate::log::Log;
 use crate::options::LeaseOptions;
 use crate::protocol::{Key, Store};
-use crate::stats::Counters;
+use crate::stats::{Counters, Stat};
 use crate::sys::clock::BootInstant;
 use crate::sys::fork::ForkGuard;
+use crate::sys::park::Latch;
+
+/// How often a shutdown looks whether all is done.
+const SHUTDOWN_CHECK_INTERVAL: Duration = Duration::from_millis(1);
 
 /// One client in one process. Each client, guard and watch has a clone, and the background threads
 /// end after the last one is dropped.
@@ -27,11 +33,14 @@ pub(crate) struct ClientShared(Arc<Parts>);
 struct Parts {
     store: Arc<Store>,
     stats: Arc<Counters>,
+    log: Log,
+    lease_context: Arc<LeaseContext>,
     local_queues: LocalQueues<Arc<Lease>>,
     renewer: Renewer,
     subscriber: Arc<Subscriber>,
     /// A hint with one entry: the hash slot of the last lock that a waiter had to queue for.
     contended_slot: Mutex<Option<u16>>,
+    shutdown: Latch,
     fork_guard: ForkGuard,
 }
 
@@ -41,16 +50,21 @@ pub(crate) struct ClientId(usize);
 
 impl ClientShared {
     pub(crate) fn connect(config: Arc<Config>, deadline: BootInstant) -> Result<Self, Error> {
-        let (store, stats) = (Arc::new(Store::connect(config, deadline)?), Arc::default());
-        let renewer = Renewer::new(Arc::clone(&store), Arc::clone(&stats));
+        let (stats, log, fork_guard) = (Arc::default(), Log::default(), ForkGuard::new());
+        let store = Arc::new(Store::connect(config, deadline)?);
+        let renewer = Renewer::start(Arc::clone(&store), Arc::clone(&stats), log.clone())?;
+        let lease_context = LeaseContext::new(Arc::clone(&stats), log.clone(), fork_guard.clone());
         Ok(Self(Arc::new(Parts {
             subscriber: Arc::new(Subscriber::new(Arc::clone(&store), renewer.clone())),
             store,
             stats,
+            log,
+            lease_context: Arc::new(lease_context),
             local_queues: LocalQueues::new(),
             renewer,
             contended_slot: Mutex::default(),
-            fork_guard: ForkGuard::new(),
+            shutdown: Latch::default(),
+            fork_guard,
         })))
     }
 
@@ -74,6 +88,27 @@ impl ClientShared {
         &self.0.stats
     }
 
+    pub(crate) fn log(&self) -> &Log {
+        &self.0.log
+    }
+
+    /// Set once the client takes no more locks.
+    pub(crate) fn shutdown_latch(&self) -> &Latch {
+        &self.0.shutdown
+    }
+
+    /// Ends every wait, and returns whether no call, lease or release was left by `deadline`.
+    pub(crate) fn shut_down(&self, deadline: BootInstant) -> bool {
+        self.0.shutdown.set();
+        // A call hands its leases and its orphans to the renewer before it stops counting.
+        let is_done = || self.stats().get(Stat::Acquiring) == 0 && self.renewer().is_idle();
+        while !is_done() && !deadline.has_passed() {
+            thread::sleep(SHUTDOWN_CHECK_INTERVAL);
+        }
+        self.log().flush();
+        is_done()
+    }
+
     pub(crate) fn local_queues(&self) -> &LocalQueues<Arc<Lease>> {
         &self.0.local_queues
     }
@@ -94,8 +129,8 @@ impl ClientShared {
         options: LeaseOptions,
         basis: Basis,
     ) -> Arc<Lease> {
-        let (stats, fork_guard) = (Arc::clone(&self.0.stats), self.0.fork_guard.clone());
-        let lease = Arc::new(Lease::new(key.clone(), origin, options, basis, stats, fork_guard));
+        let context = Arc::clone(&self.0.lease_context);
+        let lease = Arc::new(Lease::new(key.clone(), origin, options, basis, context));
         self.0.renewer.renew_after(&lease, basis);
         lease
     }

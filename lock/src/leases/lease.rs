@@ -9,18 +9,21 @@
 //! - A lost lease is closed by the renewer, whose timer for it is due by its deadline, or by a thread
 //!   that sends a request for it first. `is_held` and `check` only read the state, and close nothing.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::basis::Basis;
+use super::load::renewal_load;
 use super::local_queue::{LeaderPermit, Passable};
 use super::pending_release::{PendingRelease, Usage};
 use super::receiver::GrantReceiver;
 use super::schedule::Timer;
 use super::state::{EndReason, LeaseState};
+use crate::error::{Error, ErrorKind};
+use crate::log::{Event, Log};
 use crate::options::LeaseOptions;
 use crate::protocol::{Key, Token};
 use crate::stats::{Counters, Stat};
@@ -36,6 +39,8 @@ const PASSING_WINDOW: Duration = Duration::from_millis(2);
 pub(crate) struct Lease {
     key: Key,
     token: Token,
+    /// With `min_hold`, its token from when its job has started.
+    started_token: OnceLock<Token>,
     options: LeaseOptions,
     /// When the grant arrived here, which is after Redis made it.
     granted: BootInstant,
@@ -49,8 +54,28 @@ pub(crate) struct Lease {
     /// `None` once it is closed.
     resources: Mutex<Option<Resources>>,
     closed: Latch,
+    renewal: Mutex<RenewalAttempt>,
+    context: Arc<LeaseContext>,
+}
+
+/// What all the leases of one client share.
+pub(super) struct LeaseContext {
     stats: Arc<Counters>,
+    log: Log,
     fork_guard: ForkGuard,
+}
+
+impl LeaseContext {
+    pub(super) fn new(stats: Arc<Counters>, log: Log, fork_guard: ForkGuard) -> Self {
+        Self { stats, log, fork_guard }
+    }
+}
+
+/// What has come of renewing a lease since it was last confirmed. It tells why the lease expired.
+enum RenewalAttempt {
+    NoneSent,
+    Unanswered,
+    Failed(Error),
 }
 
 /// What a lease owns until it is closed.
@@ -77,8 +102,7 @@ impl Lease {
         origin: Origin,
         options: LeaseOptions,
         basis: Basis,
-        stats: Arc<Counters>,
-        fork_guard: ForkGuard,
+        context: Arc<LeaseContext>,
     ) -> Self {
         let granted = BootInstant::now();
         let (token, receiver, usage) = match origin {
@@ -89,10 +113,12 @@ impl Lease {
         };
         let limit =
             options.max_hold().map_or(BootInstant::NEVER, |max_hold| basis.sent() + max_hold);
-        stats.increment(Stat::Held);
+        context.stats.increment(Stat::Held);
+        context.stats.add(Stat::RenewalLoad, renewal_load(options.ttl()));
         Self {
             key,
             token,
+            started_token: OnceLock::new(),
             options,
             granted,
             limit,
@@ -109,8 +135,8 @@ impl Lease {
                 _receiver: receiver,
             })),
             closed: Latch::default(),
-            stats,
-            fork_guard,
+            renewal: Mutex::new(RenewalAttempt::NoneSent),
+            context,
         }
     }
 
@@ -120,7 +146,25 @@ impl Lease {
     }
 
     pub(crate) fn token(&self) -> &Token {
-        &self.token
+        self.started_token.get().unwrap_or(&self.token)
+    }
+
+    /// How much of its `min_hold` is left. `None` if it has none.
+    pub(super) fn min_hold_left(&self) -> Option<Duration> {
+        match self.usage {
+            Usage::MinHoldUntil(end) => Some(end.remaining()),
+            Usage::Unused | Usage::Uncontended | Usage::Contended => None,
+        }
+    }
+
+    /// Whether it has `min_hold`, and its job is not yet marked as started.
+    pub(super) fn is_starting(&self) -> bool {
+        self.options.min_hold().is_some() && self.started_token.get().is_none()
+    }
+
+    /// From now on its release keeps the key for `min_hold`, and its next renewal tells Redis of the start.
+    pub(super) fn mark_started(&self) {
+        self.started_token.get_or_init(|| self.token.started());
     }
 
     #[inline]
@@ -131,10 +175,53 @@ impl Lease {
     /// The deadline, or why the lease has ended. It takes no lock.
     #[inline]
     pub(crate) fn deadline(&self) -> Result<BootInstant, EndReason> {
-        if self.fork_guard.is_forked() {
+        if self.context.fork_guard.is_forked() {
             return Err(EndReason::Abandoned);
         }
         self.state.deadline(BootInstant::now())
+    }
+
+    /// The error for a lease that has ended.
+    #[cold]
+    pub(crate) fn error(&self, reason: EndReason) -> Error {
+        let cause = match reason {
+            EndReason::Released => "this hold has ended",
+            EndReason::Expired => &self.cause_of_expiry(),
+            EndReason::MaxHold => "lost: it was held for longer than max_hold",
+            EndReason::KeyGone => {
+                "lost: its key was deleted or overwritten, by a forced unlock, by Redis losing its \
+                 data, or by code that keeps data at the lock's own key"
+            }
+            EndReason::Abandoned => "lost: its thread has ended, or it is the parent process's",
+        };
+        Error::new(ErrorKind::Lost, self.key.as_str(), cause)
+    }
+
+    fn cause_of_expiry(&self) -> String {
+        let cause = match &*self.renewal.lock() {
+            RenewalAttempt::NoneSent => "this process was paused, or too busy to send one",
+            RenewalAttempt::Unanswered => "Redis did not answer, or this process was paused",
+            RenewalAttempt::Failed(error) => &format!("the last try failed ({error})"),
+        };
+        format!("lost: no renewal got through within the ttl: {cause}; a longer ttl rides out more")
+    }
+
+    pub(super) fn record_renewal_sent(&self) {
+        let mut attempt = self.renewal.lock();
+        if matches!(*attempt, RenewalAttempt::NoneSent) {
+            *attempt = RenewalAttempt::Unanswered;
+        }
+    }
+
+    pub(super) fn record_renewal_failed(&self, error: Error) {
+        self.record_renewal(RenewalAttempt::Failed(error));
+    }
+
+    /// What comes after the lease has ended is no cause of that. A pause makes requests time out too.
+    fn record_renewal(&self, attempt: RenewalAttempt) {
+        if self.deadline().is_ok() {
+            *self.renewal.lock() = attempt;
+        }
     }
 
     /// What a renewal that is `sent` then asks for: the `ttl`, or what is left of `max_hold`.
@@ -153,6 +240,7 @@ impl Lease {
         self.state.extend(basis.deadline(self.renewal_length(basis.sent())), now);
         self.state.shorten(basis.limit_on_earlier_deadline(), now);
         self.trusted_length.store(length, SeqCst);
+        self.record_renewal(RenewalAttempt::NoneSent);
     }
 
     pub(crate) fn trusted_length(&self) -> Duration {
@@ -169,7 +257,7 @@ impl Lease {
     /// a lease that is being released is left for the releasing thread to close.
     pub(crate) fn mark_lost(&self, reason: EndReason) {
         // In a forked child the lease is the parent's, and its mutexes may be locked for good.
-        if self.fork_guard.is_forked() {
+        if self.context.fork_guard.is_forked() {
             return;
         }
         match self.state.end(reason, BootInstant::now()) {
@@ -179,6 +267,12 @@ impl Lease {
         }
     }
 
+    /// Ends the lease from a thread-local's destructor, where `exit` may be under way and no thread
+    /// should be started for the log. The renewer closes it when its timer is due.
+    pub(crate) fn abandon(&self) {
+        let _ended = self.state.end(EndReason::Abandoned, BootInstant::now());
+    }
+
     /// Gives up what a lease that has ended still owns. Only the first call does anything.
     pub(crate) fn close(&self, reason: EndReason) {
         let Some(Resources { timer, permit, _receiver }) = self.resources.lock().take() else {
@@ -186,10 +280,12 @@ impl Lease {
         };
         self.closed.set();
         drop(timer);
-        self.stats.decrement(Stat::Held);
+        let LeaseContext { stats, log, .. } = &*self.context;
+        stats.decrement(Stat::Held);
+        stats.subtract(Stat::RenewalLoad, renewal_load(self.options.ttl()));
         if reason != EndReason::Released {
-            self.stats.increment(Stat::Lost);
-            tracing::warn!("{}", reason.error(&self.key));
+            stats.increment(Stat::Lost);
+            log.record(Event::Lost(self.error(reason)));
         }
         // This makes the next thread in the local queue the leader, and unparks it.
         drop(permit);
@@ -224,13 +320,17 @@ impl Lease {
 
     /// The release of this lease, after code has run under it.
     pub(crate) fn release_after_use(&self) -> PendingRelease {
-        let expiry = self.options.first_expiry();
-        PendingRelease::new(self.key.clone(), self.token.clone(), expiry, self.usage)
+        self.pending_release(if self.is_starting() { Usage::Unused } else { self.usage })
     }
 
     /// The release of this lease, when no code has run under it. `min_hold` does not apply.
     pub(super) fn release_unused(&self) -> PendingRelease {
-        PendingRelease::unused(self.key.clone(), self.token.clone(), self.options.first_expiry())
+        self.pending_release(Usage::Unused)
+    }
+
+    fn pending_release(&self, usage: Usage) -> PendingRelease {
+        let expiry = self.options.ttl().max(self.options.min_hold().unwrap_or_default());
+        PendingRelease::new(self.key.clone(), self.token().clone(), expiry, usage)
     }
 }
 

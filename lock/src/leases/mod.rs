@@ -4,6 +4,8 @@
 //! |---|---|
 //! | `lease`, `state`, `basis` | One lease: its deadline, how it ended, and what it owns until then. |
 //! | `renewer`, `schedule` | Renews leases, and retries releases, in the background. |
+//! | `load` | How many leases a client may have. |
+//! | `min_hold` | Starts a job that must run once. |
 //! | `while_held` | What a holder asks of Redis: fences, notifications and downgrades. |
 //! | `release`, `pending_release` | Ends leases, and takes tokens out of Redis. |
 //! | `local_queue` | Orders one process's threads at a key, and passes a lease among them. |
@@ -13,7 +15,9 @@
 mod basis;
 mod client_shared;
 mod lease;
+mod load;
 mod local_queue;
+pub(crate) mod min_hold;
 mod pending_release;
 mod receiver;
 mod release;
@@ -26,6 +30,7 @@ pub(crate) mod while_held;
 pub(crate) use self::basis::Basis;
 pub(crate) use self::client_shared::{ClientId, ClientShared};
 pub(crate) use self::lease::{Lease, Origin};
+pub(crate) use self::load::check_capacity;
 pub(crate) use self::local_queue::{Arrival, LeaderPermit, LocalWaiter, Wakeup};
 pub(crate) use self::pending_release::{PendingRelease, PendingReleases};
 pub(crate) use self::receiver::GrantReceiver;

@@ -113,19 +113,30 @@ pub(crate) struct PendingReleases {
     found_gone: Vec<Token>,
 }
 
+impl From<Vec<PendingRelease>> for PendingReleases {
+    fn from(unfinished: Vec<PendingRelease>) -> Self {
+        Self { unfinished, found_gone: Vec::new() }
+    }
+}
+
 impl PendingReleases {
     pub(crate) fn push(&mut self, release: PendingRelease) {
         self.unfinished.push(release);
     }
 
     /// Makes one attempt at each release. It fails if any is left unfinished.
-    pub(crate) fn send(&mut self, store: &Store, deadline: BootInstant) -> Result<(), Error> {
+    pub(crate) fn send(
+        &mut self,
+        store: &Store,
+        route: Route,
+        deadline: BootInstant,
+    ) -> Result<(), Error> {
         let mut first_error = None;
         for script in [ReleaseScript::FastPath, ReleaseScript::Full, ReleaseScript::SingleKey] {
             let chosen: Vec<_> =
                 self.unfinished.extract_if(.., |release| release.suits(script)).collect();
             if !chosen.is_empty() {
-                first_error = first_error.or(self.run(script, chosen, store, deadline));
+                first_error = first_error.or(self.run(script, chosen, store, route, deadline));
             }
         }
         match first_error {
@@ -140,13 +151,12 @@ impl PendingReleases {
         script: ReleaseScript,
         releases: Vec<PendingRelease>,
         store: &Store,
+        route: Route,
         deadline: BootInstant,
     ) -> Option<Error> {
         let calls: Vec<_> = releases.iter().map(|release| release.call(script)).collect();
         let mut first_error = None;
-        for (mut release, reply) in
-            iter::zip(releases, store.run_all(calls, Route::Shared, deadline))
-        {
+        for (mut release, reply) in iter::zip(releases, store.run_all(calls, route, deadline)) {
             match reply {
                 Ok(true) => {}
                 Ok(false) if script != ReleaseScript::Full => self.unfinished.push(release),
@@ -166,7 +176,7 @@ impl PendingReleases {
         first_error
     }
 
-    pub(super) fn first_unfinished(&self) -> Option<&PendingRelease> {
+    pub(crate) fn first_unfinished(&self) -> Option<&PendingRelease> {
         self.unfinished.first()
     }
 

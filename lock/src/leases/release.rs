@@ -11,6 +11,8 @@ use super::lease::Lease;
 use super::pending_release::{PendingRelease, PendingReleases};
 use super::state::EndReason;
 use crate::error::Error;
+use crate::log::Event;
+use crate::protocol::Route;
 use crate::sys::clock::BootInstant;
 
 /// Releases leases that code has run under. It waits for Redis until `deadline` at most.
@@ -48,7 +50,7 @@ fn end_and_free(
             Ok(lease_deadline) => worth_until = worth_until.min(lease_deadline),
             Err(reason) => {
                 lease.close(reason);
-                loss.get_or_insert_with(|| reason.error(lease.key()));
+                loss.get_or_insert_with(|| lease.error(reason));
                 // Redis may still have the token, but is probably out of reach. So the attempt gets
                 // only the least time that `attempt_deadline` allows.
                 worth_until = BootInstant::BOOT;
@@ -60,10 +62,12 @@ fn end_and_free(
     let deadline = deadline
         .min(BootInstant::after(store.config().timeout()))
         .min(store.attempt_deadline(first.key().slot(), worth_until));
-    if let Err(error) = releases.send(store, deadline)
+    let sent = releases.send(store, Route::Shared, deadline);
+    if let Err(error) = &sent
         && let Some(release) = releases.first_unfinished()
     {
-        tracing::warn!(key = ?release.key().as_str(), %error, "a release failed, and will be retried");
+        let key = release.key().as_str().to_owned();
+        client.log().record(Event::ReleaseFailed { key, error: error.clone() });
     }
     client.renewer().take_over(&mut releases);
 
@@ -72,10 +76,13 @@ fn end_and_free(
     for lease in leases {
         if found_gone.binary_search(lease.token()).is_ok() {
             lease.close(EndReason::KeyGone);
-            loss.get_or_insert_with(|| EndReason::KeyGone.error(lease.key()));
+            loss.get_or_insert_with(|| lease.error(EndReason::KeyGone));
         } else {
             lease.close(EndReason::Released);
         }
+    }
+    if loss.is_some() || sent.is_err() {
+        client.log().flush();
     }
     loss.map_or(Ok(()), Err)
 }

@@ -1,7 +1,8 @@
 //! Renews leases, and retries releases, in the background.
 //!
-//! Each primary has a timer thread, which never talks to Redis. When jobs are due it starts a
-//! short-lived thread for that *batch*, which sends them in one pipeline. A renewal then goes so:
+//! A client has one timer thread, from when it connects. When jobs are due on a primary, it starts a
+//! short-lived thread for that *batch*, which sends them in one pipeline. If no thread can be had it
+//! sends them itself, so a lock that was granted needs no new thread. A renewal goes so:
 //!
 //! 1. It is due when three tenths of the `ttl` have passed since the last one was sent. It is due
 //!    sooner if it rests on an excuse, and at once if the server restarts or loses a replica.
@@ -15,25 +16,25 @@
 //! Invariant: until it is closed, a lease has one timer, which is due no later than its deadline. So
 //! when no renewal gets through, the timer thread or a batch finds the lease expired and closes it.
 //!
-//! Renewals have three reserved connections for each primary, and use the callers' pool when all are
-//! busy. They also use that pool when a batch has come to span several shards, and on a quorum, where
-//! each member gets its requests in order, so that a hedged retry waits behind the first try.
+//! Renewals have three reserved connections for each primary, and use the callers' pool when those are
+//! busy or cannot be opened. They also use that pool when a batch has come to span several shards, and on a
+//! quorum, where each member gets its requests in order, so that a hedged retry waits behind the first try.
 
 use std::iter;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::basis::Basis;
 use super::lease::Lease;
 use super::pending_release::{PendingRelease, PendingReleases};
-use super::schedule::{Job, Next, Owner, Schedule, Thread, Timer, TimerId, WATCH_INTERVAL};
+use super::schedule::{Batch, Next, Owner, Renewal, Schedule, Timer, WATCH_INTERVAL};
 use super::state::EndReason;
+use crate::error::Error;
+use crate::log::{Event, Log};
 use crate::protocol::{Call, Key, RenewReply, ReservedConnections, Route, Store, Token, calls};
 use crate::stats::{Counters, Stat};
 use crate::sys::backoff::Backoff;
 use crate::sys::clock::BootInstant;
-use crate::sys::park::Parker;
 use crate::sys::thread::Background;
 
 /// The pause after a release or a renewal that failed. A lease shorter than 2 s is retried sooner.
@@ -44,18 +45,17 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 pub(crate) struct Renewer {
     store: Arc<Store>,
     stats: Arc<Counters>,
+    log: Log,
     schedule: Arc<Schedule<Arc<Lease>>>,
 }
 
-/// The timer thread's view of a batch that it has started.
-struct Batch {
-    started: BootInstant,
-    is_done: Arc<AtomicBool>,
-}
-
 impl Renewer {
-    pub(super) fn new(store: Arc<Store>, stats: Arc<Counters>) -> Self {
-        Self { store, stats, schedule: Arc::new(Schedule::new()) }
+    /// Starts the timer thread, which runs until [`client_dropped`](Self::client_dropped).
+    pub(super) fn start(store: Arc<Store>, stats: Arc<Counters>, log: Log) -> Result<Self, Error> {
+        let renewer = Self { store, stats, log, schedule: Arc::new(Schedule::new()) };
+        let for_thread = renewer.clone();
+        Background::Renewer.spawn(move || for_thread.keep_time())?;
+        Ok(renewer)
     }
 
     /// Schedules the next renewal of a lease that has just been granted or renewed.
@@ -65,7 +65,7 @@ impl Renewer {
 
     /// Sends `release` from the background, at `due` and then until it works or is no longer needed.
     pub(crate) fn release_at(&self, release: PendingRelease, due: BootInstant) {
-        self.add_job(release.key().slot(), due, Job::Release(Box::new(release)));
+        self.schedule.add_release(self.owner(release.key()), due, release);
     }
 
     /// Takes over the releases that their caller could not finish.
@@ -75,12 +75,22 @@ impl Renewer {
         }
     }
 
-    /// Lets the threads end once their releases are done.
+    /// Whether renewals are so far behind that another lease could cost an earlier one.
+    pub(crate) fn is_behind(&self) -> bool {
+        self.schedule.is_behind()
+    }
+
+    /// Whether no lease is held, and no release is pending.
+    pub(super) fn is_idle(&self) -> bool {
+        self.schedule.is_idle()
+    }
+
+    /// Lets the thread end once its releases are done.
     pub(super) fn client_dropped(&self) {
         self.schedule.client_dropped();
     }
 
-    fn renew_at(&self, lease: &Arc<Lease>, due: BootInstant) {
+    pub(super) fn renew_at(&self, lease: &Arc<Lease>, due: BootInstant) {
         self.set_timer(lease, due, None);
     }
 
@@ -94,46 +104,29 @@ impl Renewer {
         // across both steps keeps this older timer from replacing that one.
         if let Some(mut timer) = lease.lock_timer() {
             *timer = None;
-            let job =
-                Job::Renew { lease: Arc::clone(lease), length: lease.trusted_length(), confirmed };
-            let id = self.add_job(lease.key().slot(), due.min(deadline), job);
+            let renewal = Renewal::new(Arc::clone(lease), lease.trusted_length(), confirmed);
+            let id = self.schedule.add_renewal(self.owner(lease.key()), due.min(deadline), renewal);
             *timer = Some(Timer::new(Arc::clone(&self.schedule), id));
         }
     }
 
-    fn add_job(&self, slot: u16, due: BootInstant, job: Job<Arc<Lease>>) -> TimerId {
-        let owner =
-            self.store.owner(slot).map_or(Owner::Quorum, |primary| Owner::Primary(primary.id()));
-        let (id, thread) = self.schedule.add(owner, due, job);
-        if thread == Thread::MustStart {
-            let renewer = self.clone();
-            if let Err(error) = Background::Renewer.spawn(move || renewer.keep_time(owner)) {
-                // Until a later job gets the thread started, leases expire, and their holders see that.
-                self.schedule.thread_failed_to_start(owner);
-                tracing::warn!(%error, "cannot renew locks");
-            }
-        }
-        id
+    fn owner(&self, key: &Key) -> Owner {
+        self.store.owner(key.slot()).map_or(Owner::Quorum, |primary| Owner::Primary(primary.id()))
     }
 
-    /// The timer thread of `owner`.
-    fn keep_time(&self, owner: Owner) {
-        let connections = Arc::new(ReservedConnections::new());
-        let mut last_batch: Option<Batch> = None;
+    /// The timer thread.
+    fn keep_time(&self) {
         let mut next_watch = BootInstant::now();
         loop {
-            if next_watch.has_passed() && self.schedule.has_jobs(owner) {
-                next_watch = BootInstant::after(WATCH_INTERVAL);
-                self.watch(owner);
-            }
-            let running =
-                last_batch.as_ref().filter(|batch| !batch.is_done.load(Ordering::Acquire));
-            match self.schedule.next(owner, running.map(|batch| batch.started), BootInstant::now())
-            {
-                Next::Run(jobs, parker) => {
-                    last_batch = self.start_batch(jobs, &connections, parker).or(last_batch);
+            if next_watch.has_passed() {
+                for owner in self.schedule.owners_with_leases() {
+                    next_watch = BootInstant::after(WATCH_INTERVAL);
+                    self.watch(owner);
                 }
-                Next::Park(parker, until) => parker.park_until(until),
+            }
+            match self.schedule.next(BootInstant::now()) {
+                Next::Run { batch, leases, releases } => self.start_batch(batch, leases, releases),
+                Next::Park(until) => self.schedule.park_until(until),
                 Next::Exit => return,
             }
         }
@@ -151,47 +144,35 @@ impl Renewer {
         }
     }
 
-    /// Starts a thread for `jobs`, which unparks `timer_thread` when it is done. `None` if none was started.
     fn start_batch(
         &self,
-        jobs: Vec<Job<Arc<Lease>>>,
-        connections: &Arc<ReservedConnections>,
-        timer_thread: Parker,
-    ) -> Option<Batch> {
-        let (mut leases, mut releases) = (Vec::new(), PendingReleases::default());
-        for job in jobs {
-            match job {
-                Job::Renew { lease, .. } => match lease.deadline() {
-                    Ok(deadline) => {
-                        let hedged_retry =
-                            self.store.attempt_deadline(lease.key().slot(), deadline);
-                        self.renew_at(&lease, hedged_retry);
-                        leases.push(lease);
-                    }
-                    Err(reason) => lease.mark_lost(reason),
-                },
-                Job::Release(release) => releases.push(*release),
+        batch: Batch,
+        mut leases: Vec<Arc<Lease>>,
+        releases: Vec<PendingRelease>,
+    ) {
+        leases.retain(|lease| match lease.deadline() {
+            Ok(deadline) => {
+                let hedged_retry = self.store.attempt_deadline(lease.key().slot(), deadline);
+                self.renew_at(lease, hedged_retry);
+                lease.record_renewal_sent();
+                true
             }
-        }
-        if leases.is_empty() && releases.first_unfinished().is_none() {
-            return None;
-        }
-        let batch = Batch { started: BootInstant::now(), is_done: Arc::default() };
-        let (renewer, connections, is_done) =
-            (self.clone(), Arc::clone(connections), Arc::clone(&batch.is_done));
-        let started = Background::RenewalBatch.spawn(move || {
-            // Most leases have their key alone. The others find that out, and go again.
-            let in_groups = renewer.renew(leases, calls::renew, &connections);
-            renewer.renew(in_groups, calls::renew_shared, &connections);
-            renewer.retry_releases(releases);
-            is_done.store(true, Ordering::Release);
-            timer_thread.unpark();
+            Err(reason) => {
+                lease.mark_lost(reason);
+                false
+            }
         });
-        if let Err(error) = &started {
-            // The leases have their hedged retries. The keys of the releases are left to expire.
-            tracing::warn!(%error, "cannot renew locks");
+        if leases.is_empty() && releases.is_empty() {
+            return self.schedule.finish(batch);
         }
-        started.ok().map(|()| batch)
+        let renewer = self.clone();
+        Background::RenewalBatch.spawn_or_run(move || {
+            // Most leases have their key alone. The others find that out, and go again.
+            let in_groups = renewer.renew(leases, calls::renew, batch.connections());
+            renewer.renew(in_groups, calls::renew_shared, batch.connections());
+            renewer.retry_releases(releases, batch.connections());
+            renewer.schedule.finish(batch);
+        });
     }
 
     /// Sends each lease's renewal, and acts on its outcome. Returns those whose key a group has.
@@ -224,21 +205,28 @@ impl Renewer {
                 Err(failure) => {
                     self.stats.increment(Stat::FailedRenewals);
                     first_error
-                        .get_or_insert_with(|| failure.into_error().about(lease.key().as_str()));
+                        .get_or_insert_with(|| failure.error().clone().about(lease.key().as_str()));
+                    lease.record_renewal_failed(failure.into_error());
                     let backoff = Backoff::Fixed(RETRY_PAUSE.min(lease.trusted_length() / 20));
                     self.renew_at(lease, backoff.next_try());
                 }
             }
         }
         if let Some(error) = first_error {
-            tracing::warn!(%error, "a renewal failed, and will be retried");
+            self.log.record(Event::RenewalFailed(error));
         }
         in_groups
     }
 
-    fn retry_releases(&self, mut releases: PendingReleases) {
+    fn retry_releases(&self, releases: Vec<PendingRelease>, connections: &ReservedConnections) {
+        let mut releases = PendingReleases::from(releases);
+        let deadline = BootInstant::after(self.store.config().timeout());
+        // The pool backs off from a server that struggles, which a release has time for. But the one
+        // connection that still works may be a reserved one.
+        let route =
+            if connections.has_open() { Route::Reserved(connections) } else { Route::Shared };
         // A lease's failure was logged when its release was first tried.
-        let _ = releases.send(&self.store, BootInstant::NEVER);
+        let _ = releases.send(&self.store, route, deadline);
         for release in releases.take_unfinished() {
             if release.is_worth_retrying() {
                 self.release_at(release, Backoff::Fixed(RETRY_PAUSE).next_try());

@@ -1,29 +1,36 @@
-//! The renewer's timers: for each primary, its jobs in the order in which they are due.
+//! The renewer's timers: for each primary, its renewals and releases in the order in which they are due.
 //!
-//! Each primary has a thread of its own, so that a silent server delays no other's renewals. This
-//! file keeps what that thread is doing, and tells it what to do next. `renewer` runs it.
+//! Each primary has batches of its own, so that a silent server delays no other's renewals. This file
+//! tells the timer thread what to do next, and `renewer` runs it.
 //!
 //! The lease is a type parameter because it owns its [`Timer`], and so cannot be named here.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use super::pending_release::PendingRelease;
-use crate::protocol::NodeId;
+use crate::protocol::{NodeId, ReservedConnections};
 use crate::sys::clock::{BootInstant, MAX_PARK};
 use crate::sys::park::Parker;
 
-/// The most jobs in one batch, which is one pipeline.
-const MAX_BATCH: usize = 1000;
+/// The most renewals in one batch, which is one pipeline. With a batch every [`MAX_BATCH_DELAY`], that
+/// keeps as many locks as a client may have, however far away Redis is.
+const MAX_RENEWALS: usize = 10_000;
+/// Releases go after a batch's renewals, and so few of them hardly delay the next batch.
+const MAX_RELEASES: usize = 1000;
 /// The longest that a batch without an answer delays the next.
 const MAX_BATCH_DELAY: Duration = Duration::from_millis(250);
-/// How often a thread with jobs looks whether their server has changed.
+/// How often the thread looks whether a server with leases has changed.
 pub(super) const WATCH_INTERVAL: Duration = Duration::from_millis(250);
-/// A thread that has had nothing to do for this long ends.
+/// A primary that has had no job for this long is forgotten, which closes its reserved connections.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Whose timers a job is among.
@@ -34,35 +41,49 @@ pub(super) enum Owner {
     Quorum,
 }
 
-/// Background work in Redis.
-pub(super) enum Job<L> {
-    /// `length` is how long the lease is trusted. `confirmed` is when the grant or the renewal was sent
-    /// that this job follows, and `None` for a retry.
-    Renew {
-        lease: L,
-        length: Duration,
-        confirmed: Option<BootInstant>,
-    },
-    Release(Box<PendingRelease>),
+/// A lease's next renewal.
+pub(super) struct Renewal<L> {
+    lease: L,
+    /// How long the lease is trusted.
+    length: Duration,
+    /// When the grant or the renewal was sent that this one follows. `None` for a retry.
+    confirmed: Option<BootInstant>,
+}
+
+impl<L> Renewal<L> {
+    pub(super) fn new(lease: L, length: Duration, confirmed: Option<BootInstant>) -> Self {
+        Self { lease, length, confirmed }
+    }
 }
 
 /// All of one client's timers.
-pub(super) struct Schedule<L>(Mutex<Timers<L>>);
+pub(super) struct Schedule<L> {
+    timers: Mutex<Timers<L>>,
+    /// The timer thread's.
+    parker: Parker,
+    is_behind: AtomicBool,
+}
 
 /// What the mutex of a [`Schedule`] protects.
 struct Timers<L> {
-    /// A thread ends when it removes its entry.
     by_owner: HashMap<Owner, OwnerTimers<L>>,
     /// Tells apart jobs that are due at the same instant.
     serial: u64,
+    /// `None` while the thread runs, and will look at the jobs before it parks.
+    parked_until: Option<BootInstant>,
     client_is_dropped: bool,
 }
 
-/// One primary's jobs, and its thread.
+/// Jobs by when they are due, and then by serial number.
+type Jobs<T> = BTreeMap<(BootInstant, u64), T>;
+
+/// One primary's jobs.
 struct OwnerTimers<L> {
-    jobs: BTreeMap<(BootInstant, u64), Job<L>>,
-    thread: ThreadState,
-    parker: Parker,
+    renewals: Jobs<L>,
+    releases: Jobs<PendingRelease>,
+    connections: ReservedConnections,
+    /// When each batch that still runs was started, the latest last.
+    running: Vec<BootInstant>,
     /// The shortest lease that has been renewed here.
     shortest_lease: Duration,
     /// The earliest confirmation of any lease, since all were last renewed.
@@ -71,15 +92,7 @@ struct OwnerTimers<L> {
     idle_since: Option<BootInstant>,
 }
 
-/// What a primary's thread is doing.
-enum ThreadState {
-    NotStarted,
-    /// It will look at the jobs before it parks.
-    Running,
-    ParkedUntil(BootInstant),
-}
-
-/// Names a job in a [`Schedule`].
+/// Names a renewal in a [`Schedule`].
 #[derive(Clone, Copy)]
 pub(super) struct TimerId {
     owner: Owner,
@@ -87,100 +100,123 @@ pub(super) struct TimerId {
     serial: u64,
 }
 
-/// Whether a job that was just added has a thread to run it.
-#[derive(PartialEq)]
-pub(super) enum Thread {
-    Exists,
-    /// The caller must start it, or else call [`Schedule::thread_failed_to_start`].
-    MustStart,
+/// A batch that has been taken to run. It must be given to [`Schedule::finish`].
+pub(super) struct Batch {
+    owner: Owner,
+    started: BootInstant,
+    connections: ReservedConnections,
 }
 
-/// What a primary's thread is to do next.
+impl Batch {
+    pub(super) fn connections(&self) -> &ReservedConnections {
+        &self.connections
+    }
+}
+
+/// What the timer thread is to do next.
 pub(super) enum Next<L> {
-    /// Start a batch, which is to unpark this thread when it is done.
-    Run(Vec<Job<L>>, Parker),
-    Park(Parker, BootInstant),
+    Run { batch: Batch, leases: Vec<L>, releases: Vec<PendingRelease> },
+    Park(BootInstant),
     Exit,
 }
 
 impl<L> Schedule<L> {
     pub(super) fn new() -> Self {
-        Self(Mutex::new(Timers { by_owner: HashMap::new(), serial: 0, client_is_dropped: false }))
+        let timers = Mutex::new(Timers {
+            by_owner: HashMap::new(),
+            serial: 0,
+            parked_until: None,
+            client_is_dropped: false,
+        });
+        Self { timers, parker: Parker::default(), is_behind: AtomicBool::new(false) }
     }
 
-    pub(super) fn add(&self, owner: Owner, due: BootInstant, job: Job<L>) -> (TimerId, Thread) {
-        let mut all = self.0.lock();
+    pub(super) fn add_renewal(&self, owner: Owner, due: BootInstant, job: Renewal<L>) -> TimerId {
+        self.add(owner, due, |timers, place| {
+            timers.shortest_lease = timers.shortest_lease.min(job.length);
+            timers.oldest_confirmation =
+                timers.oldest_confirmation.min(job.confirmed.unwrap_or(BootInstant::NEVER));
+            timers.renewals.insert(place, job.lease);
+        })
+    }
+
+    pub(super) fn add_release(&self, owner: Owner, due: BootInstant, release: PendingRelease) {
+        self.add(owner, due, |timers, place| drop(timers.releases.insert(place, release)));
+    }
+
+    fn add(
+        &self,
+        owner: Owner,
+        due: BootInstant,
+        insert: impl FnOnce(&mut OwnerTimers<L>, (BootInstant, u64)),
+    ) -> TimerId {
+        let mut all = self.timers.lock();
         all.serial += 1;
         let id = TimerId { owner, due, serial: all.serial };
         let timers = all.by_owner.entry(owner).or_insert_with(OwnerTimers::new);
-        if let Job::Renew { length, confirmed, .. } = job {
-            timers.shortest_lease = timers.shortest_lease.min(length);
-            timers.oldest_confirmation =
-                timers.oldest_confirmation.min(confirmed.unwrap_or(BootInstant::NEVER));
-        }
-        timers.jobs.insert((due, id.serial), job);
         timers.idle_since = None;
-        match timers.thread {
-            ThreadState::NotStarted => {
-                timers.thread = ThreadState::Running;
-                return (id, Thread::MustStart);
-            }
-            // Most leases are released long before their first renewal, and never wake the thread.
-            ThreadState::ParkedUntil(wakes_at) if due < wakes_at => timers.parker.unpark(),
-            ThreadState::ParkedUntil(_) | ThreadState::Running => {}
+        insert(timers, (due, id.serial));
+        // Most leases are released long before their first renewal, and never wake the thread.
+        if all.parked_until.take_if(|wakes_at| due < *wakes_at).is_some() {
+            self.parker.unpark();
         }
-        (id, Thread::Exists)
+        id
     }
 
-    /// Lets the next job try again.
-    pub(super) fn thread_failed_to_start(&self, owner: Owner) {
-        if let Some(timers) = self.0.lock().by_owner.get_mut(&owner) {
-            timers.thread = ThreadState::NotStarted;
-        }
-    }
-
-    /// Lets each thread end as soon as it has no job. Releases are still retried until then.
+    /// Lets the thread end as soon as it has no job. Releases are still retried until then.
     pub(super) fn client_dropped(&self) {
-        let mut all = self.0.lock();
-        all.client_is_dropped = true;
-        for timers in all.by_owner.values() {
-            timers.parker.unpark();
-        }
+        self.timers.lock().client_is_dropped = true;
+        self.parker.unpark();
     }
 
-    /// For the thread of `owner`. `batch_started` is when its last batch began, if that still runs.
-    pub(super) fn next(
-        &self,
-        owner: Owner,
-        batch_started: Option<BootInstant>,
-        now: BootInstant,
-    ) -> Next<L> {
-        let mut all = self.0.lock();
-        let no_more_will_come = all.client_is_dropped && batch_started.is_none();
-        let Some(timers) = all.by_owner.get_mut(&owner) else {
-            return Next::Exit;
-        };
-        let Some(&(first_due, _)) = timers.jobs.keys().next() else {
-            if no_more_will_come || now - *timers.idle_since.get_or_insert(now) > IDLE_TIMEOUT {
-                all.by_owner.remove(&owner);
-                return Next::Exit;
+    pub(super) fn next(&self, now: BootInstant) -> Next<L> {
+        let mut all = self.timers.lock();
+        all.by_owner.retain(|_, timers| {
+            !timers.is_idle() || now - *timers.idle_since.get_or_insert(now) <= IDLE_TIMEOUT
+        });
+        let is_idle = all.is_idle();
+        let starts = all.by_owner.iter().filter_map(|(&owner, it)| Some((it.next_start()?, owner)));
+        let next = match starts.min_by_key(|(start, _)| *start) {
+            Some((start, owner)) if start <= now => {
+                all.by_owner.get_mut(&owner).expect("it was just found").take_batch(owner, now)
             }
-            return timers.park(now + MAX_PARK);
+            Some((start, _)) => Next::Park(start.min(now + WATCH_INTERVAL)),
+            None if is_idle && all.client_is_dropped => Next::Exit,
+            None if all.by_owner.is_empty() => Next::Park(BootInstant::NEVER),
+            None => Next::Park(now + MAX_PARK),
         };
-        // Batches go one after another, so that they share a connection. But a batch may hang, and
-        // must not then use up the time of the shortest lease.
-        let max_delay = MAX_BATCH_DELAY.min(timers.shortest_lease / 8);
-        let start = batch_started.map_or(first_due, |started| first_due.max(started + max_delay));
-        if start > now {
-            return timers.park(start.min(now + WATCH_INTERVAL));
-        }
-        timers.thread = ThreadState::Running;
-        let due = timers.jobs.extract_if(..=(now, u64::MAX), |_, _| true).take(MAX_BATCH);
-        Next::Run(due.map(|(_, job)| job).collect(), timers.parker.clone())
+        all.parked_until = if let Next::Park(until) = next { Some(until) } else { None };
+        self.is_behind.store(all.by_owner.values().any(|timers| timers.is_behind(now)), Relaxed);
+        next
     }
 
-    pub(super) fn has_jobs(&self, owner: Owner) -> bool {
-        self.0.lock().by_owner.get(&owner).is_some_and(|timers| !timers.jobs.is_empty())
+    pub(super) fn park_until(&self, until: BootInstant) {
+        self.parker.park_until(until);
+    }
+
+    pub(super) fn finish(&self, batch: Batch) {
+        if let Some(timers) = self.timers.lock().by_owner.get_mut(&batch.owner)
+            && let Some(position) = timers.running.iter().position(|&at| at == batch.started)
+        {
+            timers.running.remove(position);
+        }
+        self.parker.unpark();
+    }
+
+    /// Whether more renewals are overdue than one batch can take, and some by a tenth of their lease.
+    pub(super) fn is_behind(&self) -> bool {
+        self.is_behind.load(Relaxed)
+    }
+
+    /// Whether no lease is held, and no release is pending.
+    pub(super) fn is_idle(&self) -> bool {
+        self.timers.lock().is_idle()
+    }
+
+    pub(super) fn owners_with_leases(&self) -> Vec<Owner> {
+        let all = self.timers.lock();
+        let owners = all.by_owner.iter().filter(|(_, timers)| !timers.renewals.is_empty());
+        owners.map(|(&owner, _)| owner).collect()
     }
 
     /// All the leases of `owner`, if any of them was confirmed before its server's `last_change`.
@@ -188,43 +224,75 @@ impl<L> Schedule<L> {
     where
         L: Clone,
     {
-        let mut all = self.0.lock();
+        let mut all = self.timers.lock();
         let Some(timers) =
             all.by_owner.get_mut(&owner).filter(|timers| timers.oldest_confirmation < last_change)
         else {
             return Vec::new();
         };
         timers.oldest_confirmation = BootInstant::NEVER;
-        let lease = |job: &Job<L>| {
-            if let Job::Renew { lease, .. } = job { Some(lease.clone()) } else { None }
-        };
-        timers.jobs.values().filter_map(lease).collect()
+        timers.renewals.values().cloned().collect()
     }
 
-    fn remove(&self, id: TimerId) -> Option<Job<L>> {
-        self.0.lock().by_owner.get_mut(&id.owner)?.jobs.remove(&(id.due, id.serial))
+    fn remove(&self, id: TimerId) -> Option<L> {
+        self.timers.lock().by_owner.get_mut(&id.owner)?.renewals.remove(&(id.due, id.serial))
+    }
+}
+
+impl<L> Timers<L> {
+    fn is_idle(&self) -> bool {
+        self.by_owner.values().all(OwnerTimers::is_idle)
     }
 }
 
 impl<L> OwnerTimers<L> {
     fn new() -> Self {
         Self {
-            jobs: BTreeMap::new(),
-            thread: ThreadState::NotStarted,
-            parker: Parker::default(),
+            renewals: Jobs::new(),
+            releases: Jobs::new(),
+            connections: ReservedConnections::new(),
+            running: Vec::new(),
             shortest_lease: Duration::MAX,
             oldest_confirmation: BootInstant::NEVER,
             idle_since: None,
         }
     }
 
-    fn park(&mut self, until: BootInstant) -> Next<L> {
-        self.thread = ThreadState::ParkedUntil(until);
-        Next::Park(self.parker.clone(), until)
+    fn is_idle(&self) -> bool {
+        self.renewals.is_empty() && self.releases.is_empty() && self.running.is_empty()
+    }
+
+    fn is_behind(&self, now: BootInstant) -> bool {
+        let is_late = |&(due, _): &(BootInstant, u64)| now - due > self.shortest_lease / 10;
+        self.renewals.keys().next().is_some_and(is_late)
+            && self.renewals.range(..=(now, u64::MAX)).nth(MAX_RENEWALS).is_some()
+    }
+
+    /// When the next batch is to start. `None` if there is no job.
+    fn next_start(&self) -> Option<BootInstant> {
+        let firsts = [self.renewals.keys().next(), self.releases.keys().next()];
+        let &(first_due, _) = firsts.into_iter().flatten().min()?;
+        // Batches go one after another, so that they share a connection. But a batch may hang, and
+        // must not then use up the time of the shortest lease.
+        let max_delay = MAX_BATCH_DELAY.min(self.shortest_lease / 8);
+        Some(self.running.last().map_or(first_due, |&started| first_due.max(started + max_delay)))
+    }
+
+    fn take_batch(&mut self, owner: Owner, now: BootInstant) -> Next<L> {
+        self.running.push(now);
+        Next::Run {
+            batch: Batch { owner, started: now, connections: self.connections.clone() },
+            leases: take_due(&mut self.renewals, now, MAX_RENEWALS),
+            releases: take_due(&mut self.releases, now, MAX_RELEASES),
+        }
     }
 }
 
-/// A job that is cancelled when this is dropped, unless it has been taken to run.
+fn take_due<T>(jobs: &mut Jobs<T>, now: BootInstant, most: usize) -> Vec<T> {
+    jobs.extract_if(..=(now, u64::MAX), |_, _| true).take(most).map(|(_, job)| job).collect()
+}
+
+/// A renewal that is cancelled when this is dropped, unless it has been taken to run.
 pub(super) struct Timer<L> {
     schedule: Arc<Schedule<L>>,
     id: TimerId,
@@ -239,99 +307,5 @@ impl<L> Timer<L> {
 impl<L> Drop for Timer<L> {
     fn drop(&mut self) {
         self.schedule.remove(self.id);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::sys::sync::model;
-
-    const OWNER: Owner = Owner::Quorum;
-
-    fn at(millis: u64) -> BootInstant {
-        BootInstant::BOOT + Duration::from_millis(millis)
-    }
-
-    fn add(schedule: &Schedule<char>, lease: char, due: u64, ttl: u64) -> (TimerId, Thread) {
-        schedule.add(
-            OWNER,
-            at(due),
-            Job::Renew { lease, length: Duration::from_millis(ttl), confirmed: Some(at(0)) },
-        )
-    }
-
-    /// What the thread is to do at `now`, in words.
-    fn next(schedule: &Schedule<char>, batch_started: Option<u64>, now: u64) -> String {
-        let name = |job| if let Job::Renew { lease, .. } = job { lease } else { '?' };
-        match schedule.next(OWNER, batch_started.map(at), at(now)) {
-            Next::Run(jobs, _) => format!("run {}", String::from_iter(jobs.into_iter().map(name))),
-            Next::Park(_, until) => {
-                format!("park until {}", (until - BootInstant::BOOT).as_millis())
-            }
-            Next::Exit => "exit".to_owned(),
-        }
-    }
-
-    #[test]
-    fn jobs_run_when_they_are_due_unless_their_timer_was_dropped() {
-        model(0, || {
-            let schedule = Arc::new(Schedule::new());
-            assert!(add(&schedule, 'c', 300, 10_000).1 == Thread::MustStart);
-            assert!(add(&schedule, 'a', 100, 10_000).1 == Thread::Exists);
-            drop(Timer::new(Arc::clone(&schedule), add(&schedule, 'b', 200, 10_000).0));
-            assert_eq!(next(&schedule, None, 0), "park until 100");
-            assert_eq!(next(&schedule, None, 300), "run ac");
-        });
-    }
-
-    #[test]
-    fn a_batch_that_hangs_delays_the_next_by_an_eighth_of_the_shortest_ttl_at_most() {
-        model(0, || {
-            let schedule = Schedule::new();
-            add(&schedule, 'a', 10, 10_000);
-            assert_eq!(next(&schedule, Some(0), 10), "park until 250");
-            add(&schedule, 'b', 10, 160);
-            assert_eq!(next(&schedule, Some(0), 10), "park until 20");
-            assert_eq!(next(&schedule, Some(0), 20), "run ab");
-        });
-    }
-
-    #[test]
-    fn a_change_of_the_server_puts_earlier_leases_in_doubt_once() {
-        model(0, || {
-            let schedule = Schedule::new();
-            add(&schedule, 'a', 3000, 10_000);
-            assert!(schedule.leases_in_doubt(OWNER, at(0)).is_empty());
-            assert_eq!(schedule.leases_in_doubt(OWNER, at(1)), ['a']);
-            assert!(schedule.leases_in_doubt(OWNER, at(1)).is_empty());
-            // Its grant was sent before the change, and has only now arrived.
-            add(&schedule, 'b', 3000, 10_000);
-            assert_eq!(schedule.leases_in_doubt(OWNER, at(1)), ['a', 'b']);
-        });
-    }
-
-    #[test]
-    fn the_thread_ends_when_it_is_idle_and_the_next_job_starts_another() {
-        model(0, || {
-            let schedule = Schedule::new();
-            add(&schedule, 'a', 0, 10_000);
-            assert_eq!(next(&schedule, None, 0), "run a");
-            assert_eq!(next(&schedule, None, 0), "park until 1000");
-            assert_eq!(next(&schedule, None, 10_001), "exit");
-            assert!(add(&schedule, 'a', 0, 10_000).1 == Thread::MustStart);
-        });
-    }
-
-    #[test]
-    fn the_thread_outlives_the_client_only_while_it_has_work() {
-        model(0, || {
-            let schedule = Schedule::new();
-            add(&schedule, 'a', 100, 10_000);
-            schedule.client_dropped();
-            assert_eq!(next(&schedule, None, 100), "run a");
-            assert_eq!(next(&schedule, Some(100), 100), "park until 1100");
-            assert_eq!(next(&schedule, None, 101), "exit");
-        });
     }
 }

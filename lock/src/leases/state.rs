@@ -16,8 +16,6 @@ mod models;
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::error::{Error, ErrorKind};
-use crate::protocol::Key;
 use crate::sys::clock::BootInstant;
 use crate::sys::sync::AtomicU64;
 
@@ -39,23 +37,6 @@ impl EndReason {
     /// In the order of their numbers.
     const ALL: [Self; 5] =
         [Self::Released, Self::Expired, Self::MaxHold, Self::KeyGone, Self::Abandoned];
-
-    pub(crate) fn error(self, key: &Key) -> Error {
-        let cause = match self {
-            Self::Released => "this hold has ended",
-            Self::Expired => {
-                "lost: no renewal got through within the ttl, because Redis was out of reach or \
-                 this process was paused; a longer ttl rides out more"
-            }
-            Self::MaxHold => "lost: it was held for longer than max_hold",
-            Self::KeyGone => {
-                "lost: its key was deleted or overwritten, by a forced unlock, by Redis losing its \
-                 data, or by code that keeps data at the lock's own key"
-            }
-            Self::Abandoned => "lost: its thread has ended, or it is the parent process's",
-        };
-        Error::new(ErrorKind::Lost, key.as_str(), cause)
-    }
 }
 
 /// The deadline of a lease, or why it has none. The caller reads the clock, and gives it as `now`.

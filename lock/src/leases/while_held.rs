@@ -32,8 +32,7 @@ pub(crate) fn downgrade(store: &Store, lease: &Arc<Lease>) -> Result<(), Error> 
         .map(drop)
 }
 
-/// Runs each lease's call, which must be safe to repeat, until all succeed together. It tries again
-/// while Redis is unavailable and the leases are held, for one `ttl` at most.
+/// [`retry_until`] with no limit of the caller's.
 fn retry_while_held<T>(
     store: &Store,
     leases: &[&Arc<Lease>],
@@ -42,25 +41,39 @@ fn retry_while_held<T>(
 where
     HolderReply<T>: Reply,
 {
+    retry_until(store, leases, BootInstant::NEVER, call)
+}
+
+/// Runs each lease's call, which must be safe to repeat, until all succeed together. It tries again
+/// while Redis is unavailable and the leases are held, for one `ttl` and until `limit` at most.
+pub(super) fn retry_until<T>(
+    store: &Store,
+    leases: &[&Arc<Lease>],
+    limit: BootInstant,
+    call: impl Fn(&Lease) -> Call<HolderReply<T>>,
+) -> Result<Vec<T>, Error>
+where
+    HolderReply<T>: Reply,
+{
     let Some(first) = leases.first() else {
         return Ok(Vec::new());
     };
-    let give_up = BootInstant::after(first.options().ttl().min(store.config().max_outage()));
+    let give_up =
+        BootInstant::after(first.options().ttl().min(store.config().max_outage())).min(limit);
     let mut backoff = first.options().backoff();
     loop {
         let mut held_until = BootInstant::NEVER;
         for lease in leases {
-            held_until =
-                held_until.min(lease.deadline().map_err(|reason| reason.error(lease.key()))?);
+            held_until = held_until.min(lease.deadline().map_err(|reason| lease.error(reason))?);
         }
-        let deadline = store.attempt_deadline(first.key().slot(), held_until);
+        let deadline = store.attempt_deadline(first.key().slot(), held_until).min(limit);
         let replies =
             store.run_all(leases.iter().map(|lease| call(lease)), Route::Shared, deadline);
         let results = iter::zip(leases, replies).map(|(lease, reply)| match reply {
             Ok(HolderReply::Done(value)) => Ok(value),
             Ok(HolderReply::NotHolder) => {
                 lease.mark_lost(EndReason::KeyGone);
-                Err(EndReason::KeyGone.error(lease.key()))
+                Err(lease.error(EndReason::KeyGone))
             }
             Err(failure) => Err(failure.into_error().about(lease.key().as_str())),
         });

@@ -95,7 +95,7 @@ fn fast_path(key: &Key, token: &Token, millis: u64) -> Request {
 
 /// Takes a lock that is free and that nobody waits for.
 pub(crate) fn take(key: &Key, token: &Token, options: LeaseOptions) -> Call<TakeReply> {
-    Call::new(fast_path(key, token, millis(options.first_expiry())), Purpose::Grant(options.ttl()))
+    Call::new(fast_path(key, token, millis(options.ttl())), Purpose::Grant(options.ttl()))
 }
 
 /// What a call of [`acquire`] does.
@@ -124,7 +124,7 @@ pub(crate) fn acquire(
     };
     let request = queue_request!("acquire", key)
         .arg(token.as_str())
-        .arg(millis(options.first_expiry()))
+        .arg(millis(options.ttl()))
         .arg(channel.unwrap_or_default())
         .arg(step);
     Call::new(request, Purpose::GrantOrHolder(options.ttl()))
@@ -162,6 +162,11 @@ fn release_request(key: &Key, token: &Token) -> Request {
 pub(crate) fn renew(key: &Key, token: &Token, length: Duration) -> Call<RenewReply> {
     let request = request(script!("renew"), key, &[]);
     Call::new(request.arg(token.as_str()).arg(millis(length)), Purpose::Renewal)
+}
+
+/// [`renew`] for an exclusive holder that waits for the outcome.
+pub(crate) fn extend(key: &Key, token: &Token, length: Duration) -> Call<HolderReply<()>> {
+    Call::new(renew(key, token, length).request, Purpose::HeldLease)
 }
 
 /// For a member of a quorum that has answered a `renewal` with no: sets the token there.

@@ -229,7 +229,7 @@ impl Reply for Snapshot {
         };
         let mut holders = Vec::new();
         if let KeyState::Expiring {
-            value: KeyValue::Holder(party) | KeyValue::MinHold(party),
+            value: KeyValue::Holder(party) | KeyValue::Starting(party) | KeyValue::MinHold(party),
             remaining,
         } = &key_state
         {

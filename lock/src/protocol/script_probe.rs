@@ -70,7 +70,7 @@ impl<'a> ScriptProbe<'a> {
     /// One life of a lock, through every script and every kind of hold.
     fn requests(&self, channel: Option<&str>) -> Vec<Request> {
         let (key, options) = (&self.key, LockOptions::new().for_lease(Mode::Exclusive));
-        let token = |mode| self.store.tokens().token(mode, options.ttl());
+        let token = |mode| self.store.tokens().token(LockOptions::new().for_lease(mode));
         let [first, second, sleeper, writer] = [Mode::Exclusive; 4].map(token);
         let reader = token(Mode::Read);
         let acquire =

@@ -99,8 +99,12 @@ impl Store {
     /// When to give up on one attempt at a job that must be done by `end`. That is halfway, which
     /// leaves time to try again on a new connection, but not before a distant server could answer.
     pub(crate) fn attempt_deadline(&self, slot: u16, end: BootInstant) -> BootInstant {
-        let round_trip = self.servers.owner(slot).and_then(|node| node.round_trip());
-        let least = MIN_ATTEMPT.max(round_trip.unwrap_or_default() * MIN_ATTEMPT_ROUND_TRIPS);
-        BootInstant::after(least.max(end.remaining() / 2))
+        BootInstant::after(self.shortest_attempt(slot).max(end.remaining() / 2))
+    }
+
+    /// The least time that a request for `slot` must get, with a new connection and a script that the
+    /// server has yet to learn.
+    pub(crate) fn shortest_attempt(&self, slot: u16) -> Duration {
+        MIN_ATTEMPT.max(self.servers.round_trip(slot) * MIN_ATTEMPT_ROUND_TRIPS)
     }
 }

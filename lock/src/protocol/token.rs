@@ -10,11 +10,14 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use crate::mode::Mode;
+use crate::options::LeaseOptions;
 
 /// Every value of ours at a lock's key starts with this.
 pub(super) const MAGIC: &str = "rs1 ";
 /// Goes before a holder's token when it has left, and its `min_hold` keeps the key.
 const MIN_HOLD_PREFIX: &str = "rs1 kept ";
+/// Ends the token of a job with `min_hold`, until that has started. No label has a control character.
+const STARTING: &str = "\tstarting";
 
 /// Rounded up, so that Redis never lets go before the holder does.
 pub(super) fn millis(duration: Duration) -> u64 {
@@ -35,10 +38,17 @@ impl Token {
         &self.0
     }
 
+    /// The same holder's token once its job has started.
+    pub(crate) fn started(&self) -> Self {
+        Self(self.0.strip_suffix(STARTING).unwrap_or(&self.0).into())
+    }
+
     /// A holder's value before and after it leaves the key to its `min_hold`, given either.
     pub(crate) fn before_and_after_min_hold(&self) -> [Self; 2] {
         let token = self.0.strip_prefix(MIN_HOLD_PREFIX).unwrap_or(&self.0);
-        [Self(token.into()), Self(format!("{MIN_HOLD_PREFIX}{token}").into())]
+        let token = Self(token.into()).started();
+        let kept = Self(format!("{MIN_HOLD_PREFIX}{}", token.0).into());
+        [token, kept]
     }
 }
 
@@ -62,16 +72,19 @@ impl TokenGenerator {
         format!("{}-{}", self.client, self.serial.fetch_add(1, Ordering::Relaxed))
     }
 
-    pub(crate) fn token(&self, mode: Mode, ttl: Duration) -> Token {
+    pub(crate) fn token(&self, options: LeaseOptions) -> Token {
         let mut token = String::with_capacity(96 + self.signature.len());
-        let (ttl, serial) = (millis(ttl), self.serial.fetch_add(1, Ordering::Relaxed));
+        let (ttl, serial) = (millis(options.ttl()), self.serial.fetch_add(1, Ordering::Relaxed));
         // Writing to a `String` cannot fail.
-        let _ = match mode {
+        let _ = match options.mode() {
             Mode::Exclusive => write!(token, "rs1 x"),
             Mode::Read => write!(token, "rs1 r"),
             Mode::Permits(permits) => write!(token, "rs1 p{permits}"),
         };
         let _ = write!(token, " {ttl} {}-{serial} {}", self.client, self.signature);
+        if options.min_hold().is_some() {
+            token.push_str(STARTING);
+        }
         Token(token.into())
     }
 }
@@ -103,7 +116,7 @@ pub struct Party {
 
 impl Party {
     pub(super) fn parse(token: &str) -> Option<Self> {
-        let mut words = token.splitn(7, ' ').skip(4);
+        let mut words = token.strip_suffix(STARTING).unwrap_or(token).splitn(7, ' ').skip(4);
         let (pid, host, label) = (words.next()?.parse().ok()?, words.next()?, words.next()?);
         Some(Self { host: host.to_owned(), pid, label: label.to_owned(), mode: parse_mode(token)? })
     }
@@ -123,6 +136,8 @@ impl fmt::Display for Party {
 #[derive(Debug, PartialEq)]
 pub(crate) enum KeyValue {
     Holder(Party),
+    /// A holder with `min_hold` whose job may not have started.
+    Starting(Party),
     /// Its holder has left, and `min_hold` keeps the key.
     MinHold(Party),
     /// Several readers or permits share it.
@@ -136,7 +151,7 @@ impl KeyValue {
         if let Some(token) = value.strip_prefix(MIN_HOLD_PREFIX) {
             Party::parse(token).map_or(Self::Foreign, Self::MinHold)
         } else if let Some(party) = Party::parse(value) {
-            Self::Holder(party)
+            if value.ends_with(STARTING) { Self::Starting(party) } else { Self::Holder(party) }
         } else {
             parse_mode(value).map_or(Self::Foreign, Self::Group)
         }
@@ -148,6 +163,7 @@ impl fmt::Display for KeyValue {
         match self {
             Self::Holder(party) if party.mode == Mode::Exclusive => write!(f, "held by {party}"),
             Self::Holder(party) => write!(f, "held ({}) by {party} and maybe others", party.mode),
+            Self::Starting(party) => write!(f, "held by {party}, whose job may not have started"),
             Self::MinHold(party) => write!(f, "kept by the min_hold of {party}"),
             Self::Group(mode) => write!(f, "held ({mode}) by several holders"),
             Self::Foreign => {
@@ -160,14 +176,15 @@ impl fmt::Display for KeyValue {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::options::LockOptions;
 
     #[test]
     fn a_token_gives_back_who_made_it() {
         for label in ["", "billing", "two  spaces "] {
             let tokens = TokenGenerator::new(label);
             for mode in [Mode::Exclusive, Mode::Read, Mode::Permits(u32::MAX)] {
-                let party =
-                    Party::parse(tokens.token(mode, Duration::from_secs(1)).as_str()).unwrap();
+                let party = Party::parse(tokens.token(LockOptions::new().for_lease(mode)).as_str())
+                    .unwrap();
                 assert_eq!(
                     (party.pid, &*party.label, party.mode),
                     (std::process::id(), label, mode)

@@ -97,7 +97,11 @@ pub(crate) struct LatchSubscription<'a> {
 
 impl Drop for LatchSubscription<'_> {
     fn drop(&mut self) {
-        self.latch.parkers.lock().retain(|parker| !Arc::ptr_eq(&parker.0, &self.parker.0));
+        let mut parkers = self.latch.parkers.lock();
+        if let Some(own) = parkers.iter().position(|parker| Arc::ptr_eq(&parker.0, &self.parker.0))
+        {
+            parkers.swap_remove(own);
+        }
     }
 }
 

@@ -1,13 +1,18 @@
-//! The library's background threads, and the one way to start them.
+//! The library's background threads, and the ways to start them. None of these panics when the
+//! process is at its limit of threads.
 
-use std::thread;
+use std::sync::{Arc, mpsc};
+use std::{io, panic, thread};
+
+use parking_lot::Mutex;
+use scheduled_thread_pool::{OnPoolDropBehavior, ScheduledThreadPool};
 
 use crate::error::Error;
 
 /// What a background thread is for.
 #[derive(Clone, Copy)]
 pub(crate) enum Background {
-    /// Keeps the timers for one primary's renewals and retried releases.
+    /// Keeps the timers for one client's renewals and retried releases.
     Renewer,
     /// Sends one batch of those, and ends.
     RenewalBatch,
@@ -15,17 +20,19 @@ pub(crate) enum Background {
     Subscriber,
     /// Follows Sentinel, Cluster and the replicas.
     Topology,
-    /// Opens the connections of one server's pool. r2d2's thread pool starts this one itself.
+    /// Opens the connections of one server's pool, or one that is reserved.
     Dialer,
     /// Carries the requests for one member of a quorum.
     QuorumMember,
     /// Asks one of several servers that are asked at the same time, and ends.
     Query,
+    /// Gives events to the program's log, and ends when there are none left.
+    Log,
 }
 
 impl Background {
     /// The name in `ps` and in a debugger. Linux keeps 15 bytes of it.
-    pub(crate) fn name(self) -> &'static str {
+    fn name(self) -> &'static str {
         match self {
             Self::Renewer => "lock-renewer",
             Self::RenewalBatch => "lock-batch",
@@ -34,17 +41,79 @@ impl Background {
             Self::Dialer => "lock-dialer",
             Self::QuorumMember => "lock-quorum",
             Self::Query => "lock-query",
+            Self::Log => "lock-log",
         }
     }
 
     /// Starts the thread. Nobody joins it, so a process never waits for it to exit.
     pub(crate) fn spawn(self, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
-        let name = self.name();
-        match thread::Builder::new().name(name.to_owned()).spawn(work) {
-            Ok(_detached) => Ok(()),
-            Err(cause) => {
-                Err(Error::unavailable(format!("cannot start the thread {name}: {cause}")))
+        self.start(work).map(drop)
+    }
+
+    /// Does `work` on a new thread, or on this one if no thread can be had.
+    pub(crate) fn spawn_or_run(self, work: impl FnOnce() + Send + 'static) {
+        // A spawn that fails drops its closure, so the work is kept where both threads can take it.
+        let work = Arc::new(Mutex::new(Some(work)));
+        let take_and_run = move || {
+            let work = work.lock().take();
+            if let Some(work) = work {
+                work();
             }
+        };
+        if self.spawn(take_and_run.clone()).is_err() {
+            take_and_run();
         }
     }
+
+    /// Starts the thread in the form that r2d2 takes.
+    pub(crate) fn spawn_for_r2d2(self) -> Result<ScheduledThreadPool, Error> {
+        // The thread pool panics if its thread does not start, and even a panic that is caught is
+        // printed, or aborts. So it is built only when there is room, which others can still take.
+        self.check_room()?;
+        let build = || {
+            ScheduledThreadPool::builder()
+                .num_threads(1)
+                .thread_name_pattern(self.name())
+                .on_drop_behavior(OnPoolDropBehavior::DiscardPendingScheduled)
+                .build()
+        };
+        panic::catch_unwind(build).map_err(|_| self.error(&io::ErrorKind::WouldBlock.into()))
+    }
+
+    /// Starts two threads, and ends one after the other. The kernel counts a thread for a moment
+    /// after it is joined, so it is the first one's place that is free when this returns.
+    fn check_room(self) -> Result<(), Error> {
+        let start = || {
+            let (stop, stopped) = mpsc::channel::<()>();
+            let thread = self.start(move || while stopped.recv().is_ok() {})?;
+            Ok::<_, Error>((stop, thread))
+        };
+        for (stop, thread) in [start()?, start()?] {
+            drop(stop);
+            let _ = thread.join();
+        }
+        Ok(())
+    }
+
+    fn start(self, work: impl FnOnce() + Send + 'static) -> Result<thread::JoinHandle<()>, Error> {
+        let builder = thread::Builder::new().name(self.name().to_owned());
+        builder.spawn(work).map_err(|cause| self.error(&cause))
+    }
+
+    fn error(self, cause: &io::Error) -> Error {
+        Error::unavailable(format!(
+            "cannot start the thread {}: {cause}; this process is at its limit of threads \
+             (ulimit -u, or its container's limit of pids) or of memory",
+            self.name()
+        ))
+    }
+}
+
+/// Whether this thread belongs to a pool that may run another task on it while one task waits.
+#[inline]
+pub(crate) fn is_work_stealing() -> bool {
+    #[cfg(feature = "rayon")]
+    return rayon_core::current_thread_index().is_some();
+    #[cfg(not(feature = "rayon"))]
+    false
 }

@@ -6,6 +6,7 @@
 use std::io::{self, Read, Write};
 
 use redis::{Cmd, Parser, Value};
+use rustix::io::Errno;
 
 use super::socket::{Socket, Stream};
 use super::tls::Tls;
@@ -31,9 +32,11 @@ impl Connection {
         by: BootInstant,
     ) -> Result<Self, Error> {
         let socket = Socket::connect(address, by).map_err(|cause| {
-            Error::unavailable(format!(
-                "cannot connect to Redis at {address}: {cause}; check the URL and that it runs"
-            ))
+            let remedy = match Errno::from_io_error(&cause) {
+                Some(Errno::MFILE | Errno::NFILE) => "raise this process's limit (ulimit -n)",
+                _ => "check the URL and that it runs",
+            };
+            Error::unavailable(format!("cannot connect to Redis at {address}: {cause}; {remedy}"))
         })?;
         let stream = match (tls, address) {
             (Some(tls), Address::Tcp(host, _)) => tls.wrap(host, socket)?,

@@ -8,6 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 use redis::{Value, cmd};
 
 use super::connection::Connection;
+use super::latency::DialTime;
 use super::outcome::Failure;
 use super::request::decode;
 use super::server_info::{Distance, Origin, Run, ServerInfo};
@@ -23,11 +24,18 @@ pub(super) struct Dialer {
     config: Arc<Config>,
     tls: Option<Tls>,
     server_info: Mutex<ServerInfo>,
+    dial_time: Arc<DialTime>,
 }
 
 impl Dialer {
-    pub(super) fn new(address: Address, role: Role, config: Arc<Config>, tls: Option<Tls>) -> Self {
-        Self { address, role, config, tls, server_info: Mutex::default() }
+    pub(super) fn new(
+        address: Address,
+        role: Role,
+        config: Arc<Config>,
+        tls: Option<Tls>,
+        dial_time: Arc<DialTime>,
+    ) -> Self {
+        Self { address, role, config, tls, server_info: Mutex::default(), dial_time }
     }
 
     pub(super) fn address(&self) -> &Address {
@@ -48,7 +56,10 @@ impl Dialer {
     /// go in one write.
     pub(super) fn dial(&self, deadline: BootInstant) -> Result<(Connection, Run), Error> {
         let earlier_id = self.server_info().last_connection_id();
+        let start = BootInstant::now();
         let mut connection = Connection::open(&self.address, self.tls.as_ref(), deadline)?;
+        let opened = BootInstant::now();
+        self.dial_time.record(opened - start);
         let login_steps = self.push_login(&mut connection);
         connection.push(&cmd("INFO"));
 
@@ -76,6 +87,7 @@ impl Dialer {
             }
             Err(error) => return Err(error),
         };
+        self.dial_time.record(opened.elapsed());
         Ok((connection, run))
     }
 

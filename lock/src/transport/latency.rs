@@ -44,3 +44,18 @@ impl Latency {
         if is_nearby && idle < NEARBY { NEARBY } else { Duration::ZERO }
     }
 }
+
+/// The longest that one step of opening a connection to any of a router's servers has taken, in
+/// nanoseconds. It stands in for the round trip to a server that has not answered a request yet.
+#[derive(Default)]
+pub(super) struct DialTime(AtomicU64);
+
+impl DialTime {
+    pub(super) fn record(&self, step: Duration) {
+        self.0.fetch_max(saturating_nanos(step), Relaxed);
+    }
+
+    pub(super) fn get(&self) -> Duration {
+        Duration::from_nanos(self.0.load(Relaxed))
+    }
+}

@@ -9,7 +9,7 @@
 //! | `router` | Picks the primary that owns its slot, from the map that `topology` keeps. |
 //! | `node` | Asks `safety` whether this server may grant and who must confirm, and picks a connection. |
 //! | `combiner` | Puts it in one write with other threads' requests. |
-//! | `pool` | Lends the connection, which `dialer` opened. |
+//! | `pool`, `reserved` | Lend the connection, which `dialer` opened and `slot` has checked. |
 //! | `pipeline` | Writes it, with `WAIT` for the replicas, and sorts the replies. |
 //! | `connection`, `socket` | Encode it, and do the I/O. |
 
@@ -26,10 +26,12 @@ mod pubsub;
 mod quorum;
 mod replication;
 mod request;
+mod reserved;
 mod router;
 mod safety;
 mod server_info;
 mod servers;
+mod slot;
 mod socket;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 mod tls;
@@ -37,10 +39,10 @@ mod topology;
 
 pub(crate) use self::node::{Node, NodeId, Route};
 pub(crate) use self::outcome::{Answer, Failure, Outcome};
-pub(crate) use self::pool::ReservedConnections;
 pub(crate) use self::pubsub::{PubSub, SubscribeError};
 pub(crate) use self::quorum::{GRACE_AFTER_MAJORITY, Quorum, QuorumCall, QuorumSize};
 pub(crate) use self::request::{Consistency, Request, Script, decode};
+pub(crate) use self::reserved::ReservedConnections;
 pub(crate) use self::safety::{EarlierDeadlines, Excuse, MAX_TRUST, Pause};
 #[cfg(feature = "testing")]
 pub(crate) use self::server_info::NEW_TEST_SERVER;

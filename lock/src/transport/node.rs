@@ -11,11 +11,13 @@ use super::dialer::Dialer;
 use super::latency::Latency;
 use super::outcome::{Failure, Outcome};
 use super::pipeline::Pipeline;
-use super::pool::{ConnectionSlot, MAX_CONNECTIONS, Pool, ReservedConnections};
+use super::pool::{Loan, MAX_CONNECTIONS, Pool};
 use super::replication::Replication;
 use super::request::{Consistency, Request, decode};
+use super::reserved::ReservedConnections;
 use super::safety::{self, Excuse, Pause};
 use super::server_info::{Origin, Run, ServerInfo};
+use super::slot::{ConnectionSlot, SlotManager};
 use crate::config::{Address, Config};
 use crate::error::Error;
 use crate::sys::clock::{BootInstant, LatestInstant};
@@ -27,8 +29,8 @@ pub(crate) enum Route<'a> {
     Shared,
     /// One of the pool's, after `ASKING`, for a slot that is moving to this server.
     Asking,
-    /// One of these, or the pool's if all are in use. The time that it takes to open is added to
-    /// the deadline.
+    /// One that needs no wait behind callers: one of these, or an idle one of the pool's. The time
+    /// that it takes to open is added to the deadline.
     Reserved(&'a ReservedConnections),
 }
 
@@ -40,6 +42,7 @@ pub(crate) struct NodeId(u64);
 pub(crate) struct Node {
     id: NodeId,
     dialer: Arc<Dialer>,
+    slots: Arc<SlotManager>,
     pool: Pool,
     combiner: Combiner,
     latency: Latency,
@@ -55,12 +58,14 @@ impl Node {
     pub(super) fn new(dialer: Dialer) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let dialer = Arc::new(dialer);
+        let slots = Arc::new(SlotManager::new(Arc::clone(&dialer)));
         Self {
             id: NodeId(NEXT_ID.fetch_add(1, Relaxed)),
             replication: Replication::default(),
             own_connections: ReservedConnections::new(),
             last_answer: LatestInstant::default(),
-            pool: Pool::new(Arc::clone(&dialer)),
+            pool: Pool::new(Arc::clone(&slots)),
+            slots,
             dialer,
             combiner: Combiner::default(),
             latency: Latency::new(),
@@ -113,7 +118,7 @@ impl Node {
     }
 
     pub(super) fn retire_connections(&self) {
-        self.pool.retire_connections();
+        self.slots.retire_connections();
     }
 
     pub(super) fn dialer(&self) -> &Dialer {
@@ -127,7 +132,7 @@ impl Node {
     /// Whether the server may grant a lease of `ttl`.
     pub(crate) fn check_grant(&self, ttl: Duration) -> Result<(), Error> {
         // Only a new connection reads the policy, which someone may correct at any time.
-        self.check_eviction().inspect_err(|_| self.pool.retire_connections())?;
+        self.check_eviction().inspect_err(|_| self.slots.retire_connections())?;
         let address = self.address();
         match self.pause(self.dialer.config(), ttl) {
             None => Ok(()),
@@ -160,31 +165,28 @@ impl Node {
         words: &[&str],
         deadline: BootInstant,
     ) -> Result<T, Error> {
-        self.query_on(Route::Shared, words, deadline)
+        only_reply(self.send(&[Request::plain(words)], Route::Shared, deadline))
     }
 
-    /// [`query`](Self::query) for the topology's thread. When a replica drops out, callers fill the
-    /// pool with writes that wait for it, and the question that would end that must not queue behind them.
+    /// [`query`](Self::query) for the topology's thread.
     pub(super) fn query_aside<T: FromRedisValue>(
         &self,
         words: &[&str],
         deadline: BootInstant,
     ) -> Result<T, Error> {
-        let has_replicas = self.replication.standing().known() > 0;
-        self.query_on(
-            if has_replicas { Route::Reserved(&self.own_connections) } else { Route::Shared },
-            words,
-            deadline,
-        )
+        only_reply(self.send_aside(&[Request::plain(words)], deadline))
     }
 
-    fn query_on<T: FromRedisValue>(
-        &self,
-        route: Route,
-        words: &[&str],
-        deadline: BootInstant,
-    ) -> Result<T, Error> {
-        decode(self.send(&[Request::plain(words)], route, deadline).remove(0)?.into_value())
+    /// [`send`](Self::send) for the topology's thread. When a replica drops out, callers fill the pool
+    /// with writes that wait for it, and the question that would end that must not queue behind them.
+    /// Nor must it fail because the pool of a witness can get no thread.
+    pub(super) fn send_aside(&self, requests: &[Request], deadline: BootInstant) -> Vec<Outcome> {
+        let has_replicas = self.replication.standing().known() > 0;
+        if has_replicas || self.pool.start().is_err() {
+            self.send_reserved(requests, &self.own_connections, deadline)
+        } else {
+            self.send_combined(requests, deadline)
+        }
     }
 
     /// One outcome for each request, in order, by `deadline` or as `route` moves that on.
@@ -197,23 +199,60 @@ impl Node {
         match route {
             Route::Shared => self.send_combined(requests, deadline),
             Route::Asking => match self.pool.check_out(deadline) {
-                Ok(mut slot) => self.write(&Vec::from_iter(requests), &mut slot, route, deadline),
+                Ok(mut loan) => self.write(&Vec::from_iter(requests), loan.slot(), route, deadline),
                 Err(error) => fail_all(requests.len(), Failure::not_executed(error)),
             },
-            Route::Reserved(reserved) => {
-                let Some(mut slot) = reserved.take() else {
-                    return self.send_combined(requests, deadline);
-                };
-                let deadline = deadline + self.pool.prepare(&mut slot, deadline);
-                let outcomes = self.write(&Vec::from_iter(requests), &mut slot, route, deadline);
-                reserved.put_back(slot);
-                outcomes
-            }
+            Route::Reserved(reserved) => self.send_reserved(requests, reserved, deadline),
         }
     }
 
+    /// Takes the first connection that can be had: an open one of `reserved`, an idle one of the
+    /// pool's, a new one, or a turn at one that callers are using. So one working connection is enough.
+    fn send_reserved(
+        &self,
+        requests: &[Request],
+        reserved: &ReservedConnections,
+        deadline: BootInstant,
+    ) -> Vec<Outcome> {
+        let Some((mut slot, unanswered_since)) = reserved.take() else {
+            return self.send_combined(requests, deadline);
+        };
+        let write = |slot: &mut ConnectionSlot, deadline| {
+            self.write(&Vec::from_iter(requests), slot, Route::Reserved(reserved), deadline)
+        };
+        // While an earlier request is unanswered, a connection that has been idle as long could be
+        // as dead as that one's.
+        let is_proven = |loan: &mut Loan| {
+            unanswered_since.is_none_or(|since| loan.slot().has_worked_since(since))
+        };
+        let outcomes = if self.slots.is_usable(&mut slot) {
+            write(&mut slot, deadline)
+        } else if let Some(mut loan) = self.pool.try_check_out().take_if(is_proven) {
+            slot = ConnectionSlot::Empty;
+            reserved.dial_in_background(&self.slots);
+            write(loan.slot(), deadline)
+        } else {
+            // Closing the old connection first leaves a descriptor, and a place on the server.
+            slot = ConnectionSlot::Empty;
+            let start = BootInstant::now();
+            let dialed = self.slots.dial(deadline);
+            let deadline = deadline + start.elapsed();
+            match dialed {
+                Ok(open) => {
+                    slot = open;
+                    write(&mut slot, deadline)
+                }
+                Err(_) if self.pool.has_connections() => self.send_combined(requests, deadline),
+                Err(error) => fail_all(requests.len(), Failure::not_executed(error)),
+            }
+        };
+        reserved.put_back(slot);
+        outcomes
+    }
+
     fn send_combined(&self, requests: &[Request], deadline: BootInstant) -> Vec<Outcome> {
-        let caller = self.combiner.register(self.latency.useful_writers().min(MAX_CONNECTIONS));
+        let caller =
+            self.combiner.register(self.latency.useful_writers().min(MAX_CONNECTIONS as usize));
         let permit = match caller.join(requests, deadline) {
             Role::Writer(permit) => permit,
             Role::Answered(outcomes) => return outcomes,
@@ -226,11 +265,11 @@ impl Node {
         };
         // A dial can be slow. Others' calls are taken only after it, so that one whose caller has
         // given up meanwhile, and has sent its clean-up, is not sent after that.
-        let slot = self.pool.check_out(deadline);
+        let loan = self.pool.check_out(deadline);
         let taken = permit.take_pending(deadline);
         let all: Vec<_> = requests.iter().chain(taken.requests()).collect();
-        let mut outcomes = match slot {
-            Ok(mut slot) => self.write(&all, &mut slot, Route::Shared, deadline),
+        let mut outcomes = match loan {
+            Ok(mut loan) => self.write(&all, loan.slot(), Route::Shared, deadline),
             Err(error) => fail_all(all.len(), Failure::not_executed(error)),
         };
         // The permit goes first, so that the next write is under way while these callers wake.
@@ -248,13 +287,16 @@ impl Node {
         deadline: BootInstant,
     ) -> Vec<Outcome> {
         let start = BootInstant::now();
-        let not_sent = |error| fail_all(requests.len(), Failure::not_executed(error));
         let (connection, last_worked) = match slot {
             ConnectionSlot::Open { connection, last_worked, .. } if start < deadline => {
                 (connection, last_worked)
             }
-            ConnectionSlot::Failed { error, .. } => return not_sent(error.clone()),
-            _ => return not_sent(self.dialer.timeout_error()),
+            _ => {
+                return fail_all(
+                    requests.len(),
+                    Failure::not_executed(self.dialer.timeout_error()),
+                );
+            }
         };
         connection.socket().spin_until(start + self.latency.spin_time(start - *last_worked));
 
@@ -269,7 +311,7 @@ impl Node {
             pipeline.shortfall().is_some() && self.dialer.config().replicas().is_some();
         if pipeline.is_read_only() || may_be_deposed {
             // On a new connection, the host name may lead to the new primary.
-            self.pool.retire_connections();
+            self.slots.retire_connections();
         }
         if let Some(acknowledged) = pipeline.shortfall() {
             self.replication.record_shortfall(acknowledged);
@@ -277,11 +319,11 @@ impl Node {
         if let Err(cause) = result {
             connection.socket().abort();
             *slot = ConnectionSlot::Empty;
-            self.pool.record_failure(start, deadline);
+            self.slots.record_failure(start, deadline);
             return fail_all(requests.len(), Failure::unknown(self.dialer.io_error(&cause)));
         }
         let (outcomes, end) = (pipeline.into_outcomes(), BootInstant::now());
-        *last_worked = self.pool.record_answer(start, end);
+        *last_worked = self.slots.record_answer(start, end);
         // A request that was refused here was never sent, and says nothing of the round trip.
         if outcomes.first().is_some_and(Result::is_ok) {
             self.latency.record(end - start);
@@ -312,6 +354,10 @@ impl Node {
         }
         pipeline
     }
+}
+
+fn only_reply<T: FromRedisValue>(mut outcomes: Vec<Outcome>) -> Result<T, Error> {
+    decode(outcomes.remove(0)?.into_value())
 }
 
 pub(super) fn fail_all(requests: usize, failure: Failure) -> Vec<Outcome> {

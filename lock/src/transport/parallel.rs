@@ -8,20 +8,22 @@ use crate::sys::thread::Background;
 
 /// Runs each of `jobs` on a thread of its own, and gives their results in order. A job that is not
 /// done by `deadline`, as one may not be that looks up a host name, is left to finish by itself.
+///
+/// Held locks depend on these jobs. So where no thread can be had, they run here, one after another.
 pub(super) fn in_parallel<T: Send + 'static, Job: FnOnce() -> T + Send + 'static>(
     jobs: impl IntoIterator<Item = Job>,
     deadline: BootInstant,
 ) -> Vec<Result<T, Error>> {
     let start = |job: Job| {
         let (sender, receiver) = mpsc::channel();
-        Background::Query.spawn(move || drop(sender.send(job())))?;
-        Ok(receiver)
+        Background::Query.spawn_or_run(move || drop(sender.send(job())));
+        receiver
     };
-    let started: Vec<Result<mpsc::Receiver<T>, Error>> = jobs.into_iter().map(start).collect();
+    let started: Vec<_> = jobs.into_iter().map(start).collect();
     let finish = |receiver: mpsc::Receiver<T>| {
         receiver
             .recv_timeout(deadline.remaining())
             .map_err(|_| Error::unavailable("no answer from Redis"))
     };
-    started.into_iter().map(|receiver| finish(receiver?)).collect()
+    started.into_iter().map(finish).collect()
 }

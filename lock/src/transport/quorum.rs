@@ -104,10 +104,7 @@ pub(crate) struct QuorumCall {
 
 impl Quorum {
     /// Needs a majority to be up, and refuses any member that is set up wrongly.
-    pub(super) fn connect(
-        routers: Vec<Arc<Router>>,
-        mut deadline: BootInstant,
-    ) -> Result<Self, Error> {
+    pub(super) fn connect(routers: Vec<Arc<Router>>, deadline: BootInstant) -> Result<Self, Error> {
         let size = QuorumSize::new(routers.len());
         let (report, reports) = mpsc::channel();
         let mut members = Vec::new();
@@ -125,15 +122,15 @@ impl Quorum {
         }
         // With every sender gone, the loop below ends as soon as all members have reported.
         drop(report);
-        let (mut up, mut failure) = (0, None);
-        while let Ok(report) = reports.recv_timeout(deadline.remaining()) {
+        let (mut up, mut failure, mut enough_at) = (0, None, BootInstant::NEVER);
+        while let Ok(report) = reports.recv_timeout(enough_at.remaining()) {
             match report {
                 Ok(()) => up += 1,
                 Err(error) if error.is_transient() => failure = Some(error),
                 Err(error) => return Err(error),
             }
             if up == size.majority() {
-                deadline = deadline.min(BootInstant::after(GRACE_AFTER_MAJORITY));
+                enough_at = enough_at.min(BootInstant::after(GRACE_AFTER_MAJORITY));
             }
         }
         let quorum = Self { members };
@@ -161,6 +158,13 @@ impl Quorum {
 
     pub(super) fn routers(&self) -> impl Iterator<Item = &Router> {
         self.members.iter().map(|member| &*member.router)
+    }
+
+    /// How long a majority takes to answer.
+    pub(super) fn round_trip(&self) -> Duration {
+        let mut times: Vec<_> = self.routers().map(|router| router.round_trip(0)).collect();
+        times.sort_unstable();
+        times[self.size().majority() - 1]
     }
 
     pub(crate) fn size(&self) -> QuorumSize {

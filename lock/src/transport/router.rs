@@ -11,12 +11,14 @@ use std::{iter, slice, thread};
 
 use parking_lot::Mutex;
 
+use super::latency::DialTime;
 use super::node::{Node, NodeId, Route, fail_all};
 use super::outcome::{Delivery, Failure, Outcome};
 use super::parallel::in_parallel;
 use super::request::{Consistency, Request};
 use super::topology::{NodeRegistry, SlotMap, TopologyRefresher};
 use crate::error::Error;
+use crate::log::{Event, Log};
 use crate::sys::clock::BootInstant;
 use crate::sys::park::{Parker, WakeGroup};
 use crate::sys::thread::Background;
@@ -25,6 +27,8 @@ use crate::sys::thread::Background;
 const MIN_REFRESH_GAP: Duration = Duration::from_millis(50);
 /// With the renewer's watch every 250 ms, this makes one question a second.
 const ASK_WHEN_QUIET_FOR: Duration = Duration::from_millis(750);
+/// The first contact takes fewer round trips than this: to sentinels and to their primary, over TLS.
+const FIRST_CONTACT_ROUND_TRIPS: u32 = 16;
 /// A slot that is moving can answer with `MOVED` and then with `ASK`.
 const MAX_REDIRECTS: usize = 2;
 
@@ -36,23 +40,40 @@ pub(crate) struct Router {
     refresh_soon: Parker,
     /// Woken after each refresh.
     refreshed: WakeGroup,
+    dial_time: Arc<DialTime>,
 }
 
 impl Router {
     /// Until the first refresh, the map is the first address.
     pub(super) fn new(registry: NodeRegistry) -> Arc<Self> {
+        let dial_time = registry.dial_time();
         let (refresher, map) = TopologyRefresher::new(registry);
         Arc::new(Self {
             map: Mutex::new(map),
             refresher: Mutex::new(refresher),
             refresh_soon: Parker::default(),
             refreshed: WakeGroup::default(),
+            dial_time,
         })
     }
 
     /// Reads the topology, and refuses a wrong password or a server that evicts. A cluster's shards
     /// that were not asked for the topology are checked when they are first used.
+    ///
+    /// `deadline` is for a server that is near or silent. One that has shown itself to be far away gets
+    /// the time that it needs, and the second try finds the connections of the first.
     pub(super) fn make_first_contact(&self, deadline: BootInstant) -> Result<(), Error> {
+        let allowed = deadline.remaining();
+        self.try_first_contact(deadline).or_else(|error| {
+            let needed = self.dial_time.get() * FIRST_CONTACT_ROUND_TRIPS;
+            if !error.is_transient() || needed <= allowed {
+                return Err(error);
+            }
+            self.try_first_contact(BootInstant::after(needed))
+        })
+    }
+
+    fn try_first_contact(&self, deadline: BootInstant) -> Result<(), Error> {
         self.refresh(deadline)?;
         let primaries = self.primaries();
         // With Sentinel the refresh succeeds even if the primary itself has not answered.
@@ -67,7 +88,9 @@ impl Router {
     /// Starts the background thread, which ends when the router is dropped.
     pub(super) fn start_refreshing(self: &Arc<Self>) -> Result<(), Error> {
         let (router, parker) = (Arc::downgrade(self), self.refresh_soon.clone());
-        Background::Topology.spawn(move || while refresh_when_due(&router, &parker).is_some() {})
+        let log = Log::default();
+        Background::Topology
+            .spawn(move || while refresh_when_due(&router, &parker, &log).is_some() {})
     }
 
     /// A failure leaves the map as it was.
@@ -109,6 +132,11 @@ impl Router {
 
     pub(super) fn owner(&self, slot: u16) -> Arc<Node> {
         Arc::clone(self.map.lock().owner(slot))
+    }
+
+    /// How long the owner of `slot` takes to answer, as far as that is known.
+    pub(super) fn round_trip(&self, slot: u16) -> Duration {
+        self.map.lock().owner(slot).round_trip().unwrap_or_else(|| self.dial_time.get())
     }
 
     pub(super) fn primaries(&self) -> Vec<Arc<Node>> {
@@ -169,12 +197,12 @@ impl Router {
         if needs_replicas(requests) {
             self.await_examination(shards.iter().map(|(node, _)| &**node), deadline);
         }
-        // Each job ends by `deadline` by itself, so one that fails here was never started.
+        // Each job ends by `deadline` by itself, so only one that has panicked gives an error here.
         let parts = in_parallel(jobs, BootInstant::NEVER);
         let mut outcomes = Vec::with_capacity(requests.len());
         for ((_, indexes), part) in iter::zip(shards, parts) {
             let part =
-                part.unwrap_or_else(|error| fail_all(indexes.len(), Failure::not_executed(error)));
+                part.unwrap_or_else(|error| fail_all(indexes.len(), Failure::unknown(error)));
             outcomes.extend(iter::zip(indexes, part));
         }
         outcomes.sort_unstable_by_key(|(index, _)| *index);
@@ -217,11 +245,11 @@ fn needs_replicas(requests: &[Request]) -> bool {
 
 /// One round of the background thread. `None` once the router is gone. The thread holds the router
 /// only while it works, so that the last client's drop frees it.
-fn refresh_when_due(router: &Weak<Router>, parker: &Parker) -> Option<()> {
+fn refresh_when_due(router: &Weak<Router>, parker: &Parker, log: &Log) -> Option<()> {
     let interval = router.upgrade()?.map.lock().refresh_interval();
     parker.park_until(BootInstant::after(interval));
     if let Err(error) = router.upgrade()?.refresh(BootInstant::NEVER) {
-        tracing::debug!(%error, "cannot refresh the topology");
+        log.record(Event::TopologyUnknown(error));
     }
     thread::sleep(MIN_REFRESH_GAP);
     Some(())

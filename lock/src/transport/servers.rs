@@ -1,6 +1,7 @@
 //! All the servers of one client.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::node::{Node, NodeId};
 use super::quorum::Quorum;
@@ -41,6 +42,14 @@ impl Servers {
         match self {
             Self::Routed(router) => Some(router.owner(slot)),
             Self::Quorum(_) => None,
+        }
+    }
+
+    /// How long a request for `slot` takes, as far as that is known.
+    pub(crate) fn round_trip(&self, slot: u16) -> Duration {
+        match self {
+            Self::Routed(router) => router.round_trip(slot),
+            Self::Quorum(quorum) => quorum.round_trip(),
         }
     }
 

@@ -45,6 +45,15 @@ pub(super) fn busy_names_the_holder(lock: &LockUnderTest) {
 
 pub(super) fn reentry_holds_until_the_last_guard(lock: &LockUnderTest) {
     let other = lock.deployment.client();
+    if lock.kind == Kind::Permit {
+        // Only `run` re-enters a permit.
+        let outer = lock.take(&other).unwrap();
+        other
+            .semaphore(&lock.key, 1)
+            .run(|_| outer.unlock().map(|()| assert!(!lock.is_free())))
+            .unwrap();
+        return assert!(lock.is_free());
+    }
     let (outer, inner) = (lock.take(&other).unwrap(), lock.take(&other).unwrap());
     outer.unlock().unwrap();
     assert!(inner.is_held() && !lock.is_free());

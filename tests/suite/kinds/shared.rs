@@ -92,9 +92,26 @@ fn modes_nest_by_the_rules() {
     assert_fails(read.wait(), Usage, "exclusive");
     drop(read);
 
-    let permits = (semaphore.acquire().unwrap(), semaphore.acquire().unwrap());
+    let permit = semaphore.acquire().unwrap();
+    semaphore.run(|nested| nested.check()).unwrap();
     assert_fails(client.semaphore("k", 2).acquire(), Usage, "permits = 1");
-    drop(permits);
+    drop(permit);
+    assert_eq!(server.keys(), [""; 0]);
+}
+
+#[test]
+fn each_acquire_takes_a_permit_of_its_own() {
+    let (server, client) = server_and_client();
+    let semaphore = client.semaphore("k", 2);
+    let mut permits: Vec<_> = (0..5).filter_map(|_| semaphore.try_acquire().unwrap()).collect();
+    assert_eq!(permits.len(), 2);
+    assert_fails(semaphore.acquire(), Deadlock, "every permit");
+
+    permits.remove(0).unlock().unwrap();
+    let owned = semaphore.acquire_owned().unwrap();
+    assert_eq!(client.status("k").unwrap().holders.len(), 2);
+    semaphore.run(|reentered| reentered.check()).unwrap();
+    drop((owned, permits));
     assert_eq!(server.keys(), [""; 0]);
 }
 

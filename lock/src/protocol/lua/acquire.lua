@@ -18,7 +18,15 @@ if step == 'poll' then
     -- The sorted sets can expire before the records do, so a record alone proves nothing.
     local is_waiting = record and (call('ZSCORE', queue, token) or call('ZSCORE', sleepers, token))
     if not is_waiting then return refusal('gone') end
-    heartbeat(token, channel, record.notified)
+    local alive_until = heartbeat(token, channel, record.notified)
+    -- Once a second, each waiter clears away the dead at the heads of the sets and right behind it.
+    if math.floor(alive_until / 1000) ~= math.floor(record.alive_until / 1000) then
+      for _, set in ipairs({ queue, sleepers }) do
+        remove_dead(set, 0)
+        local rank = call('ZRANK', set, token)
+        if rank then remove_dead(set, rank + 1) end
+      end
+    end
     grant_next(token)
   end
   return holds(token) and extend(token, ms) or refusal('busy')

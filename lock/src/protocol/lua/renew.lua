@@ -1,8 +1,16 @@
 -- Extends a lease: 1 if it did, 0 if the lease is gone, -1 if renew_shared.lua must look.
 -- It names one key, so that it works while a slot moves. It always writes, so that WAIT counts it.
 -- KEYS: lock. ARGV: token, milliseconds.
-local value = redis.pcall('GET', KEYS[1])
-if value == ARGV[1] then
-  return redis.call('PEXPIRE', KEYS[1], math.max(redis.call('PTTL', KEYS[1]), ARGV[2]))
+local lock, token = KEYS[1], ARGV[1]
+local value = redis.pcall('GET', lock)
+if type(value) ~= 'string' then return 0 end
+
+-- The token of a job with min_hold loses this ending when the job starts, and stays the same holder's.
+local has_started = value == token .. '\tstarting'
+if value == token or has_started or token == value .. '\tstarting' then
+  -- PEXPIRE comes first, since a server that is over maxmemory refuses a script that starts with SET.
+  redis.call('PEXPIRE', lock, math.max(redis.call('PTTL', lock), tonumber(ARGV[2]), 1))
+  if has_started then redis.call('SET', lock, token, 'KEEPTTL') end
+  return 1
 end
-return type(value) == 'string' and value:find('^rs1 %S+ group$') and -1 or 0
+return value:find('^rs1 %S+ group$') and -1 or 0

@@ -114,13 +114,14 @@ impl PlainSource {
         let (dialing, deadline) = (Arc::clone(node), within_timeout(node, deadline));
         let dialed =
             in_parallel([move || dialing.dialer().dial(deadline).map(|(_, run)| run)], deadline)
-                .remove(0);
+                .remove(0)
+                .flatten();
         let server = node.server_info();
-        if server.run_id().is_none() {
+        if dialed.is_ok() && server.run_id().is_none() {
             // A new server would pass for the old one, so only new connections may be used.
             node.retire_connections();
         }
-        match dialed.flatten() {
+        match dialed {
             Ok(run) if run != self.run || server.is_replica() => Testimony::Deposed,
             Ok(_) => Testimony::Well(Excuse::new(
                 self.last_name_check,

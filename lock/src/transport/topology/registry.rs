@@ -8,6 +8,7 @@ use crate::config::{Address, Config, Role, Topology};
 use crate::error::Error;
 use crate::sys::clock::BootInstant;
 use crate::transport::dialer::Dialer;
+use crate::transport::latency::DialTime;
 use crate::transport::node::Node;
 use crate::transport::tls::Tls;
 
@@ -18,6 +19,7 @@ const KEEP_UNUSED: Duration = Duration::from_millis(1500);
 pub(in crate::transport) struct NodeRegistry {
     config: Arc<Config>,
     tls: Option<Tls>,
+    dial_time: Arc<DialTime>,
     /// The addresses from the URL. In a quorum, each member has a registry with only its own.
     seeds: Vec<Address>,
     /// Each with the last time that it was asked for.
@@ -30,7 +32,17 @@ impl NodeRegistry {
         tls: Option<Tls>,
         seeds: Vec<Address>,
     ) -> Self {
-        Self { config: Arc::clone(config), tls, seeds, nodes: HashMap::new() }
+        Self {
+            config: Arc::clone(config),
+            tls,
+            dial_time: Arc::default(),
+            seeds,
+            nodes: HashMap::new(),
+        }
+    }
+
+    pub(in crate::transport) fn dial_time(&self) -> Arc<DialTime> {
+        Arc::clone(&self.dial_time)
     }
 
     pub(super) fn config(&self) -> &Config {
@@ -52,8 +64,9 @@ impl NodeRegistry {
     fn get_or_add(&mut self, address: &Address, role: Role) -> Arc<Node> {
         let (node, last_asked_for) =
             self.nodes.entry((address.clone(), role)).or_insert_with(|| {
+                let (config, dial_time) = (Arc::clone(&self.config), Arc::clone(&self.dial_time));
                 let dialer =
-                    Dialer::new(address.clone(), role, Arc::clone(&self.config), self.tls.clone());
+                    Dialer::new(address.clone(), role, config, self.tls.clone(), dial_time);
                 (Arc::new(Node::new(dialer)), BootInstant::now())
             });
         *last_asked_for = BootInstant::now();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::config::Address;
 use crate::error::{Error, ErrorKind};
 use crate::sys::clock::BootInstant;
-use crate::transport::node::{Node, Route};
+use crate::transport::node::Node;
 use crate::transport::request::{Request, decode};
 use crate::transport::safety::{EarlierDeadlines, Excuse, MAX_TRUST, Testimony};
 
@@ -49,7 +49,7 @@ impl SentinelView {
                 .map(|question| Request::plain(&["SENTINEL", question, name]));
         let requests = [primary, details, replicas, peers, Request::plain(&["SENTINEL", "myid"])];
         let asked = BootInstant::now();
-        let replies = sentinel.send(&requests, Route::Shared, deadline).into_iter();
+        let replies = sentinel.send_aside(&requests, deadline).into_iter();
         let replies: Vec<_> = replies.map(|reply| Ok(reply?.into_value())).collect();
         let [primary, details, replicas, peers, id]: [Result<_, Error>; 5] =
             replies.try_into().expect("one outcome for each request");

@@ -17,6 +17,11 @@ local value = redis.pcall('GET', lock)
 if type(value) == 'table' and value.err:find('WRONGTYPE') then value = '' end
 if checked('GET', value) and value:sub(1, 4) ~= 'rs1 ' then value = '' end
 
+-- The token of a job with min_hold loses this ending when the job starts, and stays the same holder's.
+if value and ARGV[1] and (value == ARGV[1] .. '\tstarting' or ARGV[1] == value .. '\tstarting') then
+  value = ARGV[1]
+end
+
 local micros
 local function now_micros()
   if not micros then

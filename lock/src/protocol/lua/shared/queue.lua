@@ -31,6 +31,7 @@ local function heartbeat(token, channel, notified)
   write_record(token, { alive_until = alive_until, notified = notified, channel = channel })
   call('PEXPIRE', queue, 2 * HEARTBEAT_TIMEOUT_MS)
   call('PEXPIRE', sleepers, 2 * HEARTBEAT_TIMEOUT_MS)
+  return alive_until
 end
 
 local function append(set, token)
@@ -70,6 +71,21 @@ end
 local function remove_waiter(token)
   call('HDEL', waiters, token)
   call('ZREM', queue, token)
+end
+
+-- Removes up to 100 waiters from `rank` of `set` on, until one that is not long dead. A waiter is
+-- otherwise removed only when its turn comes, which behind a long holder may be never. After a stall
+-- of the server every heartbeat is late, so one that has only just run out proves nothing.
+local function remove_dead(set, rank)
+  for _ = 1, 100 do
+    local token = call('ZRANGE', set, rank, rank)[1]
+    if not token then return end
+    local record = read_record(token)
+    if record and record.alive_until + HEARTBEAT_TIMEOUT_MS > now() then return end
+    call('HDEL', waiters, token)
+    call('ZREM', set, token)
+    if record and record.notified then notify(1) end
+  end
 end
 
 -- Hands the lock to the head of the queue for as long as there is room. `caller` is alive whatever
