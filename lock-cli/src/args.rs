@@ -1,16 +1,15 @@
 //! The command line.
 
-use std::env;
+use std::env::{self, VarError};
 use std::ffi::OsString;
 use std::time::Duration;
 
-use clap::error::ErrorKind::{InvalidSubcommand, UnknownArgument};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 use redis_synchronized::{Client, ClientBuilder, parse_duration};
 
 use crate::exit::{self, Failure};
-use crate::output;
+use crate::usage;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -30,6 +29,8 @@ Examples:
     redis-lock run -w 1m lock:deploy -- ./deploy.sh
   Run once a night, though cron starts it on every host:
     redis-lock run -n -E 0 --min-hold 1h lock:report -- ./report.sh
+  Run a line in the shell:
+    redis-lock run lock:dump -c 'pg_dump shop | gzip > shop.gz'
   Three at a time, and none for more than an hour:
     redis-lock run --permits 3 --max-hold 1h lock:export -- ./export.sh
 
@@ -57,7 +58,7 @@ pub(crate) struct Server {
     /// The Redis to lock on [default: $REDIS_LOCK_URL, else $REDIS_URL]
     #[arg(long, global = true)]
     url: Option<String>,
-    /// Report long waits and failed renewals on standard error
+    /// Report the wait, what is run and failed renewals on standard error
     #[arg(short, long, global = true)]
     pub(crate) verbose: bool,
 }
@@ -123,7 +124,7 @@ pub(crate) struct Format {
 /// The arguments of `run`: which lock, how to take it, and the job.
 #[derive(Args)]
 #[command(group(ArgGroup::new("mode")), group(ArgGroup::new("wait_limit")))]
-#[command(allow_negative_numbers = true)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
 pub(crate) struct Run {
     /// Fail at once if the lock is busy
     #[arg(short, long, aliases = ["nb", "nonblocking"], group = "wait_limit")]
@@ -158,38 +159,30 @@ pub(crate) struct Run {
     /// Shown beside the host and the pid, to those who look at the lock
     #[arg(long, value_name = "TEXT")]
     pub(crate) label: Option<String>,
+    /// Free the lock when COMMAND exits, and let what it leaves running go on without it
+    #[arg(short = 'o', long)]
+    pub(crate) close: bool,
+    /// Run this line with $SHELL, or else /bin/sh, in place of COMMAND
+    #[arg(short = 'c', long = "command", value_name = "LINE")]
+    #[arg(value_hint = ValueHint::CommandString)]
+    line: Option<OsString>,
     /// The lock's key
     pub(crate) key: String,
-    /// The program and its arguments. No shell reads them
-    #[arg(last = true, required = true, value_hint = ValueHint::CommandName)]
-    pub(crate) command: Vec<OsString>,
+    /// The program and its arguments, best after --. No shell reads them
+    #[arg(trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
 }
 
 impl Cli {
     pub(crate) fn read() -> Result<Self, Failure> {
-        Self::try_parse().map_err(|error| {
-            if !error.use_stderr() {
-                error.exit();
-            }
-            let message = env::args_os().fold(error.to_string(), redact_url);
-            let message = output::sanitize(message.trim_start_matches("error: ").trim_end());
-            let hint = match error.kind() {
-                UnknownArgument | InvalidSubcommand => {
-                    "\nTo run something: redis-lock run KEY -- COMMAND, or -- sh -c 'LINE' for a shell."
-                }
-                _ => "",
-            };
-            Failure::new(exit::USAGE, format!("{message}{hint}"))
-        })
-    }
-}
-
-/// A complaint quotes its argument, which could be a misplaced URL with a password.
-fn redact_url(message: String, argument: OsString) -> String {
-    let argument = argument.to_string_lossy();
-    match argument.split_once("://").map(|(_, rest)| rest.trim()) {
-        Some(secret) if !secret.is_empty() => message.replace(&format!("://{secret}"), "://..."),
-        _ => message,
+        let cli = Self::try_parse().map_err(|error| match error.use_stderr() {
+            true => usage::refusal(&error),
+            false => error.exit(),
+        })?;
+        if let Action::Run(run) = &cli.action {
+            run.check_command().map_err(|mistake| Failure::new(exit::USAGE, mistake))?;
+        }
+        Ok(cli)
     }
 }
 
@@ -197,10 +190,17 @@ impl Server {
     pub(crate) fn builder(&self) -> Result<ClientBuilder, Failure> {
         let unset = "no Redis to lock on: give --url, or set REDIS_LOCK_URL or REDIS_URL to text \
                      such as redis://10.0.0.5:6379";
-        match &self.url {
-            Some(url) => Ok(Client::builder(url)),
-            None => ClientBuilder::from_env().map_err(|_| Failure::new(exit::USAGE, unset)),
+        if let Some(url) = &self.url {
+            return Ok(Client::builder(url));
         }
+        let is_not_utf8 = |name| matches!(env::var(name), Err(VarError::NotUnicode(_)));
+        ClientBuilder::from_env().map_err(|error| {
+            // The library's own advice for an unset URL is meant for programmers.
+            match is_not_utf8("REDIS_LOCK_URL") || is_not_utf8("REDIS_URL") {
+                true => error.into(),
+                false => Failure::new(exit::USAGE, unset),
+            }
+        })
     }
 
     /// A client that takes no lock, and so need not refuse a server that evicts.
@@ -216,6 +216,38 @@ impl Run {
 
     pub(crate) fn is_exclusive(&self) -> bool {
         !self.shared && self.permits.is_none()
+    }
+
+    pub(crate) fn program(&self) -> OsString {
+        let shell = || env::var_os("SHELL").filter(|shell| !shell.is_empty());
+        self.command.first().cloned().or_else(shell).unwrap_or_else(|| "/bin/sh".into())
+    }
+
+    pub(crate) fn arguments(&self) -> Vec<OsString> {
+        match &self.line {
+            Some(line) => vec!["-c".into(), line.clone()],
+            None => self.command[1..].to_vec(),
+        }
+    }
+
+    fn check_command(&self) -> Result<(), &'static str> {
+        let after_dashes =
+            env::args_os().skip_while(|argument| argument != "--").count().checked_sub(1);
+        match (&self.line, self.command.len()) {
+            (Some(_), 0) => Ok(()),
+            (Some(_), _) => {
+                Err("-c takes one argument and no COMMAND; put the whole line in quotes")
+            }
+            (None, 0) if self.key.parse::<u32>().is_ok() => Err(
+                "a file descriptor cannot hold this lock, as it does flock's; write KEY -- COMMAND",
+            ),
+            (None, 0) => Err("KEY or COMMAND is missing; write KEY -- COMMAND, or KEY -c 'LINE'"),
+            // An unset `$KEY` in `run $KEY -- nice rm x` must not lock "nice" and run the rest.
+            (None, words) if after_dashes.is_some_and(|after| after != words) => {
+                Err("the first -- must stand between KEY and COMMAND, and KEY must be one argument")
+            }
+            (None, _) => Ok(()),
+        }
     }
 }
 

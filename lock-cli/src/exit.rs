@@ -55,7 +55,7 @@ impl From<Error> for Failure {
             ErrorKind::Usage | ErrorKind::Config => USAGE,
             _ => UNAVAILABLE,
         };
-        Self::new(status, error)
+        Self::new(status, output::shorten(&error.to_string(), output::MESSAGE_LENGTH))
     }
 }
 

@@ -8,6 +8,7 @@ mod exit;
 mod inspect;
 mod output;
 mod run;
+mod usage;
 mod view;
 
 use std::process::ExitCode;
@@ -27,7 +28,7 @@ fn dispatch(Cli { server, action }: Cli) -> Outcome {
         output::log_to_stderr();
     }
     match action {
-        Action::Run(run) => run::run(server.builder()?, &run),
+        Action::Run(run) => run::run(server.builder()?, &run, server.verbose),
         Action::Status { key, format } => inspect::status(&server.observer()?, &key, format),
         Action::List { prefix, watch, format } => match watch {
             true => inspect::watch(&server, &prefix, format),

@@ -13,6 +13,11 @@ use tabwriter::TabWriter;
 
 use crate::exit::{self, Failure};
 
+/// The most bytes of one argument that a message repeats.
+pub(crate) const QUOTE_LENGTH: usize = 200;
+/// The most bytes of a message that another crate wrote, and that may repeat any argument.
+pub(crate) const MESSAGE_LENGTH: usize = 800;
+
 pub(crate) fn print(text: impl AsRef<[u8]>) -> Result<(), Failure> {
     let mut stdout = io::stdout().lock();
     let written = stdout.write_all(text.as_ref());
@@ -34,6 +39,16 @@ pub(crate) fn word(text: &str) -> Cow<'_, str> {
         true => text.into(),
         false => format!("{text:?}").into(),
     }
+}
+
+/// The two ends of `text`, if it has more than `length` bytes.
+pub(crate) fn shorten(text: &str, length: usize) -> Cow<'_, str> {
+    if text.len() <= length {
+        return text.into();
+    }
+    let start = &text[..text.floor_char_boundary(length / 2)];
+    let end = &text[text.ceil_char_boundary(text.len() - length / 2)..];
+    format!("{start}[...]{end}").into()
 }
 
 /// Lines of prose, without what a terminal would act on.

@@ -33,12 +33,15 @@ pub(super) enum ToWatchdog {
 /// A message from the watchdog to the wrapper.
 #[derive(Serialize, Deserialize)]
 pub(super) enum FromWatchdog {
-    Started(i32),
+    /// It has all that it needs to supervise a job, which will start in this process group.
+    Ready { group: i32 },
+    /// The command's `exec` has succeeded.
+    Started,
+    /// The command has exited, and what it left running keeps the lock.
+    LeftRunning,
     /// The job has stopped. `by_terminal`: the signal passed the wrapper's group by.
-    Suspended {
-        by_terminal: bool,
-    },
-    /// Nothing of the job runs any more.
+    Suspended { by_terminal: bool },
+    /// Nothing of the job runs any more that should keep the lock.
     Ended(EndReason),
 }
 

@@ -1,24 +1,34 @@
 //! `run`: holds the lock for as long as the job lasts.
 //!
-//! There are three processes, each in a process group of its own. This one, the wrapper, talks to
-//! Redis. Its child, the watchdog, starts the job and stops it before the last deadline that it was
-//! told. So the job never depends on the wrapper being alive or awake.
+//! There are three process groups. This process, the wrapper, talks to Redis. Its child, the
+//! watchdog, starts the job and stops it before the last deadline that it was told. So the job
+//! never depends on the wrapper being alive or awake.
+//!
+//! Both get every thread and process that supervising needs before the lock is asked for.
 
+#[cfg(target_os = "linux")]
+mod descendants;
+mod group_leader;
 mod job;
 mod link;
 mod process_tree;
+mod resources;
 mod signals;
 mod sys;
 mod terminal;
+mod title;
 mod waiting;
 mod watchdog;
 
+use std::cell::Cell;
+use std::fmt::Display;
+use std::io::{self, IsTerminal, PipeReader, PipeWriter};
 use std::sync::Arc;
-use std::thread;
+use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::waitpid;
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
 use redis_synchronized::{ClientBuilder, Error, ErrorKind, Guard, LockOptions, Watch};
 
@@ -29,64 +39,132 @@ use self::terminal::Terminal;
 use self::waiting::Waiting;
 use crate::args::Run;
 use crate::exit::{self, Failure, Outcome};
+use crate::output;
 
-pub(crate) fn run(builder: ClientBuilder, run: &Run) -> Outcome {
+pub(crate) fn run(builder: ClientBuilder, run: &Run, verbose: bool) -> Outcome {
     let (signals, inherited) = signals::block()?;
     let terminal = Terminal::open(signals.contains(Signal::SIGTTIN));
-    let (ours, theirs) = link::pair()?;
-    let Some(watchdog) = sys::fork()? else {
+    let (ours, theirs) =
+        link::pair().map_err(|error| resources::cannot("open a socket", &error))?;
+    let Some(watchdog) = resources::fork()? else {
         drop(ours);
         return watchdog::serve(run, terminal, inherited, theirs);
     };
     drop(theirs);
     process_tree::adopt_orphans();
     let link = Arc::new(ours);
-    let wrapper = Wrapper {
-        run,
-        watchdog,
-        terminal,
-        relay: SignalRelay::start(signals, Arc::clone(&link)),
-        link,
+    // The watchdog sends nothing more until the job is to start, so this reads no further.
+    let Some(FromWatchdog::Ready { group }) = link.messages().next() else {
+        return Err(match waitpid(watchdog, None) {
+            // It has said what it lacks.
+            Ok(WaitStatus::Exited(..)) => Failure::silent(exit::SYSTEM),
+            _ => Failure::new(exit::SYSTEM, "the watchdog process died as it started"),
+        });
     };
-    let outcome = wrapper.lock_and_run(builder);
-    wrapper.link.close();
-    let _ = waitpid(watchdog, None);
+    let watchdog = Watchdog { pid: watchdog, job_group: Pid::from_raw(group), link };
+    let wrapper = Wrapper::new(run, verbose, &watchdog, terminal, signals);
+    let outcome = wrapper.and_then(|wrapper| wrapper.lock_and_run(builder));
+    watchdog.link.close();
+    let _ = waitpid(watchdog.pid, None);
     outcome
+}
+
+/// A watchdog that is ready to start the job.
+struct Watchdog {
+    pid: Pid,
+    job_group: Pid,
+    link: Arc<Link<ToWatchdog, FromWatchdog>>,
+}
+
+impl Watchdog {
+    /// Starts a thread that is given the hold, and then passes on each renewal, and a loss at once.
+    fn report_deadlines(&self) -> Result<Sender<Watch>, Failure> {
+        let (link, pid) = (Arc::clone(&self.link), self.pid);
+        let (sender, granted) = mpsc::channel::<Watch>();
+        resources::spawn_thread(move || {
+            let Ok(watch) = granted.recv() else { return };
+            while !watch.wait_for((watch.lease_length() / 50).min(Duration::from_millis(200))) {
+                link.send(&lease_report(&watch));
+            }
+            // A watchdog that someone has stopped must still do this.
+            let _ = kill(pid, Signal::SIGCONT);
+            link.send(&lease_report(&watch));
+        })?;
+        Ok(sender)
+    }
 }
 
 /// The process that the user started. It holds the lock, and tells the watchdog each new deadline.
 struct Wrapper<'a> {
     run: &'a Run,
-    watchdog: Pid,
+    verbose: bool,
+    watchdog: &'a Watchdog,
     terminal: Terminal,
     relay: Arc<SignalRelay>,
-    link: Arc<Link<ToWatchdog, FromWatchdog>>,
+    deadlines: Sender<Watch>,
+    /// Closed if the watchdog dies, so that there are descriptors to search for the job with.
+    spare_descriptors: Cell<Option<(PipeReader, PipeWriter)>>,
 }
 
-impl Wrapper<'_> {
+impl<'a> Wrapper<'a> {
+    fn new(
+        run: &'a Run,
+        verbose: bool,
+        watchdog: &'a Watchdog,
+        terminal: Terminal,
+        signals: SigSet,
+    ) -> Result<Self, Failure> {
+        Ok(Self {
+            run,
+            verbose,
+            watchdog,
+            terminal,
+            relay: SignalRelay::start(signals, Arc::clone(&watchdog.link))?,
+            deadlines: watchdog.report_deadlines()?,
+            spare_descriptors: Cell::new(Some(resources::pipe()?)),
+        })
+    }
+
     fn lock_and_run(&self, builder: ClientBuilder) -> Outcome {
+        let asked = Instant::now();
         let guard = match (self.acquire(builder), self.relay.begin_job()) {
             (Ok(guard), Ok(())) => guard,
             (guard, Err(signal)) => {
                 drop(guard);
+                self.tell(format_args!("{signal} ended the wait for the lock"));
                 let interrupt = signal == Signal::SIGINT && self.terminal.is_ours();
                 interrupt.then(|| signals::die_of_interrupt(Pid::this()));
                 return Ok(exit::by_signal(signal as i32));
             }
             (Err(error), _) if error.kind() == ErrorKind::Busy => {
                 return Err(match self.run.conflict_exit_code {
-                    exit::OK => Failure::silent(exit::OK),
+                    exit::OK if !self.verbose => Failure::silent(exit::OK),
                     status => Failure::new(status, error),
                 });
             }
             (Err(error), _) => return Err(error.into()),
         };
         let granted = Instant::now();
+        self.tell(format_args!(
+            "getting the lock took {:.6} seconds",
+            (granted - asked).as_secs_f64()
+        ));
+        self.tell(format_args!(
+            "executing {}",
+            output::word(&self.run.program().to_string_lossy())
+        ));
         let fence = self.run.is_exclusive().then(|| guard.fence()).transpose()?;
-        self.link.send(&lease_report(&guard.watch()));
-        self.link.send(&ToWatchdog::Start { fence });
-        self.report_deadlines(guard.watch());
+        self.watchdog.link.send(&lease_report(&guard.watch()));
+        self.watchdog.link.send(&ToWatchdog::Start { fence });
+        let _ = self.deadlines.send(guard.watch());
         self.conclude(self.follow()?, guard, granted)
+    }
+
+    /// What `--verbose` adds.
+    fn tell(&self, message: impl Display) {
+        if self.verbose {
+            output::warn(message);
+        }
     }
 
     fn acquire(&self, mut builder: ClientBuilder) -> Result<Guard, Error> {
@@ -113,31 +191,25 @@ impl Wrapper<'_> {
         }
     }
 
-    /// Passes each renewal on to the watchdog, and a loss at once.
-    fn report_deadlines(&self, watch: Watch) {
-        let (link, watchdog) = (Arc::clone(&self.link), self.watchdog);
-        thread::spawn(move || {
-            while !watch.wait_for((watch.lease_length() / 50).min(Duration::from_millis(200))) {
-                link.send(&lease_report(&watch));
-            }
-            // A watchdog that someone has stopped must still do this.
-            let _ = kill(watchdog, Signal::SIGCONT);
-            link.send(&lease_report(&watch));
-        });
-    }
-
-    /// Returns once nothing of the job runs.
+    /// Returns once nothing of the job runs that should keep the lock.
     fn follow(&self) -> Result<EndReason, Failure> {
-        let mut job = None;
-        for report in self.link.messages() {
+        for report in self.watchdog.link.messages() {
             match report {
-                FromWatchdog::Started(pid) => job = Some(Pid::from_raw(pid)),
+                FromWatchdog::Started => {}
+                FromWatchdog::LeftRunning if self.verbose || io::stderr().is_terminal() => {
+                    output::warn(
+                        "the command has exited and left processes running, which keep the lock \
+                         until they end; with --close they would not",
+                    );
+                }
+                FromWatchdog::LeftRunning | FromWatchdog::Ready { .. } => {}
                 FromWatchdog::Suspended { by_terminal } => self.relay.suspend(by_terminal),
                 FromWatchdog::Ended(reason) => return Ok(reason),
             }
         }
-        ProcessTree::new(job).kill();
-        self.terminal.take_back(job);
+        drop(self.spare_descriptors.take());
+        ProcessTree::new(self.watchdog.job_group).kill_and_wait();
+        self.terminal.take_back(|group| group == self.watchdog.job_group);
         let message = "the job was killed, because its watchdog process had died";
         Err(Failure::new(exit::SYSTEM, message))
     }
@@ -167,8 +239,8 @@ impl Wrapper<'_> {
                 let cause = match lease_end + lease_length / 10 >= limit {
                     true => "--max-hold was about to run out",
                     false => {
-                        "no renewal got through in time, because Redis was out of reach or this \
-                         process was paused; a longer --ttl rides out more"
+                        "no renewal got through in time, as when Redis is out of reach or this \
+                         process is paused; a longer --ttl rides out more"
                     }
                 };
                 let about_to = || Error::new(ErrorKind::Lost, &self.run.key, cause);

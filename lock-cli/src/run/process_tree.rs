@@ -1,5 +1,5 @@
 //! The processes of a job: its group and, on Linux, the descendants that have left the group, as
-//! `timeout` and the jobs of a shell do.
+//! daemons, `timeout` and the jobs of a shell do.
 
 use std::collections::HashSet;
 use std::thread;
@@ -7,61 +7,81 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgid, getpgrp};
 use rustix::process::{WaitOptions, WaitStatus, wait};
+
+#[cfg(target_os = "linux")]
+use super::descendants::search;
+use super::link::now;
 
 /// How soon to look again for processes that were sent `SIGKILL`.
 pub(super) const AFTER_KILL: Duration = Duration::from_millis(5);
 
-/// Which descendants count as part of the job.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Scope {
-    /// Those in this session, which leaves out daemons.
-    Session,
-    /// Daemons too.
-    All,
-}
-
-/// A job's process group and this process's other descendants, to signal or wait for as one.
+/// The process groups that a job is known to have. Signals go to whole groups, which a fork cannot
+/// escape.
 pub(super) struct ProcessTree {
-    /// Forgotten once empty, because its number can then be used again.
-    group: Option<Pid>,
+    groups: HashSet<Pid>,
 }
 
 impl ProcessTree {
-    pub(super) fn new(group: Option<Pid>) -> Self {
-        Self { group }
+    pub(super) fn new(group: Pid) -> Self {
+        Self { groups: HashSet::from([group]) }
     }
 
-    pub(super) fn signal_group(&self, signal: Signal) {
-        if let Some(group) = self.group {
+    pub(super) fn add(&mut self, group: Pid) {
+        self.groups.insert(group);
+    }
+
+    pub(super) fn contains(&self, group: Pid) -> bool {
+        self.groups.contains(&group)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.groups.is_empty()
+    }
+
+    /// Drops and returns the groups that have ended, because their numbers can be used again.
+    pub(super) fn forget_ended(&mut self) -> Vec<Pid> {
+        self.groups.extract_if(|&group| has_ended(group)).collect()
+    }
+
+    /// Signals the known groups. It reads nothing, so nothing delays it.
+    pub(super) fn signal(&self, signal: Signal) {
+        for &group in &self.groups {
             let _ = killpg(group, signal);
         }
     }
 
-    /// Signals whole groups, which a fork cannot escape.
-    pub(super) fn signal_all(&self, signal: Signal) {
-        self.signal_group(signal);
-        for group in descendant_groups(Scope::All) {
-            if Some(group) != self.group {
-                let _ = killpg(group, signal);
+    /// Adds the groups of this process's descendants, as many as are found before `deadline`.
+    pub(super) fn discover(&mut self, deadline: Duration) {
+        search_groups(deadline, |group| self.add(group));
+    }
+
+    /// Kills the known groups at once, and then each other group as soon as it is found.
+    pub(super) fn kill(&mut self) {
+        self.signal(Signal::SIGKILL);
+        search_groups(Duration::MAX, |group| {
+            if self.groups.insert(group) {
+                let _ = killpg(group, Signal::SIGKILL);
             }
-        }
+        });
     }
 
-    pub(super) fn is_alive(&mut self, scope: Scope) -> bool {
-        self.group.take_if(|group| killpg(*group, None) == Err(Errno::ESRCH));
-        // A look can miss a process that forks and exits meanwhile, so it takes two to be sure.
-        self.group.is_some() || (0..2).any(|_| !descendant_groups(scope).is_empty())
-    }
-
-    pub(super) fn kill(mut self) {
-        while self.is_alive(Scope::All) {
-            self.signal_all(Signal::SIGKILL);
+    pub(super) fn kill_and_wait(mut self) {
+        // A search can miss a process whose parent exits meanwhile, so it takes two to be sure.
+        let mut empty_searches = 0;
+        while empty_searches < 2 {
+            self.kill();
+            empty_searches = if self.is_empty() { empty_searches + 1 } else { 0 };
             thread::sleep(AFTER_KILL);
             reap(|_, _| ());
+            self.forget_ended();
         }
     }
+}
+
+pub(super) fn has_ended(group: Pid) -> bool {
+    killpg(group, None) == Err(Errno::ESRCH)
 }
 
 /// Collects what has become of this process's children. Returns whether it has any left.
@@ -82,27 +102,15 @@ pub(super) fn adopt_orphans() {
     let _ = nix::sys::prctl::set_child_subreaper(true);
 }
 
-/// The groups of this process's descendants, without its own.
-#[cfg(target_os = "linux")]
-fn descendant_groups(scope: Scope) -> HashSet<Pid> {
-    let processes = procfs::process::all_processes().into_iter().flatten();
-    let mut others: Vec<_> = processes.filter_map(|it| it.ok()?.stat().ok()).collect();
-    let Some(this) = others.extract_if(.., |it| it.pid == Pid::this().as_raw()).next() else {
-        return HashSet::new();
+/// Calls `found` with the group of each descendant, unless that is this process's own.
+fn search_groups(deadline: Duration, mut found: impl FnMut(Pid)) {
+    let own = getpgrp();
+    let visit = |descendant| match getpgid(Some(descendant)) {
+        Ok(group) if group != own => found(group),
+        _ => {}
     };
-    let (mut parents, mut groups) = (vec![this.pid], HashSet::new());
-    while let Some(parent) = parents.pop() {
-        for child in others.extract_if(.., |it| it.ppid == parent) {
-            parents.push(child.pid);
-            if child.pgrp != this.pgrp && (scope == Scope::All || child.session == this.session) {
-                groups.insert(Pid::from_raw(child.pgrp));
-            }
-        }
-    }
-    groups
+    search(|| now() < deadline, visit);
 }
 
 #[cfg(not(target_os = "linux"))]
-fn descendant_groups(_: Scope) -> HashSet<Pid> {
-    HashSet::new()
-}
+fn search(_has_time: impl Fn() -> bool, _found: impl FnMut(Pid)) {}

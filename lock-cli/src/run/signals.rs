@@ -13,7 +13,8 @@ use nix::unistd::Pid;
 use redis_synchronized::Cancel;
 
 use super::link::{FromWatchdog, Link, ToWatchdog};
-use super::sys;
+use super::{resources, sys};
+use crate::exit::Failure;
 
 /// The signals that ask a job to end.
 pub(super) const ENDING: [Signal; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
@@ -60,16 +61,19 @@ pub(super) struct SignalRelay {
 }
 
 impl SignalRelay {
-    pub(super) fn start(signals: SigSet, link: Arc<Link<ToWatchdog, FromWatchdog>>) -> Arc<Self> {
+    pub(super) fn start(
+        signals: SigSet,
+        link: Arc<Link<ToWatchdog, FromWatchdog>>,
+    ) -> Result<Arc<Self>, Failure> {
         let relay =
             Arc::new(Self { cancel: Cancel::new(), phase: Mutex::new(Phase::Waiting), link });
         let shared = Arc::clone(&relay);
-        thread::spawn(move || {
+        resources::spawn_thread(move || {
             while let Ok(signal) = signals.wait() {
                 shared.handle(signal);
             }
-        });
-        relay
+        })?;
+        Ok(relay)
     }
 
     /// From now on signals are the job's, unless one has ended the wait.

@@ -31,10 +31,11 @@ pub(super) fn set_ignored(signal: Signal, ignored: bool) -> io::Result<bool> {
     Ok(matches!(previous, SigHandler::SigIgn))
 }
 
-/// Starts `command` as the leader of a new group, with signal mask `mask`. With a `terminal`, the
-/// group is in its foreground from the first instruction.
+/// Starts `command` in `group`, with signal mask `mask`. With a `terminal`, the group
+/// is in its foreground from the first instruction.
 pub(super) fn spawn(
     command: &mut Command,
+    group: Pid,
     mask: SigSet,
     terminal: Option<Terminal>,
 ) -> io::Result<Child> {
@@ -43,10 +44,10 @@ pub(super) fn spawn(
         #[cfg(target_os = "linux")]
         nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
         if let Some(terminal) = &terminal {
-            terminal.lend(Pid::this());
+            terminal.lend(group);
         }
         Ok(mask.thread_set_mask()?)
     };
     // SAFETY: `prepare` only makes system calls. It allocates nothing and takes no lock.
-    unsafe { command.process_group(0).pre_exec(prepare) }.spawn()
+    unsafe { command.process_group(group.as_raw()).pre_exec(prepare) }.spawn()
 }

@@ -5,11 +5,11 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
 
-use nix::errno::Errno;
-use nix::sys::signal::killpg;
 use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 use rustix::fs::{FileType, fstat};
+
+use super::process_tree::has_ended;
 
 /// The controlling terminal, and the right to be its foreground group.
 /// With no controlling terminal, every method does nothing.
@@ -35,7 +35,7 @@ impl Terminal {
         }
     }
 
-    fn foreground(&self) -> Option<Pid> {
+    pub(super) fn foreground(&self) -> Option<Pid> {
         tcgetpgrp(self.device.as_ref()?).ok()
     }
 
@@ -53,9 +53,9 @@ impl Terminal {
         }
     }
 
-    /// Takes it from `job` or from a group that is gone, but never from the shell.
-    pub(super) fn take_back(&self, job: Option<Pid>) -> bool {
-        let lent = |group| Some(group) == job || killpg(group, None) == Err(Errno::ESRCH);
+    /// Takes it from a group of the job or from one that has ended, but never from the shell.
+    pub(super) fn take_back(&self, is_of_job: impl Fn(Pid) -> bool) -> bool {
+        let lent = |group| is_of_job(group) || has_ended(group);
         let lent = self.foreground().is_some_and(lent);
         if lent {
             self.lend(self.wrapper_group);

@@ -8,6 +8,7 @@ use std::{process, thread};
 use nix::unistd::gethostname;
 use redis_synchronized::{Client, Status};
 
+use super::resources;
 use crate::output::{LiveLine, time, word};
 use crate::view;
 
@@ -25,7 +26,7 @@ impl Waiting {
         let line = Arc::new(Mutex::new(Some(LiveLine::default())));
         let (client, key, shared) = (client.clone(), key.to_owned(), Arc::clone(&line));
         let started = Instant::now();
-        thread::spawn(move || {
+        let updater = resources::spawn_thread(move || {
             loop {
                 thread::sleep(PERIOD);
                 let progress = client.status(&key).map(|status| progress(&status));
@@ -37,7 +38,8 @@ impl Waiting {
                 }
             }
         });
-        Some(Self(line))
+        // The job does not need the line, so a lack of threads is no reason to fail here.
+        updater.ok().map(|()| Self(line))
     }
 }
 

@@ -1,34 +1,46 @@
-//! The job's parent. It never waits for Redis or writes to a stream, so nothing holds it up.
+//! The job's parent. Once it is ready, it never waits for Redis or writes to a stream, so nothing
+//! holds it up.
 
+use std::io;
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
-use std::{io, thread};
 
 use nix::sys::signal::{SigSet, Signal::SIGCHLD};
 use nix::unistd::{Pid, setpgid};
 
-use super::job::{Event, GracePeriods, Job};
+use super::group_leader::{self, GroupLeader};
+use super::job::{Event, GracePeriods, Job, Until};
 use super::link::{EndReason, FromWatchdog, Lease, Link, ToWatchdog, now};
 use super::terminal::Terminal;
-use super::{process_tree, sys};
+use super::{process_tree, resources, sys, title};
 use crate::args::Run;
-use crate::exit::{self, Outcome};
+use crate::exit::{self, Failure, Outcome};
+use crate::output;
 
+/// Fails only before it has reported [`FromWatchdog::Ready`].
 pub(super) fn serve(
     run: &Run,
     terminal: Terminal,
     mask: SigSet,
     link: Link<FromWatchdog, ToWatchdog>,
 ) -> Outcome {
-    // Whoever kills the wrapper by its group or by its name must miss this process.
+    // Whoever kills the wrapper by its group, its name or its command line must miss this process.
     setpgid(Pid::this(), Pid::this()).map_err(io::Error::from)?;
-    #[cfg(target_os = "linux")]
-    let _ = nix::sys::prctl::set_name(c"lock-watchdog");
+    title::set(c"lock-watchdog");
     process_tree::adopt_orphans();
 
+    let (reader, writer) = resources::pipe()?;
+    let Some(child) = resources::fork()? else {
+        drop((link, writer));
+        group_leader::lead(reader);
+    };
+    drop(reader);
+    let leader = GroupLeader::new(child, writer)?;
     let link = Arc::new(link);
-    let events = read_events(Arc::clone(&link));
+    let events = read_events(Arc::clone(&link))?;
+    link.send(&FromWatchdog::Ready { group: leader.pid.as_raw() });
+
     let (mut lease, mut early) = (Lease::default(), Vec::new());
     let fence = loop {
         match events.recv() {
@@ -45,15 +57,15 @@ pub(super) fn serve(
     }
     let borrowed = terminal.is_for_job().then(|| terminal.clone());
     let modes = borrowed.as_ref().and_then(Terminal::modes);
-    let reason = match start(run, fence, mask, borrowed) {
-        Ok(leader) => {
-            link.send(&FromWatchdog::Started(leader.as_raw()));
-            let mut job = Job::new(leader, lease, &terminal, modes, &link);
+    let reason = match start(run, fence, leader.pid, mask, borrowed) {
+        Ok(command) => {
+            link.send(&FromWatchdog::Started);
+            let mut job = Job::new(command, leader, lease, &terminal, modes, &link);
             early.into_iter().for_each(|signal| job.relay(signal));
-            job.supervise(&events)
+            job.supervise(&events, if run.close { Until::CommandExits } else { Until::AllExit })
         }
         Err(reason) => {
-            terminal.take_back(None);
+            terminal.take_back(|group| group == leader.pid);
             reason
         }
     };
@@ -61,41 +73,50 @@ pub(super) fn serve(
     Ok(exit::OK)
 }
 
-fn read_events(link: Arc<Link<FromWatchdog, ToWatchdog>>) -> Receiver<Event> {
+fn read_events(link: Arc<Link<FromWatchdog, ToWatchdog>>) -> Result<Receiver<Event>, Failure> {
     let (sender, events) = mpsc::channel();
     let children = sender.clone();
-    thread::spawn(move || {
+    resources::spawn_thread(move || {
         let mut all = link.messages().map(Event::ToWatchdog).chain([Event::WrapperGone]);
-        all.try_for_each(|event| sender.send(event))
-    });
-    thread::spawn(move || {
+        let _ = all.try_for_each(|event| sender.send(event));
+    })?;
+    resources::spawn_thread(move || {
         while SigSet::from(SIGCHLD).wait().is_ok() && children.send(Event::Child).is_ok() {}
-    });
-    events
+    })?;
+    Ok(events)
 }
 
+/// Starting a command takes two descriptors and gives them back. So if it succeeds, there are
+/// enough to search for the job's processes with.
 fn start(
     run: &Run,
     fence: Option<u64>,
+    group: Pid,
     mask: SigSet,
     terminal: Option<Terminal>,
 ) -> Result<Pid, EndReason> {
-    let program = &run.command[0];
-    let mut command = Command::new(program);
-    command.args(&run.command[1..]).env("REDIS_LOCK_KEY", &run.key);
+    let mut command = Command::new(run.program());
+    command.args(run.arguments()).env("REDIS_LOCK_KEY", &run.key);
     match fence {
         Some(fence) => command.env("REDIS_LOCK_FENCE", fence.to_string()),
         // It would be that of an outer lock.
         None => command.env_remove("REDIS_LOCK_FENCE"),
     };
-    let child = sys::spawn(&mut command, mask, terminal).map_err(|error| {
-        let status = match error.kind() {
-            io::ErrorKind::NotFound => exit::NOT_FOUND,
-            _ => exit::CANNOT_RUN,
-        };
-        let is_a_line = program.as_encoded_bytes().contains(&b' ');
-        let hint = if is_a_line { "; for a shell line, write -- sh -c 'LINE'" } else { "" };
-        EndReason::NotStarted(status, format!("cannot run {program:?}: {error}{hint}"))
-    })?;
-    Ok(Pid::from_raw(child.id().cast_signed()))
+    match sys::spawn(&mut command, group, mask, terminal) {
+        Ok(child) => Ok(Pid::from_raw(child.id().cast_signed())),
+        Err(error) => Err(not_started(&run.program().to_string_lossy(), &error)),
+    }
+}
+
+fn not_started(program: &str, error: &io::Error) -> EndReason {
+    let hint = if program.contains(' ') { "; for a shell line, write -c 'LINE'" } else { "" };
+    let (status, cause) = match resources::shortage(error) {
+        Some(shortage) => (exit::SYSTEM, shortage),
+        None if error.kind() == io::ErrorKind::NotFound => {
+            (exit::NOT_FOUND, format!("{error}{hint}"))
+        }
+        None => (exit::CANNOT_RUN, format!("{error}{hint}")),
+    };
+    let program = output::shorten(program, output::QUOTE_LENGTH);
+    EndReason::NotStarted(status, format!("cannot run {program:?}: {cause}"))
 }

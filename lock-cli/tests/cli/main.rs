@@ -1,7 +1,9 @@
 //! Drives the real `redis-lock` against real servers.
 
 mod doctor;
+mod flock;
 mod inspect;
+mod limits;
 mod run;
 mod stopping;
 mod support;

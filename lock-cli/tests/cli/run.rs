@@ -11,7 +11,7 @@ use crate::support::{BINARY, Done, Wrapper, cli, program, typed, until_queued};
 #[test]
 fn the_job_gets_the_streams_and_holds_the_lock_silently() {
     let server = Server::start();
-    let job = Wrapper::start(&server.url(), "-v", "read line; echo got $line; echo oh >&2; read _");
+    let job = Wrapper::start(&server.url(), "", "read line; echo got $line; echo oh >&2; read _");
     assert_eq!(job.process.ask("this"), "got this");
     assert!((5000..=10_000).contains(&server.pttl("job")));
     job.process.send("");
@@ -186,8 +186,9 @@ fn mistakes_are_named() {
     let server = Server::start();
     server.run(&["SET", "data", "precious"]);
     for (line, phrase) in [
-        ("run job", "<COMMAND>"),
-        ("run job true", "-- <COMMAND>"),
+        ("run job", "COMMAND is missing"),
+        ("run -- echo true", "between KEY and COMMAND"),
+        ("run my job -- true", "between KEY and COMMAND"),
         ("run --ttl soon job -- true", "not a duration"),
         ("run -w -1 job -- true", "not a duration"),
         ("run --ttl 0 job -- true", "at least 250ms"),
@@ -208,6 +209,51 @@ fn mistakes_are_named() {
     }
     typed("", "run job -- true").failed(64, "REDIS_LOCK_URL");
     assert_eq!(server.keys(), ["data"]);
+}
+
+#[test]
+#[ignore = "the library's `parse_duration` panics"]
+fn a_time_that_overflows_is_refused() {
+    for option in ["--ttl", "--wait", "--min-hold", "--max-hold"] {
+        let args = ["run", option, "18446744073709551615s 1000ms", "job", "--", "true"];
+        cli("", &args).failed(64, option);
+    }
+}
+
+#[test]
+fn text_that_is_not_utf8_is_named() {
+    let bad = OsStr::from_bytes(b"caf\xe9");
+    for name in ["REDIS_LOCK_URL", "REDIS_URL"] {
+        let done = Done::of(program(BINARY, "").env(name, bad).args(["run", "job", "--", "true"]));
+        done.failed(64, &format!("{name} is not valid UTF-8"));
+    }
+    for before in [&["status"][..], &["run", "--label"], &["run", "job", "--ttl"]] {
+        let done = Done::of(program(BINARY, "").args(before).arg(bad));
+        done.failed(64, &format!("argument {} is not valid UTF-8", before.len() + 1));
+    }
+}
+
+#[test]
+fn a_huge_argument_gets_a_short_refusal() {
+    let server = Server::start();
+    for huge in ["x".repeat(100_000), "é\n".repeat(30_000)] {
+        for (line, status, phrase) in [
+            ("HUGE", 64, "unrecognized subcommand"),
+            ("run --HUGE job -- true", 64, "unexpected argument"),
+            ("run --ttl=HUGE job -- true", 64, "for '--ttl"),
+            ("run -E HUGE job -- true", 64, "0 to 255"),
+            ("run --url URL?HUGE=1 job -- true", 64, "parameter"),
+            ("run --url URL?timeout=HUGE job -- true", 64, "timeout"),
+            ("run job -- /HUGE", 126, "too long"),
+            ("completions HUGE", 64, "bash"),
+        ] {
+            let args =
+                line.split(' ').map(|it| it.replace("URL", &server.url()).replace("HUGE", &huge));
+            let done = Done::of(program(BINARY, &server.url()).args(args));
+            assert!(done.err.len() < 1000, "{line}: {} bytes", done.err.len());
+            done.failed(status, phrase);
+        }
+    }
 }
 
 #[test]

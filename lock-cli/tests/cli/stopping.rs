@@ -1,11 +1,12 @@
 //! The job never runs on unlocked.
 
-use std::time::Duration;
+use std::fs;
+use std::process::Command;
 
-use kit::{Admin, Deployment, Fault, Relay, Request, Server, Topology, WAIT_LIMIT, until};
+use kit::{Admin, Deployment, Fault, Process, Relay, Request, Server, Topology, WAIT_LIMIT, until};
 use rustix::process::Signal;
 
-use crate::support::{BINARY, Wrapper, is_alive, program, signal};
+use crate::support::{BINARY, Wrapper, descendants, is_alive, program, signal};
 
 /// A child that tells of a TERM, and a grandchild that only KILL ends. Each prints its pid.
 const PROCESS_TREE: &str = r#"ulimit -c 0; trap 'echo TERM; exit 0' TERM
@@ -183,45 +184,75 @@ fn descendants_that_left_the_group_are_stopped_too() {
 }
 
 #[test]
-fn what_the_command_leaves_running_keeps_the_lock() {
-    for launcher in ["", "timeout 60"] {
+fn killing_by_name_misses_the_watchdog() {
+    // `pkill` and `killall` match the name, and `pkill -f` the command line.
+    for (file, which) in
+        [("comm", Signal::KILL), ("cmdline", Signal::KILL), ("cmdline", Signal::TERM)]
+    {
         let server = Server::start();
-        let script = format!("echo $$; {launcher} sh -c 'echo $$; exec sleep 60' & exit 5");
-        let job = Wrapper::start(&server.url(), "", &script);
-        let pids = job.pids(2);
-        until("the command exits", || !is_alive(pids[0]));
-        let mutex = server.client().mutex("job");
-        assert!(mutex.try_lock_for(Duration::from_millis(500)).unwrap().is_none());
-        signal(pids[1], Signal::KILL);
-        assert_eq!(job.wait().status, 5);
+        let script = format!("setsid -f sh -c 'echo $$; exec sleep 60'; {PROCESS_TREE}");
+        let job = Wrapper::start(&server.url(), "--ttl 2", &script);
+        let pids = job.pids(3);
+        let mut matches = [vec![job.pid()], descendants(job.pid())].concat();
+        matches.retain(|pid| {
+            fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap().contains("redis-lock")
+        });
+        matches.iter().for_each(|&pid| signal(pid, which));
+        assert_gone_before_the_next_holder(&server, &pids);
+        assert_eq!(job.process.reply(), "TERM");
+        assert_eq!(matches, [job.pid()]);
     }
 }
 
 #[test]
-fn a_daemon_is_neither_waited_for_nor_killed() {
+fn stopping_a_job_does_not_read_about_other_processes() {
+    const BYSTANDERS: u64 = 200;
+    let crowd = format!("for _ in $(seq {BYSTANDERS}); do sleep 60 & done; echo in; wait");
+    let crowd = Process::spawn(Command::new("sh").args(["-c", &crowd]));
+    assert_eq!(crowd.reply(), "in");
     let server = Server::start();
-    let job = Wrapper::start(&server.url(), "", "setsid -f sh -c 'echo $$; exec sleep 60'");
-    let daemon = job.pids(1)[0];
-    job.wait().ok();
-    assert!(is_alive(daemon));
-    signal(daemon, Signal::KILL);
+    // CONT is the last thing that is sent before the grace period.
+    let script = "trap '' TERM; trap 'echo CONT' CONT; echo $PPID; read _; read _";
+    let job = Wrapper::start(&server.url(), "--ttl 1h", script);
+    let watchdog = job.pids(1)[0];
+    let reads = || {
+        let counters = fs::read_to_string(format!("/proc/{watchdog}/io")).unwrap();
+        let count = counters.lines().find_map(|line| line.strip_prefix("syscr: "));
+        count.unwrap().parse::<u64>().unwrap()
+    };
+    let before = reads();
+    signal(job.pid(), Signal::KILL);
+    assert_eq!(job.process.reply(), "CONT");
+    let made = reads() - before;
+    assert!(made < BYSTANDERS, "{made} reads");
+}
+
+#[test]
+fn a_group_that_is_made_after_term_is_killed_in_time() {
+    let server = Server::start();
+    let script = r#"trap 'setsid -f sh -c "trap \"\" TERM; echo \$\$; exec sleep 60"' TERM; echo in; read _"#;
+    let job = Wrapper::start(&server.url(), "--ttl 3", script);
+    assert_eq!(job.process.reply(), "in");
+    signal(job.pid(), Signal::KILL);
+    assert_gone_before_the_next_holder(&server, &job.pids(1));
 }
 
 #[test]
 fn a_killed_watchdog_takes_the_job_with_it() {
     let server = Server::start();
-    let job = Wrapper::start(&server.url(), "", &format!("echo $PPID; {PROCESS_TREE}"));
-    let pids = job.pids(3);
+    let script = format!("echo $PPID; setsid -f sh -c 'echo $$; exec sleep 60'; {PROCESS_TREE}");
+    let job = Wrapper::start(&server.url(), "", &script);
+    let pids = job.pids(4);
     signal(pids[0], Signal::KILL);
     assert_gone_before_the_next_holder(&server, &pids);
     job.wait().failed(71, "watchdog");
 }
 
 #[test]
-fn the_command_dies_even_with_both_of_them() {
+fn the_group_of_the_job_dies_even_with_both_of_them() {
     let server = Server::start();
-    let job = Wrapper::start(&server.url(), "--ttl 2", "echo $PPID; echo $$; exec sleep 60");
-    let pids = job.pids(2);
+    let job = Wrapper::start(&server.url(), "--ttl 2", &format!("echo $PPID; {PROCESS_TREE}"));
+    let pids = job.pids(3);
     job.process.pause();
     signal(pids[0], Signal::KILL);
     job.process.kill();

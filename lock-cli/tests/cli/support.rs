@@ -80,6 +80,10 @@ impl Wrapper {
         Self { process, errors }
     }
 
+    pub(crate) fn pid(&self) -> i32 {
+        self.process.pid().cast_signed()
+    }
+
     /// The next `count` lines, each a pid.
     pub(crate) fn pids(&self, count: usize) -> Vec<i32> {
         (0..count).map(|_| self.process.reply().parse().unwrap()).collect()
@@ -91,8 +95,7 @@ impl Wrapper {
 
     /// Waits for it to exit, with its input still open.
     pub(crate) fn wait(&self) -> Done {
-        let pid = self.process.pid().cast_signed();
-        until("the wrapper exits", || !is_alive(pid));
+        until("the wrapper exits", || !is_alive(self.pid()));
         Done {
             status: self.process.finish().code().expect("it died of a signal"),
             out: String::new(),
@@ -108,6 +111,13 @@ pub(crate) fn state(pid: i32) -> Option<char> {
 
 pub(crate) fn is_alive(pid: i32) -> bool {
     state(pid).is_some_and(|state| !"ZX".contains(state))
+}
+
+/// Each parent comes before its children.
+pub(crate) fn descendants(pid: i32) -> Vec<i32> {
+    let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
+    let children = children.split_whitespace().map(|child| child.parse().unwrap());
+    children.flat_map(|child| [vec![child], descendants(child)].concat()).collect()
 }
 
 pub(crate) fn signal(pid: i32, which: Signal) {

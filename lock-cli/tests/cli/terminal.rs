@@ -5,9 +5,10 @@ use std::path::Path;
 use std::process::Child;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, fs, thread};
 
 use kit::{Admin, Relay, Server, WAIT_LIMIT, until};
+use nix::unistd::{Pid, tcgetpgrp};
 use pty_process::blocking::{Command, Pty};
 
 use crate::support::{BINARY, Wrapper, is_alive, state, until_queued};
@@ -44,6 +45,10 @@ impl Shell {
         let shell = Self { pty, unread, child };
         shell.expect(PROMPT);
         shell
+    }
+
+    fn foreground(&self) -> Pid {
+        tcgetpgrp(&*self.pty).unwrap()
     }
 
     fn press(&self, keys: &str) {
@@ -110,6 +115,7 @@ fn the_job_reads_the_terminal_wherever_it_stands() {
         "redis-lock run job -- ECHO",
         "redis-lock run job -- ECHO | cat",
         "redis-lock run job -- timeout 60 ECHO",
+        "redis-lock run job -- setsid ECHO",
         "echo | redis-lock run job -- sh -c 'exec \"$@\" </dev/tty' - ECHO",
         ": $(redis-lock run job -- sh -c 'exec \"$@\" >&2' - ECHO)",
         "redis-lock run job -- redis-lock run inner -- ECHO",
@@ -154,6 +160,41 @@ fn ctrl_c_ends_the_job_and_the_script_around_it() {
         shell.press("\x03");
         shell.expect_status(130);
         assert_eq!(server.pttl("job"), -2);
+    }
+}
+
+#[test]
+fn ctrl_c_reaches_a_job_that_has_left_its_group() {
+    let server = Server::start();
+    let shell = Shell::open(&server.url());
+    let job = r#"sh -c 'printf "%s=%s.\n" pid $$; exec sleep 60'"#;
+    for (launcher, status) in [("timeout 60", 130), ("setsid", 130), ("setsid -f", 0)] {
+        shell.enter(&format!("redis-lock run job -- {launcher} {job}"));
+        let pid = shell.pid();
+        // The terminal follows the job a moment later.
+        until("a process that heeds Ctrl-C has the terminal", || {
+            let name = fs::read_to_string(format!("/proc/{}/comm", shell.foreground()));
+            matches!(name.as_deref(), Ok("timeout\n" | "redis-lock\n"))
+        });
+        shell.press("\x03");
+        shell.expect_status(status);
+        until("the job ends", || !is_alive(pid));
+    }
+}
+
+#[test]
+fn an_interactive_shell_can_be_the_job() {
+    let server = Server::start();
+    let shell = Shell::open(&server.url());
+    for inner in ["sh", "bash --norc --noediting +o history"] {
+        shell.enter(&format!("PS1=in''ner: redis-lock run job -- {inner}"));
+        shell.expect("inner:");
+        shell.enter(ECHO);
+        shell.pid();
+        shell.answer("hello");
+        shell.expect("inner:");
+        shell.enter("exit 3");
+        assert!(!shell.expect_status(3).contains("process group"));
     }
 }
 
