@@ -98,6 +98,17 @@ fn at_any_limit_on_descriptors_the_job_runs_or_the_limit_is_named() {
 }
 
 #[test]
+#[ignore = "the library grants a lock with no descriptor left to renew it on"]
+fn a_job_that_starts_with_no_descriptor_to_spare_keeps_its_lock() {
+    let (server, user) = (Server::start(), User::new());
+    let mut runs = (4..16).map(|limit| {
+        let mut command = user.redis_lock(&server.url(), &format!("--nofile={limit}"));
+        Done::of(command.args(["run", "--ttl", "2", "job", "--", "sleep", "3"]))
+    });
+    runs.find(|done| !done.err.contains("Too many open files")).unwrap().ok();
+}
+
+#[test]
 fn a_limit_that_is_reached_during_the_wait_is_not_blamed_on_the_command() {
     let (server, user) = (Server::start(), User::new());
     let client = server.client();
