@@ -20,7 +20,7 @@ mod title;
 mod waiting;
 mod watchdog;
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::fmt::Display;
 use std::io::{self, IsTerminal, PipeReader, PipeWriter};
 use std::sync::Arc;
@@ -30,7 +30,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
-use redis_synchronized::{ClientBuilder, Error, ErrorKind, Guard, LockOptions, Watch};
+use redis_synchronized::{Client, ClientBuilder, Error, ErrorKind, Guard, LockOptions, Watch};
 
 use self::link::{EndReason, FromWatchdog, Lease, Link, ToWatchdog};
 use self::process_tree::ProcessTree;
@@ -40,6 +40,9 @@ use self::waiting::Waiting;
 use crate::args::Run;
 use crate::exit::{self, Failure, Outcome};
 use crate::output;
+
+/// How long the command stays for a release that did not get through at once.
+const RELEASE_GRACE: Duration = Duration::from_secs(2);
 
 pub(crate) fn run(builder: ClientBuilder, run: &Run, verbose: bool) -> Outcome {
     let (signals, inherited) = signals::block()?;
@@ -63,7 +66,11 @@ pub(crate) fn run(builder: ClientBuilder, run: &Run, verbose: bool) -> Outcome {
     };
     let watchdog = Watchdog { pid: watchdog, job_group: Pid::from_raw(group), link };
     let wrapper = Wrapper::new(run, verbose, &watchdog, terminal, signals);
-    let outcome = wrapper.and_then(|wrapper| wrapper.lock_and_run(builder));
+    let outcome = wrapper.and_then(|wrapper| {
+        let outcome = wrapper.lock_and_run(builder);
+        wrapper.finish_releases();
+        outcome
+    });
     watchdog.link.close();
     let _ = waitpid(watchdog.pid, None);
     outcome
@@ -102,6 +109,7 @@ struct Wrapper<'a> {
     terminal: Terminal,
     relay: Arc<SignalRelay>,
     deadlines: Sender<Watch>,
+    client: OnceCell<Client>,
     /// Closed if the watchdog dies, so that there are descriptors to search for the job with.
     spare_descriptors: Cell<Option<(PipeReader, PipeWriter)>>,
 }
@@ -121,6 +129,7 @@ impl<'a> Wrapper<'a> {
             terminal,
             relay: SignalRelay::start(signals, Arc::clone(&watchdog.link))?,
             deadlines: watchdog.report_deadlines()?,
+            client: OnceCell::new(),
             spare_descriptors: Cell::new(Some(resources::pipe()?)),
         })
     }
@@ -133,7 +142,7 @@ impl<'a> Wrapper<'a> {
                 drop(guard);
                 self.tell(format_args!("{signal} ended the wait for the lock"));
                 let interrupt = signal == Signal::SIGINT && self.terminal.is_ours();
-                interrupt.then(|| signals::die_of_interrupt(Pid::this()));
+                interrupt.then(|| self.die_of_interrupt(Pid::this()));
                 return Ok(exit::by_signal(signal as i32));
             }
             (Err(error), _) if error.kind() == ErrorKind::Busy => {
@@ -157,7 +166,19 @@ impl<'a> Wrapper<'a> {
         self.watchdog.link.send(&lease_report(&guard.watch()));
         self.watchdog.link.send(&ToWatchdog::Start { fence });
         let _ = self.deadlines.send(guard.watch());
-        self.conclude(self.follow()?, guard, granted)
+        self.conclude(self.follow(&guard)?, guard, granted)
+    }
+
+    /// A release that failed is retried in the background, which ends with the process.
+    fn finish_releases(&self) {
+        if let Some(client) = self.client.get() {
+            client.shutdown(RELEASE_GRACE);
+        }
+    }
+
+    fn die_of_interrupt(&self, target: Pid) {
+        self.finish_releases();
+        signals::die_of_interrupt(target);
     }
 
     /// What `--verbose` adds.
@@ -173,13 +194,14 @@ impl<'a> Wrapper<'a> {
             builder = builder.label(label);
         }
         let client = builder.connect()?;
-        let _line = Waiting::show(&client, &run.key);
+        let client = self.client.get_or_init(|| client);
+        let _line = Waiting::show(client, &run.key);
         let mut options = LockOptions::new().ttl(run.ttl).cancel(&self.relay.cancel);
         if let Some(wait) = run.wait() {
             options = options.wait(wait.saturating_sub(started.elapsed()));
         }
         if let Some(min_hold) = run.min_hold {
-            options = options.min_hold(min_hold);
+            options = options.min_hold(min_hold).explicit_start(true);
         }
         if let Some(max_hold) = run.max_hold {
             options = options.max_hold(max_hold);
@@ -192,10 +214,11 @@ impl<'a> Wrapper<'a> {
     }
 
     /// Returns once nothing of the job runs that should keep the lock.
-    fn follow(&self) -> Result<EndReason, Failure> {
+    fn follow(&self, guard: &Guard) -> Result<EndReason, Failure> {
         for report in self.watchdog.link.messages() {
             match report {
-                FromWatchdog::Started => {}
+                // A loss reaches the watchdog with the next deadline.
+                FromWatchdog::Started => drop(guard.mark_started()),
                 FromWatchdog::LeftRunning if self.verbose || io::stderr().is_terminal() => {
                     output::warn(
                         "the command has exited and left processes running, which keep the lock \
@@ -210,6 +233,8 @@ impl<'a> Wrapper<'a> {
         drop(self.spare_descriptors.take());
         ProcessTree::new(self.watchdog.job_group).kill_and_wait();
         self.terminal.take_back(|group| group == self.watchdog.job_group);
+        // It may have started the job without saying so, and that must not run a second time.
+        let _loss = guard.mark_started();
         let message = "the job was killed, because its watchdog process had died";
         Err(Failure::new(exit::SYSTEM, message))
     }
@@ -224,14 +249,9 @@ impl<'a> Wrapper<'a> {
                 unlocked?;
                 // The keyboard's signal went to the job's group alone if that had the terminal.
                 if self.terminal.is_ours() {
-                    signals::die_of_interrupt(signals::signal_target(by_terminal));
+                    self.die_of_interrupt(signals::signal_target(by_terminal));
                 }
                 Ok(exit::by_signal(Signal::SIGINT as i32))
-            }
-            EndReason::NotStarted(status, why) if self.run.min_hold.is_some() => {
-                let hint =
-                    "--min-hold keeps the lock taken, and `redis-lock unlock` allows a rerun";
-                Err(Failure::new(status, format!("{why}; {hint}")))
             }
             EndReason::NotStarted(status, why) => Err(Failure::new(status, why)),
             EndReason::Overdue => {

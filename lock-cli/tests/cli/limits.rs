@@ -74,7 +74,6 @@ fn a_lack_of_processes_is_found_before_the_lock_is_taken() {
 }
 
 #[test]
-#[ignore = "the library's connection pool panics at the thread limit"]
 fn at_any_limit_on_processes_the_job_runs_or_the_limit_is_named() {
     let (server, user) = (Server::start(), User::new());
     for limit in TASKS_BEFORE_CONNECTING..20 {
@@ -98,7 +97,6 @@ fn at_any_limit_on_descriptors_the_job_runs_or_the_limit_is_named() {
 }
 
 #[test]
-#[ignore = "the library grants a lock with no descriptor left to renew it on"]
 fn a_job_that_starts_with_no_descriptor_to_spare_keeps_its_lock() {
     let (server, user) = (Server::start(), User::new());
     let mut runs = (4..16).map(|limit| {

@@ -212,7 +212,6 @@ fn mistakes_are_named() {
 }
 
 #[test]
-#[ignore = "the library's `parse_duration` panics"]
 fn a_time_that_overflows_is_refused() {
     for option in ["--ttl", "--wait", "--min-hold", "--max-hold"] {
         let args = ["run", option, "18446744073709551615s 1000ms", "job", "--", "true"];
