@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::error::Error;
-use crate::protocol::{EarlierDeadlines, Excuse};
+use crate::protocol::Excuse;
 use crate::sys::clock::BootInstant;
 
 /// The deadline of a lease that Redis set for `length` no earlier than `sent`. It is 1% and 2 ms
@@ -39,7 +39,9 @@ impl Basis {
         safe_deadline(self.sent, length).min(self.trusted_until())
     }
 
-    fn trusted_until(self) -> BootInstant {
+    /// The latest that the lease may now end, whatever deadline it had before. A replica that is missing
+    /// may have lost what it had acknowledged, or be a new one that never had it.
+    pub(super) fn trusted_until(self) -> BootInstant {
         self.excuse
             .map_or(BootInstant::NEVER, |excuse| safe_deadline(excuse.evidence(), excuse.length()))
     }
@@ -74,14 +76,6 @@ impl Basis {
             _ => Ok(()),
         }
     }
-
-    /// The latest that the lease may now end, whatever deadline it had before.
-    pub(super) fn limit_on_earlier_deadline(self) -> BootInstant {
-        match self.excuse.map(Excuse::earlier_deadlines) {
-            Some(EarlierDeadlines::AreCut) => self.trusted_until(),
-            Some(EarlierDeadlines::Stand) | None => BootInstant::NEVER,
-        }
-    }
 }
 
 #[cfg(test)]
@@ -95,30 +89,21 @@ mod tests {
     }
 
     /// A write that was `sent` then, on an excuse of 10 s from 0 ms.
-    fn excused(sent: u64, earlier_deadlines: EarlierDeadlines) -> Basis {
-        Basis::new(at(sent), Some(Excuse::new(at(0), Duration::from_secs(10), earlier_deadlines)))
+    fn excused(sent: u64) -> Basis {
+        Basis::new(at(sent), Some(Excuse::new(at(0), Duration::from_secs(10))))
     }
 
     #[test]
     fn a_lease_ends_with_its_excuse_or_its_ttl_whichever_is_first() {
         assert_eq!(Basis::new(at(0), None).deadline(MINUTE), at(59_398));
-        let basis = excused(1000, EarlierDeadlines::AreCut);
+        let basis = excused(1000);
         assert_eq!(basis.deadline(MINUTE), at(9898));
         assert_eq!(basis.deadline(Duration::from_secs(1)), at(1988));
     }
 
     #[test]
-    fn only_some_excuses_cut_an_earlier_deadline() {
-        assert_eq!(excused(0, EarlierDeadlines::AreCut).limit_on_earlier_deadline(), at(9898));
-        assert_eq!(
-            excused(0, EarlierDeadlines::Stand).limit_on_earlier_deadline(),
-            BootInstant::NEVER
-        );
-    }
-
-    #[test]
     fn renewals_follow_the_evidence_but_not_in_a_busy_loop() {
-        let due = |sent| excused(sent, EarlierDeadlines::Stand).renewal_due(MINUTE);
+        let due = |sent| excused(sent).renewal_due(MINUTE);
         assert!((at(2800)..=at(3000)).contains(&due(1000)));
         assert!((at(5300)..=at(5500)).contains(&due(5000)));
     }

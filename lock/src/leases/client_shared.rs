@@ -131,7 +131,7 @@ impl ClientShared {
     ) -> Arc<Lease> {
         let context = Arc::clone(&self.0.lease_context);
         let lease = Arc::new(Lease::new(key.clone(), origin, options, basis, context));
-        self.0.renewer.renew_after(&lease, basis);
+        self.0.renewer.add(&lease, basis);
         lease
     }
 

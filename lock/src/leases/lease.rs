@@ -238,7 +238,7 @@ impl Lease {
         self.trusted_length.fetch_min(length, SeqCst);
         let now = BootInstant::now();
         self.state.extend(basis.deadline(self.renewal_length(basis.sent())), now);
-        self.state.shorten(basis.limit_on_earlier_deadline(), now);
+        self.state.shorten(basis.trusted_until(), now);
         self.trusted_length.store(length, SeqCst);
         self.record_renewal(RenewalAttempt::NoneSent);
     }

@@ -58,8 +58,19 @@ impl Renewer {
         Ok(renewer)
     }
 
-    /// Schedules the next renewal of a lease that has just been granted or renewed.
-    pub(super) fn renew_after(&self, lease: &Arc<Lease>, basis: Basis) {
+    /// Schedules the first renewal of a lease that has just been granted.
+    pub(super) fn add(&self, lease: &Arc<Lease>, basis: Basis) {
+        let ttl = lease.options().ttl();
+        let mut due = basis.renewal_due(ttl);
+        // A member that pauses gets the lease only with a renewal, and the next member may restart soon.
+        if self.store.has_pausing_member(ttl) {
+            due = due.min(BootInstant::after(WATCH_INTERVAL));
+        }
+        self.set_timer(lease, due, Some(basis.sent()));
+    }
+
+    /// Schedules the next renewal of a lease that has just been renewed.
+    fn renew_after(&self, lease: &Arc<Lease>, basis: Basis) {
         self.set_timer(lease, basis.renewal_due(lease.options().ttl()), Some(basis.sent()));
     }
 

@@ -33,6 +33,6 @@ pub(crate) use self::token::{KeyValue, Token};
 #[cfg(feature = "testing")]
 pub(crate) use crate::transport::NEW_TEST_SERVER;
 pub(crate) use crate::transport::{
-    EarlierDeadlines, Eviction, Excuse, Failure, Interrupter, MAX_TRUST, NodeId, Pause,
-    ReservedConnections, Route, Run, SubscribeError,
+    Eviction, Excuse, Failure, Interrupter, MAX_TRUST, NodeId, Pause, ReservedConnections, Route,
+    Run, SubscribeError,
 };

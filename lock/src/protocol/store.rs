@@ -12,7 +12,7 @@ use super::vote;
 use crate::config::Config;
 use crate::error::Error;
 use crate::sys::clock::BootInstant;
-use crate::transport::{Failure, NodeId, Route, Servers};
+use crate::transport::{Failure, Node, NodeId, Route, Servers};
 
 /// The least time that one attempt gets, in round trips and on the clock.
 const MIN_ATTEMPT_ROUND_TRIPS: u32 = 8;
@@ -83,6 +83,13 @@ impl Store {
     /// returns when it last changed in a way that calls for renewing them all.
     pub(crate) fn keep_watch(&self, id: Option<NodeId>) -> BootInstant {
         self.servers.keep_watch(id)
+    }
+
+    /// Whether a quorum has a member that grants no lease of `ttl` yet, and so lacks one that is new.
+    pub(crate) fn has_pausing_member(&self, ttl: Duration) -> bool {
+        let is_pausing = |member: &Arc<Node>| member.pause(&self.config, ttl).is_some();
+        matches!(self.servers, Servers::Quorum(_))
+            && self.servers.primaries().iter().any(is_pausing)
     }
 
     /// Waits until what is known of the replicas of `primary` is as fresh as for a lock on it.

@@ -43,7 +43,7 @@ pub(crate) use self::pubsub::{PubSub, SubscribeError};
 pub(crate) use self::quorum::{GRACE_AFTER_MAJORITY, Quorum, QuorumCall, QuorumSize};
 pub(crate) use self::request::{Consistency, Request, Script, decode};
 pub(crate) use self::reserved::ReservedConnections;
-pub(crate) use self::safety::{EarlierDeadlines, Excuse, MAX_TRUST, Pause};
+pub(crate) use self::safety::{Excuse, MAX_TRUST, Pause};
 #[cfg(feature = "testing")]
 pub(crate) use self::server_info::NEW_TEST_SERVER;
 pub(crate) use self::server_info::{Eviction, Run, ServerInfo};

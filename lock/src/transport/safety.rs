@@ -35,26 +35,12 @@ const TIME_TO_NOTICE_IN_CLUSTER: Duration = Duration::from_secs(3);
 pub(crate) struct Excuse {
     evidence: BootInstant,
     length: Duration,
-    earlier_deadlines: EarlierDeadlines,
-}
-
-/// What becomes of a deadline that every replica had acknowledged before one dropped out.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum EarlierDeadlines {
-    /// They stand, because a replica that has lost its data is never promoted automatically.
-    Stand,
-    /// They are cut short, because the missing replica could come back empty and be promoted.
-    AreCut,
 }
 
 impl Excuse {
     /// No successor grants anything within `length` of `evidence`.
-    pub(crate) fn new(
-        evidence: BootInstant,
-        length: Duration,
-        earlier_deadlines: EarlierDeadlines,
-    ) -> Self {
-        Self { evidence, length: length.min(MAX_TRUST), earlier_deadlines }
+    pub(crate) fn new(evidence: BootInstant, length: Duration) -> Self {
+        Self { evidence, length: length.min(MAX_TRUST) }
     }
 
     pub(crate) fn evidence(self) -> BootInstant {
@@ -67,10 +53,6 @@ impl Excuse {
 
     pub(crate) fn end(self) -> BootInstant {
         self.evidence + self.length
-    }
-
-    pub(crate) fn earlier_deadlines(self) -> EarlierDeadlines {
-        self.earlier_deadlines
     }
 
     /// With less than a third left, a lease on it could end before its first renewal.

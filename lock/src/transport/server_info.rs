@@ -28,6 +28,8 @@ pub(crate) struct ServerInfo {
     is_replica: bool,
     /// Whether it has been a replica at any time in this run.
     has_been_replica: bool,
+    /// Whether it would say so, as Redis 7 does, if it had been a replica before this client knew it.
+    counts_replicated_bytes: bool,
     /// Whether its data goes on from that of an earlier primary, or of an earlier run.
     has_former_history: bool,
     last_connection_id: u64,
@@ -105,8 +107,9 @@ impl ServerInfo {
         self.has_append_only_file = info.get("aof_enabled").unwrap_or(false);
         self.is_new_test_server =
             info.get::<String>("config_file").is_some_and(|path| path.contains(NEW_TEST_SERVER));
-        self.has_been_replica |=
-            info.get::<u64>("total_net_repl_input_bytes").is_some_and(|bytes| bytes > 0);
+        let replicated_bytes = info.get::<u64>("total_net_repl_input_bytes");
+        self.counts_replicated_bytes = replicated_bytes.is_some();
+        self.has_been_replica |= replicated_bytes.is_some_and(|bytes| bytes > 0);
         self.record_replication(info);
         self.record_persistence(info, now);
     }
@@ -218,6 +221,10 @@ impl ServerInfo {
     /// that restarts from a snapshot has one too. Nor does having been a replica, if it never synced.
     pub(super) fn was_promoted(&self) -> bool {
         self.has_been_replica && self.has_former_history
+    }
+
+    pub(super) fn has_never_been_replica(&self) -> bool {
+        self.counts_replicated_bytes && !self.has_been_replica
     }
 
     pub(super) fn check_eviction(&self, config: &Config, address: &Address) -> Result<(), Error> {

@@ -16,7 +16,7 @@ fn config(url: &str) -> Config {
 }
 
 fn well(evidence: f64) -> Option<Testimony> {
-    Some(Testimony::Well(Excuse::new(at(evidence), MAX_TRUST, EarlierDeadlines::AreCut)))
+    Some(Testimony::Well(Excuse::new(at(evidence), MAX_TRUST)))
 }
 
 /// How many replicas a write waits for, and whether it rests on an excuse.
@@ -53,10 +53,7 @@ fn an_excuse_runs_out_unless_the_witnesses_repeat_it() {
 
 #[test]
 fn an_excuse_lasts_ten_seconds_at_most() {
-    assert_eq!(
-        Excuse::new(at(0.0), Duration::from_secs(30), EarlierDeadlines::Stand).end(),
-        at(10.0)
-    );
+    assert_eq!(Excuse::new(at(0.0), Duration::from_secs(30)).end(), at(10.0));
 }
 
 #[test]

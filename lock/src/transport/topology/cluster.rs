@@ -19,7 +19,7 @@ use crate::error::{Error, ErrorKind};
 use crate::sys::clock::BootInstant;
 use crate::transport::node::Node;
 use crate::transport::parallel::in_parallel;
-use crate::transport::safety::{EarlierDeadlines, Excuse, Testimony};
+use crate::transport::safety::{Excuse, Testimony};
 
 /// Taken for `cluster-node-timeout` where `CONFIG GET` is denied.
 const STOCK_NODE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -225,9 +225,7 @@ fn hear(id: &str, view: &ClusterView, witnesses: &[Witness], asked: BootInstant)
     let vouching: Vec<_> =
         witnesses.iter().filter(|witness| witness.view.vouches_for(id)).collect();
     match vouching.iter().map(|witness| witness.node_timeout).min() {
-        Some(timeout) if vouching.len() >= majority => {
-            Testimony::Well(Excuse::new(asked, timeout, EarlierDeadlines::Stand))
-        }
+        Some(timeout) if vouching.len() >= majority => Testimony::Well(Excuse::new(asked, timeout)),
         _ => Testimony::Inconclusive,
     }
 }

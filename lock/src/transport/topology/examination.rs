@@ -27,6 +27,7 @@ pub(super) fn optional_deadline(node: &Node, deadline: BootInstant) -> BootInsta
 pub(super) struct Examination<'a> {
     primary: &'a Node,
     census: Census,
+    is_incomplete: bool,
 }
 
 impl<'a> Examination<'a> {
@@ -37,7 +38,12 @@ impl<'a> Examination<'a> {
             .replication()
             .recent_shortfall()
             .map_or(in_step, |acknowledged| acknowledged.min(in_step));
-        Self { primary, census: Census::new(known.max(attached), in_step) }
+        Self { primary, census: Census::new(known.max(attached), in_step), is_incomplete: false }
+    }
+
+    /// Says that a step was left out, so that the next write is to wait for another examination.
+    pub(super) fn leave_incomplete(&mut self) {
+        self.is_incomplete = true;
     }
 
     pub(super) fn needs_testimony(&self) -> bool {
@@ -57,7 +63,7 @@ impl<'a> Examination<'a> {
     /// Updates the standing, with the witnesses' word if they were asked. Returns how soon to look again.
     pub(super) fn conclude(self, testimony: Option<Testimony>) -> Duration {
         let replication = self.primary.replication();
-        let was_left_out = testimony.is_none() && self.lacks_excuse();
+        let was_left_out = self.is_incomplete || (testimony.is_none() && self.lacks_excuse());
         replication.change(|standing| standing.update(self.census, testimony, BootInstant::now()));
         if !was_left_out {
             replication.record_examination();

@@ -5,6 +5,7 @@
 //! A dial that finds another server makes every older connection unusable.
 
 use std::collections::HashMap;
+use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ use crate::error::Error;
 use crate::sys::clock::BootInstant;
 use crate::transport::node::Node;
 use crate::transport::parallel::in_parallel;
-use crate::transport::safety::{EarlierDeadlines, Excuse, MAX_TRUST, Testimony};
+use crate::transport::safety::{Excuse, MAX_TRUST, Testimony};
 use crate::transport::server_info::Run;
 
 /// How long a replica that was promoted keeps its old primary from being excused. A failover moves
@@ -25,8 +26,11 @@ use crate::transport::server_info::Run;
 const LONGEST_FAILOVER: Duration = Duration::from_secs(30);
 /// How long a replica that is gone still counts. Redis keeps its backlog for one as long.
 const REMEMBER_REPLICAS: Duration = Duration::from_secs(3600);
-/// How often the name is dialed when nothing is missing. With the refresh interval it is under 30 s.
-const NAME_CHECK_INTERVAL: Duration = Duration::from_secs(25);
+/// How often the name is dialed when nothing is missing. With the refresh interval, that is sooner than
+/// another client's pause ends after it has seen the name move.
+const NAME_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+/// The same while no locks are taken. The first lock after that waits for a check.
+const IDLE_NAME_CHECK_INTERVAL: Duration = Duration::from_secs(25);
 
 /// Follows the server that one name leads to.
 pub(super) struct PlainSource {
@@ -51,7 +55,9 @@ impl PlainSource {
         node: &Arc<Node>,
         deadline: BootInstant,
     ) -> Result<SlotMap, Error> {
-        if self.last_name_check.elapsed() >= NAME_CHECK_INTERVAL {
+        let is_in_use = node.replication().is_in_use();
+        let interval = if is_in_use { NAME_CHECK_INTERVAL } else { IDLE_NAME_CHECK_INTERVAL };
+        if self.last_name_check.elapsed() >= interval {
             self.dial_name(node, deadline);
         }
         let info = ReplicationInfo::query(node, within_timeout(node, deadline))?;
@@ -64,9 +70,13 @@ impl PlainSource {
             )));
         }
         if self.run != node.run() {
-            *self = Self::new(node.run());
+            // A primary that has restarted may have lost its replicas to a failover, and cannot say so.
+            *self = Self { most_replicas: self.most_replicas, ..Self::new(node.run()) };
         }
-        let examination = Examination::new(node, self.count_replicas(&info), &info);
+        let mut examination = Examination::new(node, self.count_replicas(&info), &info);
+        if !is_in_use {
+            examination.leave_incomplete();
+        }
         let testimony = examination.needs_testimony().then(|| {
             let has_successor =
                 self.has_successor(registry, &info, optional_deadline(node, deadline));
@@ -98,14 +108,14 @@ impl PlainSource {
     ) -> bool {
         let attached = primary.addresses();
         let dropped = self.listed.keys().filter(|address| !attached.contains(address));
-        let jobs = dropped
-            .map(|address| registry.node(address))
-            .map(|node| move || ReplicationInfo::query(&node, deadline));
-        in_parallel(jobs, deadline)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .any(|info| info.is_successor_of(primary))
+        let nodes: Vec<_> = dropped.map(|address| registry.node(address)).collect();
+        let jobs =
+            nodes.iter().cloned().map(|node| move || ReplicationInfo::query(&node, deadline));
+        // One that has restarted from its snapshot, without `replicaof`, shows the same history.
+        iter::zip(&nodes, in_parallel(jobs, deadline)).any(|(node, info)| {
+            info.flatten().is_ok_and(|info| info.is_successor_of(primary))
+                && !node.server_info().has_never_been_replica()
+        })
     }
 
     /// Opens a connection, to see where the name leads now.
@@ -123,11 +133,7 @@ impl PlainSource {
         }
         match dialed {
             Ok(run) if run != self.run || server.is_replica() => Testimony::Deposed,
-            Ok(_) => Testimony::Well(Excuse::new(
-                self.last_name_check,
-                MAX_TRUST,
-                EarlierDeadlines::AreCut,
-            )),
+            Ok(_) => Testimony::Well(Excuse::new(self.last_name_check, MAX_TRUST)),
             // The name may lead to a successor that this client cannot reach, or that turns it away.
             Err(_) => Testimony::Inconclusive,
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::examination::{Examination, optional_deadline};
 use super::registry::{NodeRegistry, more_useful};
 use super::replication_info::ReplicationInfo;
-use super::sentinel_view::{SentinelView, Views};
+use super::sentinel_view::{SentinelCount, SentinelView, Views};
 use super::slot_map::{REFRESH_INTERVAL_DEGRADED, SlotMap};
 use crate::config::Address;
 use crate::error::Error;
@@ -31,8 +31,19 @@ pub(super) struct SentinelSource {
     sentinels: Vec<Address>,
     /// The newest view so far.
     last: Option<SentinelView>,
-    /// Since when a majority is known to have named that view's primary.
-    majority_since: Option<BootInstant>,
+    count: SentinelCount,
+    promotion: Promotion,
+}
+
+/// What is known of when the newest view's primary was promoted.
+#[derive(Clone, Copy, PartialEq)]
+enum Promotion {
+    /// It is recent, and no majority is known to name it yet.
+    Recent,
+    /// One sentinel has named it for long. If that one was cut off, the majority may yet have to follow.
+    Assumed,
+    /// A majority has said since when it names it, or there has never been a failover.
+    Timed,
 }
 
 impl SentinelSource {
@@ -41,7 +52,8 @@ impl SentinelSource {
             name: name.to_owned(),
             sentinels: sentinels.to_vec(),
             last: None,
-            majority_since: None,
+            count: SentinelCount::InUrl(sentinels.len()),
+            promotion: Promotion::Recent,
         }
     }
 
@@ -78,36 +90,61 @@ impl SentinelSource {
         let info = ReplicationInfo::query(&primary, optional_deadline(&primary, deadline))
             .ok()
             .filter(ReplicationInfo::is_primary);
-        let examination = info
-            .map(|info| Examination::new(&primary, view.known_replicas(&info.addresses()), &info));
+        let known = self.count_replicas(&view, &primary, info.as_ref());
+        let mut examination = info.as_ref().map(|info| Examination::new(&primary, known, info));
 
         let is_well =
             examination.as_ref().is_some_and(|examination| !examination.needs_testimony());
         let mut testimony = None;
-        if !is_well || self.majority_since.is_none() {
+        if !is_well || self.promotion == Promotion::Recent {
             let views = self.ask_all(registry, &view, deadline);
             if let Some(later) = views.as_ref().and_then(|views| later_view(views, &view)) {
                 return Err(Box::new(later.clone()));
             }
             let views = views.filter(|views| views.newest().primary() == view.primary());
-            testimony = Some(views.as_ref().map_or(Testimony::Inconclusive, Views::testimony));
+            let word = views.as_ref().map_or(Testimony::Inconclusive, |views| {
+                views.testimony(|chosen| is_replica(&registry.node(chosen), deadline))
+            });
+            // A majority's word shows that a sentinel or a replica has been removed.
+            if let (Testimony::Well(_), Some(views), Some(info)) = (word, &views, &info) {
+                self.count = SentinelCount::Seen(views.sentinels());
+                let known = views.known_replicas(&info.addresses());
+                examination = Some(Examination::new(&primary, known, info));
+            }
+            testimony = Some(word);
             self.time_promotion(&view, views.as_ref(), &primary);
         }
         let interval = match examination {
             Some(examination) => examination.conclude(testimony),
             None => {
-                primary
-                    .replication()
-                    .change(|standing| standing.raise_known(view.known_replicas(&[])));
+                primary.replication().change(|standing| standing.raise_known(known));
                 REFRESH_INTERVAL_DEGRADED
             }
         };
-        let interval = if self.majority_since.is_none() {
+        let interval = if self.promotion == Promotion::Recent {
             interval.min(REFRESH_INTERVAL_DEGRADED)
         } else {
             interval
         };
         Ok(SlotMap::single(primary, interval))
+    }
+
+    /// How many replicas could be promoted, by one sentinel's `view`. It may have been reset, on the
+    /// wrong side of a partition, so its word alone never lowers the number.
+    fn count_replicas(
+        &mut self,
+        view: &SentinelView,
+        primary: &Node,
+        info: Option<&ReplicationInfo>,
+    ) -> u32 {
+        let attached = info.map(ReplicationInfo::addresses).unwrap_or_default();
+        let known = view.known_replicas(&attached).max(primary.replication().standing().known());
+        if view.sentinels() < self.count.get() {
+            // It has forgotten its peers, and so perhaps a replica.
+            return known.max(attached.len() as u32 + 1);
+        }
+        self.count = SentinelCount::Seen(view.sentinels());
+        known
     }
 
     /// Makes `view` the newest. If it shows a promotion, grants pause until the sentinels have been asked when.
@@ -117,9 +154,14 @@ impl SentinelSource {
         if !self.last.as_ref().is_some_and(is_same) {
             // This is where the client's locks go from now on.
             primary.replication().record_use(BootInstant::now());
-            let is_settled = view.epoch() == 0 || view.named_since().elapsed() >= LONG_PAST;
-            self.majority_since = is_settled.then_some(view.named_since() - LONG_PAST);
-            let pause_end = self.majority_since.unwrap_or(BootInstant::NEVER) + view.trust();
+            let (promotion, pause_end) = match view.epoch() {
+                0 => (Promotion::Timed, BootInstant::BOOT),
+                _ if view.named_since().elapsed() >= LONG_PAST => {
+                    (Promotion::Assumed, BootInstant::BOOT)
+                }
+                _ => (Promotion::Recent, BootInstant::NEVER),
+            };
+            self.promotion = promotion;
             primary.replication().change(|standing| standing.pause_grants_until(pause_end));
         }
         self.last = Some(view.clone());
@@ -127,18 +169,23 @@ impl SentinelSource {
 
     /// Sets the end of the pause after the promotion of `primary`, from `views` that name it.
     fn time_promotion(&mut self, view: &SentinelView, views: Option<&Views>, primary: &Node) {
-        if self.majority_since.is_some() {
-            return;
-        }
-        self.majority_since = views.and_then(Views::majority_since);
-        // With no majority within reach there can be no excuse, so a grant needs the old primary to
-        // follow the new one. Then the sentinels that do answer are enough.
-        let since =
-            self.majority_since.or(views.map_or(Some(view.named_since()), Views::unanimous_since));
-        let since = since.unwrap_or_else(BootInstant::now);
-        if since.elapsed() >= LONG_PAST {
-            self.majority_since = Some(since);
-        }
+        let since = match (self.promotion, views.and_then(Views::majority_since)) {
+            (Promotion::Timed, _) | (Promotion::Assumed, None) => return,
+            (_, Some(since)) => {
+                self.promotion = Promotion::Timed;
+                since
+            }
+            // With no majority within reach there can be no excuse, so a grant needs the old primary to
+            // follow the new one. Then the sentinels that do answer are enough.
+            (Promotion::Recent, None) => {
+                let since = views.map_or(Some(view.named_since()), Views::unanimous_since);
+                let since = since.unwrap_or_else(BootInstant::now);
+                if since.elapsed() >= LONG_PAST {
+                    self.promotion = Promotion::Assumed;
+                }
+                since
+            }
+        };
         primary.replication().change(|standing| standing.pause_grants_until(since + view.trust()));
     }
 
@@ -173,7 +220,7 @@ impl SentinelSource {
         deadline: BootInstant,
     ) -> Option<Views> {
         let mut addresses = self.sentinels.clone();
-        if addresses.len() <= view.peers().len() {
+        if addresses.len() < view.sentinels() {
             addresses
                 .extend(view.peers().iter().filter(|peer| !self.sentinels.contains(peer)).cloned());
         }
@@ -183,8 +230,16 @@ impl SentinelSource {
             let (name, deadline) = (self.name.clone(), optional_deadline(&sentinel, deadline));
             move || SentinelView::ask(&sentinel, &name, deadline)
         });
-        Views::new(in_parallel(jobs, deadline).into_iter().flatten().flatten().collect())
+        Views::new(
+            in_parallel(jobs, deadline).into_iter().flatten().flatten().collect(),
+            self.count,
+        )
     }
+}
+
+fn is_replica(node: &Node, deadline: BootInstant) -> bool {
+    ReplicationInfo::query(node, optional_deadline(node, deadline))
+        .is_ok_and(|info| !info.is_primary())
 }
 
 /// The newest of `views`, if its primary replaces that of `current`. Epochs only rise, unless the

@@ -9,7 +9,7 @@ use crate::error::{Error, ErrorKind};
 use crate::sys::clock::BootInstant;
 use crate::transport::node::Node;
 use crate::transport::request::{Request, decode};
-use crate::transport::safety::{EarlierDeadlines, Excuse, MAX_TRUST, Testimony};
+use crate::transport::safety::{Excuse, MAX_TRUST, Testimony};
 
 /// A sentinel hears from its primary once a second, so a shorter excuse would be mostly used up when
 /// it is given. Where a failover can come sooner than this, the pause after it covers the rest.
@@ -35,6 +35,8 @@ pub(super) struct SentinelView {
     heard: BootInstant,
     /// Whether it has been elected, or told, to replace this primary.
     is_failing_over: bool,
+    /// The replica that it has chosen for that.
+    chosen: Option<Address>,
     down_after: Duration,
     /// How many replicas it knows, and the addresses of those that it cannot reach.
     replicas: u32,
@@ -109,10 +111,9 @@ impl SentinelView {
             replica.get("flags").is_some_and(|flags| flags.split(',').any(|set| set == flag))
         };
         // A sentinel can choose a replica that has just frozen, and then waits for it for minutes.
-        let is_stuck = replicas.iter().any(|replica| {
-            has_flag(replica, "promoted")
-                && millis(replica, "last-ok-ping-reply").is_some_and(|age| age > SILENT)
-        });
+        let chosen = replicas.iter().find(|replica| has_flag(replica, "promoted"));
+        let is_stuck =
+            chosen.and_then(|it| millis(it, "last-ok-ping-reply")).is_some_and(|age| age > SILENT);
         // It does not list a replica that has `replica-announced no`, but may promote it.
         let counted = details.get("num-slaves").and_then(|count| count.parse::<usize>().ok());
         let unlisted = counted.unwrap_or(0).saturating_sub(replicas.len());
@@ -126,6 +127,7 @@ impl SentinelView {
             is_failing_over: is_named(&details)
                 && !is_stuck
                 && state.is_some_and(|state| state != "wait_start"),
+            chosen: chosen.and_then(address),
             down_after: millis(details, "down-after-milliseconds").unwrap_or(MAX_TRUST),
             replicas: (distinct.len() + unlisted) as u32,
             unreachable: distinct
@@ -154,6 +156,11 @@ impl SentinelView {
         &self.peers
     }
 
+    /// How many sentinels it knows, itself included.
+    pub(super) fn sentinels(&self) -> usize {
+        self.peers.len() + 1
+    }
+
     /// How many replicas could be promoted, if the primary has those at `attached`. A sentinel learns
     /// of a new replica only after some seconds, and that one must not stand in for one that is down.
     pub(super) fn known_replicas(&self, attached: &[Address]) -> u32 {
@@ -171,34 +178,74 @@ fn address(fields: &Fields) -> Option<Address> {
     Some(Address::Tcp(fields.get("ip")?.clone(), fields.get("port")?.parse().ok()?))
 }
 
+/// How many sentinels there are. One that has been reset, or has restarted with a new file, knows of no
+/// other, and must not pass for a majority.
+#[derive(Clone, Copy)]
+pub(super) enum SentinelCount {
+    /// The number of addresses in the URL, until the sentinels have said.
+    InUrl(usize),
+    Seen(usize),
+}
+
+impl SentinelCount {
+    pub(super) fn get(self) -> usize {
+        match self {
+            Self::InUrl(count) | Self::Seen(count) => count,
+        }
+    }
+}
+
 /// The views of the sentinels that answered one round of questions, each sentinel's once.
-pub(super) struct Views(Vec<SentinelView>);
+pub(super) struct Views {
+    views: Vec<SentinelView>,
+    /// How many sentinels there are at least, whatever these remember.
+    least_sentinels: usize,
+}
 
 impl Views {
-    /// `None` if there is none.
-    pub(super) fn new(mut views: Vec<SentinelView>) -> Option<Self> {
-        let mut ids = HashSet::new();
+    /// `None` if there is none. `expected` sentinels were known before, or else they are those at the
+    /// URL's addresses, of which several may lead to one.
+    pub(super) fn new(mut views: Vec<SentinelView>, expected: SentinelCount) -> Option<Self> {
+        let (mut ids, answers) = (HashSet::new(), views.len());
         views.retain(|view| ids.insert(view.id.clone()));
-        (!views.is_empty()).then_some(Self(views))
+        let least_sentinels = match expected {
+            SentinelCount::InUrl(addresses) => addresses.saturating_sub(answers - views.len()),
+            SentinelCount::Seen(sentinels) => sentinels,
+        };
+        (!views.is_empty()).then_some(Self { views, least_sentinels })
     }
 
     /// The view with the latest configuration.
     pub(super) fn newest(&self) -> &SentinelView {
-        self.0.iter().rev().max_by_key(|view| view.epoch).expect("there is at least one")
+        self.views.iter().rev().max_by_key(|view| view.epoch).expect("there is at least one")
     }
 
-    /// Their word on the primary that the newest view names.
-    pub(super) fn testimony(&self) -> Testimony {
-        if self.agreeing().any(|view| view.is_failing_over) {
+    /// How many sentinels these know of.
+    pub(super) fn sentinels(&self) -> usize {
+        self.views.iter().map(SentinelView::sentinels).fold(self.views.len(), usize::max)
+    }
+
+    /// The most replicas that any of them knows, if the primary has those at `attached`.
+    pub(super) fn known_replicas(&self, attached: &[Address]) -> u32 {
+        self.agreeing().map(|view| view.known_replicas(attached)).max().unwrap_or(0)
+    }
+
+    /// Their word on the primary that the newest view names. A sentinel waits for minutes for a replica
+    /// that has missed its promotion, as one does that is loading. So a failover counts only unless
+    /// the chosen one `is_still_replica`.
+    pub(super) fn testimony(
+        &self,
+        mut is_still_replica: impl FnMut(&Address) -> bool,
+    ) -> Testimony {
+        let mut failing_over = self.agreeing().filter(|view| view.is_failing_over);
+        if failing_over.any(|view| !view.chosen.as_ref().is_some_and(&mut is_still_replica)) {
             return Testimony::Deposed;
         }
         let mut heard: Vec<_> = self.agreeing().map(|view| view.heard).collect();
         heard.sort_unstable_by(|a, b| b.cmp(a));
-        let length = self.0.iter().map(SentinelView::trust).min().unwrap_or(MIN_TRUST);
+        let length = self.views.iter().map(SentinelView::trust).min().unwrap_or(MIN_TRUST);
         match heard.get(self.majority() - 1) {
-            Some(&evidence) => {
-                Testimony::Well(Excuse::new(evidence, length, EarlierDeadlines::AreCut))
-            }
+            Some(&evidence) => Testimony::Well(Excuse::new(evidence, length)),
             None => Testimony::Inconclusive,
         }
     }
@@ -213,18 +260,17 @@ impl Views {
 
     /// Since when all of them have named that primary. `None` if one of them names another.
     pub(super) fn unanimous_since(&self) -> Option<BootInstant> {
-        let all_agree = self.agreeing().count() == self.0.len();
-        self.0.iter().map(|view| view.named_since).max().filter(|_| all_agree)
+        let all_agree = self.agreeing().count() == self.views.len();
+        self.views.iter().map(|view| view.named_since).max().filter(|_| all_agree)
     }
 
     fn agreeing(&self) -> impl Iterator<Item = &SentinelView> {
         let primary = &self.newest().primary;
-        self.0.iter().filter(move |view| view.primary == *primary)
+        self.views.iter().filter(move |view| view.primary == *primary)
     }
 
     fn majority(&self) -> usize {
-        let sentinels = self.0.iter().map(|view| view.peers.len() + 1).max().unwrap_or(1);
-        sentinels.max(self.0.len()) / 2 + 1
+        self.sentinels().max(self.least_sentinels) / 2 + 1
     }
 }
 
@@ -261,8 +307,12 @@ mod tests {
         )
     }
 
+    fn heard(views: Vec<SentinelView>) -> Views {
+        Views::new(views, SentinelCount::InUrl(1)).unwrap()
+    }
+
     fn evidence(views: &[SentinelView]) -> Option<BootInstant> {
-        match Views::new(views.to_vec()).unwrap().testimony() {
+        match heard(views.to_vec()).testimony(|_| false) {
             Testimony::Well(excuse) => Some(excuse.evidence()),
             Testimony::Deposed | Testimony::Inconclusive => None,
         }
@@ -275,6 +325,20 @@ mod tests {
         assert_eq!(evidence(&[a.clone(), b, c.clone()]), Some(ago(700)));
         assert_eq!(evidence(&[a.clone(), c]), Some(ago(20_000)));
         assert_eq!(evidence(&[a.clone(), a]), None, "one sentinel at two addresses");
+    }
+
+    #[test]
+    fn a_sentinel_that_knows_no_other_is_a_majority_only_if_no_other_was_expected() {
+        let alone =
+            SentinelView { peers: Vec::new(), ..view("a", "p", "last-ok-ping-reply=0", &[]) };
+        let is_majority = |answers, expected| {
+            let views = Views::new(vec![alone.clone(); answers], expected).unwrap();
+            matches!(views.testimony(|_| false), Testimony::Well(_))
+        };
+        assert!(is_majority(1, SentinelCount::InUrl(1)) && is_majority(2, SentinelCount::InUrl(2)));
+        assert!(
+            !is_majority(1, SentinelCount::InUrl(3)) && !is_majority(1, SentinelCount::Seen(3))
+        );
     }
 
     #[test]
@@ -310,14 +374,11 @@ mod tests {
         assert_eq!((leader.named_since, leader.heard, leader.replicas), (ago(800), ago(50), 2));
 
         let behind = view("b", "old", "role-reported-time=900000 last-ok-ping-reply=0", &[]);
-        let views = Views::new(vec![behind.clone(), leader.clone()]).unwrap();
+        let views = heard(vec![behind.clone(), leader.clone()]);
         assert_eq!((views.majority_since(), views.unanimous_since()), (None, None));
         let follower =
             view("c", "new", "config-epoch=1 role-reported-time=300 last-ok-ping-reply=0", &[]);
-        assert_eq!(
-            Views::new(vec![behind, leader, follower]).unwrap().majority_since(),
-            Some(ago(300))
-        );
+        assert_eq!(heard(vec![behind, leader, follower]).majority_since(), Some(ago(300)));
     }
 
     #[test]
