@@ -106,8 +106,11 @@ fn count<'a>(
             return Some(Ok(split_vote()));
         }
     } else if noes.len() > size.minority() || (is_split && matches!(purpose, Purpose::Grant(_))) {
-        let most_telling = noes.iter().find(|no| !is_blank(no.value())).unwrap_or(&noes[0]);
-        return Some(Ok((*most_telling).clone()));
+        // A member that has missed a step has another value, or none, and must not speak for the rest.
+        let agreeing = |no: &Answer| noes.iter().filter(|other| found(other) == found(no)).count();
+        let commonest = noes.iter().max_by_key(|no| (agreeing(no), found(no).is_some()))?;
+        let is_decided = pending == 0 || agreeing(commonest) >= size.majority();
+        return is_decided.then(|| Ok((*commonest).clone()));
     }
     if pending > 0 && answered + pending >= size.majority() {
         return None;
@@ -131,14 +134,12 @@ fn split_vote() -> Answer {
     Answer::new(Value::Array(vec![text(SPLIT_VOTE), Value::Int(0), text(""), Value::Int(-1)]), None)
 }
 
-/// A script that reads a lock starts its reply with what it found. A member that lacks the lock
-/// found nothing, and must not speak for those that have it.
-fn is_blank(reply: &Value) -> bool {
-    match reply {
-        Value::Nil => true,
-        Value::BulkString(text) => text.is_empty(),
-        Value::Array(fields) => fields.first().is_none_or(is_blank),
-        _ => false,
+/// What a script that reads a lock has found there, which starts its reply.
+fn found(answer: &Answer) -> Option<&[u8]> {
+    let first = answer.value().as_sequence().map_or(Some(answer.value()), <[Value]>::first);
+    match first? {
+        Value::BulkString(text) if !text.is_empty() => Some(text),
+        _ => None,
     }
 }
 
@@ -204,9 +205,13 @@ mod tests {
     }
 
     #[test]
-    fn a_member_that_found_nothing_does_not_speak_for_the_rest() {
+    fn a_member_that_found_another_value_or_none_does_not_speak_for_the_rest() {
         let found = |text: &str| Value::Array(vec![Value::BulkString(text.into())]);
-        assert_eq!(verdict(Purpose::Other, &[Ok(found("")), Ok(found("a"))]), Some(Ok(found("a"))));
+        let [none, a, b] = ["", "a", "b"].map(|text| Ok(found(text)));
+        let verdict = |votes: &[Vote]| verdict(Purpose::Other, votes);
+        assert_eq!(verdict(&[b.clone(), a.clone()]), None);
+        assert_eq!(verdict(&[b, a.clone(), a.clone()]), Some(Ok(found("a"))));
+        assert_eq!(verdict(&[a, none, silent()]), Some(Ok(found("a"))));
     }
 
     #[test]
