@@ -11,6 +11,7 @@ mod descendants;
 mod group_leader;
 mod job;
 mod link;
+mod nesting;
 mod process_tree;
 mod resources;
 mod signals;
@@ -195,6 +196,7 @@ impl<'a> Wrapper<'a> {
         }
         let client = builder.connect()?;
         let client = self.client.get_or_init(|| client);
+        nesting::check(client, run)?;
         let _line = Waiting::show(client, &run.key);
         let mut options = LockOptions::new().ttl(run.ttl).cancel(&self.relay.cancel);
         if let Some(wait) = run.wait() {

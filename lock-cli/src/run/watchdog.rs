@@ -13,7 +13,7 @@ use super::group_leader::{self, GroupLeader};
 use super::job::{Event, GracePeriods, Job, Until};
 use super::link::{EndReason, FromWatchdog, Lease, Link, ToWatchdog, now};
 use super::terminal::Terminal;
-use super::{process_tree, resources, sys, title};
+use super::{nesting, process_tree, resources, sys, title};
 use crate::args::Run;
 use crate::exit::{self, Failure, Outcome};
 use crate::output;
@@ -96,7 +96,8 @@ fn start(
     terminal: Option<Terminal>,
 ) -> Result<Pid, EndReason> {
     let mut command = Command::new(run.program());
-    command.args(run.arguments()).env("REDIS_LOCK_KEY", &run.key);
+    command.args(run.arguments());
+    nesting::describe_to_job(&mut command, run, Pid::parent());
     match fence {
         Some(fence) => command.env("REDIS_LOCK_FENCE", fence.to_string()),
         // It would be that of an outer lock.
