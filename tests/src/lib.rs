@@ -5,6 +5,7 @@
 mod acl;
 mod admin;
 mod deployment;
+mod limits;
 mod manual;
 mod process;
 mod relay;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 pub use acl::AclPage;
 pub use admin::Admin;
 pub use deployment::{Certificates, Deployment, Network, SlotMove, Topology, is_linked};
+pub use limits::{forbid_new_descriptors, forbid_new_threads};
 pub use process::Process;
 pub use redis_synchronized::testing::Server;
 pub use relay::{Fault, Relay, Request, Trap};

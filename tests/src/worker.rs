@@ -16,6 +16,8 @@ use crate::Process;
 /// | `unlock`, `check`, `downgrade`, `wait`, `notify_one`, `notify_all` | `ok` |
 /// | `is_held`, `wait_for DURATION` | `true` or `false` |
 /// | `fence` | the number |
+/// | `forbid threads`, `forbid descriptors` | `ok`, and from then on it gets no new one |
+/// | `connect` | `ok`, once it has made another client |
 /// | `clock` | its wall clock, in seconds since 1970 |
 /// | `watch` | `ended`, once the hold has |
 ///

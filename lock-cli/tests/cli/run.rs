@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use kit::{Admin, Deployment, Relay, Server, Topology, until};
+use kit::{Admin, Deployment, Fault, Relay, Request, Server, Topology, until};
 use rustix::process::Signal;
 
 use crate::support::{BINARY, Done, Wrapper, cli, program, typed, until_queued};
@@ -111,6 +111,40 @@ fn min_hold_runs_a_short_job_once() {
     assert_eq!(second.out, "");
     until("the min_hold ends", || server.pttl("job") == -2);
     assert_eq!(start().ok(), "ran\n");
+}
+
+#[test]
+fn a_run_that_would_wait_for_its_own_outer_run_is_refused() {
+    let server = Server::start();
+    let nested = |outer, inner| format!("run {outer} job -- {BINARY} run {inner} job -- echo ran");
+    for (outer, inner) in [("-x", "-x"), ("-s", "-x"), ("-x", "-s")] {
+        typed(&server.url(), &nested(outer, inner)).failed(64, "that started this one");
+    }
+    assert_eq!(typed(&server.url(), &nested("-s", "-s")).ok(), "ran\n");
+    let elsewhere = Server::start();
+    let inner = format!("--url {}", elsewhere.url());
+    assert_eq!(typed(&server.url(), &nested("-x", &inner)).ok(), "ran\n");
+}
+
+#[test]
+fn a_min_hold_job_that_does_not_start_is_not_skipped_by_the_next_run() {
+    let server = Server::start();
+    let start = |job| typed(&server.url(), &format!("run -n -E 0 --min-hold 10m job -- {job}"));
+    start("/no/such/job").failed(127, "/no/such/job");
+    assert_eq!(start("echo ran").ok(), "ran\n");
+}
+
+#[test]
+fn a_release_that_fails_is_retried_before_the_command_exits() {
+    let server = Server::start();
+    let relay = Relay::to(server.port());
+    let job = Wrapper::start(&relay.url(), "--ttl 2m", "read _");
+    let outage = relay.always(Request::is_script, Fault::Error("LOADING not yet"));
+    job.process.send("");
+    until("the release is tried again", || outage.hits() > 2);
+    outage.lift();
+    job.wait().ok();
+    assert_eq!(server.pttl("job"), -2);
 }
 
 #[test]
@@ -241,8 +275,7 @@ fn a_huge_argument_gets_a_short_refusal() {
             ("run --HUGE job -- true", 64, "unexpected argument"),
             ("run --ttl=HUGE job -- true", 64, "for '--ttl"),
             ("run -E HUGE job -- true", 64, "0 to 255"),
-            ("run --url URL?HUGE=1 job -- true", 64, "parameter"),
-            ("run --url URL?timeout=HUGE job -- true", 64, "timeout"),
+            ("run --url URL?HUGE=1 job -- true", 64, "the limit is"),
             ("run job -- /HUGE", 126, "too long"),
             ("completions HUGE", 64, "bash"),
         ] {

@@ -158,3 +158,42 @@ fn a_bad_computed_value_is_a_usage_error_and_the_body_does_not_run() {
         assert!(error.to_string().contains(cause), "{error}");
     }
 }
+
+#[test]
+fn a_retry_while_no_body_ran_repeats_no_work_of_an_outer_function() {
+    #[derive(Debug)]
+    struct Wrapped(Error);
+    impl From<Error> for Wrapped {
+        fn from(error: Error) -> Self {
+            Self(error)
+        }
+    }
+    #[redis_synchronized(key = "failures:stock", wait = 0)]
+    fn reserve() -> Result<(), Error> {
+        Ok(())
+    }
+    #[redis_synchronized(key = "failures:card")]
+    fn order(charges: &mut u8) -> Result<(), Wrapped> {
+        *charges += 1;
+        assert!(!reserve().unwrap_err().body_ran(), "it can be retried here");
+        Ok(reserve()?)
+    }
+    let _held = held_by_rival("failures:stock");
+    let mut charges = 0;
+    for _ in 0..3 {
+        if order(&mut charges).unwrap_err().0.body_ran() {
+            break;
+        }
+    }
+    assert_eq!(charges, 1);
+}
+
+#[test]
+fn a_function_may_return_the_result_of_the_redis_crate() {
+    #[redis_synchronized(key = "failures:redis", wait = 0)]
+    fn query() -> redis::RedisResult<()> {
+        Ok(())
+    }
+    let _held = held_by_rival("failures:redis");
+    assert!(query().unwrap_err().to_string().contains("failures:redis"));
+}

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use fastrand::Rng;
-use redis_synchronized::{redis_synchronized, testing};
+use redis_synchronized::{Error, ErrorKind, redis_synchronized, testing};
 
 use crate::is_locked;
 
@@ -103,4 +103,26 @@ fn a_template_gives_the_key_that_format_gives_for_any_values() {
         assert!(locks(&tag, number, &name, &expected), "seed {seed}");
         assert!(!is_locked(&expected), "seed {seed}");
     }
+}
+
+#[test]
+fn a_template_in_a_constant_is_refused_and_a_hash_tag_is_not() {
+    const TEMPLATE: &str = "keys:account:{id}";
+    const TAGGED: &str = "keys:{shop}:stock";
+    #[redis_synchronized(key = TEMPLATE)]
+    fn templated(id: u8) -> Result<u8, Error> {
+        Ok(id)
+    }
+    #[redis_synchronized(key = TAGGED)]
+    fn tagged(id: u8) -> bool {
+        id == 1 && is_locked(TAGGED)
+    }
+    testing::init();
+    let error = templated(1).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Usage);
+    assert!(
+        error.to_string().contains("placeholder for `id`"),
+        "{error}"
+    );
+    assert!(tagged(1));
 }

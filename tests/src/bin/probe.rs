@@ -1,10 +1,11 @@
-//! Does on command what a test cannot do in its own process: use the global client, or fork.
+//! Does on command what a test cannot do in its own process: use the global client, fork or exit.
 //!
 //! Each line is answered with `ok`, `error: …` or `panic: …`, after whatever it prints itself.
 
-use std::{io, panic, process, ptr};
+use std::time::Duration;
+use std::{io, mem, panic, process, ptr, thread};
 
-use redis_synchronized::{Client, Error, global, init, redis_synchronized};
+use redis_synchronized::{Client, ClientBuilder, Error, global, init, redis_synchronized};
 
 fn main() {
     panic::set_hook(Box::new(|panic| {
@@ -26,8 +27,14 @@ fn obey(words: &[&str]) -> Result<(), Error> {
         ["unit", key] => unit(key),
         ["value", key] => assert_eq!(value(key), 7),
         ["result", key] => result(key)?,
+        ["try_once"] => try_once()?,
+        ["nightly"] => nightly()?,
         ["visit", url, key] => Client::connect(url)?.mutex(key).lock()?.unlock()?,
         ["fork", key] => fork(key)?,
+        ["forks", count] => forks(count.parse().unwrap())?,
+        ["fork_while_connecting"] => fork_while_connecting(),
+        ["log_and_exit"] => log_and_exit(),
+        ["lose_one_of_two", log] => lose_one_of_two(log == "panics")?,
         _ => panic!("unknown command {words:?}"),
     }
     Ok(())
@@ -50,6 +57,18 @@ fn result(key: &str) -> Result<(), Error> {
     Ok(())
 }
 
+#[redis_synchronized(key = "lock:once", wait = 0)]
+fn try_once() -> Result<(), Error> {
+    println!("the body runs");
+    Ok(())
+}
+
+#[redis_synchronized(key = "lock:nightly", ttl = 3, wait = 0, min_hold = "10m", on_busy = Ok(()))]
+fn nightly() -> Result<(), Error> {
+    println!("the body runs");
+    Ok(())
+}
+
 fn fork(key: &str) -> Result<(), Error> {
     let client = global()?;
     let guard = client.mutex(key).lock()?;
@@ -65,4 +84,81 @@ fn fork(key: &str) -> Result<(), Error> {
     unsafe { libc::wait(ptr::null_mut()) };
     println!("parent: unlock {:?}", guard.unlock());
     Ok(())
+}
+
+/// Forks `count` times in a row, after a contended lock has started every kind of thread.
+fn forks(count: u32) -> Result<(), Error> {
+    let guard = ClientBuilder::from_env()?.connect()?.mutex("lock:forks").lock()?;
+    let waiter = thread::spawn(contend);
+    kit::until("it waits", || global().unwrap().status("lock:forks").unwrap().queued > 0);
+    guard.unlock()?;
+    waiter.join().unwrap();
+    (0..count).for_each(|_| in_child(contend_on_four_threads));
+    Ok(())
+}
+
+/// Forks on the next line of input, which the test sends while another thread is connecting.
+fn fork_while_connecting() {
+    let connecting = thread::spawn(contend);
+    // The main loop has the lock of the standard input.
+    // SAFETY: the buffer has the one byte that is asked for.
+    unsafe { libc::read(0, [0_u8].as_mut_ptr().cast(), 1) };
+    in_child(contend_on_four_threads);
+    println!("the child is done");
+    connecting.join().unwrap();
+}
+
+fn in_child(work: fn()) {
+    let mut status = 0;
+    // SAFETY: the child uses only the library and the allocator, which are what this puts to the test.
+    // `wait` gets a valid pointer.
+    unsafe {
+        if libc::fork() == 0 {
+            libc::alarm(20);
+            libc::_exit(panic::catch_unwind(work).is_err().into());
+        }
+        libc::wait(&raw mut status);
+    }
+    assert_eq!(status, 0, "the child hung or failed");
+}
+
+fn contend_on_four_threads() {
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| (0..3).for_each(|_| contend()));
+        }
+    });
+}
+
+#[redis_synchronized(key = "lock:forks")]
+fn contend() {
+    thread::sleep(Duration::from_micros(300));
+}
+
+/// The subscriber's thread-local is newer than the library's, so `exit` destroys it first.
+#[redis_synchronized(key = "lock:main")]
+fn log_and_exit() {
+    tracing_subscriber::fmt().with_writer(io::sink).init();
+    tracing::info!("done");
+    process::exit(0);
+}
+
+/// Lets one lock run out while the log blocks for ever or `panics`, and checks on another.
+fn lose_one_of_two(panics: bool) -> Result<(), Error> {
+    let writer = move || -> io::Sink {
+        println!("the log is called");
+        loop {
+            if panics {
+                panic::resume_unwind(Box::new(()));
+            }
+            thread::park();
+        }
+    };
+    tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(writer).init();
+    let ttl = Duration::from_secs(1);
+    let kept = global()?.mutex("lock:kept").ttl(ttl).lock()?;
+    let lost = global()?.mutex("lock:lost").max_hold(ttl / 2).lock_owned()?;
+    mem::forget(lost);
+    kept.watch().wait_for(ttl * 3);
+    kept.unlock()
 }

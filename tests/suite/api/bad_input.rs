@@ -1,8 +1,11 @@
 //! Each mistake at run time has its own error, at once, and the body does not run.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::process::Command;
 use std::time::Duration;
 
-use kit::{Admin, Server};
+use kit::{Admin, Process, Server};
 use redis_synchronized::{Client, Error, ErrorKind, parse_duration};
 
 use crate::support::*;
@@ -88,4 +91,23 @@ fn a_closed_port_or_a_missing_socket_is_named_at_once() {
         let error = assert_fails(result, ErrorKind::Unavailable, "cannot connect");
         assert!(error.to_string().contains(&place), "{error}");
     }
+}
+
+#[test]
+fn a_time_that_overflows_is_refused() {
+    assert_fails(parse_duration("18446744073709551615s 1000ms"), ErrorKind::Usage, "too");
+}
+
+#[test]
+fn a_huge_url_gets_a_short_refusal() {
+    let url = format!("redis://127.0.0.1:1?timeout={}", "x".repeat(50_000_000));
+    let message = Client::connect(&url).unwrap_err().to_string();
+    assert!(message.len() < 200 && message.contains("limit"), "{} bytes", message.len());
+}
+
+#[test]
+fn a_variable_that_is_not_utf_8_is_not_called_unset() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_probe"));
+    let program = Process::spawn(command.env("REDIS_LOCK_URL", OsStr::from_bytes(b"redis://\xff")));
+    assert!(program.ask("result k").ends_with("REDIS_LOCK_URL is not valid UTF-8"));
 }

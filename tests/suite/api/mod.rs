@@ -9,4 +9,5 @@ mod options;
 mod printing;
 mod properties;
 mod shared_connections;
+mod shutdown;
 mod testing_feature;

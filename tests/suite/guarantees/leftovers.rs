@@ -126,3 +126,19 @@ fn threads_and_connections_go_with_the_last_client() {
     assert_eq!(program.reply(), "ok");
     within(PROMPTLY, || until("they are gone", || (count("task"), count("fd")) == before));
 }
+
+#[test]
+fn waiters_that_are_killed_behind_a_long_holder_leave_the_queue() {
+    let (server, client) = server_and_client();
+    let _held = hold(&client);
+    let join = || queued_worker(&server, &client, &format!("lock {KEY}"));
+    let ahead: Vec<_> = (0..20).map(|_| join()).collect();
+    let _live = join();
+    let behind: Vec<_> = (0..20).map(|_| join()).collect();
+    drop((ahead, behind));
+    let only = |pattern| server.query::<Vec<String>>(&["KEYS", pattern]).remove(0);
+    let (queue, records) = (only("*:~queue:*"), only("*:~waiters:*"));
+    until("one entry is left", || {
+        (server.query(&["ZCARD", &queue]), server.query(&["HLEN", &records])) == (1_u32, 1_u32)
+    });
+}

@@ -1,9 +1,9 @@
-//! `min_hold`: a job that every host starts runs at most once.
+//! `min_hold`: a job that every host starts runs at most once, and is skipped only if it has started.
 
 use std::time::{Duration, Instant};
 
-use kit::Admin;
-use redis_synchronized::ErrorKind::Usage;
+use kit::{Admin, Deployment, Fault, Request, Topology, until};
+use redis_synchronized::ErrorKind::{Unavailable, Usage};
 use redis_synchronized::{Error, State};
 
 use crate::support::*;
@@ -46,7 +46,7 @@ fn it_outlasts_an_error_a_panic_and_a_kill() {
 fn renewal_does_not_shorten_it() {
     let (server, client) = server_and_client();
     let _guard = client.mutex("k").ttl(Duration::from_secs(1)).min_hold(HOUR).try_lock().unwrap();
-    kit::until("it is renewed", || client.stats().renewals > 0);
+    until("it is renewed", || client.stats().renewals > 0);
     assert!(server.pttl("k") > 3_500_000);
 }
 
@@ -71,4 +71,56 @@ fn misuse_is_refused() {
     let guard = client.mutex("k").min_hold(HOUR).try_lock().unwrap().unwrap();
     assert_fails(guard.wait(), Usage, "min_hold");
     assert_fails(guard.downgrade(), Usage, "min_hold");
+}
+
+/// Runs the probe's nightly job, which has a `ttl` of 3 s, in a process that is killed once it has answered.
+fn run_nightly(url: &str) -> String {
+    probe(&[("REDIS_LOCK_URL", url)]).ask("nightly")
+}
+
+/// Retries the job until it runs. Until then no retry may pass for a success.
+#[track_caller]
+fn assert_a_retry_runs(url: &str) {
+    until("a retry runs", || {
+        let answer = run_nightly(url);
+        assert_ne!(answer, "ok", "the job was skipped, and nobody has run it");
+        answer == "the body runs"
+    });
+}
+
+#[test]
+fn a_grant_whose_answer_is_lost_costs_one_ttl() {
+    let fixture = Fixture::start();
+    let mut is_cut_off = false;
+    fixture.relay.once(is::take, Fault::DropReply);
+    let after_the_grant = move |request: &Request| {
+        is_cut_off |= request.is_script() && !is::take(request);
+        is_cut_off
+    };
+    fixture.relay.always(after_the_grant, Fault::DropRequest);
+    assert!(run_nightly(&fixture.relay.url()).starts_with("error"));
+    assert_a_retry_runs(&fixture.server.url());
+}
+
+#[test]
+fn a_grant_that_a_stalled_replica_does_not_confirm_costs_one_ttl() {
+    let deployment = Deployment::start(Topology::Replicated);
+    let program = probe(&[("REDIS_LOCK_URL", &deployment.url_with("replicas=2"))]);
+    let replica = &deployment.servers()[1];
+    replica.pause();
+    assert!(program.ask("nightly").starts_with("error"));
+    program.kill();
+    replica.resume();
+    assert_a_retry_runs(&deployment.url());
+}
+
+#[test]
+fn a_key_that_holds_a_cached_value_or_readers_is_an_error_and_not_a_skip() {
+    let (server, client) = server_and_client();
+    let job = |key| client.mutex(key).min_hold(HOUR).try_lock();
+    server.run(&["SET", "cached", "a page", "EX", "3600"]);
+    assert_fails(job("cached"), Usage, "a key of its own");
+    assert_eq!(server.query::<String>(&["GET", "cached"]), "a page");
+    let _reader = holding_worker(&server, "lock shared mode=read");
+    assert_fails(job("shared"), Unavailable, "nobody has started");
 }
