@@ -141,7 +141,8 @@ fn a_release_that_fails_is_retried_before_the_command_exits() {
     let job = Wrapper::start(&relay.url(), "--ttl 2m", "read _");
     let outage = relay.always(Request::is_script, Fault::Error("LOADING not yet"));
     job.process.send("");
-    until("the release is tried again", || outage.hits() > 2);
+    // One attempt is three scripts.
+    until("the release is tried again and again", || outage.hits() > 9);
     outage.lift();
     job.wait().ok();
     assert_eq!(server.pttl("job"), -2);
