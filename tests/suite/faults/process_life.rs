@@ -52,6 +52,7 @@ fn a_pause_of_the_process_is_not_blamed_on_redis() {
     worker.resume();
     let answer = worker.ask("unlock");
     assert!(answer.starts_with("Lost") && answer.contains("this process was paused"), "{answer}");
+    assert!(!answer.contains("Redis"), "{answer}");
 }
 
 #[test]

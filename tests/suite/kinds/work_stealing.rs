@@ -1,6 +1,8 @@
 //! On a rayon worker, a stolen task looks like a nested call, and must not re-enter.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc;
+use std::thread;
 
 use kit::until;
 use rayon::ThreadPoolBuilder;
@@ -17,7 +19,7 @@ fn on_pool<T: Send>(workers: usize, work: impl FnOnce() -> T + Send) -> T {
 #[test]
 fn a_task_that_the_holders_thread_picks_up_is_refused() {
     let (_server, client) = server_and_client();
-    let (mutex, (sender, result)) = (client.mutex(KEY), std::sync::mpsc::channel());
+    let (mutex, (sender, result)) = (client.mutex(KEY), mpsc::channel());
     on_pool(1, || {
         let (_guard, mutex) = (mutex.lock().unwrap(), mutex.clone());
         rayon::spawn(move || sender.send(mutex.lock().map(drop)).unwrap());
@@ -34,14 +36,14 @@ fn no_task_gets_into_the_hold_of_another_whose_body_is_parallel() {
         // With a limit, since pool work under a lock that pool tasks take can wait for itself.
         client.mutex(format!("lock:{}", task % 5)).wait(ms(50)).run(|_| {
             assert!(!is_inside[task % 5].swap(true, SeqCst), "two tasks are inside");
-            (0..64).into_par_iter().for_each(|_| std::thread::yield_now());
+            (0..4).into_par_iter().for_each(|part| thread::sleep(ms(part)));
             is_inside[task % 5].store(false, SeqCst);
             Ok::<_, Error>(())
         })
     };
-    let done =
-        on_pool(8, || (0..1000).into_par_iter().filter(|&task| update(task).is_ok()).count());
-    assert!(done > 0);
+    // Workers steal when they run out of tasks, so there are many short rounds.
+    let round = |_| (0..10).into_par_iter().filter(|&task| update(task).is_ok()).count();
+    assert!(on_pool(8, || (0..100).map(round).sum::<usize>()) > 0);
 }
 
 #[test]
