@@ -41,7 +41,7 @@ impl Client {
     ///
     /// # Errors
     /// [`Config`](crate::ErrorKind::Config) for a bad URL or password or a server that may evict
-    /// keys, and [`Unavailable`](crate::ErrorKind::Unavailable) if it does not answer.
+    /// any key, and [`Unavailable`](crate::ErrorKind::Unavailable) if it does not answer.
     pub fn connect(url: &str) -> Result<Self, Error> {
         Self::builder(url).connect()
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use self::Verdict::{Failed, Passed, Warning};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind};
-use crate::protocol::{Eviction, Messages, Pause, Persistence, Primary, ScriptProbe, Store};
+use crate::protocol::{Messages, Pause, Persistence, Primary, ScriptProbe, Store};
 use crate::sys::clock::BootInstant;
 
 const LATENCY_SAMPLES: usize = 5;
@@ -139,7 +139,7 @@ impl Checks<'_> {
     fn eviction(&self) -> Finding {
         let info = self.primary.server_info();
         let detail = format!("it {}", info.eviction());
-        if *info.eviction() == Eviction::Never {
+        if info.eviction().is_safe() {
             Finding::passed("eviction", detail)
         } else if self.config.allow_eviction() {
             let remedy = "rule eviction out, then take allow_eviction out of the URL";
@@ -182,9 +182,22 @@ impl Checks<'_> {
 
     fn replicas(&self) -> Finding {
         let (needed, excuse) = self.primary.required_replicas();
-        let attached = self.primary.attached_replicas(self.deadline()).unwrap_or(needed);
-        let detail = format!("{attached} attached, and {needed} must confirm each grant");
-        if let Some(excuse) = excuse {
+        let shown = self.primary.attached_replicas(self.deadline());
+        let attached = shown.unwrap_or(needed);
+        let detail = match shown {
+            Some(attached) => format!("{attached} attached, and {needed} must confirm each grant"),
+            None => format!("it does not show them, and {needed} must confirm each grant"),
+        };
+        let may_have_any = shown != Some(0) || needed > 0;
+        if may_have_any && let Err(error) = self.primary.try_wait(self.deadline()) {
+            let detail = format!("{detail}; {error}; so a failover can give two holders");
+            if self.config.replicas() == Some(0) {
+                let remedy = "where two holders would do harm, use the fence";
+                return Finding::problem("replicas", Warning, detail, remedy);
+            }
+            let remedy = "allow +wait, or accept the risk with replicas=0";
+            Finding::problem("replicas", Failed, detail, remedy)
+        } else if let Some(excuse) = excuse {
             let detail = format!(
                 "{detail}; one is missing, so a lease is trusted for {:?} at most",
                 excuse.length()
@@ -206,6 +219,9 @@ impl Checks<'_> {
                 detail,
                 "a failover can give two holders; take replicas out of the URL",
             )
+        } else if shown.is_none() && needed == 0 {
+            let remedy = "if it has a replica, a failover can give two holders; use the fence";
+            Finding::problem("replicas", Warning, detail, remedy)
         } else {
             Finding::passed("replicas", detail)
         }

@@ -24,7 +24,7 @@ pub(crate) fn waiters_are_served_in_order(fleet: &Fleet, first: Release, second:
         holder = next;
     }
     holder.ok("unlock");
-    assert_eq!(fleet.server.keys(), [""; 0]);
+    assert_eq!(fleet.keys(), [""; 0]);
 }
 
 pub(crate) fn the_lock_is_handed_over_by_message(fleet: &Fleet, first: Release, second: Release) {
@@ -76,7 +76,7 @@ pub(crate) fn fences_rise(fleet: &Fleet, first: Release, second: Release) {
         fence
     };
     let earlier = next_fence(first);
-    let [record] = &fleet.server.keys()[..] else { panic!("a fence leaves one key") };
+    let [record] = &fleet.keys()[..] else { panic!("a fence leaves one key") };
     let later = next_fence(second);
     assert!(earlier < later, "{later} came after {earlier}");
 
@@ -91,7 +91,7 @@ pub(crate) fn readers_share_one_group(fleet: &Fleet, first: Release, second: Rel
     // The second reader forms the group, and the third joins a group that the other release formed.
     let readers = [first, second, first].map(|release| fleet.holder(release, "mode=read ttl=3"));
     assert_holders(fleet, Mode::Read, &readers);
-    let [_, group] = &fleet.server.keys()[..] else { panic!("a group has two keys") };
+    let [_, group] = &fleet.keys()[..] else { panic!("a group has two keys") };
     let expiries = || -> Vec<(String, u64)> {
         fleet.server.query(&["ZRANGE", group, "0", "-1", "WITHSCORES"])
     };
@@ -111,7 +111,7 @@ pub(crate) fn readers_share_one_group(fleet: &Fleet, first: Release, second: Rel
     assert_eq!(reader.reply(), "ok");
     writer.ok("unlock");
     reader.ok("unlock");
-    assert_eq!(fleet.server.keys(), [""; 0]);
+    assert_eq!(fleet.keys(), [""; 0]);
 }
 
 pub(crate) fn permits_are_counted_together(fleet: &Fleet, first: Release, second: Release) {
@@ -130,7 +130,7 @@ pub(crate) fn permits_are_counted_together(fleet: &Fleet, first: Release, second
     holders[0] = waiter;
     assert_holders(fleet, Mode::Permits(3), &holders);
     holders.iter().for_each(|holder| holder.ok("unlock"));
-    assert_eq!(fleet.server.keys(), [""; 0]);
+    assert_eq!((fleet.keys().len(), fleet.status().state), (0, State::Free));
 }
 
 pub(crate) fn notify_wakes_a_sleeper(fleet: &Fleet, first: Release, second: Release) {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use kit::{AclPage, Server, Worker, until};
+use kit::{AclPage, Admin, Server, Worker, until};
 use redis_synchronized::{Client, Status};
 
 use crate::release::old_release;
@@ -25,6 +25,8 @@ pub(crate) enum User {
     AclLine,
     /// That user, with the permissions that the same page lists for hand-over by message.
     AclLineWithMessages,
+    /// The default user of a server that would evict if it were full.
+    OfACache,
 }
 
 pub(crate) struct Fleet {
@@ -47,6 +49,7 @@ impl User {
     fn login(self, url: &str) -> String {
         match self {
             Self::Default => url.to_owned(),
+            Self::OfACache => format!("{url}?allow_eviction=true"),
             Self::AclLine | Self::AclLineWithMessages => AclPage::login(url),
         }
     }
@@ -58,6 +61,10 @@ impl Fleet {
         let server = Server::start();
         match user {
             User::Default => {}
+            User::OfACache => {
+                server.run(&["CONFIG", "SET", "maxmemory", "1gb"]);
+                server.run(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]);
+            }
             User::AclLine => AclPage(&page).create_user(&server, &[]),
             User::AclLineWithMessages => AclPage(&page).create_user(&server, &["Hand-over"]),
         }
@@ -95,6 +102,16 @@ impl Fleet {
             self.status().waiters.last().is_some_and(|last| last.pid == worker.pid())
         });
         worker
+    }
+
+    /// The keys in Redis, but for those on a cache that wait for a sweep: the index, and the record of a
+    /// group that the old release was the last to leave.
+    pub(crate) fn keys(&self) -> Vec<String> {
+        self.server
+            .keys()
+            .into_iter()
+            .filter(|key| !key.contains(":~index:") && !key.contains(":~record:"))
+            .collect()
     }
 
     pub(crate) fn status(&self) -> Status {

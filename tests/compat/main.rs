@@ -39,6 +39,8 @@ cases_for!(default_user, Default, [the_lock_is_handed_over_by_message]);
 // This user may neither subscribe nor publish, so its waiters poll.
 cases_for!(acl_line, AclLine, []);
 cases_for!(acl_line_with_messages, AclLineWithMessages, [the_lock_is_handed_over_by_message]);
+// The old release takes such a server only with `allow_eviction`, and writes no records.
+cases_for!(on_a_cache, OfACache, []);
 
 #[test]
 fn the_old_worker_is_the_old_code() {

@@ -54,6 +54,13 @@ pub trait Admin {
         keys
     }
 
+    /// Deletes a lock as a loss of data would: its key, and its record if it has one.
+    fn delete_lock(&self, key: &str) {
+        let mut names = self.keys();
+        names.retain(|name| name.starts_with(&format!("{key}:~record:")));
+        self.run(&Vec::from_iter(["DEL", key].into_iter().chain(names.iter().map(String::as_str))));
+    }
+
     /// Milliseconds until `key` expires: -1 for never, -2 if there is no such key.
     fn pttl(&self, key: &str) -> i64 {
         self.query(&["PTTL", key])

@@ -4,7 +4,9 @@
 
 mod acl;
 mod admin;
+mod cache;
 mod deployment;
+mod hosted;
 mod limits;
 mod manual;
 mod process;
@@ -17,7 +19,9 @@ use std::time::{Duration, Instant};
 
 pub use acl::AclPage;
 pub use admin::Admin;
+pub use cache::CacheLoad;
 pub use deployment::{Certificates, Deployment, Network, SlotMove, Topology, is_linked};
+pub use hosted::{Service, StandIn};
 pub use limits::{forbid_new_descriptors, forbid_new_threads};
 pub use process::Process;
 pub use redis_synchronized::testing::Server;

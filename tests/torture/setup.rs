@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::ValueEnum;
-use kit::{Deployment, Topology, WAIT_LIMIT};
+use kit::{CacheLoad, Deployment, Topology, WAIT_LIMIT};
 
 /// No client grants anything until a server on loopback is this old.
 pub(crate) const RESTART_PAUSE: Duration = Duration::from_secs(2);
@@ -24,11 +24,24 @@ pub(crate) enum Target {
     Cluster,
     /// Five independent servers that forget everything when they restart
     Quorum,
+    /// As single, and a full cache under volatile-ttl
+    CacheTtl,
+    /// As single, and a full cache under volatile-lru
+    CacheLru,
 }
 
 impl Target {
     pub(crate) fn has_replicas(self) -> bool {
         matches!(self, Self::Named | Self::Sentinel | Self::Cluster)
+    }
+
+    /// Its `maxmemory-policy`, if it evicts.
+    pub(crate) fn eviction(self) -> Option<&'static str> {
+        match self {
+            Self::CacheTtl => Some("volatile-ttl"),
+            Self::CacheLru => Some("volatile-lru"),
+            _ => None,
+        }
     }
 
     pub(crate) fn is_durable(self) -> bool {
@@ -53,13 +66,18 @@ pub(crate) struct Setup {
 impl Setup {
     pub(crate) fn deploy(self) -> Deployment {
         let topology = match self.target {
-            Target::Single | Target::Durable => Topology::Single,
+            Target::Single | Target::Durable | Target::CacheTtl | Target::CacheLru => {
+                Topology::Single
+            }
             Target::Tls => Topology::MutualTls,
             Target::Named => Topology::Replicated,
             Target::Sentinel => Topology::Sentinel,
             Target::Cluster => Topology::Cluster,
             Target::Quorum => Topology::Quorum(5),
         };
+        if let Some(policy) = self.target.eviction() {
+            return Deployment::start_with(topology, &CacheLoad::server_args(policy));
+        }
         if self.target.is_durable() {
             // A killed process loses nothing that it wrote, so there is no need for fsync.
             return Deployment::start_with(

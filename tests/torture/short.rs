@@ -20,6 +20,8 @@ fn without_replicas() {
     torture("durable", "Restart");
     torture("tls", "Restart");
     torture("quorum", "Restart");
+    torture("cache-ttl", "Restart");
+    torture("cache-lru", "Restart");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 use std::{env, thread};
 
-use kit::{Admin, Deployment, Network, Process, Server, until, until_some};
+use kit::{Admin, CacheLoad, Deployment, Network, Process, Server, until, until_some};
 use parking_lot::Mutex;
 use redis::{Connection, InfoDict};
 use redis_synchronized::Client;
@@ -28,6 +28,7 @@ pub(crate) struct Testbed {
     pub(crate) deployment: Deployment,
     /// Only where the servers have a majority to be cut off from.
     pub(crate) network: Option<Network>,
+    load: Option<CacheLoad>,
     store: Server,
     seed: u64,
     spawned: AtomicU64,
@@ -46,6 +47,7 @@ impl Testbed {
             kinds,
             hosts: (0..CLIENTS).map(host).collect(),
             network: has_majority.then(|| Network::prepare(&deployment)),
+            load: setup.target.eviction().map(|_| CacheLoad::start(&deployment)),
             deployment,
             store: Server::start(),
             seed,
@@ -154,7 +156,13 @@ impl Testbed {
     fn look_for_leftovers(&self) {
         // While the clients live, since they might be renewing something. Fence records may stay.
         for server in self.deployment.primaries() {
-            let is_left = |key: &String| !key.contains("fence") || server.pttl(key) == -1;
+            // On a cache they have no expiry, and are in the index instead.
+            let is_left = |key: &String| match self.load {
+                Some(_) => {
+                    !["fence", ":~index:", CacheLoad::PREFIX].iter().any(|it| key.contains(it))
+                }
+                None => !key.contains("fence") || server.pttl(key) == -1,
+            };
             let left = || Vec::from_iter(server.keys().into_iter().filter(is_left));
             if !eventually(self.setup.patience(), || left().is_empty()) {
                 self.complain(format!("keys are left: {:?}", left()));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kit::{Admin, Deployment, Relay, Server, Topology};
+use kit::{Admin, Deployment, Relay, Server, Service, StandIn, Topology};
 use serde_json::Value;
 
 use crate::support::typed;
@@ -76,13 +76,28 @@ fn every_primary_is_examined_though_one_evicts() {
     let cluster = Deployment::start(Topology::Cluster);
     let evicting = cluster.primaries()[1];
     evicting.run(&["CONFIG", "SET", "maxmemory", "1gb"]);
-    evicting.run(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]);
+    evicting.run(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
     let report = Report::of(&cluster.url(), "doctor");
     assert_eq!(report.verdicts("eviction"), "failed ok ok");
     assert_eq!(report.verdicts("scripts"), "ok ok ok", "{:?}", report.0);
     assert_eq!(verdicts(&cluster.url_with("allow_eviction=true"), "eviction"), "ok ok warning");
     assert_eq!(verdicts(&cluster.url_with("replicas=0"), "replicas"), "failed failed failed");
     assert!(cluster.primaries().iter().all(|it| it.keys().is_empty()));
+}
+
+#[test]
+fn hosted_services_get_the_verdicts_that_their_locks_bear_out() {
+    for (service, query, [replicas, scripts, messages]) in [
+        (Service::ElastiCacheServerless, "", ["failed", "failed", ""]),
+        (Service::ElastiCacheServerless, "?replicas=0", ["warning", "ok", "warning"]),
+        (Service::RedisCloud, "", ["ok", "ok", "warning"]),
+        (Service::AzureCache, "", ["ok", "ok", "ok"]),
+    ] {
+        let stand_in = StandIn::start(service);
+        let report = Report::of(&(stand_in.url() + query), "doctor");
+        let found = ["eviction", "replicas", "scripts", "messages"].map(|it| report.verdicts(it));
+        assert_eq!(found, ["ok", replicas, scripts, messages], "{service:?}: {:?}", report.0);
+    }
 }
 
 #[test]
@@ -121,7 +136,7 @@ fn each_missing_right_is_found_and_leaves_no_key() {
     };
     // The scripts are cached from here on.
     assert_eq!(verdicts(&server.url(), "scripts"), "ok");
-    let needed = "eval evalsha del exists get hdel hget hset pexpire pexpireat pttl set time zadd \
+    let needed = "eval evalsha del exists get hdel hget hset pexpire pttl set time zadd \
         zcard zcount zpopmin zrange zrangebyscore zrank zrem zremrangebyscore zscore";
     for command in needed.split(' ') {
         restrict(&format!("-{command}"));

@@ -18,7 +18,7 @@ use crate::error::{Error, ErrorKind};
 use crate::holds::held_by_this_thread;
 use crate::leases::ClientShared;
 use crate::mode::Mode;
-use crate::protocol::{Key, Party, Route, WaitForEdge, calls};
+use crate::protocol::{Key, Party, Route, WaitForEdge};
 use crate::sys::clock::BootInstant;
 
 /// Shorter waits cost nothing.
@@ -77,8 +77,9 @@ impl<'a> DeadlockDetector<'a> {
             store.attempt_deadline(self.slot, BootInstant::after(self.heartbeat_timeout));
         self.own_edge.raise_heartbeat();
         let leases = holds.iter().map(|hold| hold.lease());
-        let writes =
-            leases.map(|lease| calls::write_edge(lease.key(), lease.token(), &self.own_edge));
+        let writes = leases.map(|lease| {
+            self.client.store().calls().write_edge(lease.key(), lease.token(), &self.own_edge)
+        });
         drop(store.run_all(writes, Route::Shared, deadline));
 
         let found = self.find_cycle(deadline);
@@ -95,7 +96,7 @@ impl<'a> DeadlockDetector<'a> {
         let mut wanted = self.own_edge.wanted().to_owned();
         // A key that comes twice is in a cycle that this thread is not part of.
         while seen.insert(wanted.clone()) {
-            let read = calls::read_edge(&Key::unchecked("", &wanted));
+            let read = self.client.store().calls().read_edge(&Key::unchecked("", &wanted));
             let (holder, edge) = self.client.store().run(read, deadline).ok()??;
             let is_own = edge.wait_id() == self.own_edge.wait_id();
             wanted = edge.wanted().to_owned();

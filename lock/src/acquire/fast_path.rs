@@ -7,7 +7,7 @@ use super::orphans::Orphans;
 use crate::error::Error;
 use crate::leases::{Basis, ClientShared, Lease, Origin};
 use crate::options::LeaseOptions;
-use crate::protocol::{Key, Route, TakeReply, calls};
+use crate::protocol::{Key, Route, TakeReply};
 use crate::sys::clock::BootInstant;
 
 /// Asks for all of `keys`, and keeps those before the first that it did not get. Keeping a later key
@@ -24,8 +24,9 @@ pub(super) fn take(
 ) -> Result<Vec<Arc<Lease>>, Error> {
     let store = client.store();
     let tokens: Vec<_> = keys.iter().map(|_| store.tokens().token(options)).collect();
-    let calls: Vec<_> =
-        iter::zip(keys, &tokens).map(|(key, token)| calls::take(key, token, options)).collect();
+    let calls: Vec<_> = iter::zip(keys, &tokens)
+        .map(|(key, token)| store.calls().take(key, token, options))
+        .collect();
     let sent = BootInstant::now();
     let mut replies = store.run_all(calls, Route::Shared, deadline).peekable();
     let first_error = match replies.peek() {

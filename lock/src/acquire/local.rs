@@ -10,7 +10,7 @@ use super::waiter::{Waiter, busy_error};
 use crate::error::{Error, ErrorKind};
 use crate::leases::{self, Arrival, ClientShared, LeaderPermit, Lease, LocalWaiter, Wakeup};
 use crate::options::LeaseOptions;
-use crate::protocol::{Key, KeyState, KeyValue, calls};
+use crate::protocol::{Key, KeyState, KeyValue};
 use crate::stats::Stat;
 use crate::sys::clock::BootInstant;
 
@@ -101,10 +101,11 @@ fn wait_in_queue(
 /// The error for a wait that ran out behind another thread. That thread may itself be waiting for a
 /// Redis that is down, and an outage must never pass for `Busy`. So Redis is asked.
 fn timeout_error(client: &ClientShared, key: &Key, ttl: Duration, deadline: BootInstant) -> Error {
-    let snapshot = match client.store().run(calls::status_if_grantable(key, ttl), deadline) {
-        Ok(snapshot) => snapshot,
-        Err(failure) => return failure.into_error(),
-    };
+    let snapshot =
+        match client.store().run(client.store().calls().status_if_grantable(key, ttl), deadline) {
+            Ok(snapshot) => snapshot,
+            Err(failure) => return failure.into_error(),
+        };
     match snapshot.key_state() {
         KeyState::Free => {
             Error::without_key(ErrorKind::Busy, "busy: another thread of this process is taking it")

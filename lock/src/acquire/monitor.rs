@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::holds::{Hold, ReentrantHold};
 use crate::leases::{EndReason, while_held};
 use crate::mode::Mode;
-use crate::protocol::{HolderReply, calls};
+use crate::protocol::HolderReply;
 use crate::sys::clock::BootInstant;
 
 /// Returns whether it was woken before `until`. On an error the levels keep their old hold, which
@@ -31,8 +31,10 @@ pub(crate) fn wait(levels: &[ReentrantHold], until: BootInstant) -> Result<bool,
     let sleeper = store.tokens().token(options);
     let receiver = client.subscriber().register(sleeper.clone(), wait.parker());
     let (sent, channel) = (BootInstant::now(), client.subscriber().channel(key));
-    let reply =
-        store.run(calls::sleep(key, old.token(), &sleeper, channel.as_deref()), BootInstant::NEVER);
+    let reply = store.run(
+        store.calls().sleep(key, old.token(), &sleeper, channel.as_deref()),
+        BootInstant::NEVER,
+    );
 
     let waiter = Waiter::new(client, key, options, &mut wait);
     let (lease, timed_out) = match reply {

@@ -38,7 +38,7 @@ use crate::leases::{
 };
 use crate::mode::Mode;
 use crate::options::LeaseOptions;
-use crate::protocol::{AcquireReply, Failure, Key, KeyValue, Step, Token, calls};
+use crate::protocol::{AcquireReply, Failure, Key, KeyValue, Layout, Step, Token};
 use crate::sys::clock::BootInstant;
 
 /// How long a key may lack an expiry and still be a lock. Some clients send `SETNX`, then `EXPIRE`.
@@ -72,6 +72,8 @@ pub(super) struct Waiter<'a, 'w> {
     job_start_grace_end: Option<BootInstant>,
     /// Whether it stopped sleeping because its time was up.
     sleep_timed_out: bool,
+    /// The client's, when the last request was made.
+    layout: Layout,
 }
 
 /// Where Redis has the waiter's token.
@@ -152,6 +154,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
             no_expiry_since: None,
             job_start_grace_end: None,
             sleep_timed_out: false,
+            layout: client.store().layout(),
         }
     }
 
@@ -254,8 +257,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
             Some(entry) => self.send(entry.receiver.token(), channel.as_deref(), step)?,
             None => self.send_new_token(channel.as_deref(), step, sent)?,
         };
-        let woken_by = if channel.is_some() { WokenBy::Message } else { WokenBy::Poll };
-        self.on_reply(reply, sent, woken_by)
+        self.on_reply(reply, sent)
     }
 
     fn send(
@@ -264,7 +266,8 @@ impl<'a, 'w> Waiter<'a, 'w> {
         channel: Option<&str>,
         step: Step,
     ) -> Result<AcquireReply, Failure> {
-        let call = calls::acquire(self.key, token, self.options, channel, step);
+        let call =
+            self.client.store().calls().acquire(self.key, token, self.options, channel, step);
         self.client.store().run(call, self.request_deadline())
     }
 
@@ -305,7 +308,6 @@ impl<'a, 'w> Waiter<'a, 'w> {
         &mut self,
         reply: AcquireReply,
         sent: BootInstant,
-        woken_by: WokenBy,
     ) -> Result<Option<Arc<Lease>>, Error> {
         if reply != AcquireReply::NoExpiry {
             self.no_expiry_since = None;
@@ -325,16 +327,20 @@ impl<'a, 'w> Waiter<'a, 'w> {
             AcquireReply::Busy { by, .. } if self.wait.deadline().has_passed() => {
                 self.on_timeout(&by)?;
             }
-            AcquireReply::Busy { by, expires_in, rank } => {
+            AcquireReply::Busy { by, expires_in, rank, gets_message } => {
                 if let Some(rank) = rank
                     && self.phase.rank() != Some(rank)
-                    && woken_by == WokenBy::Poll
+                    && !gets_message
                 {
                     self.poll_timer.queue_moved(rank);
                 }
                 self.phase.found_waiting(sent, rank);
                 // Another kind of client sends no message when it lets go.
-                let woken_by = if by == KeyValue::Foreign { WokenBy::Poll } else { woken_by };
+                let woken_by = if gets_message && by != KeyValue::Foreign {
+                    WokenBy::Message
+                } else {
+                    WokenBy::Poll
+                };
                 self.park(woken_by, expires_in + EXPIRY_ROUNDING)?;
             }
             AcquireReply::Gone => self.abandon_token(),
@@ -444,7 +450,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
         if let Phase::Sleeping { entry, until } = &self.phase
             && until.has_passed()
         {
-            let wake = calls::wake(self.key, entry.receiver.token());
+            let wake = self.client.store().calls().wake(self.key, entry.receiver.token());
             self.sleep_timed_out = self.client.store().run(wake, BootInstant::NEVER)?;
             self.phase.move_to_queue(None);
         }
@@ -466,6 +472,10 @@ impl<'a, 'w> Waiter<'a, 'w> {
     ) -> Result<(), Error> {
         if !error.is_transient() {
             return Err(error);
+        }
+        // The refusal has shown which keys the server needs, and is no outage.
+        if mem::replace(&mut self.layout, self.client.store().layout()) != self.layout {
+            return Ok(());
         }
         let deadline = self.wait.deadline();
         let since = (*self.failing_since.get_or_insert(sent)).max(deadline.started());

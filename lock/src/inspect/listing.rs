@@ -7,7 +7,7 @@ use std::{fmt, iter};
 use super::status::{MAX_LISTED, State, Status};
 use crate::error::{Error, ErrorKind};
 use crate::leases::ClientShared;
-use crate::protocol::{KeyScan, Route, calls};
+use crate::protocol::{KeyScan, Route};
 use crate::sys::clock::BootInstant;
 
 /// One step of a [`Listing`]. It may hold no locks.
@@ -50,7 +50,7 @@ impl Listing {
         let store = self.client.store();
         let (mut keys, scanned) = scan.step(store.config())?;
         keys.retain(|key| self.seen.insert(key.as_str().to_owned()));
-        let queries = keys.iter().map(|key| calls::status(key, MAX_LISTED));
+        let queries = keys.iter().map(|key| store.calls().status(key, MAX_LISTED));
         let (mut locks, mut denied) = (Vec::with_capacity(keys.len()), Vec::new());
         for (key, reply) in
             iter::zip(&keys, store.run_all(queries, Route::Shared, BootInstant::NEVER))

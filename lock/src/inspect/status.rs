@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::error::Error;
 use crate::mode::Mode;
-use crate::protocol::{Key, KeyState, KeyValue, Party, Route, Snapshot, Store, Token, calls};
+use crate::protocol::{Key, KeyState, KeyValue, Party, Route, Snapshot, Store, Token};
 use crate::sys::clock::BootInstant;
 
 /// The most holders and the most waiters that a [`Status`] lists.
@@ -104,7 +104,7 @@ impl Status {
 
 pub(crate) fn status(store: &Store, key: &str) -> Result<Status, Error> {
     let key = Key::new(store.config().prefix(), key)?;
-    match store.run(calls::status(&key, MAX_LISTED), BootInstant::NEVER) {
+    match store.run(store.calls().status(&key, MAX_LISTED), BootInstant::NEVER) {
         Ok(snapshot) => Ok(Status::new(&key, &snapshot)),
         Err(failure) => Err(failure.into_error().about(key.as_str())),
     }
@@ -123,10 +123,12 @@ pub(crate) fn force_unlock(store: &Store, seen: &Status) -> Result<bool, Error> 
     } else {
         tokens.cloned().collect()
     };
-    let withdrawals = values.iter().map(|value| calls::withdraw(&key, value));
-    let mut removed_any = false;
-    for reply in store.run_all(withdrawals, Route::Shared, BootInstant::NEVER) {
-        removed_any |= reply.map_err(|failure| failure.into_error().about(&seen.key))?;
-    }
-    Ok(removed_any)
+    store.retry_with_new_layout(|| {
+        let withdrawals = values.iter().map(|value| store.calls().withdraw(&key, value));
+        let mut removed_any = false;
+        for reply in store.run_all(withdrawals, Route::Shared, BootInstant::NEVER) {
+            removed_any |= reply.map_err(|failure| failure.into_error().about(&seen.key))?;
+        }
+        Ok(removed_any)
+    })
 }

@@ -16,7 +16,7 @@ use super::lease::Lease;
 use super::while_held::retry_until;
 use crate::deadline::OVERRUN;
 use crate::error::{Error, ErrorKind};
-use crate::protocol::{Store, calls};
+use crate::protocol::Store;
 use crate::sys::clock::BootInstant;
 
 /// Keeps the keys of `leases` taken for their `min_hold`, even if this process is killed.
@@ -26,7 +26,7 @@ pub(crate) fn reserve(
     deadline: BootInstant,
 ) -> Result<(), Error> {
     let extend = |lease: &Lease| {
-        calls::extend(lease.key(), lease.token(), lease.min_hold_left().unwrap_or_default())
+        store.calls().extend(lease.key(), lease.token(), lease.min_hold_left().unwrap_or_default())
     };
     retry_until(store, leases, deadline, extend).map(drop)
 }

@@ -6,12 +6,13 @@
 //! 2. The full script handles every case and serves the queue. Only its "no" shows that Redis does
 //!    not have the token.
 //! 3. The single-key script is for when the full one fails, as it does while a Cluster slot moves.
+//!    It cannot delete a record, so a lock that has one is released after the move.
 
 use std::time::Duration;
 use std::{iter, mem};
 
 use crate::error::Error;
-use crate::protocol::{Call, Key, MAX_TRUST, Route, Store, Token, calls};
+use crate::protocol::{Call, Calls, Key, Layout, MAX_TRUST, Route, Store, Token};
 use crate::sys::clock::BootInstant;
 
 /// A release is retried for as long as Redis could still have the token, within these bounds.
@@ -88,16 +89,16 @@ impl PendingRelease {
         }
     }
 
-    fn call(&self, script: ReleaseScript) -> Call<bool> {
+    fn call(&self, calls: Calls, script: ReleaseScript) -> Call<bool> {
         let Self { key, token, .. } = self;
         let call = match (script, self.usage) {
-            (ReleaseScript::FastPath, _) => calls::release_uncontended(key, token),
-            (ReleaseScript::SingleKey, _) => calls::release_single_key(key, token),
-            (ReleaseScript::Full, Usage::Unused) => calls::withdraw(key, token),
+            (ReleaseScript::FastPath, _) => calls.release_uncontended(key, token),
+            (ReleaseScript::SingleKey, _) => calls.release_single_key(key, token),
+            (ReleaseScript::Full, Usage::Unused) => calls.withdraw(key, token),
             (ReleaseScript::Full, Usage::MinHoldUntil(end)) => {
-                calls::release(key, token, end.remaining())
+                calls.release(key, token, end.remaining())
             }
-            (ReleaseScript::Full, _) => calls::release(key, token, Duration::ZERO),
+            (ReleaseScript::Full, _) => calls.release(key, token, Duration::ZERO),
         };
         // A release that reaches only a deposed primary leaves the lock taken on its successor. A short
         // lease runs out there during the pause after the promotion, and a long one is worth the wait.
@@ -133,6 +134,9 @@ impl PendingReleases {
     ) -> Result<(), Error> {
         let mut first_error = None;
         for script in [ReleaseScript::FastPath, ReleaseScript::Full, ReleaseScript::SingleKey] {
+            if script == ReleaseScript::SingleKey && store.layout() != Layout::Expiring {
+                break;
+            }
             let chosen: Vec<_> =
                 self.unfinished.extract_if(.., |release| release.suits(script)).collect();
             if !chosen.is_empty() {
@@ -154,7 +158,8 @@ impl PendingReleases {
         route: Route,
         deadline: BootInstant,
     ) -> Option<Error> {
-        let calls: Vec<_> = releases.iter().map(|release| release.call(script)).collect();
+        let calls: Vec<_> =
+            releases.iter().map(|release| release.call(store.calls(), script)).collect();
         let mut first_error = None;
         for (mut release, reply) in iter::zip(releases, store.run_all(calls, route, deadline)) {
             match reply {

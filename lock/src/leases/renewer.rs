@@ -1,4 +1,4 @@
-//! Renews leases, and retries releases, in the background.
+//! Renews leases, retries releases and starts sweeps, in the background.
 //!
 //! A client has one timer thread, from when it connects. When jobs are due on a primary, it starts a
 //! short-lived thread for that *batch*, which sends them in one pipeline. If no thread can be had it
@@ -24,6 +24,8 @@ use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 use super::basis::Basis;
 use super::lease::Lease;
 use super::pending_release::{PendingRelease, PendingReleases};
@@ -31,7 +33,10 @@ use super::schedule::{Batch, Next, Owner, Renewal, Schedule, Timer, WATCH_INTERV
 use super::state::EndReason;
 use crate::error::Error;
 use crate::log::{Event, Log};
-use crate::protocol::{Call, Key, RenewReply, ReservedConnections, Route, Store, Token, calls};
+use crate::protocol::{
+    Call, Calls, Failure, Key, Layout, RenewReply, ReservedConnections, Route, SWEEP_INTERVAL,
+    Store, Sweeper, Token,
+};
 use crate::stats::{Counters, Stat};
 use crate::sys::backoff::Backoff;
 use crate::sys::clock::BootInstant;
@@ -39,6 +44,11 @@ use crate::sys::thread::Background;
 
 /// The pause after a release or a renewal that failed. A lease shorter than 2 s is retried sooner.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// Late enough to leave a new client's first lock the connection, and early enough for a short job.
+const FIRST_SWEEP: Duration = Duration::from_millis(100);
+
+/// The reply to a renewal, and when that was sent.
+type RenewalOutcome = Result<(RenewReply, BootInstant), Failure>;
 
 /// One client's background work. Its threads each have a clone.
 #[derive(Clone)]
@@ -128,7 +138,14 @@ impl Renewer {
     /// The timer thread.
     fn keep_time(&self) {
         let mut next_watch = BootInstant::now();
+        let (sweeper, mut next_sweep) =
+            (Arc::new(Mutex::new(Sweeper::new())), BootInstant::after(FIRST_SWEEP));
         loop {
+            let has_records = self.store.layout() != Layout::Expiring;
+            if has_records && next_sweep.has_passed() {
+                next_sweep = BootInstant::after(SWEEP_INTERVAL);
+                self.start_sweep(Arc::clone(&sweeper));
+            }
             if next_watch.has_passed() {
                 for owner in self.schedule.owners_with_leases() {
                     next_watch = BootInstant::after(WATCH_INTERVAL);
@@ -137,14 +154,25 @@ impl Renewer {
             }
             match self.schedule.next(BootInstant::now()) {
                 Next::Run { batch, leases, releases } => self.start_batch(batch, leases, releases),
+                Next::Park(until) if has_records => self.schedule.park_until(until.min(next_sweep)),
                 Next::Park(until) => self.schedule.park_until(until),
                 Next::Exit => return,
             }
         }
     }
 
-    /// Renews all of `owner`'s leases at once if it has restarted, lost a replica or been replaced. Their
-    /// holders must not go on trusting a long `ttl` that the server may no longer honour.
+    /// A sweep can wait, so it is left out if there is no thread for it, or the last one still runs.
+    fn start_sweep(&self, sweeper: Arc<Mutex<Sweeper>>) {
+        let store = Arc::clone(&self.store);
+        let _ = Background::Sweep.spawn(move || {
+            if let Some(mut sweeper) = sweeper.try_lock() {
+                sweeper.sweep(&store);
+            }
+        });
+    }
+
+    /// Renews all of `owner`'s leases at once if it has restarted, lost a replica, been replaced or begun
+    /// to evict. Their holders must not go on trusting a long `ttl` that the server may no longer honour.
     fn watch(&self, owner: Owner) {
         let last_change = self.store.keep_watch(match owner {
             Owner::Primary(id) => Some(id),
@@ -178,55 +206,85 @@ impl Renewer {
         }
         let renewer = self.clone();
         Background::RenewalBatch.spawn_or_run(move || {
-            // Most leases have their key alone. The others find that out, and go again.
-            let in_groups = renewer.renew(leases, calls::renew, batch.connections());
-            renewer.renew(in_groups, calls::renew_shared, batch.connections());
+            renewer.renew(leases, batch.connections());
             renewer.retry_releases(releases, batch.connections());
             renewer.schedule.finish(batch);
         });
     }
 
-    /// Sends each lease's renewal, and acts on its outcome. Returns those whose key a group has.
-    fn renew(
-        &self,
+    fn renew(&self, leases: Vec<Arc<Lease>>, connections: &ReservedConnections) {
+        // Most leases have their key alone. The others find that out, and go again.
+        let (mut in_groups, mut in_moving_slots) = (Vec::new(), Vec::new());
+        let mut failures = Vec::new();
+        for (lease, reply) in self.send(leases, Calls::renew, connections) {
+            match reply {
+                Ok((RenewReply::Group, _)) => in_groups.push(lease),
+                Err(failure) if failure.is_in_moving_slot() => {
+                    in_moving_slots.push((lease, failure))
+                }
+                reply => failures.extend(self.conclude(lease, reply)),
+            }
+        }
+        for (lease, reply) in self.send(in_groups, Calls::renew_in_group, connections) {
+            failures.extend(self.conclude(lease, reply));
+        }
+        // A script that names a record and its key cannot run while their slot moves. The record decides
+        // who holds the lock, and the key is renewed only for clients that know no records.
+        let (leases, refusals): (Vec<_>, Vec<_>) = in_moving_slots.into_iter().unzip();
+        self.send(leases.clone(), Calls::renew_key, connections);
+        for ((lease, reply), refusal) in
+            iter::zip(self.send(leases, Calls::renew_record, connections), refusals)
+        {
+            let renewed = reply.ok().filter(|(reply, _)| matches!(reply, RenewReply::Renewed(_)));
+            failures.extend(self.conclude(lease, renewed.ok_or(refusal)));
+        }
+        if let Some(error) = failures.into_iter().next() {
+            self.log.record(Event::RenewalFailed(error));
+        }
+    }
+
+    /// Sends each lease's `call`, in one pipeline.
+    fn send<'a>(
+        &'a self,
         leases: Vec<Arc<Lease>>,
-        call: fn(&Key, &Token, Duration) -> Call<RenewReply>,
+        call: fn(Calls<'a>, &Key, &Token, Duration) -> Call<RenewReply>,
         connections: &ReservedConnections,
-    ) -> Vec<Arc<Lease>> {
+    ) -> Vec<(Arc<Lease>, RenewalOutcome)> {
         // An answer is of use for as long as any of the leases is held.
         let Some(deadline) = leases.iter().filter_map(|lease| lease.deadline().ok()).max() else {
             return Vec::new();
         };
         let sent = BootInstant::now();
-        let calls =
-            leases.iter().map(|lease| call(lease.key(), lease.token(), lease.renewal_length(sent)));
-        let replies = self.store.run_all(calls, Route::Reserved(connections), deadline);
+        let calls = leases.iter().map(|lease| {
+            call(self.store.calls(), lease.key(), lease.token(), lease.renewal_length(sent))
+        });
+        let replies =
+            self.store.run_all(Vec::from_iter(calls), Route::Reserved(connections), deadline);
+        iter::zip(leases, replies.map(|reply| Ok((reply?, sent)))).collect()
+    }
 
-        let (mut in_groups, mut first_error) = (Vec::new(), None);
-        for (lease, reply) in iter::zip(&leases, replies) {
-            match reply {
-                Ok(RenewReply::Renewed(excuse)) => {
-                    self.stats.increment(Stat::Renewals);
-                    let basis = Basis::new(sent, excuse);
-                    lease.extend(basis);
-                    self.renew_after(lease, basis);
-                }
-                Ok(RenewReply::NotHolder) => lease.mark_lost(EndReason::KeyGone),
-                Ok(RenewReply::Group) => in_groups.push(Arc::clone(lease)),
-                Err(failure) => {
-                    self.stats.increment(Stat::FailedRenewals);
-                    first_error
-                        .get_or_insert_with(|| failure.error().clone().about(lease.key().as_str()));
-                    lease.record_renewal_failed(failure.into_error());
-                    let backoff = Backoff::Fixed(RETRY_PAUSE.min(lease.trusted_length() / 20));
-                    self.renew_at(lease, backoff.next_try());
-                }
+    /// Extends the lease, ends it, or schedules another try. Returns the error of a renewal that failed.
+    fn conclude(&self, lease: Arc<Lease>, outcome: RenewalOutcome) -> Option<Error> {
+        match outcome {
+            Ok((RenewReply::Renewed(excuse), sent)) => {
+                self.stats.increment(Stat::Renewals);
+                let basis = Basis::new(sent, excuse);
+                lease.extend(basis);
+                self.renew_after(&lease, basis);
+                None
+            }
+            Ok((RenewReply::NotHolder | RenewReply::Group, _)) => {
+                lease.mark_lost(EndReason::KeyGone);
+                None
+            }
+            Err(failure) => {
+                self.stats.increment(Stat::FailedRenewals);
+                lease.record_renewal_failed(failure.error().clone());
+                let backoff = Backoff::Fixed(RETRY_PAUSE.min(lease.trusted_length() / 20));
+                self.renew_at(&lease, backoff.next_try());
+                Some(failure.into_error().about(lease.key().as_str()))
             }
         }
-        if let Some(error) = first_error {
-            self.log.record(Event::RenewalFailed(error));
-        }
-        in_groups
     }
 
     fn retry_releases(&self, releases: Vec<PendingRelease>, connections: &ReservedConnections) {

@@ -6,29 +6,34 @@ use std::{iter, thread};
 use super::lease::Lease;
 use super::state::EndReason;
 use crate::error::Error;
-use crate::protocol::{Call, HolderReply, Reply, Route, Store, calls};
+use crate::protocol::{Call, HolderReply, Reply, Route, Store};
 use crate::sys::clock::BootInstant;
 
 /// Makes a fence for each of `leases`, and gives the largest. With no lease it is 0.
 pub(crate) fn new_fence(store: &Store, leases: &[&Arc<Lease>]) -> Result<u64, Error> {
-    let fences =
-        retry_while_held(store, leases, |lease| calls::fence(lease.key(), lease.token(), None))?;
+    let fences = retry_while_held(store, leases, |lease| {
+        store.calls().fence(lease.key(), lease.token(), None)
+    })?;
     Ok(fences.into_iter().max().unwrap_or(0))
 }
 
 /// Makes later fences of each of `leases` rise above `fence`.
 pub(crate) fn record_fence(store: &Store, leases: &[&Arc<Lease>], fence: u64) -> Result<(), Error> {
-    retry_while_held(store, leases, |lease| calls::fence(lease.key(), lease.token(), Some(fence)))
-        .map(drop)
+    retry_while_held(store, leases, |lease| {
+        store.calls().fence(lease.key(), lease.token(), Some(fence))
+    })
+    .map(drop)
 }
 
 pub(crate) fn notify(store: &Store, lease: &Arc<Lease>, count: u32) -> Result<(), Error> {
-    retry_while_held(store, &[lease], |lease| calls::notify(lease.key(), lease.token(), count))
-        .map(drop)
+    retry_while_held(store, &[lease], |lease| {
+        store.calls().notify(lease.key(), lease.token(), count)
+    })
+    .map(drop)
 }
 
 pub(crate) fn downgrade(store: &Store, lease: &Arc<Lease>) -> Result<(), Error> {
-    retry_while_held(store, &[lease], |lease| calls::downgrade(lease.key(), lease.token()))
+    retry_while_held(store, &[lease], |lease| store.calls().downgrade(lease.key(), lease.token()))
         .map(drop)
 }
 

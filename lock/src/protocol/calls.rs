@@ -1,15 +1,16 @@
-//! One function for each script in `lua/`. It gives the script's keys and arguments, and the type of
+//! One method for each script in `lua/`. It gives the script's keys and arguments, and the type of
 //! its reply. The script's own header says what it does.
 
-use std::marker::PhantomData;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::key::Key;
+use super::call::{Call, Purpose};
+use super::key::{Helper, Key};
+use super::layout::{CurrentLayout, Layout};
 use super::reply::{AcquireReply, HolderReply, RenewReply, Snapshot, TakeReply, WaitForEdge};
 use super::token::{Party, Token, millis};
 use crate::options::LeaseOptions;
-use crate::transport::{Consistency, Request, Script};
+use crate::transport::{Request, Script};
 
 /// The script in `lua/$name.lua`, after the parts of `lua/shared/` that it uses.
 macro_rules! script {
@@ -24,81 +25,17 @@ macro_rules! script {
     }};
 }
 
-/// A request for a script that uses all of `lua/shared/`, with the keys that those parts expect.
-macro_rules! queue_request {
-    ($name:literal, $key:expr) => {
-        request(
-            script!($name, "base", "holders", "queue"),
-            $key,
-            &["group", "waiters", "queue", "sleepers"],
-        )
+/// A script that uses all of `lua/shared/`.
+macro_rules! queue_script {
+    ($name:literal) => {
+        script!($name, "base", "value", "holders", "queue")
     };
 }
 
-/// A script call that is ready to send, and whose reply is an `R`.
-pub(crate) struct Call<R> {
-    request: Request,
-    purpose: Purpose,
-    reply: PhantomData<fn() -> R>,
-}
+/// The helpers that such a script expects after the keys of `base.lua`.
+const QUEUE_ROLES: [&str; 4] = ["group", "waiters", "queue", "sleepers"];
 
-/// What depends on a call's reply. That decides what a server must confirm, and how a quorum votes.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Purpose {
-    /// A new lease of this `ttl`.
-    Grant(Duration),
-    /// The same, where a refusal names the holder and is final.
-    GrantOrHolder(Duration),
-    /// The next deadline of a lease.
-    Renewal,
-    /// Anything else that a lease's holder does.
-    HeldLease,
-    /// No holder: the call reads, or gives something up.
-    Other,
-}
-
-impl<R> Call<R> {
-    fn new(request: Request, purpose: Purpose) -> Self {
-        let consistency = match purpose {
-            Purpose::Grant(ttl) | Purpose::GrantOrHolder(ttl) => Consistency::Grant(ttl),
-            Purpose::Renewal | Purpose::HeldLease => Consistency::Replicated,
-            Purpose::Other => Consistency::None,
-        };
-        Self { request: request.with_consistency(consistency), purpose, reply: PhantomData }
-    }
-
-    /// Has the replicas acknowledge a call that would not need it.
-    pub(crate) fn replicated(self) -> Self {
-        Self { request: self.request.with_consistency(Consistency::Replicated), ..self }
-    }
-
-    pub(super) fn purpose(&self) -> Purpose {
-        self.purpose
-    }
-
-    pub(super) fn into_request(self) -> Request {
-        self.request
-    }
-}
-
-fn request(script: &'static Script, key: &Key, helpers: &[&'static str]) -> Request {
-    let mut request = Request::script(script, 1 + helpers.len(), key.slot()).arg(&**key.name());
-    for role in helpers {
-        request = request.arg(key.helper(role));
-    }
-    request
-}
-
-fn fast_path(key: &Key, token: &Token, millis: u64) -> Request {
-    request(script!("fast_path"), key, &["waiters"]).arg(token.as_str()).arg(millis).mergeable()
-}
-
-/// Takes a lock that is free and that nobody waits for.
-pub(crate) fn take(key: &Key, token: &Token, options: LeaseOptions) -> Call<TakeReply> {
-    Call::new(fast_path(key, token, millis(options.ttl())), Purpose::Grant(options.ttl()))
-}
-
-/// What a call of [`acquire`] does.
+/// What a call of [`Calls::acquire`] does.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Step {
     /// Takes the lock if that overtakes nobody.
@@ -109,128 +46,263 @@ pub(crate) enum Step {
     Poll,
 }
 
-/// One step towards a lock. A hand-over to the token is announced on `channel`.
-pub(crate) fn acquire(
+/// Makes calls with the keys that a client's layout has at present.
+#[derive(Clone, Copy)]
+pub(crate) struct Calls<'a>(&'a CurrentLayout);
+
+impl<'a> Calls<'a> {
+    pub(super) fn new(layout: &'a CurrentLayout) -> Self {
+        Self(layout)
+    }
+
+    /// Takes a lock that is free and that nobody waits for.
+    pub(crate) fn take(self, key: &Key, token: &Token, options: LeaseOptions) -> Call<TakeReply> {
+        Call::new(self.fast_path(key, token, millis(options.ttl())), Purpose::Grant(options.ttl()))
+    }
+
+    /// One step towards a lock. A hand-over to the token is announced on `channel`.
+    pub(crate) fn acquire(
+        self,
+        key: &Key,
+        token: &Token,
+        options: LeaseOptions,
+        channel: Option<&str>,
+        step: Step,
+    ) -> Call<AcquireReply> {
+        let step = match step {
+            Step::Try => "try",
+            Step::Join => "join",
+            Step::Poll => "poll",
+        };
+        let request = self
+            .with_queue(queue_script!("acquire"), key)
+            .arg(token.as_str())
+            .arg(millis(options.ttl()))
+            .arg(channel.unwrap_or_default())
+            .arg(step);
+        Call::new(request, Purpose::GrantOrHolder(options.ttl()))
+    }
+
+    /// Frees a lock that the token holds alone and that nobody waits for. The reply is whether it did.
+    pub(crate) fn release_uncontended(self, key: &Key, token: &Token) -> Call<bool> {
+        Call::new(self.fast_path(key, token, 0), Purpose::Other)
+    }
+
+    /// Frees a lock that the token holds alone and that has no record, and serves nobody: waiters find it
+    /// free when they poll. It names one key, so it works while the slot moves. The reply is whether it did.
+    pub(crate) fn release_single_key(self, key: &Key, token: &Token) -> Call<bool> {
+        Call::new(
+            single_key(script!("release_single_key"), key).arg(token.as_str()),
+            Purpose::Other,
+        )
+    }
+
+    /// Releases a lock that code has run under, and serves the queue. The key stays taken for
+    /// `min_hold_left`. The reply is whether the token held the lock.
+    pub(crate) fn release(self, key: &Key, token: &Token, min_hold_left: Duration) -> Call<bool> {
+        let request = self.release_request(key, token).arg(millis(min_hold_left)).arg(true);
+        Call::new(request, Purpose::Other)
+    }
+
+    /// Ends whatever the token has, a hold or a place in the queue, when no code will act on it. A
+    /// notification that it got goes to another sleeper. The reply is whether the token held the lock.
+    pub(crate) fn withdraw(self, key: &Key, token: &Token) -> Call<bool> {
+        Call::new(self.release_request(key, token).arg(0).arg(false), Purpose::Other)
+    }
+
+    /// Makes the lease last for `length` from now, at least.
+    pub(crate) fn renew(self, key: &Key, token: &Token, length: Duration) -> Call<RenewReply> {
+        match self.0.get() {
+            Layout::Expiring => self.renew_key(key, token, length),
+            Layout::OneIndex | Layout::IndexPerSlot => {
+                Call::new(self.renew_in_group(key, token, length).into_request(), Purpose::Renewal)
+            }
+        }
+    }
+
+    /// [`renew`](Self::renew) for an exclusive holder that waits for the outcome.
+    pub(crate) fn extend(
+        self,
+        key: &Key,
+        token: &Token,
+        length: Duration,
+    ) -> Call<HolderReply<()>> {
+        Call::new(self.renew(key, token, length).into_request(), Purpose::HeldLease)
+    }
+
+    /// [`renew`](Self::renew) for a member of a group.
+    pub(crate) fn renew_in_group(
+        self,
+        key: &Key,
+        token: &Token,
+        length: Duration,
+    ) -> Call<RenewReply> {
+        let request = self.for_holder(script!("extend", "base", "value", "holders"), key, "group");
+        Call::new(request.arg(token.as_str()).arg(millis(length)), Purpose::HeldLease)
+    }
+
+    /// [`renew`](Self::renew) for the lock's own key alone.
+    pub(crate) fn renew_key(self, key: &Key, token: &Token, length: Duration) -> Call<RenewReply> {
+        let request = single_key(script!("renew"), key);
+        Call::new(request.arg(token.as_str()).arg(millis(length)), Purpose::Renewal)
+    }
+
+    /// [`renew`](Self::renew) for the record alone. If the reply is no, the lease may still be held.
+    pub(crate) fn renew_record(
+        self,
+        key: &Key,
+        token: &Token,
+        length: Duration,
+    ) -> Call<RenewReply> {
+        let request = Request::script(script!("renew_record", "base"), 1, key.slot())
+            .arg(key.helper("record"));
+        Call::new(request.arg(token.as_str()).arg(millis(length)), Purpose::HeldLease)
+    }
+
+    /// Makes a new fence, or records one that is `known` from elsewhere.
+    pub(crate) fn fence(
+        self,
+        key: &Key,
+        token: &Token,
+        known: Option<u64>,
+    ) -> Call<HolderReply<u64>> {
+        let request = self.for_holder(script!("fence", "base", "value"), key, "fence");
+        Call::new(request.arg(token.as_str()).arg(known.unwrap_or(0)), Purpose::HeldLease)
+    }
+
+    pub(crate) fn downgrade(self, key: &Key, token: &Token) -> Call<HolderReply<()>> {
+        let request = self.with_queue(queue_script!("downgrade"), key);
+        Call::new(request.arg(token.as_str()), Purpose::HeldLease)
+    }
+
+    /// Frees the `holder`'s lock and adds `sleeper` to the sleepers, in one step.
+    pub(crate) fn sleep(
+        self,
+        key: &Key,
+        holder: &Token,
+        sleeper: &Token,
+        channel: Option<&str>,
+    ) -> Call<HolderReply<()>> {
+        let request = self.with_queue(queue_script!("sleep"), key).arg(holder.as_str());
+        Call::new(
+            request.arg(sleeper.as_str()).arg(channel.unwrap_or_default()),
+            Purpose::HeldLease,
+        )
+    }
+
+    /// Moves a sleeper whose time is up to the queue. The reply is `false` if a notification came first.
+    pub(crate) fn wake(self, key: &Key, sleeper: &Token) -> Call<bool> {
+        Call::new(self.with_queue(queue_script!("wake"), key).arg(sleeper.as_str()), Purpose::Other)
+    }
+
+    /// Moves up to `count` sleepers to the queue.
+    pub(crate) fn notify(self, key: &Key, holder: &Token, count: u32) -> Call<HolderReply<()>> {
+        let request = self.with_queue(queue_script!("notify"), key);
+        Call::new(request.arg(holder.as_str()).arg(count), Purpose::HeldLease)
+    }
+
+    /// Reads what the lock's holder waits for.
+    pub(crate) fn read_edge(self, key: &Key) -> Call<Option<(Party, WaitForEdge)>> {
+        Call::new(self.edge_request(key), Purpose::Other)
+    }
+
+    /// Records what the lock's `holder` waits for. The reply is always `false`.
+    pub(crate) fn write_edge(self, key: &Key, holder: &Token, edge: &WaitForEdge) -> Call<bool> {
+        Call::new(self.edge_request(key).arg(holder.as_str()).arg(edge.encode()), Purpose::Other)
+    }
+
+    /// Reads the lock, with at most `listed` of its holders and of its waiters.
+    pub(crate) fn status(self, key: &Key, listed: usize) -> Call<Snapshot> {
+        // It writes nothing, and so needs no index.
+        let request = with_base(queue_script!("status"), key, Helpers::Record, &QUEUE_ROLES);
+        Call::new(request.arg(listed), Purpose::Other)
+    }
+
+    /// Reads the lock, and fails where a grant of `ttl` would.
+    pub(crate) fn status_if_grantable(self, key: &Key, ttl: Duration) -> Call<Snapshot> {
+        let request = self.with_queue(queue_script!("status"), key);
+        Call::new(request.arg(1), Purpose::Grant(ttl))
+    }
+
+    /// Lists up to `count` keys that are due to go from the index of `slot`, after the first `skipped`.
+    pub(super) fn due(self, slot: u16, skipped: usize, count: usize) -> Request {
+        let request = Request::script(script!("due", "base"), 1, slot).arg(self.0.index(slot));
+        request.arg(skipped).arg(count)
+    }
+
+    /// Deletes the helper of `key` that has `role`, if it is due to go.
+    pub(super) fn sweep(self, key: &Key, role: &'static str) -> Request {
+        let request = Request::script(script!("sweep", "base"), 3, key.slot());
+        request.arg(key.helper(role)).arg(key.helper(role)).arg(self.0.index(key.slot())).arg(role)
+    }
+
+    fn fast_path(self, key: &Key, token: &Token, millis: u64) -> Request {
+        let index = self.0.index(key.slot());
+        Request::script(script!("fast_path"), 3 + usize::from(index.is_some()), key.slot())
+            .keeping_records(index.is_some())
+            .arg(&**key.name())
+            .arg(key.helper("waiters"))
+            .arg(key.helper("record"))
+            .arg(index)
+            .arg(token.as_str())
+            .arg(millis)
+            .mergeable()
+    }
+
+    fn release_request(self, key: &Key, token: &Token) -> Request {
+        self.with_queue(queue_script!("release"), key).arg(token.as_str())
+    }
+
+    fn edge_request(self, key: &Key) -> Request {
+        self.for_holder(script!("blocked", "base", "value"), key, "blocked")
+    }
+
+    /// A script that may grant looks for a record on any server, since the policy can change before
+    /// this client hears of it.
+    fn with_queue(self, script: &'static Script, key: &Key) -> Request {
+        let helpers = self.0.index(key.slot()).map_or(Helpers::Record, Helpers::RecordAndIndex);
+        with_base(script, key, helpers, &QUEUE_ROLES)
+    }
+
+    /// While a slot moves, a script that names a missing key cannot run. So this one names a record
+    /// only where there is one.
+    fn for_holder(self, script: &'static Script, key: &Key, role: &'static str) -> Request {
+        let helpers = self.0.index(key.slot()).map_or(Helpers::Neither, Helpers::RecordAndIndex);
+        with_base(script, key, helpers, &[role])
+    }
+}
+
+/// Which of the record and the index a script is given.
+enum Helpers<'a> {
+    Neither,
+    Record,
+    RecordAndIndex(Helper<'a>),
+}
+
+/// The keys that `lua/shared/base.lua` expects, and then the helpers that have `roles`.
+fn with_base(
+    script: &'static Script,
     key: &Key,
-    token: &Token,
-    options: LeaseOptions,
-    channel: Option<&str>,
-    step: Step,
-) -> Call<AcquireReply> {
-    let step = match step {
-        Step::Try => "try",
-        Step::Join => "join",
-        Step::Poll => "poll",
+    helpers: Helpers,
+    roles: &[&'static str],
+) -> Request {
+    let lock = &**key.name();
+    let request = Request::script(script, 3 + roles.len(), key.slot()).arg(lock);
+    let request = match helpers {
+        Helpers::Neither => request.arg(lock).arg(lock),
+        Helpers::Record => request.arg(key.helper("record")).arg(lock),
+        Helpers::RecordAndIndex(index) => {
+            request.keeping_records(true).arg(key.helper("record")).arg(index)
+        }
     };
-    let request = queue_request!("acquire", key)
-        .arg(token.as_str())
-        .arg(millis(options.ttl()))
-        .arg(channel.unwrap_or_default())
-        .arg(step);
-    Call::new(request, Purpose::GrantOrHolder(options.ttl()))
+    roles.iter().fold(request, |request, role| request.arg(key.helper(role)))
 }
 
-/// Frees a lock that the token holds alone and that nobody waits for. The reply is whether it did.
-pub(crate) fn release_uncontended(key: &Key, token: &Token) -> Call<bool> {
-    Call::new(fast_path(key, token, 0), Purpose::Other)
-}
-
-/// Frees a lock that the token holds alone, and serves nobody: waiters find it free when they poll.
-/// It names one key, so it works while the slot moves. The reply is whether it did.
-pub(crate) fn release_single_key(key: &Key, token: &Token) -> Call<bool> {
-    Call::new(request(script!("release_single_key"), key, &[]).arg(token.as_str()), Purpose::Other)
-}
-
-/// Releases a lock that code has run under, and serves the queue. The key stays taken for
-/// `min_hold_left`. The reply is whether the token held the lock.
-pub(crate) fn release(key: &Key, token: &Token, min_hold_left: Duration) -> Call<bool> {
-    let request = release_request(key, token).arg(millis(min_hold_left)).arg(true);
-    Call::new(request, Purpose::Other)
-}
-
-/// Ends whatever the token has, a hold or a place in the queue, when no code will act on it. A
-/// notification that it got goes to another sleeper. The reply is whether the token held the lock.
-pub(crate) fn withdraw(key: &Key, token: &Token) -> Call<bool> {
-    Call::new(release_request(key, token).arg(0).arg(false), Purpose::Other)
-}
-
-fn release_request(key: &Key, token: &Token) -> Request {
-    queue_request!("release", key).arg(token.as_str())
-}
-
-/// Makes the lease last for `length` from now, at least.
-pub(crate) fn renew(key: &Key, token: &Token, length: Duration) -> Call<RenewReply> {
-    let request = request(script!("renew"), key, &[]);
-    Call::new(request.arg(token.as_str()).arg(millis(length)), Purpose::Renewal)
-}
-
-/// [`renew`] for an exclusive holder that waits for the outcome.
-pub(crate) fn extend(key: &Key, token: &Token, length: Duration) -> Call<HolderReply<()>> {
-    Call::new(renew(key, token, length).request, Purpose::HeldLease)
+fn single_key(script: &'static Script, key: &Key) -> Request {
+    Request::script(script, 1, key.slot()).arg(&**key.name())
 }
 
 /// For a member of a quorum that has answered a `renewal` with no: sets the token there.
 pub(super) fn restore(renewal: &Request) -> Request {
-    renewal.with_script(script!("restore"))
-}
-
-/// [`renew`] for a member of a group.
-pub(crate) fn renew_shared(key: &Key, token: &Token, length: Duration) -> Call<RenewReply> {
-    let request = request(script!("renew_shared", "base", "holders"), key, &["group"]);
-    Call::new(request.arg(token.as_str()).arg(millis(length)), Purpose::HeldLease)
-}
-
-/// Makes a new fence, or records one that is `known` from elsewhere.
-pub(crate) fn fence(key: &Key, token: &Token, known: Option<u64>) -> Call<HolderReply<u64>> {
-    let request = request(script!("fence", "base"), key, &["fence"]);
-    Call::new(request.arg(token.as_str()).arg(known.unwrap_or(0)), Purpose::HeldLease)
-}
-
-pub(crate) fn downgrade(key: &Key, token: &Token) -> Call<HolderReply<()>> {
-    Call::new(queue_request!("downgrade", key).arg(token.as_str()), Purpose::HeldLease)
-}
-
-/// Frees the `holder`'s lock and adds `sleeper` to the sleepers, in one step.
-pub(crate) fn sleep(
-    key: &Key,
-    holder: &Token,
-    sleeper: &Token,
-    channel: Option<&str>,
-) -> Call<HolderReply<()>> {
-    let request = queue_request!("sleep", key).arg(holder.as_str()).arg(sleeper.as_str());
-    Call::new(request.arg(channel.unwrap_or_default()), Purpose::HeldLease)
-}
-
-/// Moves a sleeper whose time is up to the queue. The reply is `false` if a notification came first.
-pub(crate) fn wake(key: &Key, sleeper: &Token) -> Call<bool> {
-    Call::new(queue_request!("wake", key).arg(sleeper.as_str()), Purpose::Other)
-}
-
-/// Moves up to `count` sleepers to the queue.
-pub(crate) fn notify(key: &Key, holder: &Token, count: u32) -> Call<HolderReply<()>> {
-    Call::new(queue_request!("notify", key).arg(holder.as_str()).arg(count), Purpose::HeldLease)
-}
-
-/// Reads what the lock's holder waits for.
-pub(crate) fn read_edge(key: &Key) -> Call<Option<(Party, WaitForEdge)>> {
-    Call::new(edge_request(key), Purpose::Other)
-}
-
-/// Records what the lock's `holder` waits for. The reply is always `false`.
-pub(crate) fn write_edge(key: &Key, holder: &Token, edge: &WaitForEdge) -> Call<bool> {
-    Call::new(edge_request(key).arg(holder.as_str()).arg(edge.encode()), Purpose::Other)
-}
-
-fn edge_request(key: &Key) -> Request {
-    request(script!("blocked", "base"), key, &["blocked"])
-}
-
-/// Reads the lock, with at most `listed` of its holders and of its waiters.
-pub(crate) fn status(key: &Key, listed: usize) -> Call<Snapshot> {
-    Call::new(queue_request!("status", key).arg(listed), Purpose::Other)
-}
-
-/// Reads the lock, and fails where a grant of `ttl` would.
-pub(crate) fn status_if_grantable(key: &Key, ttl: Duration) -> Call<Snapshot> {
-    Call::new(status(key, 1).request, Purpose::Grant(ttl))
+    renewal.with_script(script!("restore", "base", "value"))
 }

@@ -57,6 +57,10 @@ impl Key {
         self.slot
     }
 
+    pub(super) fn has_hash_tag(&self) -> bool {
+        self.crc.is_none()
+    }
+
     /// The key in Redis.
     pub(crate) fn name(&self) -> &Arc<str> {
         &self.name
@@ -71,16 +75,27 @@ impl Key {
     /// `<key>:~<role>:<six digits>`. The digits put it in the lock's slot, whatever braces the key
     /// has, and the key comes first so that one ACL pattern covers both.
     pub(super) fn helper(&self, role: &'static str) -> Helper<'_> {
+        self.helper_in_slot(role, self.slot)
+    }
+
+    /// [`helper`](Self::helper) in another slot, unless a hash tag decides that.
+    pub(super) fn helper_in_slot(&self, role: &'static str, slot: u16) -> Helper<'_> {
         let wrong_bits = self.crc.map_or(0, |so_far| {
             let mut crc = CRC.digest_with_initial(so_far);
             for part in [":~", role, ":000000"] {
                 crc.update(part.as_bytes());
             }
-            (crc.finalize() & SLOT_BITS) ^ self.slot
+            (crc.finalize() & SLOT_BITS) ^ slot
         });
         let flips = FLIPS.iter().enumerate().filter(|(bit, _)| wrong_bits >> bit & 1 == 1);
         Helper { key: &self.name, role, digits: flips.fold(0, |digits, (_, flip)| digits ^ flip) }
     }
+}
+
+/// The name of the lock's key and the role, if `name` has the form of a helper's.
+pub(super) fn split_helper(name: &str) -> Option<(&str, &str)> {
+    let (rest, digits) = name.rsplit_once(':')?;
+    rest.rsplit_once(":~").filter(|_| digits.len() == 6 && digits.parse::<u32>().is_ok())
 }
 
 /// The name of one of a lock's other keys, which is written straight into a command.

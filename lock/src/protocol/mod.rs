@@ -1,26 +1,31 @@
 //! The protocol: which script runs on which keys, and what its reply means.
 //!
-//! The logic is in `lua/`. [`calls`] has one function for each script, and a [`Store`] runs them.
+//! The logic is in `lua/`. [`Calls`] has one method for each script, and a [`Store`] runs them.
 //! Replies leave this layer as typed values, and the layers above never see the transport.
 //!
 //! Whatever is stored in Redis is format version 1, which `docs/protocol.md` describes and every
 //! later release must read.
 
-pub(crate) mod calls;
+mod call;
+mod calls;
 mod capabilities;
 mod channel;
 mod key;
+mod layout;
 mod primary;
 mod reply;
 mod scan;
 mod script_probe;
 mod store;
+mod sweep;
 mod token;
 mod vote;
 
-pub(crate) use self::calls::{Call, Step};
+pub(crate) use self::call::Call;
+pub(crate) use self::calls::{Calls, Step};
 pub(crate) use self::channel::{Channel, Received};
 pub(crate) use self::key::Key;
+pub(crate) use self::layout::Layout;
 pub(crate) use self::primary::{Persistence, Primary};
 pub(crate) use self::reply::{
     AcquireReply, HolderReply, KeyState, RenewReply, Reply, Snapshot, TakeReply, WaitForEdge,
@@ -28,11 +33,12 @@ pub(crate) use self::reply::{
 pub(crate) use self::scan::KeyScan;
 pub(crate) use self::script_probe::{Messages, ScriptProbe};
 pub(crate) use self::store::Store;
+pub(crate) use self::sweep::{SWEEP_INTERVAL, Sweeper};
 pub use self::token::Party;
 pub(crate) use self::token::{KeyValue, Token};
 #[cfg(feature = "testing")]
 pub(crate) use crate::transport::NEW_TEST_SERVER;
 pub(crate) use crate::transport::{
-    Eviction, Excuse, Failure, Interrupter, MAX_TRUST, NodeId, Pause, ReservedConnections, Route,
-    Run, SubscribeError,
+    Excuse, Failure, Interrupter, MAX_TRUST, NodeId, Pause, ReservedConnections, Route, Run,
+    SubscribeError,
 };

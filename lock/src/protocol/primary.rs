@@ -61,9 +61,10 @@ impl Primary {
         self.0.pause(config, ttl)
     }
 
-    /// Whether this server may grant a lease of `ttl`, and has no replica, not even an excused one.
+    /// Whether this server may grant a lease of `ttl`, needs no record, and has no replica, not even an
+    /// excused one.
     pub(crate) fn grants_alone(&self, ttl: Duration) -> bool {
-        self.0.required_replicas() == (0, None) && self.0.check_grant(ttl).is_ok()
+        self.0.required_replicas() == (0, None) && self.0.check_grant(ttl, false).is_ok()
     }
 
     /// Makes one round trip.
@@ -74,6 +75,11 @@ impl Primary {
     /// Fails unless this user may list keys.
     pub(crate) fn try_scan(&self, deadline: BootInstant) -> Result<(), Error> {
         self.0.query::<Value>(&["SCAN", "0", "COUNT", "1"], deadline).map(drop)
+    }
+
+    /// Fails unless the server can wait for its replicas.
+    pub(crate) fn try_wait(&self, deadline: BootInstant) -> Result<(), Error> {
+        self.0.query::<Value>(&["WAIT", "0", "1"], deadline).map(drop)
     }
 
     /// `None` if it does not say.

@@ -91,6 +91,8 @@ pub(crate) enum AcquireReply {
         expires_in: Duration,
         /// The token's position in the queue, from 0. `None` if it is not queued.
         rank: Option<u32>,
+        /// Whether a hand-over to the token will be published.
+        gets_message: bool,
     },
     /// The token is neither queued nor among the sleepers, and must never be used again.
     Gone,
@@ -107,7 +109,8 @@ impl Reply for AcquireReply {
         if positive(answer.value()).is_some() {
             return Ok(Self::Granted(answer.excuse()));
         }
-        let (state, left, holder, rank): (String, i64, Vec<u8>, i64) = decode(answer.into_value())?;
+        let (state, left, holder, rank, channel): (String, i64, Vec<u8>, i64, String) =
+            decode(answer.into_value())?;
         let by = KeyValue::parse(&String::from_utf8_lossy(&holder));
         let expires_in = Duration::from_millis(left.try_into().unwrap_or(0));
         Ok(match state.as_str() {
@@ -115,7 +118,12 @@ impl Reply for AcquireReply {
             "gone" => Self::Gone,
             "data" => Self::NoExpiry,
             "mismatch" => Self::Mismatch(by),
-            _ => Self::Busy { by, expires_in, rank: rank.try_into().ok() },
+            _ => Self::Busy {
+                by,
+                expires_in,
+                rank: rank.try_into().ok(),
+                gets_message: !channel.is_empty(),
+            },
         })
     }
 }
@@ -249,7 +257,7 @@ mod tests {
 
     fn refusal(state: &str, left: i64, rank: i64) -> AcquireReply {
         let text = |text: &str| Value::BulkString(text.into());
-        let fields = vec![text(state), Value::Int(left), text(""), Value::Int(rank)];
+        let fields = vec![text(state), Value::Int(left), text(""), Value::Int(rank), text("")];
         AcquireReply::decode(Answer::new(Value::Array(fields), None)).unwrap()
     }
 
@@ -259,6 +267,7 @@ mod tests {
             by: KeyValue::Foreign,
             expires_in: Duration::from_millis(millis),
             rank,
+            gets_message: false,
         };
         assert_eq!(refusal("busy", 40, 0), busy(40, Some(0)));
         assert_eq!(refusal("busy", -2, -1), busy(0, None));

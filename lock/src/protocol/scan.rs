@@ -4,7 +4,7 @@ use std::iter;
 
 use redis::Value;
 
-use super::key::Key;
+use super::key::{Key, split_helper};
 use super::primary::Primary;
 use super::token::MAGIC;
 use crate::config::Config;
@@ -53,22 +53,28 @@ impl KeyScan {
         let scanned = names.len();
 
         let names = names.into_iter().filter_map(|name| String::from_utf8(name).ok());
-        let names: Vec<_> = names.filter(|name| !is_edge_record(name)).collect();
+        let (mut own_keys, mut recorded) = (Vec::new(), Vec::new());
+        for name in names {
+            match split_helper(&name) {
+                // The lock's own key may have been evicted.
+                Some((lock, "record")) => recorded.push(lock.to_owned()),
+                // Of the other helpers, only this holds a value that starts like a lock's.
+                Some((_, "blocked")) => {}
+                _ => own_keys.push(name),
+            }
+        }
         let last_byte = (MAGIC.len() - 1).to_string();
         let read_head = |name: &String| Request::plain(&["GETRANGE", name, "0", &last_byte]);
         let heads =
-            node.send(&Vec::from_iter(names.iter().map(read_head)), Route::Shared, deadline());
-        let keys = iter::zip(&names, &heads)
+            node.send(&Vec::from_iter(own_keys.iter().map(read_head)), Route::Shared, deadline());
+        let keys = iter::zip(&own_keys, &heads)
             .filter(|(_, head)| !is_foreign(head))
-            .filter_map(|(name, _)| name.strip_prefix(config.prefix()))
+            .map(|(name, _)| name)
+            .chain(&recorded)
+            .filter_map(|name| name.strip_prefix(config.prefix()))
             .map(|key| Key::unchecked(config.prefix(), key));
         Ok((keys.collect(), scanned))
     }
-}
-
-/// Of the helper keys, only these hold a value that starts like a lock's.
-fn is_edge_record(name: &str) -> bool {
-    name.rsplit_once(":~blocked:").is_some_and(|(_, digits)| digits.len() == 6)
 }
 
 /// Reading the first bytes only spares the status script a key of data. Where they cannot be read,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::slice;
 use std::time::Duration;
 
-use super::calls::{self, Step};
+use super::calls::Step;
 use super::channel::{Channel, Received};
 use super::key::Key;
 use super::primary::Primary;
@@ -49,15 +49,8 @@ impl<'a> ScriptProbe<'a> {
     pub(crate) fn run(self) -> Result<Messages, Error> {
         let channel =
             Channel::subscribe(Channel::new_name(self.store), self.primary, self.deadline());
-        let requests = self.requests(channel.as_ref().ok().map(Channel::name));
-        let keys: BTreeSet<_> = requests.iter().flat_map(Request::keys).collect();
-        let clean_up = keys.into_iter().fold(Request::plain(&["DEL"]), Request::arg);
-        // The clean-up is tried first, so that nothing is written that could not be deleted.
-        self.send(&clean_up)?;
-        // Scripts that the server has cached would hide that `EVAL` is denied.
-        self.send(&Request::plain(&["EVAL", "return 1", "0"]))?;
-        let ran = requests.iter().try_for_each(|request| self.send(request));
-        ran.and(self.send(&clean_up))?;
+        let name = channel.as_ref().ok().map(Channel::name);
+        self.store.retry_with_new_layout(|| self.try_scripts(name))?;
 
         Ok(match channel.map(|mut channel| channel.receive(self.deadline())) {
             Ok(Received::HandOver { .. }) => Messages::Arrive,
@@ -67,34 +60,50 @@ impl<'a> ScriptProbe<'a> {
         })
     }
 
+    fn try_scripts(&self, channel: Option<&str>) -> Result<(), Error> {
+        let requests = self.requests(channel);
+        let name = self.key.name();
+        // The index is the only other key that they name. Its entries go with the next sweep.
+        let keys = requests.iter().flat_map(Request::keys);
+        let own: BTreeSet<_> = keys.filter(|key| key.starts_with(name.as_bytes())).collect();
+        let clean_up = own.into_iter().fold(Request::plain(&["DEL"]), Request::arg);
+        // The clean-up is tried first, so that nothing is written that could not be deleted.
+        self.send(&clean_up)?;
+        // Scripts that the server has cached would hide that `EVAL` is denied. Some need it to name a key.
+        self.send(&Request::plain(&["EVAL", "return 1", "1", name]))?;
+        let ran = requests.iter().try_for_each(|request| self.send(request));
+        ran.and(self.send(&clean_up))
+    }
+
     /// One life of a lock, through every script and every kind of hold.
     fn requests(&self, channel: Option<&str>) -> Vec<Request> {
         let (key, options) = (&self.key, LockOptions::new().for_lease(Mode::Exclusive));
+        let calls = self.store.calls();
         let token = |mode| self.store.tokens().token(LockOptions::new().for_lease(mode));
         let [first, second, sleeper, writer] = [Mode::Exclusive; 4].map(token);
         let reader = token(Mode::Read);
         let acquire =
-            |token: &Token, step| calls::acquire(key, token, options, channel, step).into_request();
-        let release = |token: &Token| calls::release(key, token, Duration::ZERO).into_request();
+            |token: &Token, step| calls.acquire(key, token, options, channel, step).into_request();
+        let release = |token: &Token| calls.release(key, token, Duration::ZERO).into_request();
         let mut requests = vec![
-            calls::take(key, &first, options).into_request(),
-            calls::renew(key, &first, options.ttl()).into_request(),
-            calls::fence(key, &first, None).into_request(),
-            calls::read_edge(key).into_request(),
+            calls.take(key, &first, options).into_request(),
+            calls.renew(key, &first, options.ttl()).into_request(),
+            calls.fence(key, &first, None).into_request(),
+            calls.read_edge(key).into_request(),
             acquire(&second, Step::Join),
-            calls::status(key, 1).into_request(),
-            calls::release_uncontended(key, &first).into_request(),
+            calls.status(key, 1).into_request(),
+            calls.release_uncontended(key, &first).into_request(),
             release(&first),
             acquire(&second, Step::Poll),
-            calls::sleep(key, &second, &sleeper, None).into_request(),
+            calls.sleep(key, &second, &sleeper, None).into_request(),
             acquire(&writer, Step::Try),
-            calls::notify(key, &writer, 1).into_request(),
-            calls::wake(key, &sleeper).into_request(),
+            calls.notify(key, &writer, 1).into_request(),
+            calls.wake(key, &sleeper).into_request(),
             release(&sleeper),
-            calls::downgrade(key, &writer).into_request(),
+            calls.downgrade(key, &writer).into_request(),
             acquire(&reader, Step::Try),
-            calls::renew_shared(key, &reader, options.ttl()).into_request(),
-            calls::status(key, 1).into_request(),
+            calls.renew_in_group(key, &reader, options.ttl()).into_request(),
+            calls.status(key, 1).into_request(),
             release(&reader),
             release(&writer),
         ];

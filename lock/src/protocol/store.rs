@@ -1,10 +1,13 @@
 //! Runs the protocol's calls on a deployment.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::calls::Call;
+use super::call::Call;
+use super::calls::Calls;
 use super::capabilities::Capabilities;
+use super::layout::{CurrentLayout, Layout};
 use super::primary::Primary;
 use super::reply::Reply;
 use super::token::TokenGenerator;
@@ -23,12 +26,14 @@ pub(crate) struct Store {
     config: Arc<Config>,
     servers: Servers,
     tokens: TokenGenerator,
+    layout: CurrentLayout,
 }
 
 impl Store {
     pub(crate) fn connect(config: Arc<Config>, deadline: BootInstant) -> Result<Self, Error> {
         let servers = Servers::connect(&config, deadline)?;
-        Ok(Self { tokens: TokenGenerator::new(config.label()), config, servers })
+        let layout = CurrentLayout::new(config.prefix(), &servers);
+        Ok(Self { tokens: TokenGenerator::new(config.label()), config, servers, layout })
     }
 
     pub(crate) fn config(&self) -> &Arc<Config> {
@@ -37,6 +42,40 @@ impl Store {
 
     pub(crate) fn tokens(&self) -> &TokenGenerator {
         &self.tokens
+    }
+
+    #[inline]
+    pub(crate) fn calls(&self) -> Calls<'_> {
+        Calls::new(&self.layout)
+    }
+
+    /// It can change when a call fails, and another try may then work.
+    #[inline]
+    pub(crate) fn layout(&self) -> Layout {
+        self.layout.get()
+    }
+
+    /// Makes `attempt` a second time if its failure has changed the layout. A proxy shows only by a
+    /// refusal that it has shards.
+    pub(crate) fn retry_with_new_layout<T>(
+        &self,
+        attempt: impl Fn() -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.update_layout();
+        let layout = self.layout();
+        attempt().or_else(|error| {
+            self.update_layout();
+            if self.layout() == layout { Err(error) } else { attempt() }
+        })
+    }
+
+    /// Takes in what the servers have shown of themselves since.
+    fn update_layout(&self) {
+        self.layout.update(&self.servers);
+    }
+
+    pub(super) fn index_slots(&self) -> Range<u16> {
+        self.layout.index_slots()
     }
 
     #[inline]
@@ -71,6 +110,9 @@ impl Store {
                 vote::send(quorum, requests, &purposes, deadline)
             }
         };
+        if outcomes.iter().any(Result::is_err) {
+            self.update_layout();
+        }
         outcomes.into_iter().map(|outcome| R::decode(outcome?).map_err(Failure::unknown))
     }
 
@@ -82,7 +124,10 @@ impl Store {
     /// For the primary `id`, or for a whole quorum, while locks are held there. Has it watched, and
     /// returns when it last changed in a way that calls for renewing them all.
     pub(crate) fn keep_watch(&self, id: Option<NodeId>) -> BootInstant {
-        self.servers.keep_watch(id)
+        let last_change = self.servers.keep_watch(id);
+        // If that change is a new eviction policy, the renewals that follow must write records.
+        self.update_layout();
+        last_change
     }
 
     /// Whether a quorum has a member that grants no lease of `ttl` yet, and so lacks one that is new.

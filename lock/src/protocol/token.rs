@@ -1,6 +1,7 @@
 //! Tokens, and the other values at a lock's key.
 //!
-//! A token is `rs1 <mode> <ttl in ms> <client>-<serial> <pid> <host> <label>`.
+//! A token is `rs1 <mode> <ttl in ms> <client>.<serial> <pid> <host> <label>`. The dot says that its
+//! owner deletes a record when it releases.
 
 use std::fmt::{self, Write};
 use std::sync::Arc;
@@ -81,7 +82,7 @@ impl TokenGenerator {
             Mode::Read => write!(token, "rs1 r"),
             Mode::Permits(permits) => write!(token, "rs1 p{permits}"),
         };
-        let _ = write!(token, " {ttl} {}-{serial} {}", self.client, self.signature);
+        let _ = write!(token, " {ttl} {}.{serial} {}", self.client, self.signature);
         if options.min_hold().is_some() {
             token.push_str(STARTING);
         }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use redis::Value;
 
-use super::calls::{self, Purpose};
+use super::call::Purpose;
+use super::calls;
 use super::reply::{SPLIT_VOTE, positive};
 use crate::sys::clock::BootInstant;
 use crate::transport::{
@@ -131,7 +132,8 @@ fn holder(refusal: &Answer) -> Option<&Value> {
 /// A refusal in the form of those of `acquire.lua`.
 fn split_vote() -> Answer {
     let text = |text: &str| Value::BulkString(text.into());
-    Answer::new(Value::Array(vec![text(SPLIT_VOTE), Value::Int(0), text(""), Value::Int(-1)]), None)
+    let fields = vec![text(SPLIT_VOTE), Value::Int(0), text(""), Value::Int(-1), text("")];
+    Answer::new(Value::Array(fields), None)
 }
 
 /// What a script that reads a lock has found there, which starts its reply.

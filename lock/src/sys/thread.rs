@@ -16,6 +16,8 @@ pub(crate) enum Background {
     Renewer,
     /// Sends one batch of those, and ends.
     RenewalBatch,
+    /// Deletes keys that are due to go from a server that evicts, and ends.
+    Sweep,
     /// Reads one primary's messages about hand-overs.
     Subscriber,
     /// Follows Sentinel, Cluster and the replicas.
@@ -36,6 +38,7 @@ impl Background {
         match self {
             Self::Renewer => "lock-renewer",
             Self::RenewalBatch => "lock-batch",
+            Self::Sweep => "lock-sweep",
             Self::Subscriber => "lock-subscriber",
             Self::Topology => "lock-topology",
             Self::Dialer => "lock-dialer",

@@ -16,6 +16,7 @@
 mod combiner;
 mod connection;
 mod dialer;
+mod eviction;
 mod latency;
 mod node;
 mod outcome;
@@ -46,6 +47,6 @@ pub(crate) use self::reserved::ReservedConnections;
 pub(crate) use self::safety::{Excuse, MAX_TRUST, Pause};
 #[cfg(feature = "testing")]
 pub(crate) use self::server_info::NEW_TEST_SERVER;
-pub(crate) use self::server_info::{Eviction, Run, ServerInfo};
+pub(crate) use self::server_info::{Run, ServerInfo};
 pub(crate) use self::servers::Servers;
 pub(crate) use self::socket::Interrupter;

@@ -16,7 +16,7 @@ use super::replication::Replication;
 use super::request::{Consistency, Request, decode};
 use super::reserved::ReservedConnections;
 use super::safety::{self, Excuse, Pause};
-use super::server_info::{Origin, Run, ServerInfo};
+use super::server_info::{Origin, Run, ServerInfo, ServerMode};
 use super::slot::{ConnectionSlot, SlotManager};
 use crate::config::{Address, Config};
 use crate::error::Error;
@@ -90,11 +90,13 @@ impl Node {
     }
 
     /// When something last happened that calls earlier confirmations into doubt: another server was
-    /// found at the address, or a replica dropped out.
+    /// found at the address, a replica dropped out, or the eviction policy changed.
     pub(crate) fn last_change(&self) -> BootInstant {
-        match self.dialer.server_info().origin() {
-            Origin::Replaced { first_seen, .. } => first_seen.max(self.replication.last_dropout()),
-            Origin::Unknown | Origin::First { .. } => self.replication.last_dropout(),
+        let server = self.dialer.server_info();
+        let last_change = self.replication.last_dropout().max(server.last_policy_change());
+        match server.origin() {
+            Origin::Replaced { first_seen, .. } => first_seen.max(last_change),
+            Origin::Unknown | Origin::First { .. } => last_change,
         }
     }
 
@@ -129,11 +131,29 @@ impl Node {
         self.dialer.server_info().check_eviction(self.dialer.config(), self.address())
     }
 
-    /// Whether the server may grant a lease of `ttl`.
-    pub(crate) fn check_grant(&self, ttl: Duration) -> Result<(), Error> {
-        // Only a new connection reads the policy, which someone may correct at any time.
-        self.check_eviction().inspect_err(|_| self.slots.retire_connections())?;
-        let address = self.address();
+    /// Whether a lock here needs a record without an expiry.
+    pub(crate) fn needs_records(&self) -> bool {
+        self.dialer.server_info().eviction().needs_records()
+    }
+
+    /// Whether a script may name keys of only one slot.
+    pub(crate) fn is_sharded(&self) -> bool {
+        !self.can_merge.load(Relaxed) || self.dialer.server_info().mode() == ServerMode::Cluster
+    }
+
+    /// Whether the server may grant a lease of `ttl`, to a request that `keeps_records` or not.
+    pub(crate) fn check_grant(&self, ttl: Duration, keeps_records: bool) -> Result<(), Error> {
+        let (address, server) = (self.address(), self.dialer.server_info());
+        let (policy, needs_records) = (
+            server.check_eviction(self.dialer.config(), address),
+            server.eviction().needs_records(),
+        );
+        drop(server);
+        // A new connection reads the policy at once, which someone may correct at any time.
+        policy.inspect_err(|_| self.slots.retire_connections())?;
+        if needs_records && !keeps_records {
+            return Err(Error::unavailable(format!("Redis at {address} has begun to evict keys")));
+        }
         match self.pause(self.dialer.config(), ttl) {
             None => Ok(()),
             Some(Pause::AfterStart(left)) => Err(Error::unavailable(format!(
@@ -175,6 +195,17 @@ impl Node {
         deadline: BootInstant,
     ) -> Result<T, Error> {
         only_reply(self.send_aside(&[Request::plain(words)], deadline))
+    }
+
+    /// How many replicas acknowledge within a moment. It waits for `expected`, which must keep no
+    /// connection from callers.
+    pub(super) fn count_replicas(
+        &self,
+        expected: u32,
+        deadline: BootInstant,
+    ) -> Result<u32, Error> {
+        let wait = Request::plain(&["WAIT"]).arg(expected).arg(50);
+        only_reply(self.send_reserved(&[wait], &self.own_connections, deadline))
     }
 
     /// [`send`](Self::send) for the topology's thread. When a replica drops out, callers fill the pool
@@ -347,7 +378,7 @@ impl Node {
             .asking(matches!(route, Route::Asking));
         for (index, request) in requests.iter().enumerate() {
             if let Consistency::Grant(ttl) = request.consistency()
-                && let Err(error) = self.check_grant(ttl)
+                && let Err(error) = self.check_grant(ttl, request.keeps_records())
             {
                 pipeline.refuse(index, error);
             }

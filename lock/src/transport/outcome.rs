@@ -48,6 +48,8 @@ pub(super) enum Delivery {
     NotExecuted,
     /// It ran, will run, or never will.
     Unknown,
+    /// It did not run: its slot is moving, and not all of its keys are on one node.
+    KeysApart,
     /// It did not run: the slot belongs to another node.
     Moved(Address),
     /// It did not run: the slot is on its way to another node.
@@ -75,6 +77,7 @@ impl Failure {
         let delivery = match code {
             "MOVED" => target().map_or(Delivery::NotExecuted, Delivery::Moved),
             "ASK" => target().map_or(Delivery::NotExecuted, Delivery::Ask),
+            "TRYAGAIN" => Delivery::KeysApart,
             // These can come from the middle of a script, and scripts do not roll back.
             "ERR" | "WRONGTYPE" => Delivery::Unknown,
             _ => Delivery::NotExecuted,
@@ -100,6 +103,11 @@ impl Failure {
         self.delivery == Delivery::Unknown
     }
 
+    /// Whether a request for a single key would have run.
+    pub(crate) fn is_in_moving_slot(&self) -> bool {
+        self.delivery == Delivery::KeysApart
+    }
+
     pub(super) fn delivery(&self) -> &Delivery {
         &self.delivery
     }
@@ -109,6 +117,17 @@ impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         failure.error
     }
+}
+
+/// Adds the remedy to an error of `WAIT`, unless that will pass.
+pub(super) fn without_wait(error: Error) -> Error {
+    if error.is_transient() {
+        return error;
+    }
+    Error::config(format!(
+        "{error}; without WAIT no replica is known to have a lock, so a failover can give two holders; \
+         accept that with replicas=0"
+    ))
 }
 
 /// The kind of an error reply, and the remedy to add to its message. An error from inside a script
@@ -125,7 +144,9 @@ fn classify(code: &str, text: &str) -> (ErrorKind, &'static str) {
         }
         "DENIED" => (Config, ""),
         "BUSY" | "LOADING" | "READONLY" | "MASTERDOWN" | "NOREPLICAS" | "CLUSTERDOWN"
-        | "TRYAGAIN" | "MOVED" | "ASK" | "UNBLOCKED" | "NOSCRIPT" => (Unavailable, ""),
+        | "TRYAGAIN" | "MOVED" | "ASK" | "UNBLOCKED" | "NOSCRIPT" | "CROSSSLOT" => {
+            (Unavailable, "")
+        }
         _ if says(&["READONLY", "NOREPLICAS", "non local key", "cluster is down"])
             || says(&["max number of clients", "replica instances", "hash slot config"]) =>
         {

@@ -11,7 +11,7 @@ use std::{io, iter, ptr};
 use redis::{ServerError, Value, cmd};
 
 use super::connection::Connection;
-use super::outcome::{Answer, Failure, Outcome};
+use super::outcome::{Answer, Failure, Outcome, without_wait};
 use super::request::{Consistency, Request, decode};
 use super::safety::Confirmation;
 use crate::config::Address;
@@ -214,7 +214,9 @@ impl<'a> Pipeline<'a> {
     /// Why the reply to `WAIT` confirms nothing. `None` if enough replicas have the writes.
     fn replication_error(&mut self, reply: Value, waited: Duration) -> Option<Error> {
         let confirmed: u32 = match reply {
-            Value::ServerError(reply) => return Some(self.on_error_reply(&reply).into()),
+            Value::ServerError(reply) => {
+                return Some(without_wait(self.on_error_reply(&reply).into()));
+            }
             reply => decode(reply).unwrap_or(0),
         };
         if confirmed >= self.confirmation.replicas() {

@@ -28,7 +28,7 @@ pub(crate) enum Consistency {
     None,
     /// Its replicas have acknowledged the write.
     Replicated,
-    /// That too, and it may grant a lease of this `ttl`: it evicts nothing, and leases from before
+    /// That too, and it may grant a lease of this `ttl`: it cannot evict that, and leases from before
     /// a restart have run out.
     Grant(Duration),
 }
@@ -40,6 +40,8 @@ pub(crate) struct Request {
     kind: Kind,
     slot: u16,
     consistency: Consistency,
+    /// Whether a grant that it makes is safe from a server that evicts keys which have an expiry.
+    keeps_records: bool,
 }
 
 /// Which forms a request can be sent in.
@@ -63,14 +65,26 @@ impl Request {
     pub(crate) fn script(script: &'static Script, keys: usize, slot: u16) -> Self {
         let mut command = Cmd::with_capacity(keys + 8, 256);
         command.arg("EVALSHA").arg(&script.digest).arg(keys);
-        Self { command, kind: Kind::Script { script, keys }, slot, consistency: Consistency::None }
+        Self {
+            command,
+            kind: Kind::Script { script, keys },
+            slot,
+            consistency: Consistency::None,
+            keeps_records: false,
+        }
     }
 
     /// A command for a node that the caller chooses.
     pub(crate) fn plain(words: &[&str]) -> Self {
         let mut command = Cmd::new();
         command.arg(words);
-        Self { command, kind: Kind::Plain, slot: 0, consistency: Consistency::None }
+        Self {
+            command,
+            kind: Kind::Plain,
+            slot: 0,
+            consistency: Consistency::None,
+            keeps_records: false,
+        }
     }
 
     pub(crate) fn arg(mut self, argument: impl redis::ToRedisArgs) -> Self {
@@ -80,6 +94,10 @@ impl Request {
 
     pub(crate) fn with_consistency(self, consistency: Consistency) -> Self {
         Self { consistency, ..self }
+    }
+
+    pub(crate) fn keeping_records(self, keeps_records: bool) -> Self {
+        Self { keeps_records, ..self }
     }
 
     /// Says that one call of the script can do the work of several such requests.
@@ -114,6 +132,10 @@ impl Request {
         self.consistency
     }
 
+    pub(super) fn keeps_records(&self) -> bool {
+        self.keeps_records
+    }
+
     pub(super) fn called_script(&self) -> Option<&'static Script> {
         match self.kind {
             Kind::Plain => None,
@@ -134,7 +156,7 @@ impl Request {
     pub(super) fn merges_with(&self, other: &Self) -> bool {
         match (self.kind, other.kind) {
             (Kind::MergeableScript { script: ours, .. }, Kind::MergeableScript { script, .. }) => {
-                ptr::eq(ours, script)
+                ptr::eq(ours, script) && self.key_count() == other.key_count()
             }
             _ => false,
         }

@@ -57,7 +57,7 @@ impl Router {
         })
     }
 
-    /// Reads the topology, and refuses a wrong password or a server that evicts. A cluster's shards
+    /// Reads the topology, and refuses a wrong password or a server that evicts any key. A cluster's shards
     /// that were not asked for the topology are checked when they are first used.
     ///
     /// `deadline` is for a server that is near or silent. One that has shown itself to be far away gets
@@ -221,7 +221,7 @@ impl Router {
             let (address, route) = match failure.delivery() {
                 Delivery::Moved(address) => (address, Route::Shared),
                 Delivery::Ask(address) => (address, Route::Asking),
-                Delivery::NotExecuted | Delivery::Unknown => return,
+                Delivery::NotExecuted | Delivery::KeysApart | Delivery::Unknown => return,
             };
             // A write needs its primary's number of replicas, which is known only for those on the
             // map. Any other target waits for the refresh.

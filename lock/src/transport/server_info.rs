@@ -1,16 +1,19 @@
 //! What a server has said of itself. There is no I/O here.
 
-use std::fmt;
 use std::time::Duration;
 
 use redis::InfoDict;
 
+use super::eviction::Eviction;
 use crate::config::{Address, Config};
 use crate::error::Error;
 use crate::sys::clock::BootInstant;
 
 /// `testing::Server` has this in the path of its configuration file, until it is restarted.
 pub(crate) const NEW_TEST_SERVER: &str = "redis-synchronized-first-start";
+
+/// How often the eviction policy is read again, which can be changed while the server runs.
+const POLICY_INTERVAL: Duration = Duration::from_secs(25);
 
 /// What the newest connection to an address learnt of the server there.
 #[derive(Clone, Default)]
@@ -22,6 +25,9 @@ pub(crate) struct ServerInfo {
     origin: Origin,
     distance: Distance,
     eviction: Eviction,
+    /// When that was last read, and when it was last found to have changed.
+    policy_read: Option<BootInstant>,
+    last_policy_change: Option<BootInstant>,
     has_append_only_file: bool,
     loading: Loading,
     is_new_test_server: bool,
@@ -54,17 +60,6 @@ pub(super) enum ServerMode {
     Standalone,
     Cluster,
     Sentinel,
-}
-
-/// Whether a server may drop keys to free memory.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Eviction {
-    #[default]
-    Never,
-    /// It has `maxmemory`, and this `maxmemory-policy`.
-    Policy(String),
-    /// It denies `INFO`.
-    Unknown,
 }
 
 /// How a server came to be at its address. `started_by` is the latest that it can have started, if
@@ -100,10 +95,7 @@ impl ServerInfo {
         let mode: Option<String> = info.get("redis_mode").or(info.get("server_mode"));
         self.mode = ServerMode::parse(&mode.unwrap_or_default());
 
-        let policy: String = info.get("maxmemory_policy").unwrap_or_default();
-        let evicts = info.get::<u64>("maxmemory").unwrap_or(0) > 0 && policy != "noeviction";
-        self.eviction = if evicts { Eviction::Policy(policy) } else { Eviction::Never };
-
+        self.record_eviction(Eviction::parse(info), now);
         self.has_append_only_file = info.get("aof_enabled").unwrap_or(false);
         self.is_new_test_server =
             info.get::<String>("config_file").is_some_and(|path| path.contains(NEW_TEST_SERVER));
@@ -112,6 +104,13 @@ impl ServerInfo {
         self.has_been_replica |= replicated_bytes.is_some_and(|bytes| bytes > 0);
         self.record_replication(info);
         self.record_persistence(info, now);
+    }
+
+    pub(super) fn record_eviction(&mut self, eviction: Eviction, now: BootInstant) {
+        if self.policy_read.replace(now).is_some() && self.eviction != eviction {
+            self.last_policy_change = Some(now);
+        }
+        self.eviction = eviction;
     }
 
     /// Takes in the reply to `INFO persistence`.
@@ -148,7 +147,7 @@ impl ServerInfo {
         self.last_connection_id = id;
         self.distance = distance;
         self.mode = ServerMode::parse(mode);
-        self.eviction = Eviction::Unknown;
+        self.record_eviction(Eviction::Denied, now);
     }
 
     /// For a cluster node that has moved here. Its next connection then shows whether it restarted.
@@ -186,6 +185,14 @@ impl ServerInfo {
 
     pub(crate) fn eviction(&self) -> &Eviction {
         &self.eviction
+    }
+
+    pub(super) fn is_policy_due(&self, now: BootInstant) -> bool {
+        self.policy_read.is_some_and(|read| now - read >= POLICY_INTERVAL)
+    }
+
+    pub(super) fn last_policy_change(&self) -> BootInstant {
+        self.last_policy_change.unwrap_or(BootInstant::BOOT)
     }
 
     pub(super) fn run(&self) -> Run {
@@ -228,7 +235,7 @@ impl ServerInfo {
     }
 
     pub(super) fn check_eviction(&self, config: &Config, address: &Address) -> Result<(), Error> {
-        if self.eviction == Eviction::Never || config.allow_eviction() {
+        if self.eviction.is_safe() || config.allow_eviction() {
             return Ok(());
         }
         Err(Error::config(format!(
@@ -253,23 +260,6 @@ impl ServerMode {
             "cluster" => Self::Cluster,
             "sentinel" => Self::Sentinel,
             _ => Self::Standalone,
-        }
-    }
-}
-
-/// What the server does, and the remedy, as the rest of a sentence that starts with the server.
-impl fmt::Display for Eviction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Never => f.write_str("never evicts a key"),
-            Self::Policy(policy) => write!(
-                f,
-                "may evict a held lock (maxmemory-policy is {policy}); set that to noeviction"
-            ),
-            Self::Unknown => f.write_str(
-                "denies INFO, so nothing shows that it never evicts a held lock; \
-                 add +info to this ACL user",
-            ),
         }
     }
 }
@@ -305,7 +295,7 @@ mod tests {
         let mut server = ServerInfo::default();
         for (id, earlier_id, is_restart) in [(7, 0, false), (8, 7, false), (3, 8, true)] {
             server.record_hello(id, earlier_id, "standalone", Distance::Remote, BootInstant::now());
-            assert_eq!((is_replaced(&server), &server.eviction), (is_restart, &Eviction::Unknown));
+            assert_eq!((is_replaced(&server), &server.eviction), (is_restart, &Eviction::Denied));
         }
     }
 
@@ -314,18 +304,5 @@ mod tests {
         let age = |fields| least_age(&InfoDict::new(fields)).unwrap().as_millis();
         assert_eq!(age("uptime_in_seconds:0\nserver_time_usec:5900000"), 0);
         assert_eq!(age("uptime_in_seconds:3\nserver_time_usec:5900000"), 2900);
-    }
-
-    #[test]
-    fn eviction_takes_both_a_limit_and_a_policy() {
-        for (limit, policy, expected) in [
-            (0, "allkeys-lru", Eviction::Never),
-            (1, "noeviction", Eviction::Never),
-            (1, "volatile-lru", Eviction::Policy("volatile-lru".into())),
-        ] {
-            let mut server = ServerInfo::default();
-            record(&mut server, &format!("maxmemory:{limit}\nmaxmemory_policy:{policy}"));
-            assert_eq!(server.eviction, expected);
-        }
     }
 }

@@ -133,6 +133,9 @@ impl Link {
                     Fault::Delay(delay) => thread::sleep(*delay),
                     // A stand-in keeps the error in its place among the replies.
                     Fault::Error(_) => bytes = b"PING\r\n".to_vec(),
+                    Fault::Instead(words) => {
+                        bytes = redis::Cmd::new().arg(words).get_packed_command()
+                    }
                     Fault::CutAfter => {
                         flush(&mut bytes);
                         return Some(End::Lost);
@@ -153,6 +156,12 @@ impl Link {
         let fault = match self.framing {
             _ if state.swallowing || state.blocked => Some((Fault::DropRequest, Trap::default())),
             Framing::Opaque => None,
+            Framing::Resp
+                if request.is_script()
+                    && let Some(lua) = &mut state.lua =>
+            {
+                Some((lua.run(&request), Trap::default()))
+            }
             Framing::Resp | Framing::ClusterBus => {
                 state.rules.iter_mut().find_map(|rule| rule.catch(&request))
             }

@@ -52,6 +52,15 @@ pub enum Fault {
     CutAfter,
     /// It does not run, and is answered with this error, such as `"LOADING not yet"`.
     Error(&'static str),
+    /// This command runs in its place.
+    Instead(Vec<String>),
+}
+
+impl Fault {
+    /// [`Fault::Instead`] with these words.
+    pub fn instead(words: &[&str]) -> Self {
+        Self::Instead(words.iter().map(|&word| word.to_owned()).collect())
+    }
 }
 
 /// A fault that has been set. Dropping it leaves the fault in place.

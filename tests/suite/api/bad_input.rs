@@ -37,8 +37,12 @@ fn a_bad_key_or_time_is_refused_before_redis_is_asked() {
 fn the_key_gets_the_ttl_that_was_asked_for() {
     let server = Server::start();
     let client = server.client();
-    for (typed, millis) in [("10", 10_000), ("500ms", 500), ("30 days", 2_592_000_000)] {
+    for (typed, millis) in
+        [("10", 10_000), ("500ms", 500), ("100000", 100_000_000), ("30 days", 2_592_000_000)]
+    {
         let mutex = client.mutex(KEY).ttl(parse_duration(typed).unwrap());
+        // A lock that had to be waited for is written by the script that computes with its time.
+        server.run(&["SET", KEY, "theirs", "PX", "20"]);
         let _guard = mutex.wait(Duration::MAX).lock().unwrap();
         let left = server.pttl(KEY);
         assert!((millis - 450..=millis).contains(&left), "{typed}: {left}");

@@ -11,7 +11,7 @@ use super::{Kind, LockUnderTest};
 
 pub(super) fn no_update_is_lost(lock: &LockUnderTest) {
     const ROUNDS: u64 = 15;
-    let (counter, clients) = (AtomicU64::new(0), [lock.client.clone(), lock.deployment.client()]);
+    let (counter, clients) = (AtomicU64::new(0), [lock.client.clone(), lock.new_client()]);
     thread::scope(|scope| {
         for client in clients.iter().chain(&clients) {
             scope.spawn(|| {
@@ -44,7 +44,7 @@ pub(super) fn busy_names_the_holder(lock: &LockUnderTest) {
 }
 
 pub(super) fn reentry_holds_until_the_last_guard(lock: &LockUnderTest) {
-    let other = lock.deployment.client();
+    let other = lock.new_client();
     if lock.kind == Kind::Permit {
         // Only `run` re-enters a permit.
         let outer = lock.take(&other).unwrap();
@@ -72,12 +72,12 @@ pub(super) fn lives_with_its_holder_and_dies_with_it(lock: &LockUnderTest) {
 
 pub(super) fn a_deleted_key_is_a_loss(lock: &LockUnderTest) {
     let (renewing, releasing) = (lock.holder("ttl=2"), lock.worker());
-    lock.on_key("DEL", &[]);
+    lock.delete();
     assert_eq!(renewing.ask("watch"), "ended");
     assert!(renewing.ask("unlock").contains("deleted"));
 
     releasing.ok(&lock.command("ttl=60"));
-    lock.on_key("DEL", &[]);
+    lock.delete();
     let successor = lock.client.mutex(&lock.key).lock().unwrap();
     assert!(releasing.ask("unlock").starts_with("Lost"));
     successor.unlock().unwrap();
@@ -99,7 +99,8 @@ pub(super) fn waits_behind_a_foreign_lock_and_refuses_data(lock: &LockUnderTest)
     let start = Instant::now();
     lock.on_key("PEXPIRE", &["300"]);
     lock.take(&lock.client).unwrap().unlock().unwrap();
-    assert!(start.elapsed() >= Duration::from_millis(300));
+    // Another client's lock has no record.
+    assert!(start.elapsed() >= Duration::from_millis(300) || lock.may_be_evicted());
 }
 
 pub(super) fn can_be_seen_and_forced(lock: &LockUnderTest) {
@@ -118,7 +119,7 @@ pub(super) fn can_be_seen_and_forced(lock: &LockUnderTest) {
 
 pub(super) fn fences_rise(lock: &LockUnderTest) {
     let mut last = 0;
-    for client in [&lock.client, &lock.deployment.client()].repeat(3) {
+    for client in [&lock.client, &lock.new_client()].repeat(3) {
         let guard = lock.take(client).unwrap();
         let fence = guard.fence().unwrap();
         assert!(fence > last);

@@ -4,7 +4,7 @@ mod cases;
 
 use std::thread;
 
-use kit::{Deployment, Topology, Worker, until};
+use kit::{Admin, CacheLoad, Deployment, Relay, Server, Service, StandIn, Topology, Worker, until};
 use redis_synchronized::{Client, Error, Guard};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,6 +20,7 @@ enum Kind {
 /// A case's own key on a deployment that other cases share.
 struct LockUnderTest<'a> {
     deployment: &'a Deployment,
+    url: &'a str,
     client: Client,
     kind: Kind,
     key: String,
@@ -59,8 +60,12 @@ impl LockUnderTest<'_> {
         format!("lock {} {kind} {options}", self.key)
     }
 
+    fn new_client(&self) -> Client {
+        Client::connect(self.url).unwrap()
+    }
+
     fn worker(&self) -> Worker {
-        Worker::start(&self.deployment.url())
+        Worker::start(self.url)
     }
 
     fn holder(&self, options: &str) -> Worker {
@@ -80,25 +85,36 @@ impl LockUnderTest<'_> {
         });
     }
 
-    /// Runs a command on the key wherever it lives.
-    fn on_key(&self, command: &str, arguments: &[&str]) {
-        let owners = match self.is_quorum() {
+    /// The servers that have the key.
+    fn owners(&self) -> Vec<&Server> {
+        match self.is_quorum() {
             true => self.deployment.primaries(),
             false => vec![self.deployment.primary_of(&self.key)],
-        };
-        for server in owners {
-            kit::Admin::run(server, &[&[command, &self.key], arguments].concat());
         }
+    }
+
+    fn on_key(&self, command: &str, arguments: &[&str]) {
+        for server in self.owners() {
+            server.run(&[&[command, &self.key], arguments].concat());
+        }
+    }
+
+    fn delete(&self) {
+        self.owners().iter().for_each(|server| server.delete_lock(&self.key));
+    }
+
+    fn may_be_evicted(&self) -> bool {
+        self.owners()[0].info("evicted_keys").is_some_and(|count| count != "0")
     }
 }
 
 /// Runs `case` for each of `kinds` at once, less those that need a queue if this is a quorum.
-fn run(deployment: &Deployment, name: &str, kinds: &[Kind], case: fn(&LockUnderTest)) {
-    let client = deployment.client();
+fn run(deployment: &Deployment, url: &str, name: &str, kinds: &[Kind], case: fn(&LockUnderTest)) {
+    let client = Client::connect(url).unwrap();
     thread::scope(|scope| {
         for &kind in kinds {
             let key = format!("{name}:{kind:?}");
-            let lock = LockUnderTest { deployment, client: client.clone(), kind, key };
+            let lock = LockUnderTest { deployment, url, client: client.clone(), kind, key };
             if !(lock.is_quorum() && matches!(kind, Kind::Fair | Kind::Read | Kind::Permit)) {
                 let thread = thread::Builder::new().name(lock.key.clone());
                 thread.spawn_scoped(scope, move || case(&lock)).unwrap();
@@ -113,11 +129,10 @@ const EXCLUSIVE: &[Kind] = &[Kind::Mutex, Kind::Fair, Kind::Write, Kind::Several
 const MUTEX: &[Kind] = &[Kind::Mutex];
 
 /// The cases run in turn, so that one server is not swamped. A failure names its case's thread.
-fn contract(topology: Topology) {
-    let deployment = Deployment::start(topology);
+fn contract_at(deployment: &Deployment, url: &str) {
     macro_rules! cases {
         ($($case:ident: $kinds:ident,)*) => {
-            $(run(&deployment, stringify!($case), $kinds, cases::$case);)*
+            $(run(deployment, url, stringify!($case), $kinds, cases::$case);)*
         };
     }
     cases! {
@@ -135,13 +150,29 @@ fn contract(topology: Topology) {
         an_owned_guard_changes_threads: MUTEX,
         a_cycle_fails_one_member: MUTEX,
     }
-    if !matches!(topology, Topology::Quorum(_)) {
+    if !matches!(deployment.topology(), Topology::Quorum(_)) {
         cases! {
             serves_in_order_of_arrival: ALL,
             notify_wakes_a_sleeper: MUTEX,
             shared_holds_overlap_within_their_limit: MUTEX,
         }
     }
+}
+
+fn contract(topology: Topology) {
+    let deployment = Deployment::start(topology);
+    contract_at(&deployment, &deployment.url());
+}
+
+fn contract_while_evicting(topology: Topology, policy: &str) {
+    let deployment = Deployment::start_with(topology, &CacheLoad::server_args(policy));
+    let _load = CacheLoad::start(&deployment);
+    contract_at(&deployment, &deployment.url());
+}
+
+fn contract_on_a_stand_in(service: Service, query: &str) {
+    let stand_in = StandIn::start(service);
+    contract_at(stand_in.deployment(), &(stand_in.url() + query));
 }
 
 #[test]
@@ -172,4 +203,50 @@ fn on_tls() {
 #[test]
 fn on_a_quorum() {
     contract(Topology::Quorum(5));
+}
+
+#[test]
+fn on_a_full_cache_under_volatile_ttl() {
+    contract_while_evicting(Topology::Single, "volatile-ttl");
+}
+
+#[test]
+fn on_a_full_cache_under_volatile_lru() {
+    contract_while_evicting(Topology::Single, "volatile-lru");
+}
+
+#[test]
+fn on_a_cluster_of_full_caches() {
+    contract_while_evicting(Topology::ClusterWithoutReplicas, "volatile-lfu");
+}
+
+#[test]
+fn on_a_quorum_of_full_caches() {
+    contract_while_evicting(Topology::Quorum(3), "volatile-random");
+}
+
+#[test]
+fn on_a_stand_in_for_elasticache_serverless() {
+    contract_on_a_stand_in(Service::ElastiCacheServerless, "?replicas=0");
+}
+
+#[test]
+fn on_a_stand_in_for_redis_cloud() {
+    contract_on_a_stand_in(Service::RedisCloud, "");
+}
+
+#[test]
+fn on_a_stand_in_for_azure_cache() {
+    contract_on_a_stand_in(Service::AzureCache, "");
+}
+
+#[test]
+fn under_lua_5_4_with_records_and_without() {
+    for policy in ["noeviction", "volatile-lru"] {
+        let deployment = Deployment::start_with(Topology::Single, &CacheLoad::server_args(policy));
+        let relay = Relay::to(deployment.ports()[0]);
+        relay.stop_recording();
+        relay.run_scripts_under_lua_5_4();
+        contract_at(&deployment, &relay.url());
+    }
 }

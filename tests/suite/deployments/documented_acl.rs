@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::thread;
 
-use kit::{AclPage, Admin, Deployment, Server, Topology, until};
+use kit::{AclPage, Admin, CacheLoad, Deployment, Server, Topology, until};
 use redis_synchronized::{Client, Error, ErrorKind};
 
 use crate::support::*;
@@ -78,6 +78,20 @@ fn the_optional_permissions_buy_messages_a_listing_and_a_database() {
     let [client, _] = login(&(server.url() + "/1"));
     let _guard = hold(&client);
     assert_eq!(client.list("lock:").unwrap().next().unwrap().unwrap().locks.len(), 1);
+    assert_eq!(denials(&server), [""; 0]);
+}
+
+#[test]
+fn the_permissions_for_a_server_that_evicts_are_enough() {
+    let server = Server::start_with(CacheLoad::server_args("volatile-lru"));
+    PAGE.create_user(&server, &["Hand-over", "A server that evicts"]);
+    let clients = login(&server.url());
+    use_every_kind_of_lock(&clients).unwrap();
+    until("the queue's keys are swept", || {
+        let index = server.keys().into_iter().find(|key| key.contains(":~index:")).unwrap();
+        let listed: Vec<String> = server.query(&["ZRANGE", &index, "0", "-1"]);
+        listed.iter().all(|key| key.contains(":~fence:"))
+    });
     assert_eq!(denials(&server), [""; 0]);
 }
 

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod documented_acl;
+mod hosted;
 mod quorum;
 mod replicas;
 mod sentinel;

@@ -113,7 +113,7 @@ fn members_must_be_distinct_safe_and_at_least_three() {
     refused(&deployment.url_through(&[a, b, alias.port()], ""), "listed twice");
 
     deployment.servers()[2].run(&["CONFIG", "SET", "maxmemory", "1gb"]);
-    deployment.servers()[2].run(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]);
+    deployment.servers()[2].run(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
     refused(&deployment.url(), "evict");
 }
 

@@ -1,5 +1,6 @@
 //! The promises of `docs/guarantees.md`, one module for each.
 
+mod eviction;
 mod exclusion;
 mod fences;
 mod lease_loss;

@@ -1,4 +1,4 @@
-//! The defaults are safe on one server: eviction is refused, and a restart pauses grants.
+//! The defaults are safe on one server: eviction of any key is refused, and a restart pauses grants.
 
 use kit::{Admin, Server, until};
 use redis_synchronized::{Cancel, Client, ErrorKind};
@@ -6,13 +6,14 @@ use redis_synchronized::{Cancel, Client, ErrorKind};
 use crate::support::*;
 
 #[test]
-fn a_server_that_may_evict_is_refused_unless_that_is_allowed() {
+fn a_server_that_may_evict_any_key_is_refused_unless_that_is_allowed() {
     let server = Server::start();
     for (limit, policy, safe) in [
         ("0", "allkeys-lru", true),
         ("1gb", "noeviction", true),
         ("1gb", "allkeys-lru", false),
-        ("1gb", "volatile-ttl", false),
+        ("1gb", "volatile-ttl", true),
+        ("1gb", "allkeys-random", false),
     ] {
         server.run(&["CONFIG", "SET", "maxmemory", limit]);
         server.run(&["CONFIG", "SET", "maxmemory-policy", policy]);
@@ -31,7 +32,7 @@ fn a_new_connection_finds_a_changed_policy_and_holders_carry_on() {
     let server = Server::start_with(["--maxmemory", "1gb"]);
     let client = server.client();
     let guard = hold(&client);
-    server.run(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]);
+    server.run(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
     server.run(&["CLIENT", "KILL", "TYPE", "normal"]);
     assert_fails(client.mutex("lock:b").lock(), ErrorKind::Config, "may evict");
     guard.unlock().unwrap();

@@ -13,7 +13,7 @@ macro_rules! lua {
 
 macro_rules! lua_with_queue {
     ($name:literal) => {
-        lua!("shared/base", "shared/holders", "shared/queue", $name)
+        lua!("shared/base", "shared/value", "shared/holders", "shared/queue", $name)
     };
 }
 

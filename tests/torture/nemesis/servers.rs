@@ -30,7 +30,7 @@ impl Nemesis<'_> {
             DeleteKey => {
                 match setup.target {
                     Target::Quorum => run_on(&primaries, &["DEL", key]),
-                    _ => deployment.primary_of(key).run(&["DEL", key]),
+                    _ => deployment.primary_of(key).delete_lock(key),
                 }
                 effect = Effect::Deleted(key.to_owned());
             }

@@ -1,5 +1,5 @@
 -- Turns a writer into a reader, and lets in the readers at the head of the queue. ARGV: token.
-if not holds(ARGV[1]) then return 0 end
+if not holds(own_token) then return 0 end
 if not is_group() then form_group('r') end
 call('HDEL', waiters, 'notified')
 prune_group()

@@ -1,19 +1,19 @@
 -- Ends whatever a token has, a lease or a place among the waiters, and serves the queue.
 -- ARGV: token; milliseconds of min_hold left; 1 if the token's owner ran under the lock.
 -- Returns 1 if the token held the lock.
-local token, keep, entered = ARGV[1], tonumber(ARGV[2]), ARGV[3] == '1'
+local token, min_hold, entered = own_token, tonumber(ARGV[2]), ARGV[3] == '1'
 local was_holder = holds(token)
 
 if was_holder then
   if entered then call('HDEL', waiters, 'notified') end
   remove_holder(token)
-  if keep > 0 then add_holder('rs1 kept ' .. token, keep) end
+  if min_hold > 0 then add_holder('rs1 kept ' .. token, min_hold) end
 else
-  local record = read_record(token)
-  if record then
+  local entry = read_entry(token)
+  if entry then
     remove_waiter(token)
     call('ZREM', sleepers, token)
-    if record.notified then notify(1) end
+    if entry.notified then notify(1) end
   end
 end
 grant_next()

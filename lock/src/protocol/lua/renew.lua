@@ -1,4 +1,4 @@
--- Extends a lease: 1 if it did, 0 if the lease is gone, -1 if renew_shared.lua must look.
+-- Extends a lease: 1 if it did, 0 if the lease is gone, -1 if extend.lua must look.
 -- It names one key, so that it works while a slot moves. It always writes, so that WAIT counts it.
 -- KEYS: lock. ARGV: token, milliseconds.
 local lock, token = KEYS[1], ARGV[1]
@@ -9,7 +9,8 @@ if type(value) ~= 'string' then return 0 end
 local has_started = value == token .. '\tstarting'
 if value == token or has_started or token == value .. '\tstarting' then
   -- PEXPIRE comes first, since a server that is over maxmemory refuses a script that starts with SET.
-  redis.call('PEXPIRE', lock, math.max(redis.call('PTTL', lock), tonumber(ARGV[2]), 1))
+  local ms = math.max(redis.call('PTTL', lock), tonumber(ARGV[2]), 1)
+  redis.call('PEXPIRE', lock, string.format('%.0f', ms))
   if has_started then redis.call('SET', lock, token, 'KEEPTTL') end
   return 1
 end

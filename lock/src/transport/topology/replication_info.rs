@@ -7,7 +7,9 @@ use redis::InfoDict;
 use crate::config::Address;
 use crate::error::{Error, ErrorKind};
 use crate::sys::clock::BootInstant;
+use crate::transport::eviction::Eviction;
 use crate::transport::node::Node;
+use crate::transport::outcome::without_wait;
 use crate::transport::server_info::Loading;
 
 /// Replicas report to their primary once a second. One that has not for longer than this is missing.
@@ -17,7 +19,7 @@ const MAX_LAG_SECONDS: u64 = 3;
 pub(super) enum ReplicationInfo {
     /// The reply to `INFO replication`.
     Full(InfoDict),
-    /// How many replicas are online, which is all that a user can learn who may not run `INFO`.
+    /// How many replicas are online, where `INFO` is denied or does not show them.
     Online(u32),
 }
 
@@ -27,17 +29,34 @@ impl ReplicationInfo {
             let info = node.query_aside(&["INFO", "persistence"], deadline)?;
             node.dialer().server_info().record_persistence(&info, BootInstant::now());
         }
-        match node.query_aside(&["INFO", "replication"], deadline) {
-            Ok(info) => {
-                node.dialer().server_info().record_replication(&info);
-                Ok(Self::Full(info))
+        let is_policy_due = node.dialer().server_info().is_policy_due(BootInstant::now());
+        let words: &[&str] = if is_policy_due { &["INFO"] } else { &["INFO", "replication"] };
+        let info: InfoDict = match node.query_aside(words, deadline) {
+            Ok(info) => info,
+            Err(denied) if denied.kind() == ErrorKind::Config => {
+                return Self::count(node, deadline).map_err(|_| denied);
             }
-            Err(denied) if denied.kind() == ErrorKind::Config => node
-                .query_aside(&["WAIT", "0", "1"], deadline)
-                .map(Self::Online)
-                .map_err(|_| denied),
-            Err(error) => Err(error),
+            Err(error) => return Err(error),
+        };
+        let mut server = node.dialer().server_info();
+        server.record_replication(&info);
+        if is_policy_due {
+            server.record_eviction(Eviction::parse(&info), BootInstant::now());
         }
+        let is_replica = server.is_replica();
+        drop(server);
+        let is_hidden = !info.contains_key(&"connected_slaves");
+        if is_hidden && !is_replica && node.dialer().config().replicas().is_none() {
+            return Self::count(node, deadline).map_err(without_wait);
+        }
+        Ok(Self::Full(info))
+    }
+
+    fn count(node: &Node, deadline: BootInstant) -> Result<Self, Error> {
+        // Before Redis 7.2, `WAIT` counts only replicas that have acknowledged everybody's writes so far.
+        // On a busy server none has yet, so it must wait for them.
+        node.count_replicas(node.replication().standing().known().max(1), deadline)
+            .map(Self::Online)
     }
 
     pub(super) fn is_primary(&self) -> bool {
@@ -70,7 +89,9 @@ impl ReplicationInfo {
         let is_in_step = |line: &String| {
             let fields = fields(line);
             let number = |name| fields.get(name).and_then(|text| text.parse::<u64>().ok());
-            fields.get("state") == Some(&"online")
+            // Kvrocks lists only replicas that are online, with no state, and its lag is not in seconds.
+            let Some(&state) = fields.get("state") else { return true };
+            state == "online"
                 && number("lag").is_some_and(|lag| lag <= MAX_LAG_SECONDS)
                 && !(has_written && number("offset") == Some(0))
         };

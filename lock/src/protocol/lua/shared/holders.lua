@@ -1,7 +1,7 @@
--- Who holds a lock. One holder of any mode is its token at the key. Several are a marker at the
--- key and a sorted set of tokens by expiry, which counts only while the marker is there.
+-- Who holds a lock. One holder of any mode is its token as the value. Several are a marker as the
+-- value and a sorted set of tokens by expiry, which counts only while the marker is there.
 
-local group = KEYS[2]
+local group = KEYS[4]
 
 local function mode_of(value)
   return value:match('^rs1 (%S+)')
@@ -11,69 +11,69 @@ local function is_group()
   return value and value:find('^rs1 %S+ group$')
 end
 
+-- When a member's lease ends, or 0.
+local function expiry_of(token)
+  return tonumber(call('ZSCORE', group, token) or 0)
+end
+
+local function last_expiry()
+  return tonumber(call('ZRANGE', group, -1, -1, 'WITHSCORES')[2] or 0)
+end
+
+-- The last member to leave may have been of release 0.1, which deletes the marker and not its record.
+if recorded_until and is_group() and last_expiry() <= now() then value, recorded_until = false, nil end
+
 local function holds(token)
-  if value == token then return true end
-  return is_group() and (tonumber(call('ZSCORE', group, token)) or 0) > now()
+  return value == token or (is_group() and expiry_of(token) > now())
 end
 
 -- Drops members that ran out, and lets the marker last as long as the last one.
 local function prune_group()
-  call('ZREMRANGEBYSCORE', group, '-inf', now())
-  local last = call('ZRANGE', group, -1, -1, 'WITHSCORES')[2]
-  if last then
-    call('PEXPIREAT', group, last)
-    -- PEXPIREAT would delete the marker if that time came while this script runs.
-    call('SET', lock, value, 'PXAT', last)
-  else
-    call('DEL', lock)
-    value = false
-  end
+  call('ZREMRANGEBYSCORE', group, '-inf', digits(now()))
+  local left = last_expiry() - now()
+  if left <= 0 then return delete_value() end
+  keep(group, left + 1)
+  set_value(value, left + 1)
 end
 
--- Turns the one holder into a group of one.
+-- Turns the one holder into a group of one. `prune_group` must follow, which stores the marker.
 local function form_group(mode)
-  local expiry = now() + call('PTTL', lock)
   call('DEL', group)
-  call('ZADD', group, expiry, value)
-  call('PEXPIREAT', group, expiry)
+  call('ZADD', group, digits(now() + time_left()), value)
   value = 'rs1 ' .. mode .. ' group'
-  call('SET', lock, value, 'KEEPTTL')
 end
 
 local function has_room(mode)
   if not value then return true end
   if mode == 'x' or mode ~= mode_of(value) then return false end
   if mode == 'r' then return true end
-  return (is_group() and call('ZCOUNT', group, '(' .. now(), '+inf') or 1) < tonumber(mode:sub(2))
+  local holders = is_group() and call('ZCOUNT', group, '(' .. digits(now()), '+inf') or 1
+  return holders < tonumber(mode:sub(2))
 end
 
 local function add_holder(token, ms)
-  if not value then
-    call('SET', lock, token, 'PX', ms)
-    value = token
-    return
-  end
+  if not value then return set_value(token, ms) end
   if not is_group() then form_group(mode_of(token)) end
-  call('ZADD', group, now() + ms, token)
+  call('ZADD', group, digits(now() + ms), token)
   prune_group()
 end
 
--- Never shortens. It always writes, so that WAIT counts it, and first with a command that a
--- server over maxmemory accepts.
+-- Never shortens. It always writes, so that WAIT counts it. A server that is over maxmemory refuses
+-- a script whose first write could take more memory, so PEXPIRE goes first.
 local function extend(token, ms)
-  if value == token then return call('PEXPIRE', lock, math.max(call('PTTL', lock), ms)) end
-  prune_group()
-  call('ZADD', group, 'GT', now() + ms, token)
-  prune_group()
+  local left = math.max(time_left(), ms, 1)
+  call('PEXPIRE', lock, digits(left))
+  if value ~= token then
+    call('ZADD', group, digits(math.max(expiry_of(token), now() + ms)), token)
+    prune_group()
+  elseif index or recorded_until then
+    set_value(token, left)
+  end
   return 1
 end
 
 local function remove_holder(token)
-  if value == token then
-    call('DEL', lock)
-    value = false
-  else
-    call('ZREM', group, token)
-    prune_group()
-  end
+  if value == token then return delete_value() end
+  call('ZREM', group, token)
+  prune_group()
 end

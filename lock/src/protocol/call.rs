@@ -1,0 +1,52 @@
+//! A script call, and what depends on its reply.
+
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use crate::transport::{Consistency, Request};
+
+/// A script call that is ready to send, and whose reply is an `R`.
+pub(crate) struct Call<R> {
+    request: Request,
+    purpose: Purpose,
+    reply: PhantomData<fn() -> R>,
+}
+
+/// What depends on a call's reply. That decides what a server must confirm, and how a quorum votes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    /// A new lease of this `ttl`.
+    Grant(Duration),
+    /// The same, where a refusal names the holder and is final.
+    GrantOrHolder(Duration),
+    /// The next deadline of a lease.
+    Renewal,
+    /// Anything else that a lease's holder does.
+    HeldLease,
+    /// No holder: the call reads, or gives something up.
+    Other,
+}
+
+impl<R> Call<R> {
+    pub(super) fn new(request: Request, purpose: Purpose) -> Self {
+        let consistency = match purpose {
+            Purpose::Grant(ttl) | Purpose::GrantOrHolder(ttl) => Consistency::Grant(ttl),
+            Purpose::Renewal | Purpose::HeldLease => Consistency::Replicated,
+            Purpose::Other => Consistency::None,
+        };
+        Self { request: request.with_consistency(consistency), purpose, reply: PhantomData }
+    }
+
+    /// Has the replicas acknowledge a call that would not need it.
+    pub(crate) fn replicated(self) -> Self {
+        Self { request: self.request.with_consistency(Consistency::Replicated), ..self }
+    }
+
+    pub(super) fn purpose(&self) -> Purpose {
+        self.purpose
+    }
+
+    pub(super) fn into_request(self) -> Request {
+        self.request
+    }
+}
