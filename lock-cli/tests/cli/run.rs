@@ -138,7 +138,8 @@ fn a_min_hold_job_that_does_not_start_is_not_skipped_by_the_next_run() {
 fn a_release_that_fails_is_retried_before_the_command_exits() {
     let server = Server::start();
     let relay = Relay::to(server.port());
-    let job = Wrapper::start(&relay.url(), "--ttl 2m", "read _");
+    let job = Wrapper::start(&relay.url(), "--ttl 2m", "echo started; read _");
+    assert_eq!(job.process.reply(), "started");
     let outage = relay.always(Request::is_script, Fault::Error("LOADING not yet"));
     job.process.send("");
     // One attempt is three scripts.

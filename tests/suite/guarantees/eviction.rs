@@ -170,7 +170,7 @@ fn new_clients_of_a_cluster_sweep_every_slot_between_them() {
         let keys = cluster.servers().iter().flat_map(Admin::keys);
         keys.filter(|key| key.contains(part)).count()
     };
-    until("the leases have run out", || count("many:") == 500);
+    until("only the records are left", || (count("many:"), count(":~record:")) == (500, 500));
     // The holder's claim on its first step would keep the others from that for minutes.
     cluster.servers().iter().for_each(evict_all);
     // One client's round takes minutes. Each new one takes its first step at once, and anywhere.
