@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::thread;
 use std::time::Duration;
 
-use kit::{Admin, Deployment, Relay, Server, Topology};
+use kit::{Admin, CacheLoad, Deployment, Relay, Server, Topology};
 use nix::time::ClockId;
 
 use crate::job::{self, Nanos, Schedule, now, sleep_until};
@@ -18,6 +18,8 @@ pub enum Network {
     /// One server, with half a millisecond added to each round trip. The relay runs in the
     /// harness, so its CPU is charged to no contender.
     Relayed,
+    /// One server under `volatile-lru`, where locks keep records. Nothing else fills it.
+    Cache,
 }
 
 pub struct Environment {
@@ -28,10 +30,13 @@ pub struct Environment {
 
 impl Environment {
     pub fn start(network: Network) -> Self {
-        let deployment = Deployment::start(match network {
-            Network::Loopback(topology) => topology,
-            Network::Relayed => Topology::Single,
-        });
+        let deployment = match network {
+            Network::Loopback(topology) => Deployment::start(topology),
+            Network::Relayed => Deployment::start(Topology::Single),
+            Network::Cache => {
+                Deployment::start_with(Topology::Single, &CacheLoad::server_args("volatile-lru"))
+            }
+        };
         let relay = (network == Network::Relayed).then(|| delaying_relay(deployment.ports()[0]));
         Self { network, relay, deployment }
     }

@@ -87,6 +87,8 @@ pub fn all() -> Vec<Row> {
         row("deploy-replicas", "A primary with 2 replicas, 64 threads, own keys", own_keys(64), &[OURS], &[beside("single")]).moved_to(Replicated),
         row("deploy-sentinel", "Sentinel with 2 replicas, 1 thread", alone, &[OURS], &[beside("single")]).moved_to(Sentinel),
         row("deploy-tls", "TLS, 1 thread", alone, &[OURS], &[beside("single")]).moved_to(Tls),
+        row("deploy-cache", "`volatile-lru`, 1 thread", alone, &[OURS], &[near(0.85, "single")]).moved(Network::Cache),
+        row("deploy-cache-64", "`volatile-lru`, 64 threads, own keys", own_keys(64), &[OURS], &[near(0.85, "single")]).moved(Network::Cache),
         row("deploy-quorum", "Quorum of 3, 1 thread", alone, &[OURS, RSLOCK], &[near(1.0, "rslock")]).on(Network::Loopback(Quorum(3))),
         row("deploy-quorum-64", "Quorum of 3, 64 threads, own keys", own_keys(64), &[OURS, RSLOCK], &[near(2.0, "rslock")]).on(Network::Loopback(Quorum(3))),
 
@@ -189,9 +191,13 @@ impl Row {
         self
     }
 
-    /// Ours on `topology`, against ours on a single server.
     fn moved_to(self, topology: Topology) -> Self {
+        self.moved(Network::Loopback(topology))
+    }
+
+    /// Ours on `network`, against ours on a single server.
+    fn moved(self, network: Network) -> Self {
         let single = self.contenders[0].network;
-        self.on(Network::Loopback(topology)).against("single", |twin| twin.network = single)
+        self.on(network).against("single", |twin| twin.network = single)
     }
 }
