@@ -3,7 +3,7 @@
 //! The logic is in `lua/`. [`Calls`] has one method for each script, and a [`Store`] runs them.
 //! Replies leave this layer as typed values, and the layers above never see the transport.
 //!
-//! Whatever is stored in Redis is format version 1, which `docs/protocol.md` describes and every
+//! Whatever is stored in Redis is format version 2, which `docs/protocol.md` describes and every
 //! later release must read.
 
 mod call;
