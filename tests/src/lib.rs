@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 pub use acl::AclPage;
 pub use admin::Admin;
-pub use deployment::{Certificates, Deployment, Network, SlotMove, Topology, is_linked};
+pub use deployment::{Certificates, Deployment, Network, SlotMove, Stall, Topology, is_linked};
 pub use process::Process;
 pub use redis_synchronized::testing::Server;
 pub use relay::{Fault, Relay, Request, Trap};

@@ -13,7 +13,7 @@ use redis_synchronized::Client;
 
 use crate::{Admin, HAS_STOCK_DEPLOYMENT, Server, until, until_some};
 pub use cluster::SlotMove;
-pub use partition::Network;
+pub use partition::{Network, Stall};
 pub use replication::is_linked;
 pub use tls::Certificates;
 

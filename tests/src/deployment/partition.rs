@@ -4,7 +4,7 @@
 //! nodes of a cluster announce a relay as their bus port, which can lose one sender's messages.
 
 use super::{Deployment, Topology, cluster, replication};
-use crate::{Admin, Fault, Relay, Request, Server, until};
+use crate::{Admin, Fault, Relay, Request, Server, Trap, until};
 
 /// A Sentinel or Cluster deployment whose own links can be cut.
 pub struct Network {
@@ -32,14 +32,9 @@ impl Network {
         minority.extend(deployment.sentinels.first().map(Server::port));
         replication::refuse_replicas(primary);
 
-        let side = |server: &Server| minority.contains(&server.port());
-        for sentinel in &deployment.sentinels {
-            for other in everyone(deployment).filter(|other| side(other) != side(sentinel)) {
-                set_rights(other, sentinel, "-@all");
-            }
-        }
+        self.split(deployment, &minority);
         for (server, bus) in deployment.servers.iter().zip(&self.buses) {
-            if side(server) {
+            if minority.contains(&server.port()) {
                 bus.swallow();
             } else {
                 let id = cluster::id(primary);
@@ -49,13 +44,45 @@ impl Network {
         minority
     }
 
-    /// Undoes [`isolate`](Self::isolate), but for replication, which [`Deployment::heal`] mends.
+    /// Lets each sentinel reach only the servers and sentinels on its own side. `ports` are one side.
+    pub fn split(&self, deployment: &Deployment, ports: &[u16]) {
+        let side = |server: &Server| ports.contains(&server.port());
+        for sentinel in &deployment.sentinels {
+            for other in everyone(deployment).filter(|other| side(other) != side(sentinel)) {
+                set_rights(other, sentinel, "-@all");
+            }
+        }
+    }
+
+    /// Holds back the messages between two nodes of a cluster. They reconnect, and so ping at once.
+    pub fn stall(&self, deployment: &Deployment, a: &Server, b: &Server) -> Stall {
+        Stall([(a, b), (b, a)].map(|(from, to)| {
+            let index = deployment.servers.iter().position(|server| server.port() == to.port());
+            let (bus, id) = (&self.buses[index.expect("it is a node")], cluster::id(from));
+            let trap = bus.always(move |message: &Request| message.has(&id), Fault::HoldRequest);
+            bus.cut_all();
+            trap
+        }))
+    }
+
+    /// Undoes [`isolate`](Self::isolate) and [`split`](Self::split), but for replication, which
+    /// [`Deployment::heal`] mends.
     pub fn rejoin(&self, deployment: &Deployment) {
         admit_sentinels(deployment);
         for bus in &self.buses {
             bus.heal();
             bus.cut_all();
         }
+    }
+}
+
+/// A link between two nodes of a cluster that carries nothing. Its messages arrive when this is dropped.
+#[must_use = "the link works again when this is dropped"]
+pub struct Stall([Trap; 2]);
+
+impl Drop for Stall {
+    fn drop(&mut self) {
+        self.0.iter().for_each(Trap::lift);
     }
 }
 
