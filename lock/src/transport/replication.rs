@@ -1,6 +1,7 @@
 //! What one node's threads share about its replicas: its standing, and what says when to look again.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::{AtomicU32, fence};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -15,8 +16,9 @@ const IN_USE: Duration = Duration::from_secs(60);
 const SHORTFALL_LASTS: Duration = Duration::from_secs(1);
 /// For how long after a shortfall other writes wait for the examination that it calls for.
 const EXAMINATION_TAKES: Duration = Duration::from_millis(500);
-/// A standing that is older was left alone because the primary was not in use.
-const STALE_AFTER: Duration = Duration::from_secs(5);
+/// A standing that is older was left alone because the primary was not in use. Until then a lock may
+/// rest on a check of the URL's name that was 5 s old already, and must be lost within 10 s of that.
+const STALE_AFTER: Duration = Duration::from_secs(3);
 
 /// One primary's standing. Writes read it, and the topology's thread updates it.
 #[derive(Default)]
@@ -26,6 +28,8 @@ pub(super) struct Replication {
     acknowledged: AtomicU32,
     last_shortfall: LatestInstant,
     last_used: LatestInstant,
+    /// When a write last found the standing stale.
+    last_resumed: LatestInstant,
     last_examined: LatestInstant,
     last_dropout: LatestInstant,
 }
@@ -61,15 +65,26 @@ impl Replication {
         counts.then(|| self.acknowledged.load(Relaxed))
     }
 
-    /// Notes that a lock is taken or held here. Returns whether the standing is out of date, so that a
-    /// write had better wait for an examination.
+    /// Notes that a lock is held here, or is about to be taken.
+    pub(super) fn record_use(&self, now: BootInstant) {
+        self.last_used.advance(now);
+    }
+
+    /// Notes a write. Returns whether the standing is out of date, so that it had better wait for an
+    /// examination.
     ///
     /// A primary that is not in use gets no excuse for a missing replica, and in a cluster is not asked
     /// for its replicas at all. And after a shortfall, the next write would wait for the same replica.
-    pub(super) fn record_use(&self, now: BootInstant) -> bool {
-        let was_idle = now - self.last_used.advance(now) >= IN_USE;
-        let (examined, shortfall) = (self.last_examined.get(), self.last_shortfall.get());
-        (was_idle && now - examined >= STALE_AFTER)
+    pub(super) fn record_write(&self, now: BootInstant) -> bool {
+        let examined = self.last_examined.get();
+        if now - self.last_used.get() >= IN_USE && now - examined >= STALE_AFTER {
+            self.last_resumed.advance(now);
+        }
+        // Writes that come just after the first must wait too. One that sees its use sees that it resumed.
+        fence(AcqRel);
+        self.record_use(now);
+        let (resumed, shortfall) = (self.last_resumed.get(), self.last_shortfall.get());
+        (resumed > examined && now - resumed < STALE_AFTER)
             || (shortfall > examined && now - shortfall < EXAMINATION_TAKES)
     }
 

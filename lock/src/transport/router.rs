@@ -120,7 +120,7 @@ impl Router {
         let replications = nodes.into_iter().map(Node::replication);
         let stale: Vec<_> = replications
             .map(|replication| (replication, replication.last_examined()))
-            .filter(|(replication, _)| replication.record_use(now))
+            .filter(|(replication, _)| replication.record_write(now))
             .collect();
         let is_stale =
             || stale.iter().any(|(replication, seen)| replication.last_examined() == *seen);
