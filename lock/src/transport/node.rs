@@ -18,7 +18,7 @@ use super::reserved::ReservedConnections;
 use super::safety::{self, Excuse, Pause};
 use super::server_info::{Origin, Run, ServerInfo};
 use super::slot::{ConnectionSlot, SlotManager};
-use crate::config::{Address, Config};
+use crate::config::{Address, Config, Topology};
 use crate::error::Error;
 use crate::sys::clock::{BootInstant, LatestInstant};
 
@@ -90,10 +90,14 @@ impl Node {
     }
 
     /// When something last happened that calls earlier confirmations into doubt: another server was
-    /// found at the address, or a replica dropped out.
+    /// found at the address, a replica dropped out, or a member of a quorum answered for the first time.
     pub(crate) fn last_change(&self) -> BootInstant {
+        let is_member = *self.dialer.config().topology() == Topology::Quorum;
         match self.dialer.server_info().origin() {
             Origin::Replaced { first_seen, .. } => first_seen.max(self.replication.last_dropout()),
+            Origin::First { first_seen, .. } if is_member => {
+                first_seen.max(self.replication.last_dropout())
+            }
             Origin::Unknown | Origin::First { .. } => self.replication.last_dropout(),
         }
     }
