@@ -18,7 +18,8 @@ use crate::transport::node::Node;
 use crate::transport::parallel::in_parallel;
 use crate::transport::safety::Testimony;
 
-/// One sentinel's word is enough that a promotion is long past, if it has named the primary for this long.
+/// One sentinel's word is enough that a promotion is long past, if it has seen no role change for this
+/// long. One that promoted a replica behind a partition sees the old primary again only when that heals.
 const LONG_PAST: Duration = Duration::from_secs(60);
 
 /// How often one refresh starts over because another sentinel knows of a later primary.
@@ -156,7 +157,7 @@ impl SentinelSource {
             primary.replication().record_use(BootInstant::now());
             let (promotion, pause_end) = match view.epoch() {
                 0 => (Promotion::Timed, BootInstant::BOOT),
-                _ if view.named_since().elapsed() >= LONG_PAST => {
+                _ if view.settled_since().elapsed() >= LONG_PAST => {
                     (Promotion::Assumed, BootInstant::BOOT)
                 }
                 _ => (Promotion::Recent, BootInstant::NEVER),
@@ -170,19 +171,19 @@ impl SentinelSource {
     /// Sets the end of the pause after the promotion of `primary`, from `views` that name it.
     fn time_promotion(&mut self, view: &SentinelView, views: Option<&Views>, primary: &Node) {
         let since = match (self.promotion, views.and_then(Views::majority_since)) {
-            (Promotion::Timed, _) | (Promotion::Assumed, None) => return,
+            (Promotion::Timed, _) => return,
+            (Promotion::Assumed, None) if views.is_none_or(Views::is_unanimous) => return,
             (_, Some(since)) => {
                 self.promotion = Promotion::Timed;
                 since
             }
             // With no majority within reach there can be no excuse, so a grant needs the old primary to
             // follow the new one. Then the sentinels that do answer are enough.
-            (Promotion::Recent, None) => {
+            (Promotion::Recent | Promotion::Assumed, None) => {
                 let since = views.map_or(Some(view.named_since()), Views::unanimous_since);
                 let since = since.unwrap_or_else(BootInstant::now);
-                if since.elapsed() >= LONG_PAST {
-                    self.promotion = Promotion::Assumed;
-                }
+                let is_long_past = since.elapsed() >= LONG_PAST;
+                self.promotion = if is_long_past { Promotion::Assumed } else { Promotion::Recent };
                 since
             }
         };

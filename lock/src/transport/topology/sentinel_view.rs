@@ -31,6 +31,8 @@ pub(super) struct SentinelView {
     epoch: u64,
     /// It has taken this server for the primary since then at least.
     named_since: BootInstant,
+    /// It has seen no server change its role since then.
+    settled_since: BootInstant,
     /// When it last heard from the primary, at the earliest.
     heard: BootInstant,
     /// Whether it has been elected, or told, to replace this primary.
@@ -117,10 +119,13 @@ impl SentinelView {
         // It does not list a replica that has `replica-announced no`, but may promote it.
         let counted = details.get("num-slaves").and_then(|count| count.parse::<usize>().ok());
         let unlisted = counted.unwrap_or(0).saturating_sub(replicas.len());
+        let role_since =
+            |fields| answered.end - millis(fields, "role-reported-time").unwrap_or_default();
         Self {
             id,
             epoch: details.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0),
-            named_since: answered.end - millis(described, "role-reported-time").unwrap_or_default(),
+            named_since: role_since(described),
+            settled_since: replicas.iter().map(role_since).fold(role_since(described), Ord::max),
             heard: answered.start
                 - millis(described, "last-ok-ping-reply").unwrap_or(Duration::MAX),
             // Any sentinel that has lost its primary can be waiting for votes that never come.
@@ -150,6 +155,10 @@ impl SentinelView {
 
     pub(super) fn named_since(&self) -> BootInstant {
         self.named_since
+    }
+
+    pub(super) fn settled_since(&self) -> BootInstant {
+        self.settled_since
     }
 
     pub(super) fn peers(&self) -> &[Address] {
@@ -260,8 +269,11 @@ impl Views {
 
     /// Since when all of them have named that primary. `None` if one of them names another.
     pub(super) fn unanimous_since(&self) -> Option<BootInstant> {
-        let all_agree = self.agreeing().count() == self.views.len();
-        self.views.iter().map(|view| view.named_since).max().filter(|_| all_agree)
+        self.views.iter().map(|view| view.named_since).max().filter(|_| self.is_unanimous())
+    }
+
+    pub(super) fn is_unanimous(&self) -> bool {
+        self.agreeing().count() == self.views.len()
     }
 
     fn agreeing(&self) -> impl Iterator<Item = &SentinelView> {
