@@ -1,10 +1,14 @@
 //! What is particular to each deployment, above all its failovers.
 
 mod cluster;
+mod cluster_elections;
 mod documented_acl;
+mod moving_name;
 mod quorum;
 mod replicas;
+mod restarts;
 mod sentinel;
+mod sentinel_witnesses;
 mod tls;
 
 use std::time::Duration;

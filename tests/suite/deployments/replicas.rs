@@ -108,93 +108,18 @@ fn a_replica_that_reports_but_is_too_slow_is_excused() {
     until_excused(&hold(&client));
 }
 
-/// A primary behind a name, and its replica at an address that clients cannot reach.
-struct Named {
-    name: Relay,
-    old: Server,
-    new: Server,
-}
-
-impl Named {
-    fn start() -> Self {
-        let old = Server::start_with(["--repl-diskless-sync-delay", "0"]);
-        let new = Server::start_with(["--replica-announce-port", "1"]);
-        new.run(&["REPLICAOF", "127.0.0.1", &old.port().to_string()]);
-        until("it follows", || is_linked(&new));
-        Self { name: Relay::to(old.port()), old, new }
-    }
-
-    fn client(&self) -> Client {
-        connect(&self.name.url(), "")
-    }
-}
-
-#[test]
-fn a_holder_follows_its_name_to_a_promoted_replica_while_the_old_primary_stays_writable() {
-    let named = Named::start();
-    let held = named.client().mutex(KEY).ttl(TTL * 4).lock_owned().unwrap();
-    until("the replica has it", || named.new.pttl(KEY) > 0);
-    named.new.run(&["REPLICAOF", "NO", "ONE"]);
-    named.name.retarget(named.new.port());
-
-    until("it runs out on the old primary", || named.old.pttl(KEY) == -2);
-    assert_taken(&named.client());
-    held.unlock().unwrap();
-}
-
-#[test]
-fn a_holder_is_told_when_its_name_moves_to_a_replica_that_lacks_the_lock() {
-    let named = Named::start();
-    let (client, other) = (named.client(), named.client());
-    named.new.run(&["REPLICAOF", "NO", "ONE"]);
-    let held = hold(&client);
-    until("the other finds it taken", || matches!(other.mutex(KEY).try_lock(), Ok(None)));
-    named.name.retarget(named.new.port());
-
-    let _next = other.mutex(KEY).lock().unwrap();
-    assert_fails(held.check(), ErrorKind::Lost, "deleted");
-    assert!(named.new.pttl(KEY) > 0);
-}
-
-#[test]
-fn a_lock_ends_when_its_name_moves_to_a_server_that_is_out_of_reach() {
-    let named = Named::start();
-    let held = hold(&named.client());
-    named.new.stop();
-    until_excused(&held);
-    named.name.retarget(named.new.port());
-    assert!(held.watch().wait_for(TRUSTED * 2), "it is held on a server that nobody else finds");
-}
-
-#[test]
-fn a_lock_ends_when_its_name_moves_to_a_server_that_turns_the_holder_away() {
-    let named = Named::start();
-    let held = hold(&named.client());
-    named.new.run(&["REPLICAOF", "NO", "ONE"]);
-    named.new.run(&["CONFIG", "SET", "requirepass", "rotated"]);
-    until_excused(&held);
-    named.name.retarget(named.new.port());
-    assert!(held.watch().wait_for(TRUSTED * 2), "it is held on a server that nobody else finds");
-}
-
 #[test]
 fn a_distant_primary_keeps_its_locks_when_its_replica_falls_silent() {
     let deployment = start();
     let name = Relay::to(deployment.ports()[0]);
-    let held = connect(&name.url(), "").mutex(KEY).lock_owned().unwrap();
+    // The silent replica gets five round trips to answer, which is all of `timeout`, and the name is
+    // dialed after that. The client must have measured no shorter round trip.
     name.delay(ms(400));
+    let held = connect(&name.url(), "").mutex(KEY).lock_owned().unwrap();
     let replica = &deployment.servers()[1];
     replica.pause();
     deployment.servers()[0].run(&["CLIENT", "KILL", "TYPE", "replica"]);
     assert!(!held.watch().wait_for(TRUSTED + TTL), "{:?}", held.check());
-}
-
-#[test]
-fn a_name_that_moves_between_servers_without_replicas_is_noticed() {
-    let (fixture, new) = (Fixture::start(), Server::start());
-    let held = hold(&fixture.ours);
-    fixture.relay.retarget(new.port());
-    assert!(held.watch().wait_for(Duration::from_secs(30) + SLACK));
 }
 
 #[test]
@@ -300,4 +225,34 @@ fn a_client_that_was_idle_waits_for_a_replica_that_came_meanwhile() {
     });
     replica.pause();
     assert_fails(client.mutex(KEY).try_lock(), ErrorKind::Unavailable, "Redis");
+}
+
+#[test]
+fn a_replica_that_restarts_on_its_own_from_its_snapshot_is_no_successor() {
+    let (primary, replica) =
+        (Server::start_with(["--repl-diskless-sync-delay", "0"]), Server::start());
+    // The configuration file does not say so, and the replica restarts as a primary.
+    replica.run(&["REPLICAOF", "127.0.0.1", &primary.port().to_string()]);
+    until("it follows", || is_linked(&replica));
+    let held = hold(&primary.client());
+    until("it has the lock", || replica.pttl(KEY) > 0);
+    replica.run(&["SAVE"]);
+    replica.restart();
+
+    assert!(!held.watch().wait_for(TRUSTED + TTL * 2), "{:?}", held.check());
+    until_excused(&held);
+}
+
+#[test]
+fn a_server_with_min_replicas_to_write_refuses_renewals_itself() {
+    let deployment = start();
+    let [primary, replica, _] = deployment.servers() else { unreachable!() };
+    primary.run(&["CONFIG", "SET", "min-replicas-to-write", "2"]);
+    let client = deployment.client();
+    let held = client.mutex(KEY).ttl(TTL * 4).lock().unwrap();
+    replica.stop();
+
+    assert!(held.watch().wait_for(TTL * 4 + SLACK), "it was renewed");
+    assert_fails(held.check(), ErrorKind::Lost, "good replicas");
+    assert_fails(client.mutex("new").try_lock(), ErrorKind::Unavailable, "good replicas");
 }

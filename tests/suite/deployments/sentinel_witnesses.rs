@@ -1,0 +1,125 @@
+//! Sentinels that are stuck, reset or cut off: whose word excuses a replica, and ends a pause.
+
+use std::collections::HashMap;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use kit::{Admin, Deployment, Fault, Network, Relay, Server, Topology, until};
+use redis_synchronized::{Client, ErrorKind};
+
+use super::{TRUSTED, ends_without_witnesses, until_excused};
+use crate::support::*;
+
+const SERVICE: &str = Deployment::SERVICE;
+
+type Fields = HashMap<String, String>;
+
+fn primary_field(sentinel: &Server, field: &str) -> String {
+    sentinel.query::<Fields>(&["SENTINEL", "MASTER", SERVICE]).remove(field).unwrap_or_default()
+}
+
+#[test]
+fn a_failover_that_is_stuck_on_a_loading_replica_costs_no_lock() {
+    let deployment = Deployment::start_stock(Topology::Sentinel, 1);
+    let [primary, replica] = deployment.servers() else { unreachable!() };
+    primary.run(&["CONFIG", "SET", "rdbcompression", "no"]);
+    primary.run(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]);
+    let held = deployment.client().mutex(KEY).lock_owned().unwrap();
+
+    // It misses more than the backlog holds, and so must load everything, which outlasts the test.
+    deployment.cut_off(KEY);
+    replica.run(&["CONFIG", "SET", "key-load-delay", "1000"]);
+    replica.run(&["CONFIG", "SET", "loading-process-events-interval-bytes", "1024"]);
+    primary.run(&["CONFIG", "SET", "repl-backlog-size", "16384"]);
+    let fill = "for i = 1, 30000 do redis.call('SET', i, string.rep('x', 100)) end";
+    primary.run(&["EVAL", fill, "0"]);
+    primary.run(&["ACL", "SETUSER", "default", "+psync"]);
+    until("it loads", || replica.info("loading").as_deref() == Some("1"));
+    let leader = &deployment.sentinels()[0];
+    leader.run(&["SENTINEL", "FAILOVER", SERVICE]);
+
+    assert!(!held.watch().wait_for(TRUSTED + TTL), "{:?}", held.check());
+    assert_eq!(primary_field(leader, "failover-state"), "wait_promotion");
+}
+
+#[test]
+fn a_sentinel_that_is_reset_while_it_is_cut_off_with_the_primary_is_no_majority() {
+    let deployment = Deployment::start(Topology::Sentinel);
+    let [alone, others @ ..] = deployment.sentinels() else { unreachable!() };
+    let knows_one = Client::connect(&deployment.url_through(&[alone.port()], "")).unwrap();
+    ends_without_witnesses(&deployment, || {
+        others.iter().for_each(Server::stop);
+        alone.run(&["SENTINEL", "RESET", SERVICE]);
+    });
+
+    assert_eq!(primary_field(alone, "num-other-sentinels"), "0");
+    assert_eq!(primary_field(alone, "num-slaves"), "0");
+    for client in [knows_one, deployment.client()] {
+        assert_fails(client.mutex("new").try_lock_for(TTL * 2), ErrorKind::Unavailable, "Redis");
+    }
+}
+
+#[test]
+fn a_reset_of_every_sentinel_forgets_a_dead_replica_and_a_dead_sentinel() {
+    let deployment = Deployment::start(Topology::Sentinel);
+    let [living @ .., dead] = deployment.sentinels() else { unreachable!() };
+    let held = hold(&deployment.client());
+    dead.stop();
+    deployment.servers()[1].stop();
+    until_excused(&held);
+
+    for sentinel in living {
+        sentinel.run(&["SENTINEL", "RESET", SERVICE]);
+        until("it has found the others", || {
+            ["num-slaves", "num-other-sentinels"].map(|it| primary_field(sentinel, it)) == ["1"; 2]
+        });
+    }
+    until("it is trusted in full", || held.check().is_ok_and(|()| held.remaining() > TRUSTED));
+    held.unlock().unwrap();
+    let client = deployment.client();
+    until("a new client trusts in full", || hold(&client).watch().lease_length() == LONG);
+}
+
+#[test]
+fn the_pause_after_a_promotion_that_one_sentinel_made_long_ago_counts_from_the_majority() {
+    let deployment = Deployment::start(Topology::Sentinel);
+    let network = Network::prepare(&deployment);
+    let [old, replicas @ ..] = deployment.servers() else { unreachable!() };
+    let [leader, second, third] = deployment.sentinels() else { unreachable!() };
+    for sentinel in deployment.sentinels() {
+        sentinel.run(&["SENTINEL", "SET", SERVICE, "down-after-milliseconds", "10000"]);
+    }
+    deployment.cut_off(KEY);
+    network.split(&deployment, &[leader.port(), replicas[0].port(), replicas[1].port()]);
+    deployment.fail_over(KEY);
+    // A client takes one sentinel's word for a promotion that is a minute old.
+    thread::sleep(Duration::from_secs(62));
+    assert_eq!(primary_field(second, "port"), old.port().to_string());
+
+    // The holder is on the side of the old primary, which the majority still names.
+    let relays = [second, third, leader].map(|sentinel| Relay::to(sentinel.port()));
+    relays[2].always(|_| true, Fault::CutBefore);
+    let url = deployment.url_through(&relays.each_ref().map(Relay::port), "");
+    let held = Client::connect(&url).unwrap().mutex_all(["a", "b"]).ttl(LONG).lock().unwrap();
+    let enter = |key| {
+        let mutex = deployment.client().mutex(key);
+        thread::spawn(move || mutex.lock().map(|_| Instant::now()))
+    };
+    let early = enter("a");
+    // A holder that froze now would count on the lock until then.
+    let trusted_until = Instant::now() + held.remaining();
+    network.rejoin(&deployment);
+    until("the leader has found the old primary", || {
+        let seen: Vec<Fields> = leader.query(&["SENTINEL", "REPLICAS", SERVICE]);
+        seen.iter().any(|server| server["role-reported"] == "master")
+    });
+    // Once the old primary follows, a grant needs no excuse.
+    deployment.mend();
+    let late = enter("b");
+
+    for (rival, thread) in [("early", early), ("late", late)] {
+        let entered = thread.join().unwrap().unwrap();
+        let overlap = trusted_until.saturating_duration_since(entered);
+        assert!(overlap.is_zero(), "the {rival} rival was a second holder for {overlap:?}");
+    }
+}
