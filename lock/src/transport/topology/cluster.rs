@@ -3,6 +3,9 @@
 //! A replica is promoted automatically only after a majority of the primaries has suspected its
 //! primary, each for `cluster-node-timeout`. So while a majority vouches for a primary, none can be
 //! for that long. A plain `CLUSTER FAILOVER` waits until the replica has every write.
+//!
+//! The exception is a node that still counts the report of a suspicion that is over. It may be out of
+//! the client's reach, so `docs/safety.md` lists that among the cases that no client can prevent.
 
 use std::collections::HashMap;
 use std::iter;
