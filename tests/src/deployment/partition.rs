@@ -134,10 +134,12 @@ fn relay_buses(servers: &[Server]) -> Vec<Relay> {
         bus
     };
     let buses: Vec<_> = servers.iter().map(relay).collect();
-    for server in servers {
+    for (server, own) in servers.iter().zip(&buses) {
         until("the node dials its peers through their relays", || {
             let nodes: String = server.query(&["CLUSTER", "NODES"]);
-            buses.iter().all(|bus| nodes.contains(&format!("@{}", bus.port())))
+            // Redis 6.2 goes on listing itself with its old port.
+            let mut peers = buses.iter().filter(|bus| bus.port() != own.port());
+            peers.all(|bus| nodes.contains(&format!("@{}", bus.port())))
         });
     }
     buses

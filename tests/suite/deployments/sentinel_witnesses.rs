@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use kit::{Admin, Deployment, Fault, Network, Relay, Server, Topology, until};
 use redis_synchronized::{Client, ErrorKind};
 
-use super::{TRUSTED, ends_without_witnesses, until_excused};
+use super::{TRUSTED, ends_without_witnesses, is_redis_6, until_excused};
 use crate::support::*;
 
 const SERVICE: &str = Deployment::SERVICE;
@@ -22,6 +22,11 @@ fn primary_field(sentinel: &Server, field: &str) -> String {
 fn a_failover_that_is_stuck_on_a_loading_replica_costs_no_lock() {
     let deployment = Deployment::start_stock(Topology::Sentinel, 1);
     let [primary, replica] = deployment.servers() else { unreachable!() };
+    // Redis 6.2 cannot be made to answer often during a load that is slowed down.
+    if is_redis_6(replica) {
+        return;
+    }
+    replica.run(&["CONFIG", "SET", "loading-process-events-interval-bytes", "1024"]);
     primary.run(&["CONFIG", "SET", "rdbcompression", "no"]);
     primary.run(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]);
     let held = deployment.client().mutex(KEY).lock_owned().unwrap();
@@ -29,7 +34,6 @@ fn a_failover_that_is_stuck_on_a_loading_replica_costs_no_lock() {
     // It misses more than the backlog holds, and so must load everything, which outlasts the test.
     deployment.cut_off(KEY);
     replica.run(&["CONFIG", "SET", "key-load-delay", "1000"]);
-    replica.run(&["CONFIG", "SET", "loading-process-events-interval-bytes", "1024"]);
     primary.run(&["CONFIG", "SET", "repl-backlog-size", "16384"]);
     let fill = "for i = 1, 30000 do redis.call('SET', i, string.rep('x', 100)) end";
     primary.run(&["EVAL", fill, "0"]);
