@@ -13,17 +13,13 @@ mod tls;
 
 use std::time::Duration;
 
-use kit::{Admin, Deployment, Server, until};
+use kit::{Deployment, Server, until};
 use redis_synchronized::{Client, ErrorKind, OwnedGuard};
 
 use crate::support::*;
 
 /// The longest that a lease is trusted while a replica is missing.
 const TRUSTED: Duration = Duration::from_secs(10);
-
-fn is_redis_6(server: &Server) -> bool {
-    server.info("redis_version").is_some_and(|version| version.starts_with("6."))
-}
 
 #[track_caller]
 fn refused(url: &str, phrase: &str) {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use kit::{Admin, Deployment, Relay, Server, Topology, is_linked, until, until_some};
 use redis_synchronized::{Client, ErrorKind};
 
-use super::{TRUSTED, is_redis_6, outlasts_a_dead_replica, until_excused};
+use super::{TRUSTED, outlasts_a_dead_replica, until_excused};
 use crate::support::*;
 
 fn start() -> Deployment {
@@ -247,8 +247,9 @@ fn a_replica_that_restarts_on_its_own_from_its_snapshot_is_no_successor() {
 fn a_server_with_min_replicas_to_write_refuses_renewals_itself() {
     let deployment = start();
     let [primary, replica, _] = deployment.servers() else { unreachable!() };
-    // Redis 6.2 does not apply the setting to scripts.
-    if is_redis_6(primary) {
+    // Before 6.2.7, Redis does not apply the setting to scripts.
+    let version = primary.info("redis_version").unwrap();
+    if version.strip_prefix("6.2.").is_some_and(|patch| patch.parse::<u32>().unwrap() < 7) {
         return;
     }
     primary.run(&["CONFIG", "SET", "min-replicas-to-write", "2"]);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use kit::{Admin, Deployment, Fault, Network, Relay, Server, Topology, until};
 use redis_synchronized::{Client, ErrorKind};
 
-use super::{TRUSTED, ends_without_witnesses, is_redis_6, until_excused};
+use super::{TRUSTED, ends_without_witnesses, until_excused};
 use crate::support::*;
 
 const SERVICE: &str = Deployment::SERVICE;
@@ -23,7 +23,7 @@ fn a_failover_that_is_stuck_on_a_loading_replica_costs_no_lock() {
     let deployment = Deployment::start_stock(Topology::Sentinel, 1);
     let [primary, replica] = deployment.servers() else { unreachable!() };
     // Redis 6.2 cannot be made to answer often during a load that is slowed down.
-    if is_redis_6(replica) {
+    if replica.info("redis_version").unwrap().starts_with("6.") {
         return;
     }
     replica.run(&["CONFIG", "SET", "loading-process-events-interval-bytes", "1024"]);
