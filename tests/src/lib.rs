@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 pub use acl::AclPage;
 pub use admin::Admin;
 pub use cache::CacheLoad;
-pub use deployment::{Certificates, Deployment, Network, SlotMove, Topology, is_linked};
+pub use deployment::{Certificates, Deployment, Network, SlotMove, Stall, Topology, is_linked};
 pub use hosted::{Service, StandIn};
 pub use limits::{forbid_new_descriptors, forbid_new_threads};
 pub use process::Process;

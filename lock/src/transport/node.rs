@@ -18,7 +18,7 @@ use super::reserved::ReservedConnections;
 use super::safety::{self, Excuse, Pause};
 use super::server_info::{Origin, Run, ServerInfo, ServerMode};
 use super::slot::{ConnectionSlot, SlotManager};
-use crate::config::{Address, Config};
+use crate::config::{Address, Config, Topology};
 use crate::error::Error;
 use crate::sys::clock::{BootInstant, LatestInstant};
 
@@ -90,12 +90,15 @@ impl Node {
     }
 
     /// When something last happened that calls earlier confirmations into doubt: another server was
-    /// found at the address, a replica dropped out, or the eviction policy changed.
+    /// found at the address, a replica dropped out, the eviction policy changed, or a member of a quorum
+    /// answered for the first time.
     pub(crate) fn last_change(&self) -> BootInstant {
+        let is_member = *self.dialer.config().topology() == Topology::Quorum;
         let server = self.dialer.server_info();
         let last_change = self.replication.last_dropout().max(server.last_policy_change());
         match server.origin() {
             Origin::Replaced { first_seen, .. } => first_seen.max(last_change),
+            Origin::First { first_seen, .. } if is_member => first_seen.max(last_change),
             Origin::Unknown | Origin::First { .. } => last_change,
         }
     }
