@@ -11,6 +11,10 @@ use crate::transport::node::Node;
 use crate::transport::request::{Request, decode};
 use crate::transport::safety::{Excuse, MAX_TRUST, Testimony};
 
+/// Sentinels that were replaced count until a reset, and can outnumber the living. Three that answer must
+/// then be enough, or no client would believe the reset. Beside those three, it takes seven in all
+/// to leave a majority for a failover.
+const MOST_REMEMBERED: usize = 5;
 /// A sentinel hears from its primary once a second, so a shorter excuse would be mostly used up when
 /// it is given. Where a failover can come sooner than this, the pause after it covers the rest.
 const MIN_TRUST: Duration = Duration::from_secs(4);
@@ -219,7 +223,7 @@ impl Views {
         views.retain(|view| ids.insert(view.id.clone()));
         let least_sentinels = match expected {
             SentinelCount::InUrl(addresses) => addresses.saturating_sub(answers - views.len()),
-            SentinelCount::Seen(sentinels) => sentinels,
+            SentinelCount::Seen(sentinels) => sentinels.min(MOST_REMEMBERED),
         };
         (!views.is_empty()).then_some(Self { views, least_sentinels })
     }
@@ -351,6 +355,16 @@ mod tests {
         assert!(
             !is_majority(1, SentinelCount::InUrl(3)) && !is_majority(1, SentinelCount::Seen(3))
         );
+    }
+
+    #[test]
+    fn three_sentinels_that_were_reset_are_a_majority_however_many_were_known() {
+        let views = ["a", "b", "c"].map(|id| view(id, "p", "last-ok-ping-reply=0", &[]));
+        let is_majority = |count: usize| {
+            let views = Views::new(views[..count].to_vec(), SentinelCount::Seen(9)).unwrap();
+            matches!(views.testimony(|_| false), Testimony::Well(_))
+        };
+        assert!(is_majority(3) && !is_majority(2));
     }
 
     #[test]
