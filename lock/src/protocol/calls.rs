@@ -238,11 +238,14 @@ impl<'a> Calls<'a> {
 
     fn fast_path(self, key: &Key, token: &Token, millis: u64) -> Request {
         let index = self.0.index(key.slot());
-        Request::script(script!("fast_path"), 3 + usize::from(index.is_some()), key.slot())
+        // A lease that was taken without a record has none to delete.
+        let record = (index.is_some() || millis > 0).then(|| key.helper("record"));
+        let keys = 2 + usize::from(record.is_some()) + usize::from(index.is_some());
+        Request::script(script!("fast_path"), keys, key.slot())
             .keeping_records(index.is_some())
             .arg(&**key.name())
             .arg(key.helper("waiters"))
-            .arg(key.helper("record"))
+            .arg(record)
             .arg(index)
             .arg(token.as_str())
             .arg(millis)

@@ -156,7 +156,7 @@ impl Request {
     pub(super) fn merges_with(&self, other: &Self) -> bool {
         match (self.kind, other.kind) {
             (Kind::MergeableScript { script: ours, .. }, Kind::MergeableScript { script, .. }) => {
-                ptr::eq(ours, script) && self.key_count() == other.key_count()
+                ptr::eq(ours, script) && self.keeps_records == other.keeps_records
             }
             _ => false,
         }
