@@ -1,11 +1,19 @@
 //! What the code that `#[redis_synchronized]` writes calls. It is no public API: the macro crate
 //! is pinned to this exact version.
 
-use std::fmt::{self, Write};
-use std::marker::PhantomData;
-use std::ops::Deref;
+// This module is itself loaded through `#[path]`, so its children would be looked for beside it.
+#[path = "private/keys.rs"]
+mod keys;
+#[path = "private/returns.rs"]
+mod returns;
+#[path = "private/time.rs"]
+mod time;
+
 use std::time::Duration;
 
+pub use self::keys::{Key, format};
+pub use self::returns::{FromLockError, Returns, ReturnsValue};
+pub use self::time::Time;
 use crate::body::BodyScope;
 use crate::client::Client;
 use crate::deadline::LazyDeadline;
@@ -148,150 +156,5 @@ impl Settings {
             Ok(time) => Self { options: set(self.options, time), ..self },
             Err(cause) => Self { mistake: Some(format!("`{name}`: {cause}")), ..self },
         }
-    }
-}
-
-/// What can be given as a duration.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not a duration",
-    label = "write seconds (10, 0.5), a string with a unit (\"250ms\") or a `Duration`"
-)]
-pub trait Time {
-    /// The duration, or what is wrong with it.
-    fn to_duration(&self) -> Result<Duration, String>;
-}
-
-macro_rules! impl_time {
-    ($($type:ty),+ => |$time:ident| $convert:expr) => {$(
-        #[diagnostic::do_not_recommend]
-        impl Time for $type {
-            #[inline]
-            fn to_duration(&self) -> Result<Duration, String> {
-                let $time = self;
-                $convert
-            }
-        }
-    )+};
-}
-
-impl_time!(Duration => |time| Ok(*time));
-impl_time!(str, String => |text| rules::parse_duration(text));
-// A number that is no duration goes on to `parse_duration` for the wording of the error.
-impl_time!(f64 => |seconds| {
-    Duration::try_from_secs_f64(*seconds).or_else(|_| rules::parse_duration(&seconds.to_string()))
-});
-impl_time!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize, f32 => |seconds| {
-    (*seconds as f64).to_duration()
-});
-
-#[diagnostic::do_not_recommend]
-impl<T: Time + ?Sized> Time for &T {
-    fn to_duration(&self) -> Result<Duration, String> {
-        T::to_duration(self)
-    }
-}
-
-/// What can be given as a key.
-#[diagnostic::on_unimplemented(
-    message = "a key is a string, and this is `{Self}`",
-    label = "this is not a string",
-    note = "a value that has `Display` goes in a template, as in \"lock:account:{{id}}\"",
-    note = "a list of keys that is known only at run time is locked with `Client::mutex_all`"
-)]
-pub trait Key {
-    /// The Redis key.
-    fn as_key(&self) -> &str;
-}
-
-#[diagnostic::do_not_recommend]
-impl<T: AsRef<str> + ?Sized> Key for T {
-    fn as_key(&self) -> &str {
-        self.as_ref()
-    }
-}
-
-/// Fills in a template. `format!` sizes its string by the fixed text alone, and would often
-/// allocate a second time.
-#[inline]
-pub fn format(template: fmt::Arguments) -> String {
-    let mut key = String::with_capacity(128);
-    key.write_fmt(template).expect("the `Display` of a key's placeholder failed");
-    key
-}
-
-/// Chooses how a function that is declared to return `R` fails. Method lookup finds the methods
-/// here if `R` is a `Result`, under any alias, and otherwise goes on to [`ReturnsValue`].
-pub struct Returns<R>(ReturnsValue<R>);
-
-impl<R> Returns<R> {
-    /// The marker, for an `R` that [`ReturnsValue::infer`] settles.
-    pub const NEW: Self = Self(ReturnsValue::NEW);
-}
-
-impl<T, E> Returns<Result<T, E>> {
-    /// Returns the failure. With the bound on the `impl` instead, a `Result` whose error does not
-    /// convert would compile, and panic.
-    pub fn fail(&self, error: Error) -> Result<T, E>
-    where
-        E: FromLockError,
-    {
-        Err(E::from_lock_error(error))
-    }
-
-    /// Tells whether the body failed by itself.
-    pub fn is_err(&self) -> fn(&Result<T, E>) -> bool {
-        Result::is_err
-    }
-}
-
-impl<R> Deref for Returns<R> {
-    type Target = ReturnsValue<R>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
-/// How a function fails when its return type has no room for an error.
-pub struct ReturnsValue<R>(PhantomData<fn(R) -> R>);
-
-impl<R> ReturnsValue<R> {
-    /// The marker, for an `R` that [`Self::infer`] settles.
-    pub const NEW: Self = Self(PhantomData);
-
-    /// As the value of a branch that never runs, this makes `R` the function's return type, which
-    /// cannot always be written in its body (`!`, `impl Trait`).
-    pub fn infer(&self) -> R {
-        unreachable!("only the type of this call is used")
-    }
-
-    /// Panics, as Java would throw.
-    #[track_caller]
-    pub fn fail(&self, error: Error) -> R {
-        panic!("{error}")
-    }
-
-    /// A plain value is never a failure of the body's own.
-    pub fn is_err(&self) -> fn(&R) -> bool {
-        |_| false
-    }
-}
-
-/// `From<Error>`, with a message that says what to do without it.
-#[diagnostic::on_unimplemented(
-    message = "a lock failure cannot be returned as `{Self}`",
-    label = "this function returns `Err` when its lock fails",
-    note = "add `on_error = |error| Err(..)` to the attribute, to say what it returns then",
-    note = "or, if `{Self}` is a type of this crate, implement `From<redis_synchronized::Error>` for it"
-)]
-pub trait FromLockError {
-    /// Converts the failure.
-    fn from_lock_error(error: Error) -> Self;
-}
-
-#[diagnostic::do_not_recommend]
-impl<E: From<Error>> FromLockError for E {
-    fn from_lock_error(error: Error) -> Self {
-        error.into()
     }
 }
