@@ -67,7 +67,7 @@ impl LockOptions {
     }
 
     /// The longest wait, after which the error is [`Busy`](crate::ErrorKind::Busy). Zero only
-    /// tries. Default: no limit.
+    /// tries, and `Duration::MAX` is no limit. Default: no limit.
     #[inline]
     pub fn wait(self, wait: Duration) -> Self {
         Self { wait: Some(wait), ..self }
@@ -118,6 +118,11 @@ impl LockOptions {
     #[inline]
     pub(crate) fn wait_limit(&self) -> Option<Duration> {
         self.wait
+    }
+
+    /// `Duration::MAX` is how a caller asks for no limit outright.
+    pub(crate) fn waits_without_limit(&self) -> bool {
+        self.wait.is_none_or(|wait| wait == Duration::MAX)
     }
 
     #[inline]
@@ -182,7 +187,7 @@ impl LockOptions {
         if mode != Mode::Exclusive {
             return Err(Error::usage("min_hold is for exclusive locks only"));
         }
-        if self.wait.is_none() {
+        if self.waits_without_limit() {
             let message =
                 "min_hold needs a wait, or every caller would run in turn; 0 skips the job";
             return Err(Error::usage(message));

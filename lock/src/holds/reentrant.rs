@@ -145,7 +145,7 @@ fn check_permit_can_come(
         })
     };
     match mode {
-        Mode::Permits(permits) if options.wait_limit().is_none() && has_all(permits as usize) => {
+        Mode::Permits(permits) if options.waits_without_limit() && has_all(permits as usize) => {
             let message =
                 "this thread has every permit, and would wait for itself; `run` re-enters one";
             Err(Error::without_key(ErrorKind::Deadlock, message))
