@@ -1,16 +1,23 @@
 //! Refuses, at compile time, what could never work. The library checks again at run time, where
 //! computed values are known too.
 
+use std::fmt::Display;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use proc_macro2::Span;
+use proc_macro2::{Ident, Span};
 use quote::ToTokens;
 use rules::{LEASE_RANGE, LEASE_RANGE_TEXT, MAX_KEY_BYTES};
-use syn::{Error, Lit, Result, Signature, Type};
+use syn::ext::IdentExt;
+use syn::{Error, Expr, Lit, Result, Signature, Type};
 
-use crate::function::return_type;
-use crate::parse::{Arguments, Key, Time, literal};
+use crate::arguments::{Arguments, Key, Keys, Time, literal, ungrouped};
+use crate::function::{Function, return_type};
+use crate::impl_block::ImplBlock;
+use crate::marker::{self, Marker};
+use crate::parse;
+use crate::template::Placeholder;
+use crate::tokens::uses_self;
 
 pub(crate) fn signature(signature: &Signature) -> Result<()> {
     const ASYNC: &str = "this lock blocks its thread, and would not cover an async function's \
@@ -32,19 +39,163 @@ fn is_future(declared: &Type) -> bool {
     has("BoxFuture") || has("LocalBoxFuture") || (has("Future") && (has("dyn") || has("impl")))
 }
 
-pub(crate) fn arguments(arguments: &Arguments) -> Result<()> {
+/// What is wrong with a block whatever each method adds, so that it is reported once.
+pub(crate) fn block(block: &ImplBlock, arguments: &Arguments) -> Result<()> {
+    refuse(block.misplaced_marker(), "`#[synchronized]` goes on a method; move it there")?;
+    let markers = block.markers();
+    if markers.is_empty() {
+        let message = "this block locks nothing; put `#[synchronized]` on each method to lock";
+        return Err(Error::new(Span::call_site(), message));
+    }
+    values(arguments)?;
+
+    if arguments.keys.is_none() && markers.iter().all(needs_key) {
+        return Err(missing_key());
+    }
+    no_recursive_key(block, arguments)?;
+    // Every method could take `self`, so one that does not is told so by itself.
+    let mut names = vec![Ident::new("self", Span::call_site())];
+    for name in block.methods().flat_map(Function::names) {
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    match unknown_variable(arguments, &names).filter(|_| markers.iter().any(needs_key)) {
+        Some(name) => Err(unknown_parameter("no `#[synchronized]` method has a", &name, &names)),
+        None => Ok(()),
+    }
+}
+
+fn needs_key(marker: &Marker) -> bool {
+    parse::arguments(marker.arguments.clone()).is_ok_and(|own| own.keys.is_none())
+}
+
+/// A method that the key calls would make the key again to lock it, until the stack overflows.
+fn no_recursive_key(block: &ImplBlock, arguments: &Arguments) -> Result<()> {
+    // In a trait's block, `self.id()` may be an inherent method of the same name.
+    if block.may_be_of_a_trait() {
+        return Ok(());
+    }
+    let called: Vec<_> = arguments.placeholders().filter_map(Placeholder::method_of_self).collect();
+    let recursive = block.methods().find(|method| {
+        called.contains(&&method.signature.ident)
+            && marker::find(&method.head).iter().any(needs_key)
+    });
+    refuse(
+        recursive.map(|method| &method.signature.ident),
+        "the block's key calls this method, so it cannot lock that key; \
+         remove its `#[synchronized]`, or use a field in the key",
+    )
+}
+
+pub(crate) fn no_second_marker(method: &Function) -> Result<()> {
+    let message = "this method is marked twice; put all its arguments in one `#[synchronized(..)]`";
+    refuse((!marker::find(&method.head).is_empty()).then_some(&method.signature.ident), message)
+}
+
+/// A key is shared in one way at a time. A method that shared its block's key in another way
+/// would fail only when its calls overlap with others, which a test can easily miss.
+pub(crate) fn same_sharing(own: &Arguments, block: &Arguments) -> Result<()> {
+    if own.keys.is_some() {
+        return Ok(());
+    }
+    let remedy = "a key is shared in one way at a time; \
+                  give this method a `key` of its own, or write `read = false` to run it alone";
+    let count = |arguments: &Arguments| permit_count(literal(arguments.permits.as_ref()?)?);
+    let has_other_count = count(own).zip(count(block)).is_some_and(|(own, block)| own != block);
+    refuse(
+        own.name("read").filter(|_| own.read && block.permits.is_some()),
+        &format!("the block has `permits`, and {remedy}"),
+    )?;
+    refuse(
+        own.name("permits").filter(|_| block.read),
+        &format!("the block has `read`, and {remedy}"),
+    )?;
+    refuse(
+        own.permits.as_ref().filter(|_| has_other_count),
+        &format!("the block has another number of `permits`, and {remedy}"),
+    )
+}
+
+/// For a method, `arguments` include those that it has from its block.
+pub(crate) fn function(function: &Function, arguments: &Arguments) -> Result<()> {
+    if arguments.keys.is_none() {
+        return Err(missing_key());
+    }
+    variables(function, arguments)?;
+    values(arguments)?;
+    wait_limit(arguments)
+}
+
+fn missing_key() -> Error {
+    let message = "name the lock, as in `key = \"lock:account:{id}\"`";
+    Error::new(Span::call_site(), message)
+}
+
+/// The function has the parameters that its arguments use.
+fn variables(function: &Function, arguments: &Arguments) -> Result<()> {
+    let lacks = |argument: &str, variable: &dyn Display| {
+        let message = format!(
+            "the block's `{argument}` uses `{variable}`, which this function does not take; \
+             give it its own, as in `#[synchronized({argument} = ..)]`"
+        );
+        Error::new(function.signature.ident.span(), message)
+    };
+    let names = function.names();
+    match unknown_variable(arguments, &names) {
+        Some(name) if arguments.has_inherited_keys() => return Err(lacks("key", &name)),
+        Some(name) => return Err(unknown_parameter("this function has no", &name, &names)),
+        None => {}
+    }
+    if function.signature.receiver().is_none() {
+        for (argument, value) in arguments.expressions() {
+            if arguments.is_inherited(argument) && uses_self(value.to_token_stream()) {
+                return Err(lacks(argument, &"self"));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The first variable in a placeholder that is not among `names`. It has the span of its template.
+fn unknown_variable(arguments: &Arguments, names: &[Ident]) -> Option<Ident> {
+    let mut variables = arguments.placeholders().filter_map(Placeholder::variable);
+    variables.find(|variable| names.iter().all(|name| name.unraw() != *variable))
+}
+
+fn unknown_parameter(subject: &str, name: &Ident, names: &[Ident]) -> Error {
+    let choices: String = names.iter().map(|name| format!("`{name}`, ")).collect();
+    let message = format!(
+        "{subject} parameter `{name}`; \
+         use {choices}an upper-case constant, or `{{{{{name}}}}}` to keep the braces in the key"
+    );
+    Error::new(name.span(), message)
+}
+
+/// What is wrong with the arguments that are there, which no further argument could put right.
+fn values(arguments: &Arguments) -> Result<()> {
     keys(arguments)?;
     times(arguments)?;
+    on_lost(arguments)?;
     mode(arguments)
 }
 
 fn keys(arguments: &Arguments) -> Result<()> {
-    if arguments.keys.is_empty() {
-        refuse(arguments.key_list.as_ref(), "this list locks nothing; write at least one key")?;
-        let message = "name the lock, as in `#[redis_synchronized(key = \"lock:account:{id}\")]`";
-        return Err(Error::new(Span::call_site(), message));
+    refuse(
+        arguments.name("key").and(arguments.name("keys")),
+        "`key` and `keys` both name the lock; keep one, and put every key in it",
+    )?;
+    match &arguments.keys {
+        Some(Keys::List { written, keys }) => refuse(
+            keys.is_empty().then_some(written),
+            "this list locks nothing; write at least one key",
+        )?,
+        Some(Keys::RunTime(list)) => {
+            refuse(literal(list), "`keys` takes a list of strings; for one key, write `key`")?;
+        }
+        Some(Keys::One(_)) | None => {}
     }
-    for key in &arguments.keys {
+    for key in arguments.written_keys() {
         let Key::Template(key) = key else { continue };
         refuse(
             key.format.is_empty().then_some(&key.literal),
@@ -73,6 +224,11 @@ fn times(arguments: &Arguments) -> Result<()> {
             "`min_hold` is longer than `max_hold`; shorten it, or raise `max_hold`",
         )?;
     }
+    Ok(())
+}
+
+/// The arguments that need a limit on the wait have one.
+fn wait_limit(arguments: &Arguments) -> Result<()> {
     if arguments.wait.is_none() {
         refuse(
             arguments.name("on_busy"),
@@ -84,7 +240,26 @@ fn times(arguments: &Arguments) -> Result<()> {
              add `wait = 0` to skip that run",
         )?;
     }
-    Ok(())
+    refuse(
+        arguments.name("on_busy").and(arguments.unlimited_wait()),
+        "`on_busy` is returned when `wait` runs out, which `None` never does; \
+         write a time, or remove `on_busy`",
+    )?;
+    refuse(
+        arguments.name("min_hold").and(arguments.unlimited_wait()),
+        "`min_hold` needs a limit on `wait`, or a second caller would wait it out and run again; \
+         write `wait = 0` to skip that run",
+    )
+}
+
+fn on_lost(arguments: &Arguments) -> Result<()> {
+    let Some(Expr::Closure(closure)) = arguments.on_lost.as_ref().map(ungrouped) else {
+        return Ok(());
+    };
+    refuse(
+        (closure.inputs.len() != 2).then_some(closure),
+        "`on_lost` gets the body's result and the error; write `|value, error| ..`",
+    )
 }
 
 fn mode(arguments: &Arguments) -> Result<()> {
@@ -94,30 +269,51 @@ fn mode(arguments: &Arguments) -> Result<()> {
         read.and(permits),
         "`read` admits any number of holders and `permits` a fixed number; keep one of them",
     )?;
-    let is_count = |count: &Lit| match count {
-        Lit::Int(count) => count.base10_parse::<NonZeroU32>().is_ok(),
-        _ => false,
-    };
     let count = arguments.permits.as_ref().and_then(literal);
     refuse(
-        count.filter(|count| !is_count(count)),
+        count.filter(|count| permit_count(count).is_none()),
         "`permits` is how many may hold the key at once; write a whole number, 1 or more",
     )?;
     let Some(shared) = read.or(permits) else {
         return Ok(());
     };
+    if arguments.is_inherited("min_hold") {
+        let message = format!(
+            "the block's `min_hold` is for exclusive locks; \
+             remove `{shared}`, or move `min_hold` to the methods that need it"
+        );
+        return Err(Error::new(shared.span(), message));
+    }
     refuse(
         arguments.name("min_hold"),
         &format!("`min_hold` is for exclusive locks; remove it or `{shared}`"),
     )?;
-    refuse(
-        arguments.key_list.as_ref().and(Some(shared)),
-        &format!("a list of keys is locked exclusively; remove `{shared}`, or give one key"),
-    )
+    if !matches!(arguments.keys, Some(Keys::List { .. } | Keys::RunTime(_))) {
+        return Ok(());
+    }
+    if arguments.is_inherited(&shared.to_string()) {
+        return refuse(
+            arguments.name("key").or(arguments.name("keys")),
+            &format!(
+                "a list of keys is locked exclusively, and the block has `{shared}`; \
+                 add `read = false`, or give one key"
+            ),
+        );
+    }
+    let message =
+        format!("a list of keys is locked exclusively; remove `{shared}`, or give one key");
+    Err(Error::new(shared.span(), message))
+}
+
+fn permit_count(written: &Lit) -> Option<NonZeroU32> {
+    match written {
+        Lit::Int(count) => count.base10_parse().ok(),
+        _ => None,
+    }
 }
 
 /// The tokens of a literal duration that is `wrong`.
-fn literal_where(time: &Option<Time>, wrong: impl Fn(Duration) -> bool) -> Option<&syn::Expr> {
+fn literal_where(time: &Option<Time>, wrong: impl Fn(Duration) -> bool) -> Option<&Expr> {
     let time = time.as_ref()?;
     wrong(time.value?).then_some(&time.written)
 }
@@ -136,7 +332,7 @@ mod tests {
     fn a_key_may_have_4_kib_and_no_more() {
         let check = |length| {
             let key = "k".repeat(length);
-            super::arguments(&crate::parse::arguments(quote!(key = #key), &[]).unwrap())
+            super::values(&crate::parse::arguments(quote!(key = #key)).unwrap())
         };
         assert!(check(4096).is_ok());
         assert!(check(4097).unwrap_err().to_string().contains("4 KiB"));

@@ -3,18 +3,29 @@
 //! The body runs in a closure that owns every parameter, while the guard is kept in a cell outside
 //! it. So the lock outlives the parameters and the body's temporaries, in every edition.
 
-use proc_macro2::{Ident, Span, TokenStream};
+use proc_macro2::{Group, Ident, Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Attribute, Error, FnArg, LitStr, Pat, PatType, Signature, Type, parse_quote};
+use syn::{
+    Attribute, Error, Expr, FnArg, LitStr, Pat, PatIdent, PatType, Path, Signature, Type,
+    parse_quote,
+};
 
+use crate::arguments::{Arguments, Key, Keys, Time, ungrouped};
 use crate::function::{Function, block, return_type};
-use crate::parse::{Arguments, Key, Time};
+use crate::tokens::mentions;
 
 /// Like `quote!`, for code whose variables the user cannot see and which lints leave alone. With
 /// `at =>`, the compiler's errors about that code point at the user's tokens `at`.
+///
+/// The code for an argument starts with `in site`, the expansion that it counts as part of. For a
+/// method that is its block's, so the compiler finds the same error in every method, and shows it once.
 macro_rules! hidden {
+    (in $site:ident, $at:ident => $($code:tt)*) => {
+        quote_spanned!($site.located_at($at.span())=> $($code)*)
+    };
+    (in $site:ident, $($code:tt)*) => { quote_spanned!($site=> $($code)*) };
     ($at:ident => $($code:tt)*) => {
         quote_spanned!(Span::mixed_site().located_at($at.span())=> $($code)*)
     };
@@ -29,15 +40,21 @@ pub(crate) fn refused(function: &Function, error: Error) -> TokenStream {
     quote!(#head #signature { #error })
 }
 
-pub(crate) fn synchronized(function: &Function, arguments: &Arguments) -> TokenStream {
+/// The path to the library's `__private` module.
+pub(crate) fn private(library: Option<&Path>, site: Span) -> TokenStream {
+    match library {
+        Some(library) => hidden!(in site, #library::__private),
+        None => hidden!(in site, ::redis_synchronized::__private),
+    }
+}
+
+pub(crate) fn synchronized(function: &Function, arguments: &Arguments, site: Span) -> TokenStream {
     let Function { head, inner_attributes, body, .. } = function;
     let mut signature = function.signature.clone();
     let rebindings = rebind(&mut signature);
+    let handler_uses = handler_uses(&function.signature, arguments);
 
-    let private = match &arguments.library {
-        Some(library) => hidden!(#library::__private),
-        None => hidden!(::redis_synchronized::__private),
-    };
+    let private = private(arguments.library.as_ref(), site);
     let declared = return_type(&signature);
     // An `impl Trait` has no type yet when methods are looked up, and would pass for a `Result`.
     let marker = match declared {
@@ -51,33 +68,67 @@ pub(crate) fn synchronized(function: &Function, arguments: &Arguments) -> TokenS
     let on_busy = arguments.on_busy.iter();
     let guard = (arguments.guard.as_ref()).map_or(hidden!(_), ToTokens::to_token_stream);
     let client = match &arguments.client {
-        Some(client) => hidden!(client => #private::client(&(#client))),
+        Some(client) => hidden!(in site, client => #private::client(&(#client))),
         None => hidden!(::core::option::Option::None),
     };
-    let keys = arguments.keys.iter().map(|each| key(each, &private));
-    let settings = settings(arguments);
-    let constant_keys = constant_keys(function, arguments, &private);
+    let keys = keys(function, arguments, &private, site);
+    let key_traits = matches!(arguments.keys, Some(Keys::RunTime(_)))
+        .then(|| hidden!(use #private::{BorrowedKeys as _, IteratedKeys as _, NotKeys as _};));
+    let settings = settings(arguments, &private, site);
+    let constant_keys = constant_keys(function, arguments, &private, site);
+    let locked_body = locked_body(function, arguments);
 
+    let closure = hidden! {
+        move |cell, on_error| {
+            #key_traits
+            #rebindings
+            #handler_uses
+            let entered = cell.enter(#client, #keys, #settings #constant_keys);
+            match entered {
+                ::core::result::Result::Ok(#guard) => #locked_body
+                #(::core::result::Result::Err(error) if #private::is_busy(&error) => #on_busy,)*
+                ::core::result::Result::Err(error) => on_error(error),
+            }
+        }
+    };
+    let run = match &arguments.on_lost {
+        Some(on_lost) => {
+            hidden!(#private::run_with_on_lost(&returns, #on_error, #closure, #on_lost))
+        }
+        None => hidden!(#private::run(returns.is_err(), #on_error, #closure)),
+    };
     let statements = hidden! {
         #(#inner_attributes)*
         let returns = #private::#marker::NEW;
-        if false {
-            returns.infer()
-        } else {
-            #private::run(returns.is_err(), #on_error, move |cell, on_error| {
-                #rebindings
-                let entered =
-                    cell.enter(#client, &[#(#keys),*], #private::Settings::DEFAULT #settings #constant_keys);
-                match entered {
-                    ::core::result::Result::Ok(#guard) => #body
-                    #(::core::result::Result::Err(error) if #private::is_busy(&error) => #on_busy,)*
-                    ::core::result::Result::Err(error) => on_error(error),
-                }
-            })
-        }
+        if false { returns.infer() } else { #run }
     };
     let body = block(body.span(), statements);
     quote!(#head #signature #body)
+}
+
+/// The body. A block names the guard for all its methods, so it is no mistake that one leaves it unused.
+fn locked_body(Function { body, .. }: &Function, arguments: &Arguments) -> Group {
+    match &arguments.guard {
+        Some(guard) if arguments.is_inherited("guard") => {
+            let statements = body.stream();
+            block(body.span(), hidden!(let _ = #guard; #statements))
+        }
+        _ => body.clone(),
+    }
+}
+
+/// A use of each parameter that `on_error` or `on_lost` names. They are outside the closure, so
+/// the binding inside it would otherwise be reported as unused.
+fn handler_uses(signature: &Signature, arguments: &Arguments) -> TokenStream {
+    let Arguments { on_error, on_lost, .. } = arguments;
+    let uses = signature.inputs.iter().filter_map(|parameter| {
+        let FnArg::Typed(parameter) = parameter else { return None };
+        let Pat::Ident(PatIdent { ident: name, .. }) = &*parameter.pat else { return None };
+        // One with attributes may be absent under `cfg`.
+        let is_used = parameter.attrs.is_empty() && mentions(quote!(#on_error #on_lost), name);
+        is_used.then(|| hidden!(let _ = &#name;))
+    });
+    uses.collect()
 }
 
 /// The statements that move every parameter into the closure, in order, so that they drop as they
@@ -125,46 +176,76 @@ fn rebind_typed(position: usize, parameter: &mut PatType) -> TokenStream {
     hidden!(#rebinding #(#attributes)* let #pattern = #whole;)
 }
 
+/// An expression for all the keys, as a `&[&str]`.
+fn keys(
+    function: &Function,
+    arguments: &Arguments,
+    private: &TokenStream,
+    site: Span,
+) -> TokenStream {
+    if let Some(Keys::RunTime(list)) = &arguments.keys {
+        // `impl IntoIterator` can only be moved, though it is no iterator for `__key_list` to move.
+        let is_generic = matches!(ungrouped(list), Expr::Path(value)
+            if value.path.get_ident().is_some_and(|name| function.has_generic_parameter(name)));
+        let borrow = (!is_generic).then(|| hidden!(in site, list => .__key_list()));
+        return hidden!(in site, list => &#private::Keys::collect((#list) #borrow).as_strs());
+    }
+    let parameters = function.names();
+    let keys = arguments.written_keys().iter().map(|each| key(each, &parameters, private, site));
+    hidden!(&[#(#keys),*])
+}
+
 /// An expression for the key, as a `&str`.
-fn key(key: &Key, private: &TokenStream) -> TokenStream {
+fn key(key: &Key, parameters: &[Ident], private: &TokenStream, site: Span) -> TokenStream {
     match key {
-        Key::Computed(value) => hidden!(value => #private::Key::as_key(&(#value))),
-        Key::Template(template) if template.values.is_empty() => template.text.to_token_stream(),
+        Key::Computed(value) => hidden!(in site, value => #private::Key::as_key(&(#value))),
+        Key::Template(template) if template.placeholders.is_empty() => {
+            template.text.to_token_stream()
+        }
         Key::Template(template) => {
             let format = LitStr::new(&template.format, template.literal.span());
-            let values = &template.values;
-            hidden!(format => #private::format(::core::format_args!(#format, #(#values),*)).as_str())
+            let values = template.placeholders.iter().map(|each| each.value(parameters));
+            hidden!(in site, format => #private::format(::core::format_args!(#format, #(#values),*)).as_str())
         }
     }
 }
 
 /// A call on `Settings` for each key that is a constant, which looks for the function's parameters in it.
-fn constant_keys(function: &Function, arguments: &Arguments, private: &TokenStream) -> TokenStream {
+fn constant_keys(
+    function: &Function,
+    arguments: &Arguments,
+    private: &TokenStream,
+    site: Span,
+) -> TokenStream {
     let parameters: Vec<_> = function.names().iter().map(|name| name.unraw().to_string()).collect();
-    let calls = arguments.keys.iter().filter_map(|each| {
-        let (name, key) = (each.constant_name()?, key(each, private));
+    let calls = arguments.written_keys().iter().filter_map(|each| {
+        let (name, key) = (each.constant_name()?, key(each, &[], private, site));
         Some(hidden!(.constant_key(#name, #key, &[#(#parameters),*])))
     });
     if parameters.is_empty() { TokenStream::new() } else { calls.collect() }
 }
 
-/// One method call on `Settings` for each option that was given.
-fn settings(arguments: &Arguments) -> TokenStream {
+/// The `Settings`, with one method call for each option that was given.
+fn settings(arguments: &Arguments, private: &TokenStream, site: Span) -> TokenStream {
     let times = arguments.times().into_iter().filter_map(|(name, given)| {
-        let name = Ident::new(name, Span::mixed_site());
-        let value = time(given.as_ref()?);
-        Some(hidden!(.#name(#value)))
+        let name = Ident::new(name, site);
+        let value = time(given.as_ref()?, site);
+        Some(hidden!(in site, .#name(#value)))
     });
+    let cancel = arguments.cancel.iter().map(|cancel| hidden!(in site, cancel => &(#cancel)));
     let fair = arguments.fair.iter();
     let reentrant = arguments.reentrant.iter();
     let read = arguments.read.then(|| hidden!(.read()));
     let permits = arguments.permits.iter();
-    hidden!(#(#times)* #(.fair(#fair))* #(.reentrant(#reentrant))* #read #(.permits(#permits))*)
+    hidden! { in site,
+        #private::Settings::DEFAULT #(#times)* #(.cancel(#cancel))*
+            #(.fair(#fair))* #(.reentrant(#reentrant))* #read #(.permits(#permits))*
+    }
 }
 
-fn time(Time { written, value }: &Time) -> TokenStream {
+fn time(Time { written, value }: &Time, site: Span) -> TokenStream {
     let Some(value) = value else {
-        return hidden!(written => &(#written));
+        return hidden!(in site, written => &(#written));
     };
     let (seconds, nanoseconds) = (value.as_secs(), value.subsec_nanos());
     hidden!(&::core::time::Duration::new(#seconds, #nanoseconds))

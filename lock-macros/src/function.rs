@@ -4,7 +4,10 @@ use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use quote::quote;
 use syn::parse::{ParseStream, Parser};
 use syn::visit::{self, Visit};
-use syn::{Attribute, Error, PatIdent, Receiver, Result, ReturnType, Signature, Type, Visibility};
+use syn::{
+    Attribute, Error, FnArg, Pat, PatIdent, Receiver, Result, ReturnType, Signature, Type,
+    Visibility,
+};
 
 pub(crate) struct Function {
     /// The outer attributes and the visibility.
@@ -18,9 +21,19 @@ pub(crate) struct Function {
 impl Function {
     pub(crate) fn parse(item: TokenStream) -> Result<Self> {
         let (head, signature, last) = split.parse2(item).map_err(|_| {
-            let message = "`#[redis_synchronized]` goes on a function or a method; move it there";
+            let message = "`#[redis_synchronized]` goes on a function, a method or an `impl` block; \
+                           move it there";
             Error::new(Span::call_site(), message)
         })?;
+        Self::from_parts(head, signature, last)
+    }
+
+    /// From what [`split`] gives.
+    pub(crate) fn from_parts(
+        head: TokenStream,
+        signature: Signature,
+        last: TokenTree,
+    ) -> Result<Self> {
         let mut body = braces(last.clone()).ok_or_else(|| {
             let message = "this function has no body to lock; \
                            give it one, or put the attribute on each implementation";
@@ -42,6 +55,20 @@ impl Function {
         }
         names.0
     }
+
+    /// Whether `name` is a parameter of a generic type, of which only its bounds are known.
+    pub(crate) fn has_generic_parameter(&self, name: &Ident) -> bool {
+        let Signature { inputs, generics, .. } = &self.signature;
+        inputs.iter().any(|parameter| {
+            let FnArg::Typed(parameter) = parameter else { return false };
+            let is_generic = match ungrouped(&parameter.ty) {
+                Type::ImplTrait(_) => true,
+                Type::Path(ty) => generics.type_params().any(|each| ty.path.is_ident(&each.ident)),
+                _ => false,
+            };
+            is_generic && matches!(&*parameter.pat, Pat::Ident(pattern) if pattern.ident == *name)
+        })
+    }
 }
 
 struct Names(Vec<Ident>);
@@ -57,16 +84,19 @@ impl Visit<'_> for Names {
     }
 }
 
-/// The declared return type, out of the invisible group that `macro_rules!` puts around it.
 pub(crate) fn return_type(signature: &Signature) -> Option<&Type> {
     let ReturnType::Type(_, declared) = &signature.output else {
         return None;
     };
-    let mut declared = &**declared;
+    Some(ungrouped(declared))
+}
+
+/// Looks through the invisible group that `macro_rules!` puts around a `$t:ty`.
+fn ungrouped(mut declared: &Type) -> &Type {
     while let Type::Group(group) = declared {
         declared = &group.elem;
     }
-    Some(declared)
+    declared
 }
 
 pub(crate) fn block(span: Span, statements: TokenStream) -> Group {
@@ -75,7 +105,8 @@ pub(crate) fn block(span: Span, statements: TokenStream) -> Group {
     block
 }
 
-fn split(input: ParseStream) -> Result<(TokenStream, Signature, TokenTree)> {
+/// Reads a function as its head, its signature, and its body or `;`.
+pub(crate) fn split(input: ParseStream) -> Result<(TokenStream, Signature, TokenTree)> {
     let attributes = input.call(Attribute::parse_outer)?;
     let visibility: Visibility = input.parse()?;
     let head = quote!(#(#attributes)* #visibility);

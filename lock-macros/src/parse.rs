@@ -1,21 +1,23 @@
 //! Reads the attribute's arguments, each by itself.
 
-use std::time::Duration;
-
 use proc_macro2::{Ident, Span, TokenStream};
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
-use syn::{Error, Expr, ExprArray, ExprLit, Lit, LitBool, Path, Result, Token, UnOp};
+use syn::{Error, Expr, ExprArray, Lit, LitBool, Path, Result, Token, UnOp};
 
+use crate::arguments::{Arguments, Key, Keys, Time, literal, unborrowed, ungrouped};
 use crate::template::Template;
 
 /// Every argument, with a value to show in messages.
-const EXAMPLES: [(&str, &str); 14] = [
+const EXAMPLES: [(&str, &str); 17] = [
     ("key", "\"lock:account:{id}\""),
+    ("keys", "names"),
     ("ttl", "10"),
     ("wait", "5"),
+    ("cancel", "self.shutdown"),
     ("on_busy", "None"),
     ("on_error", "|error| .."),
+    ("on_lost", "|value, error| .."),
     ("guard", "guard"),
     ("fair", "true"),
     ("reentrant", "false"),
@@ -27,58 +29,11 @@ const EXAMPLES: [(&str, &str); 14] = [
     ("crate", "my_locks"),
 ];
 
-#[derive(Default)]
-pub(crate) struct Arguments {
-    /// The names as written, for errors to point at.
-    names: Vec<Ident>,
-    pub(crate) keys: Vec<Key>,
-    pub(crate) key_list: Option<ExprArray>,
-    pub(crate) ttl: Option<Time>,
-    pub(crate) wait: Option<Time>,
-    pub(crate) min_hold: Option<Time>,
-    pub(crate) max_hold: Option<Time>,
-    pub(crate) on_busy: Option<Expr>,
-    pub(crate) on_error: Option<Expr>,
-    pub(crate) guard: Option<Ident>,
-    pub(crate) fair: Option<bool>,
-    pub(crate) reentrant: Option<bool>,
-    pub(crate) read: bool,
-    pub(crate) permits: Option<Expr>,
-    pub(crate) client: Option<Expr>,
-    pub(crate) library: Option<Path>,
-}
-
-pub(crate) enum Key {
-    Template(Template),
-    Computed(Expr),
-}
-
-impl Key {
-    /// The name of the constant or static that the key is, if it is one.
-    pub(crate) fn constant_name(&self) -> Option<String> {
-        let Self::Computed(value) = self else { return None };
-        let mut value = ungrouped(value);
-        if let Expr::Reference(reference) = value {
-            value = &reference.expr;
-        }
-        let Expr::Path(path) = value else { return None };
-        let name = path.path.segments.last()?.ident.to_string();
-        name.starts_with(char::is_uppercase).then_some(name)
-    }
-}
-
-pub(crate) struct Time {
-    pub(crate) written: Expr,
-    /// Known now, if `written` is a literal.
-    pub(crate) value: Option<Duration>,
-}
-
-/// `variables` are what a key's placeholders may name.
-pub(crate) fn arguments(tokens: TokenStream, variables: &[Ident]) -> Result<Arguments> {
+pub(crate) fn arguments(tokens: TokenStream) -> Result<Arguments> {
     let list = |input: ParseStream| {
         let mut arguments = Arguments::default();
         while !input.is_empty() {
-            arguments.take(input, variables)?;
+            arguments.take(input)?;
             if !input.is_empty() && input.parse::<Token![,]>().is_err() {
                 return Err(input.error("write a comma between arguments"));
             }
@@ -89,20 +44,7 @@ pub(crate) fn arguments(tokens: TokenStream, variables: &[Ident]) -> Result<Argu
 }
 
 impl Arguments {
-    pub(crate) fn name(&self, name: &str) -> Option<&Ident> {
-        self.names.iter().find(|written| *written == name)
-    }
-
-    pub(crate) fn times(&self) -> [(&str, &Option<Time>); 4] {
-        [
-            ("ttl", &self.ttl),
-            ("wait", &self.wait),
-            ("min_hold", &self.min_hold),
-            ("max_hold", &self.max_hold),
-        ]
-    }
-
-    fn take(&mut self, input: ParseStream, variables: &[Ident]) -> Result<()> {
+    fn take(&mut self, input: ParseStream) -> Result<()> {
         let name = input.call(Ident::parse_any).map_err(|error| {
             let message = "arguments have names; write `key = \"lock:account:{id}\", ttl = 10`";
             Error::new(error.span(), message)
@@ -120,13 +62,16 @@ impl Arguments {
 
         let value = Value { input, name, example };
         match known {
-            "key" => self.take_keys(value.expression()?, variables)?,
+            "key" => self.keys = Some(value.key()?),
+            "keys" => self.keys = Some(value.keys()?),
             "ttl" => self.ttl = Some(value.time()?),
             "wait" => self.wait = Some(value.time()?),
             "min_hold" => self.min_hold = Some(value.time()?),
             "max_hold" => self.max_hold = Some(value.time()?),
+            "cancel" => self.cancel = Some(value.expression()?),
             "on_busy" => self.on_busy = Some(value.expression()?),
             "on_error" => self.on_error = Some(value.expression()?),
+            "on_lost" => self.on_lost = Some(value.expression()?),
             "guard" => self.guard = Some(value.parse(|input| input.parse())?),
             "fair" => self.fair = Some(value.switch()?),
             "reentrant" => self.reentrant = Some(value.switch()?),
@@ -138,20 +83,18 @@ impl Arguments {
         }
         Ok(())
     }
+}
 
-    fn take_keys(&mut self, value: Expr, variables: &[Ident]) -> Result<()> {
-        let key = |value: &Expr| match literal(value) {
-            Some(Lit::Str(text)) => Template::parse(text, variables).map(Key::Template),
-            _ => Ok(Key::Computed(value.clone())),
-        };
-        if let Expr::Array(list) = ungrouped(&value) {
-            self.keys = list.elems.iter().map(key).collect::<Result<_>>()?;
-            self.key_list = Some(list.clone());
-        } else {
-            self.keys = vec![key(&value)?];
-        }
-        Ok(())
+fn key(value: &Expr) -> Result<Key> {
+    match literal(value) {
+        Some(Lit::Str(text)) => Template::parse(text).map(Key::Template),
+        _ => Ok(Key::Computed(value.clone())),
     }
+}
+
+fn key_list(list: &ExprArray) -> Result<Keys> {
+    let keys = list.elems.iter().map(key).collect::<Result<_>>()?;
+    Ok(Keys::List { written: list.clone(), keys })
 }
 
 /// What follows an argument's name.
@@ -176,6 +119,24 @@ impl Value<'_> {
 
     fn expression(&self) -> Result<Expr> {
         self.parse(|input| input.parse())
+    }
+
+    fn key(&self) -> Result<Keys> {
+        let value = self.expression()?;
+        match ungrouped(&value) {
+            Expr::Array(list) => key_list(list),
+            _ => key(&value).map(Keys::One),
+        }
+    }
+
+    /// A list that is written out is read as it is for `key`. Otherwise a template in it would lock
+    /// its literal text, the same for every call.
+    fn keys(&self) -> Result<Keys> {
+        let value = self.expression()?;
+        match unborrowed(&value) {
+            Expr::Array(list) => key_list(list),
+            _ => Ok(Keys::RunTime(value)),
+        }
     }
 
     /// A bare name means `true`.
@@ -220,19 +181,4 @@ fn time_text(written: &Expr) -> Option<std::result::Result<String, String>> {
     } else {
         Some(Err(format!("a unit needs quotes; write \"{digits}{suffix}\"")))
     }
-}
-
-pub(crate) fn literal(value: &Expr) -> Option<&Lit> {
-    match ungrouped(value) {
-        Expr::Lit(ExprLit { lit, .. }) => Some(lit),
-        _ => None,
-    }
-}
-
-/// Looks through the invisible group that `macro_rules!` puts around an `$x:expr`.
-fn ungrouped(mut value: &Expr) -> &Expr {
-    while let Expr::Group(group) = value {
-        value = &group.expr;
-    }
-    value
 }

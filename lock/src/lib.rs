@@ -88,6 +88,11 @@ use std::time::Duration;
 
 #[doc = include_str!("../docs/attribute.md")]
 pub use redis_synchronized_macros::redis_synchronized;
+/// Marks a method to lock, in an `impl` block that has
+/// [`#[redis_synchronized]`](macro@redis_synchronized#impl-blocks).
+///
+/// The block finds it by name, so it needs no import. Anywhere else it is a compile error.
+pub use redis_synchronized_macros::synchronized;
 
 pub use self::cancel::Cancel;
 pub use self::client::{Client, ClientBuilder};

@@ -11,10 +11,13 @@ mod time;
 
 use std::time::Duration;
 
-pub use self::keys::{Key, format};
+pub use redis_synchronized_macros::synchronized;
+
+pub use self::keys::{BorrowedKeys, IteratedKeys, Key, KeyList, Keys, NotKeys, format};
 pub use self::returns::{FromLockError, Returns, ReturnsValue};
-pub use self::time::Time;
+pub use self::time::{Time, WaitLimit};
 use crate::body::BodyScope;
+use crate::cancel::Cancel;
 use crate::client::Client;
 use crate::deadline::LazyDeadline;
 use crate::error::{Error, ErrorKind};
@@ -23,19 +26,46 @@ use crate::guard::Guard;
 use crate::mode::Mode;
 use crate::options::LockOptions;
 
-/// Calls `function`, which locks into the cell and runs the body, and unlocks once all that it
-/// owned has dropped. The bound also keeps the closure from being inferred as `FnMut`, which could
-/// not return a borrow of a `&mut` parameter.
+/// Runs a function whose loss of the lock goes to `on_error`, unless the body has failed by itself.
 #[inline]
 pub fn run<R, F: Fn(Error) -> R>(
     is_err: fn(&R) -> bool,
     on_error: F,
     function: impl FnOnce(&mut GuardCell, &F) -> R,
 ) -> R {
+    call_and_unlock(
+        &on_error,
+        function,
+        |value, lost| {
+            if is_err(&value) { value } else { on_error(lost) }
+        },
+    )
+}
+
+/// Runs a function that has `on_lost`. The marker settles `R` before the closures are checked.
+#[inline]
+pub fn run_with_on_lost<R, F: Fn(Error) -> R>(
+    _marker: &ReturnsValue<R>,
+    on_error: F,
+    function: impl FnOnce(&mut GuardCell, &F) -> R,
+    on_lost: impl FnOnce(R, Error) -> R,
+) -> R {
+    call_and_unlock(&on_error, function, on_lost)
+}
+
+/// Calls `function`, which locks into the cell and runs the body, and unlocks once all that it
+/// owned has dropped. The bound also keeps the closure from being inferred as `FnMut`, which could
+/// not return a borrow of a `&mut` parameter.
+#[inline]
+fn call_and_unlock<R, F>(
+    on_error: &F,
+    function: impl FnOnce(&mut GuardCell, &F) -> R,
+    on_lost: impl FnOnce(R, Error) -> R,
+) -> R {
     let mut cell = GuardCell(None);
-    let value = function(&mut cell, &on_error);
+    let value = function(&mut cell, on_error);
     match cell.0.map(|(_body, guard)| guard.unlock()) {
-        Some(Err(lost)) if !is_err(&value) => on_error(lost),
+        Some(Err(lost)) => on_lost(value, lost),
         _ => value,
     }
 }
@@ -91,22 +121,27 @@ impl Settings {
 
     #[inline]
     pub fn ttl(self, time: &impl Time) -> Self {
-        self.time("ttl", time, LockOptions::ttl)
+        self.time("ttl", time.to_duration(), LockOptions::ttl)
     }
 
     #[inline]
-    pub fn wait(self, time: &impl Time) -> Self {
-        self.time("wait", time, LockOptions::wait)
+    pub fn wait(self, limit: &impl WaitLimit) -> Self {
+        self.time("wait", limit.to_limit(), LockOptions::wait)
     }
 
     #[inline]
     pub fn min_hold(self, time: &impl Time) -> Self {
-        self.time("min_hold", time, LockOptions::min_hold)
+        self.time("min_hold", time.to_duration(), LockOptions::min_hold)
     }
 
     #[inline]
     pub fn max_hold(self, time: &impl Time) -> Self {
-        self.time("max_hold", time, LockOptions::max_hold)
+        self.time("max_hold", time.to_duration(), LockOptions::max_hold)
+    }
+
+    #[inline]
+    pub fn cancel(self, cancel: &Cancel) -> Self {
+        Self { options: self.options.cancel(cancel), ..self }
     }
 
     #[inline]
@@ -149,10 +184,10 @@ impl Settings {
     fn time(
         self,
         name: &str,
-        time: &impl Time,
+        time: Result<Duration, String>,
         set: fn(LockOptions, Duration) -> LockOptions,
     ) -> Self {
-        match time.to_duration() {
+        match time {
             Ok(time) => Self { options: set(self.options, time), ..self },
             Err(cause) => Self { mistake: Some(format!("`{name}`: {cause}")), ..self },
         }

@@ -7,7 +7,7 @@ use super::*;
 const CASES: u64 = 3000;
 
 /// A placeholder as typed, the expression that it stands for, and its format style.
-const PLACEHOLDERS: [(&str, &str, &str); 9] = [
+const PLACEHOLDERS: [(&str, &str, &str); 13] = [
     ("id", "id", ""),
     (" id ", "id", ""),
     ("id:08", "id", ":08"),
@@ -17,12 +17,14 @@ const PLACEHOLDERS: [(&str, &str, &str); 9] = [
     ("PREFIX", "PREFIX", ""),
     ("Self::NAME", "Self::NAME", ""),
     ("crate::keys::ALL.0:x", "crate::keys::ALL.0", ":x"),
+    ("id.len()", "id.len()", ""),
+    ("self.order( ).0.type():>4", "self.order().0.r#type()", ":>4"),
+    ("today()", "today()", ""),
+    ("Self::name().len():?", "Self::name().len()", ":?"),
 ];
 
 fn parse(source: &str) -> syn::Result<Template> {
-    let span = Span::call_site();
-    let names = [Ident::new("self", span), Ident::new("id", span), Ident::new_raw("type", span)];
-    Template::parse(&LitStr::new(source, span), &names)
+    Template::parse(&LitStr::new(source, Span::call_site()))
 }
 
 /// Up to eight characters, with many that mean something in a template.
@@ -30,7 +32,7 @@ fn noise(rng: &mut Rng) -> String {
     let length = rng.usize(..=8);
     let character = |_| match rng.u8(..4) {
         0 => rng.char(..),
-        _ => rng.choice("{{}}::.id0 \"\\#".as_bytes()).map(|&byte| char::from(byte)).unwrap(),
+        _ => rng.choice("{{}}::.()id0 \"\\#".as_bytes()).map(|&byte| char::from(byte)).unwrap(),
     };
     (0..length).map(character).collect()
 }
@@ -59,8 +61,8 @@ fn a_template_is_read_back_as_the_pieces_that_it_was_made_of() {
             }
         }
         let template = parse(&source).unwrap_or_else(|error| panic!("{source:?}: {error}"));
-        let spelling = |value: &TokenStream| value.to_string().replace(' ', "");
-        let found: Vec<_> = template.values.iter().map(spelling).collect();
+        let spelling = |each: &Placeholder| each.value(&[]).to_string().replace(' ', "");
+        let found: Vec<_> = template.placeholders.iter().map(spelling).collect();
         assert_eq!(found, values, "{source:?}");
         assert_eq!((template.text, template.format), (text, format));
     }
@@ -81,7 +83,7 @@ fn noise_is_either_kept_exactly_or_refused_with_a_remedy() {
     for seed in 0..CASES {
         let source = noise(&mut Rng::with_seed(seed));
         match parse(&source) {
-            Ok(template) if template.values.is_empty() => {
+            Ok(template) if template.placeholders.is_empty() => {
                 assert_eq!(escape(&template.text), source);
             }
             Ok(template) => assert!(template.text.len() < source.len(), "{source:?}"),

@@ -41,3 +41,38 @@ impl<T: Time + ?Sized> Time for &T {
         T::to_duration(self)
     }
 }
+
+/// What can be given as `wait`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a duration",
+    label = "write seconds (10, 0.5), a string with a unit (\"250ms\"), a `Duration` or an `Option<Duration>`"
+)]
+pub trait WaitLimit {
+    /// The longest wait, or what is wrong with it.
+    fn to_limit(&self) -> Result<Duration, String>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Time + ?Sized> WaitLimit for T {
+    #[inline]
+    fn to_limit(&self) -> Result<Duration, String> {
+        self.to_duration()
+    }
+}
+
+/// `None` asks for no limit, which is not the same as leaving `wait` at its default.
+#[diagnostic::do_not_recommend]
+impl WaitLimit for Option<Duration> {
+    #[inline]
+    fn to_limit(&self) -> Result<Duration, String> {
+        Ok(self.unwrap_or(Duration::MAX))
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl WaitLimit for &Option<Duration> {
+    #[inline]
+    fn to_limit(&self) -> Result<Duration, String> {
+        (**self).to_limit()
+    }
+}

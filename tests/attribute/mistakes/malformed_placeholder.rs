@@ -6,7 +6,7 @@ fn first(id: u64) {}
 #[redis_synchronized(key = "a:{id + 1}")]
 fn second(id: u64) {}
 
-#[redis_synchronized(key = "a:{id.len()}")]
+#[redis_synchronized(key = "a:{id.pow(2)}")]
 fn third(id: u64) {}
 
 #[redis_synchronized(key = "a:{\"}")]
