@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use redis_synchronized::{redis_synchronized, testing};
+use redis_synchronized::{Cancel, redis_synchronized, testing};
 
 thread_local!(static ALLOCATIONS: Cell<u32> = const { Cell::new(0) });
 
@@ -43,4 +43,24 @@ fn re_entry_allocates_nothing_but_a_formatted_key() {
         (for_constant, ALLOCATIONS.take())
     });
     assert_eq!(counts, (0, 1));
+}
+
+#[test]
+fn a_block_a_short_list_cancel_and_on_lost_add_no_allocation() {
+    struct Monitor(Cancel);
+    #[redis_synchronized(keys = names, cancel = self.0, wait = None, on_lost = |value, _| value)]
+    impl Monitor {
+        #[synchronized]
+        fn enter(&self, names: &[&str], inside: impl FnOnce() -> u32) -> u32 {
+            inside()
+        }
+    }
+    testing::init();
+    let (monitor, names) = (Monitor(Cancel::new()), ["allocations:block"]);
+    let count = monitor.enter(&names, || {
+        ALLOCATIONS.set(0);
+        monitor.enter(&names, || 0);
+        ALLOCATIONS.take()
+    });
+    assert_eq!(count, 0);
 }

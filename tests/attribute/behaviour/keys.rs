@@ -44,6 +44,44 @@ fn placeholders_take_what_patterns_bind() {
 }
 
 #[test]
+fn placeholders_take_calls_in_chains_and_with_styles() {
+    struct Order(u8, String);
+    impl Order {
+        fn kind() -> &'static str {
+            "order"
+        }
+        fn id(&self) -> u8 {
+            self.0
+        }
+        fn next(&self) -> Self {
+            Self(self.0 + 1, self.1.clone())
+        }
+        #[redis_synchronized(
+            key = "{prefix()}:{Self::kind()}:{self.id():03}:{other.next().1.trim().to_uppercase():?}"
+        )]
+        fn locks(&self, other: Self) -> (bool, Self) {
+            (is_locked("keys:order:007:\"EU\""), other)
+        }
+    }
+    fn prefix() -> &'static str {
+        PREFIX
+    }
+    testing::init();
+    assert!(Order(7, String::new()).locks(Order(1, " eu ".into())).0);
+}
+
+#[test]
+fn a_call_in_a_placeholder_is_made_once() {
+    #[redis_synchronized(key = "keys:call:{numbers.next().unwrap()}")]
+    fn following(mut numbers: impl Iterator<Item = u8>) -> Option<u8> {
+        assert!(is_locked("keys:call:1"));
+        numbers.next()
+    }
+    testing::init();
+    assert_eq!(following(1..), Some(2));
+}
+
+#[test]
 fn doubled_braces_are_braces() {
     #[redis_synchronized(key = "keys:{{tag}}")]
     fn locks() -> bool {

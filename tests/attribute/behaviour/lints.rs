@@ -16,7 +16,8 @@
     clippy::unwrap_used
 )]
 
-use ::redis_synchronized::{redis_synchronized, testing};
+use ::core::option::Option::None;
+use ::redis_synchronized::{Cancel, redis_synchronized, testing};
 
 const TTL: u64 = 30;
 
@@ -34,10 +35,35 @@ fn mutated(mut total: u8, (step, _): (u8, u8)) -> u8 {
     total
 }
 
+#[redis_synchronized(keys = names, wait = None, cancel = stop, on_lost = |value, _| value)]
+fn listed(names: &[&str], stop: &Cancel) -> usize {
+    names.len()
+}
+
+#[redis_synchronized(keys = names)]
+fn moved(names: impl ::core::iter::IntoIterator<Item = &'static str>) {}
+
+struct Monitor(&'static str);
+
+#[redis_synchronized(key = "lints:{self.0.len()}", guard = guard, ttl = TTL)]
+impl Monitor {
+    #[synchronized]
+    fn with_guard(&self) -> bool {
+        guard.is_held()
+    }
+
+    #[synchronized(read)]
+    fn without_guard(&self) {}
+}
+
 #[test]
 fn forbidden_lints_stay_quiet() {
     let _server = testing::init();
     unit(1, 2, 3);
     ::core::assert!(one_line("lints:a"));
     ::core::assert_eq!(mutated(1, (2, 0)), 3);
+    ::core::assert_eq!(listed(&["lints:d"], &Cancel::new()), 1);
+    moved(["lints:d"]);
+    ::core::assert!(Monitor("e").with_guard());
+    Monitor("e").without_guard();
 }

@@ -3,17 +3,25 @@
 #![warn(clippy::pedantic)]
 
 mod allocations;
+mod block_arguments;
+mod block_shapes;
 mod drops;
 mod failures;
+mod java;
+mod key_lists;
 mod keys;
 mod lints;
+mod losses;
 mod options;
 mod shapes;
+mod waits;
 
 use std::panic::{UnwindSafe, catch_unwind};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use redis::FromRedisValue;
-use redis_synchronized::{Client, Guard, testing};
+use redis_synchronized::{Client, Guard, State, testing};
 
 /// Runs a command on the global client's server.
 fn command<T: FromRedisValue>(name: &str, key: &str) -> T {
@@ -24,6 +32,22 @@ fn command<T: FromRedisValue>(name: &str, key: &str) -> T {
 
 fn is_locked(key: &str) -> bool {
     command("EXISTS", key)
+}
+
+fn state(key: &str) -> State {
+    rival().status(key).unwrap().state
+}
+
+/// Returns once a caller is in the queue of `key`.
+fn await_waiter(key: &str) {
+    let (client, start) = (rival(), Instant::now());
+    while client.status(key).unwrap().queued == 0 {
+        assert!(
+            start.elapsed() < Duration::new(30, 0),
+            "nobody waits for {key}"
+        );
+        thread::yield_now();
+    }
 }
 
 /// Makes the holder of `key` lose it.
