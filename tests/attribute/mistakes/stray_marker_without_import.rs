@@ -1,0 +1,8 @@
+struct Cart;
+
+impl Cart {
+    #[synchronized]
+    fn add(&self) {}
+}
+
+fn main() {}
