@@ -1,6 +1,6 @@
 //! Looks at tokens that are not parsed.
 
-use proc_macro2::{Group, Ident, Span, TokenStream, TokenTree};
+use proc_macro2::{Group, Ident, Literal, Span, TokenStream, TokenTree};
 
 pub(crate) fn is_punct(token: &TokenTree, character: char) -> bool {
     matches!(token, TokenTree::Punct(punct) if punct.as_char() == character)
@@ -18,11 +18,14 @@ pub(crate) fn mentions(tokens: TokenStream, name: &Ident) -> bool {
     tokens.into_iter().any(|token| match token {
         TokenTree::Group(group) => mentions(group.stream(), name),
         TokenTree::Ident(other) => other == *name,
-        TokenTree::Literal(text) => {
-            ["}", ":"].iter().any(|end| text.to_string().contains(&format!("{{{name}{end}")))
-        }
+        TokenTree::Literal(text) => captures(&text, &name.to_string()),
         TokenTree::Punct(_) => false,
     })
+}
+
+/// Whether `text`, as a format string, has a placeholder for `name`.
+fn captures(text: &Literal, name: &str) -> bool {
+    ["}", ":"].iter().any(|end| text.to_string().contains(&format!("{{{name}{end}")))
 }
 
 /// Whether `tokens` use `self` as a value, and not only to start a path.
@@ -47,6 +50,9 @@ pub(crate) fn bind_self(tokens: TokenStream, receiver: Span) -> TokenStream {
             }
             TokenTree::Ident(name) if name == "self" => {
                 name.set_span(name.span().resolved_at(receiver))
+            }
+            TokenTree::Literal(text) if captures(text, "self") => {
+                text.set_span(text.span().resolved_at(receiver));
             }
             _ => {}
         }

@@ -187,3 +187,20 @@ fn a_macro_may_write_the_methods_under_its_callers_arguments() {
     let service = Service::new("under");
     assert!(service.fifth() && service.sixth());
 }
+
+#[test]
+fn a_format_string_of_a_macro_captures_its_callers_self() {
+    #[derive(Debug)]
+    struct Named;
+    macro_rules! monitor {
+        ($method:item) => {
+            #[redis_synchronized(key = format!("impls:{self:?}"))]
+            impl Named { $method }
+        };
+    }
+    monitor! {
+        #[synchronized] fn locks(&self) -> bool { is_locked("impls:Named") }
+    }
+    testing::init();
+    assert!(Named.locks());
+}
