@@ -1,6 +1,8 @@
 //! Refuses, at compile time, what could never work. The library checks again at run time, where
 //! computed values are known too.
 
+mod impl_block;
+
 use std::fmt::Display;
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -11,11 +13,9 @@ use rules::{LEASE_RANGE, LEASE_RANGE_TEXT, MAX_KEY_BYTES};
 use syn::ext::IdentExt;
 use syn::{Error, Expr, Lit, Result, Signature, Type};
 
+pub(crate) use self::impl_block::{block, no_second_marker, same_sharing};
 use crate::arguments::{Arguments, Key, Keys, Time, literal, ungrouped};
 use crate::function::{Function, return_type};
-use crate::impl_block::ImplBlock;
-use crate::marker::{self, Marker};
-use crate::parse;
 use crate::template::Placeholder;
 use crate::tokens::uses_self;
 
@@ -37,84 +37,6 @@ fn is_future(declared: &Type) -> bool {
     let text = declared.to_token_stream().to_string();
     let has = |word| text.split(|it: char| !it.is_alphanumeric()).any(|it| it == word);
     has("BoxFuture") || has("LocalBoxFuture") || (has("Future") && (has("dyn") || has("impl")))
-}
-
-/// What is wrong with a block whatever each method adds, so that it is reported once.
-pub(crate) fn block(block: &ImplBlock, arguments: &Arguments) -> Result<()> {
-    refuse(block.misplaced_marker(), "`#[synchronized]` goes on a method; move it there")?;
-    let markers = block.markers();
-    if markers.is_empty() {
-        let message = "this block locks nothing; put `#[synchronized]` on each method to lock";
-        return Err(Error::new(Span::call_site(), message));
-    }
-    values(arguments)?;
-
-    if arguments.keys.is_none() && markers.iter().all(needs_key) {
-        return Err(missing_key());
-    }
-    no_recursive_key(block, arguments)?;
-    // Every method could take `self`, so one that does not is told so by itself.
-    let mut names = vec![Ident::new("self", Span::call_site())];
-    for name in block.methods().flat_map(Function::names) {
-        if !names.contains(&name) {
-            names.push(name);
-        }
-    }
-    match unknown_variable(arguments, &names).filter(|_| markers.iter().any(needs_key)) {
-        Some(name) => Err(unknown_parameter("no `#[synchronized]` method has a", &name, &names)),
-        None => Ok(()),
-    }
-}
-
-fn needs_key(marker: &Marker) -> bool {
-    parse::arguments(marker.arguments.clone()).is_ok_and(|own| own.keys.is_none())
-}
-
-/// A method that the key calls would make the key again to lock it, until the stack overflows.
-fn no_recursive_key(block: &ImplBlock, arguments: &Arguments) -> Result<()> {
-    // In a trait's block, `self.id()` may be an inherent method of the same name.
-    if block.may_be_of_a_trait() {
-        return Ok(());
-    }
-    let called: Vec<_> = arguments.placeholders().filter_map(Placeholder::method_of_self).collect();
-    let recursive = block.methods().find(|method| {
-        called.contains(&&method.signature.ident)
-            && marker::find(&method.head).iter().any(needs_key)
-    });
-    refuse(
-        recursive.map(|method| &method.signature.ident),
-        "the block's key calls this method, so it cannot lock that key; \
-         remove its `#[synchronized]`, or use a field in the key",
-    )
-}
-
-pub(crate) fn no_second_marker(method: &Function) -> Result<()> {
-    let message = "this method is marked twice; put all its arguments in one `#[synchronized(..)]`";
-    refuse((!marker::find(&method.head).is_empty()).then_some(&method.signature.ident), message)
-}
-
-/// A key is shared in one way at a time. A method that shared its block's key in another way
-/// would fail only when its calls overlap with others, which a test can easily miss.
-pub(crate) fn same_sharing(own: &Arguments, block: &Arguments) -> Result<()> {
-    if own.keys.is_some() {
-        return Ok(());
-    }
-    let remedy = "a key is shared in one way at a time; \
-                  give this method a `key` of its own, or write `read = false` to run it alone";
-    let count = |arguments: &Arguments| permit_count(literal(arguments.permits.as_ref()?)?);
-    let has_other_count = count(own).zip(count(block)).is_some_and(|(own, block)| own != block);
-    refuse(
-        own.name("read").filter(|_| own.read && block.permits.is_some()),
-        &format!("the block has `permits`, and {remedy}"),
-    )?;
-    refuse(
-        own.name("permits").filter(|_| block.read),
-        &format!("the block has `read`, and {remedy}"),
-    )?;
-    refuse(
-        own.permits.as_ref().filter(|_| has_other_count),
-        &format!("the block has another number of `permits`, and {remedy}"),
-    )
 }
 
 /// For a method, `arguments` include those that it has from its block.
