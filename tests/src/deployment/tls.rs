@@ -1,7 +1,7 @@
 //! Certificates made for one test, and a server that uses them.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io, iter};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
@@ -33,16 +33,51 @@ impl Certificates {
         let key = KeyPair::generate()?;
         let cert = CertificateParams::new([host.to_owned()])?.signed_by(&key, &ca)?;
 
+        Ok(Self::write(dir, [ca.pem(), cert.pem(), key.serialize_pem()])?)
+    }
+
+    /// Makes a certificate as `openssl req -x509` does: it signs itself, and says that it is a CA.
+    /// It is valid for `hosts`, of which there may be none, until `last_year` begins.
+    pub fn self_signed(dir: &Path, hosts: &[&str], last_year: i32) -> Self {
+        let hosts = Vec::from_iter(hosts.iter().map(|&host| host.to_owned()));
+        let mut cert = CertificateParams::new(hosts).expect("not host names");
+        cert.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        cert.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+        let key = KeyPair::generate().expect("cannot make a key");
+        let cert = cert.self_signed(&key).expect("cannot sign").pem();
+        Self::write(dir, [cert.clone(), cert, key.serialize_pem()]).expect("cannot write")
+    }
+
+    fn write(dir: &Path, [ca, cert, key]: [String; 3]) -> io::Result<Self> {
         fs::create_dir_all(dir)?;
         let write = |name: &str, pem: String| {
             let path = dir.join(name);
             fs::write(&path, pem).map(|()| path)
         };
         Ok(Self {
-            ca: write("ca.pem", ca.pem())?,
-            cert: write("cert.pem", cert.pem())?,
-            key: write("key.pem", key.serialize_pem())?,
+            ca: write("ca.pem", ca)?,
+            cert: write("cert.pem", cert)?,
+            key: write("key.pem", key)?,
         })
+    }
+
+    /// Has `server` show this certificate, and trust this CA, from its next connection on.
+    pub fn install(&self, server: &Server) {
+        let files = [
+            ("tls-ca-cert-file", &self.ca),
+            ("tls-cert-file", &self.cert),
+            ("tls-key-file", &self.key),
+        ];
+        // Redis checks the pair after each setting, and Redis 6.2 takes one setting at a time. So
+        // the certificate and its key share one file, which setting the same path reads again.
+        let all = files.map(|(_, path)| fs::read_to_string(path).expect("cannot read"));
+        let (ca, pair) = (server.dir().join("server-ca.pem"), server.dir().join("server.pem"));
+        fs::write(&ca, &all[0])
+            .and_then(|()| fs::write(&pair, all[1..].concat()))
+            .expect("cannot write");
+        for ((setting, _), path) in iter::zip(files, [&ca, &pair, &pair]) {
+            server.run(&["CONFIG", "SET", setting, &path.display().to_string()]);
+        }
     }
 
     pub(super) fn query(&self, topology: Topology) -> String {
@@ -61,21 +96,14 @@ pub(super) fn port(server: &Server) -> u16 {
 
 pub(super) fn enable(server: &Server, topology: Topology) -> Certificates {
     let certificates = Certificates::make(server.dir(), "127.0.0.1");
-    let Certificates { ca, cert, key } = &certificates;
     let clients = match topology {
         Topology::MutualTls => "yes",
         _ => "no",
     };
     // A restart would be followed by a pause in grants.
-    for (setting, value) in [
-        ("tls-ca-cert-file", ca.display().to_string()),
-        ("tls-cert-file", cert.display().to_string()),
-        ("tls-key-file", key.display().to_string()),
-        ("tls-auth-clients", clients.to_owned()),
-        ("tls-port", port(server).to_string()),
-    ] {
-        server.run(&["CONFIG", "SET", setting, &value]);
-    }
+    certificates.install(server);
+    server.run(&["CONFIG", "SET", "tls-auth-clients", clients]);
+    server.run(&["CONFIG", "SET", "tls-port", &port(server).to_string()]);
     server.run(&["CONFIG", "REWRITE"]);
     certificates
 }
