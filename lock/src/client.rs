@@ -1,12 +1,9 @@
-//! The client and its builder.
+//! The client. `builder.rs` makes one.
 
-use std::sync::Arc;
+use std::fmt;
 use std::time::Duration;
-use std::{env, fmt};
 
-use crate::config::Config;
 use crate::deadline::LazyDeadline;
-use crate::doctor::{self, Finding};
 use crate::error::Error;
 use crate::handle::ClientHandle;
 use crate::inspect::{self, Listing, Status};
@@ -36,19 +33,8 @@ use crate::sys::clock::BootInstant;
 pub struct Client(ClientHandle);
 
 impl Client {
-    /// Connects with the settings in `url`, and checks that the server is safe to lock on. The manual
-    /// has the [forms of a URL](crate::manual::urls).
-    ///
-    /// # Errors
-    /// [`Config`](crate::ErrorKind::Config) for a bad URL or password or a server that may evict
-    /// keys, and [`Unavailable`](crate::ErrorKind::Unavailable) if it does not answer.
-    pub fn connect(url: &str) -> Result<Self, Error> {
-        Self::builder(url).connect()
-    }
-
-    /// Starts from the settings in `url`, which the builder's methods override.
-    pub fn builder(url: &str) -> ClientBuilder {
-        ClientBuilder(Config::parse(url))
+    pub(crate) fn new(handle: ClientHandle) -> Self {
+        Self(handle)
     }
 
     /// The exclusive lock at `key`, which is 1 to 4096 bytes of any text.
@@ -176,123 +162,5 @@ impl fmt::Debug for Client {
             .field("topology", config.topology())
             .field("addresses", &config.seeds())
             .finish_non_exhaustive()
-    }
-}
-
-/// A [`Client`]'s settings. Each is also a URL parameter of the same name.
-///
-/// ```
-/// # let server = redis_synchronized::testing::Server::start();
-/// # let url = server.url();
-/// let client = redis_synchronized::Client::builder(&url).prefix("shop:").label("web-3").connect()?;
-/// # Ok::<(), redis_synchronized::Error>(())
-/// ```
-#[derive(Clone)]
-#[must_use = "a builder does nothing until `connect`"]
-pub struct ClientBuilder(Result<Config, Error>);
-
-impl ClientBuilder {
-    /// Starts from the URL in `REDIS_LOCK_URL`, or else in `REDIS_URL`.
-    ///
-    /// # Errors
-    /// [`Config`](crate::ErrorKind::Config) if neither is set. There is no default, because
-    /// guessing localhost would give every host a lock of its own.
-    pub fn from_env() -> Result<Self, Error> {
-        for name in ["REDIS_LOCK_URL", "REDIS_URL"] {
-            let url = env::var_os(name).unwrap_or_default().into_string();
-            let url = url.map_err(|_| Error::config(format!("{name} is not valid UTF-8")))?;
-            if !url.trim().is_empty() {
-                let name_it = |error| Error::config(format!("{name}: {error}"));
-                return Ok(Self(Config::parse(&url).map_err(name_it)));
-            }
-        }
-        Err(Error::config(
-            "no Redis to lock on: set REDIS_LOCK_URL or REDIS_URL (such as redis://10.0.0.5:6379), \
-             or call redis_synchronized::init",
-        ))
-    }
-
-    fn with(mut self, change: impl FnOnce(&mut Config)) -> Self {
-        if let Ok(config) = &mut self.0 {
-            change(config);
-        }
-        self
-    }
-
-    /// Goes in front of every key. Default: none.
-    pub fn prefix(self, prefix: impl Into<String>) -> Self {
-        self.with(|config| config.set_prefix(prefix.into()))
-    }
-
-    /// Tells people who holds a lock, beside the host and the pid. Default: none.
-    pub fn label(self, label: impl Into<String>) -> Self {
-        self.with(|config| config.set_label(label.into()))
-    }
-
-    /// Accepts a server that may evict keys, or that will not say. A lock that it evicts can have
-    /// two holders. Default: `false`.
-    pub fn allow_eviction(self, allow: bool) -> Self {
-        self.with(|config| config.set_allow_eviction(allow))
-    }
-
-    /// A fixed number of replicas that must confirm a grant, a renewal or a fence, for a service that
-    /// does not show its replicas. With too few, a failover can give two holders, and with one of them
-    /// down, no lock works. Default: all of them, unless witnesses excuse one that is missing.
-    pub fn replicas(self, replicas: u32) -> Self {
-        self.with(|config| config.set_replicas(replicas))
-    }
-
-    /// How long a server must have been up before it grants anything, and how long grants pause after
-    /// a plain URL's name moves to a promoted replica. The longest `ttl` in use also protects a holder
-    /// that cannot reach Redis when it restarts.
-    ///
-    /// Default: 10 s, or after a start 2 s over loopback or a Unix socket. For a restart that this
-    /// client sees, it is the lock's `ttl` if that is more and there is no append-only file.
-    pub fn restart_grace(self, grace: Duration) -> Self {
-        self.with(|config| config.set_restart_grace(grace))
-    }
-
-    /// The longest that a connection or one request may take. Default: 2 s.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        self.with(|config| config.set_timeout(timeout))
-    }
-
-    /// How long a wait with no limit goes on while Redis is unavailable. Default: 90 s.
-    pub fn max_outage(self, max_outage: Duration) -> Self {
-        self.with(|config| config.set_max_outage(max_outage))
-    }
-
-    /// Connects.
-    ///
-    /// # Errors
-    /// As for [`Client::connect`].
-    pub fn connect(self) -> Result<Client, Error> {
-        self.connect_by(BootInstant::NEVER)
-    }
-
-    /// Examines every primary, even one that [`connect`](Self::connect) would refuse.
-    ///
-    /// To try the user's permissions it runs the lock's scripts on a new key that starts with
-    /// `key_prefix`, and then deletes what they wrote.
-    ///
-    /// ```
-    /// # use redis_synchronized::{Client, Verdict};
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let url = server.url();
-    /// let findings = Client::builder(&url).doctor("lock:");
-    /// assert!(findings.iter().all(|finding| finding.verdict < Verdict::Failed));
-    /// ```
-    pub fn doctor(self, key_prefix: &str) -> Vec<Finding> {
-        doctor::examine(self.0, key_prefix)
-    }
-
-    pub(crate) fn connect_by(self, deadline: BootInstant) -> Result<Client, Error> {
-        ClientHandle::connect(Arc::new(self.0?), deadline).map(Client)
-    }
-}
-
-impl fmt::Debug for ClientBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ClientBuilder").finish_non_exhaustive()
     }
 }

@@ -1,6 +1,7 @@
 //! The client that the attribute uses unless it is given one.
 
-use crate::client::{Client, ClientBuilder};
+use crate::builder::ClientBuilder;
+use crate::client::Client;
 use crate::deadline::LazyDeadline;
 use crate::error::Error;
 use crate::lazy::Lazy;

@@ -33,6 +33,7 @@
 #[doc(hidden)]
 #[path = "private.rs"]
 pub mod __private;
+mod builder;
 mod client;
 mod doctor;
 mod global;
@@ -88,8 +89,10 @@ use std::time::Duration;
 #[doc = include_str!("../docs/attribute.md")]
 pub use redis_synchronized_macros::redis_synchronized;
 
+pub use self::builder::ClientBuilder;
 pub use self::cancel::Cancel;
-pub use self::client::{Client, ClientBuilder};
+pub use self::client::Client;
+pub use self::config::Credentials;
 pub use self::doctor::{Finding, Verdict};
 pub use self::error::{Error, ErrorKind, Result};
 pub use self::global::{global, init};

@@ -1,11 +1,22 @@
 //! A client's settings.
 
+mod connection_info;
+mod credentials;
+mod login;
+mod password_file;
+mod tls;
 mod url;
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
+pub(crate) use redis::ConnectionInfo;
+
+pub use self::credentials::Credentials;
+pub(crate) use self::credentials::{Callback, Provider};
+pub(crate) use self::login::{Login, Password, Role};
+pub(crate) use self::tls::TlsSettings;
 use crate::error::Error;
 
 /// Where a server listens.
@@ -24,6 +35,22 @@ impl Address {
             _ => host,
         };
         Some(Self::Tcp(host.to_owned(), port.parse().ok()?))
+    }
+
+    /// `None` for a Unix socket.
+    pub(crate) fn host(&self) -> Option<&str> {
+        match self {
+            Self::Tcp(host, _) => Some(host),
+            Self::Unix(_) => None,
+        }
+    }
+
+    /// The same port on another host.
+    pub(crate) fn with_host(&self, host: &str) -> Self {
+        match self {
+            Self::Tcp(_, port) => Self::Tcp(host.to_owned(), *port),
+            Self::Unix(_) => self.clone(),
+        }
     }
 }
 
@@ -49,54 +76,6 @@ pub(crate) enum Topology {
     Quorum,
 }
 
-/// What a server is to the client. Each role has a login of its own.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Role {
-    Data,
-    Sentinel,
-}
-
-/// What a new connection sends with `AUTH` and `SELECT`. It has no `Debug`, so that nothing that
-/// holds a password can be printed.
-#[derive(Clone, Default)]
-pub(crate) struct Login {
-    user: Option<String>,
-    password: Option<String>,
-    db: u32,
-}
-
-impl Login {
-    /// The user and the password, if either was given.
-    pub(crate) fn credentials(&self) -> Option<(Option<&str>, &str)> {
-        let given = self.user.is_some() || self.password.is_some();
-        given.then(|| (self.user.as_deref(), self.password.as_deref().unwrap_or_default()))
-    }
-
-    pub(crate) fn db(&self) -> u32 {
-        self.db
-    }
-}
-
-/// The PEM files that the URL names.
-#[derive(Clone, Default, PartialEq)]
-pub(crate) struct TlsFiles {
-    ca: Option<PathBuf>,
-    cert: Option<PathBuf>,
-    key: Option<PathBuf>,
-}
-
-#[cfg_attr(not(feature = "tls"), expect(dead_code, reason = "only TLS reads the files"))]
-impl TlsFiles {
-    pub(crate) fn ca(&self) -> Option<&Path> {
-        self.ca.as_deref()
-    }
-
-    /// The client's certificate and its key.
-    pub(crate) fn identity(&self) -> Option<(&Path, &Path)> {
-        self.cert.as_deref().zip(self.key.as_deref())
-    }
-}
-
 /// Everything that a URL or a [`ClientBuilder`](crate::ClientBuilder) can set. The builder's methods
 /// say what each setting means.
 #[derive(Clone, Default)]
@@ -105,8 +84,8 @@ pub(crate) struct Config {
     seeds: Vec<Address>,
     login: Login,
     sentinel_login: Login,
-    tls: bool,
-    tls_files: TlsFiles,
+    uses_tls: bool,
+    tls: TlsSettings,
     prefix: String,
     label: String,
     allow_eviction: bool,
@@ -117,6 +96,15 @@ pub(crate) struct Config {
 }
 
 impl Config {
+    /// It has no address yet.
+    fn with_defaults() -> Self {
+        Self {
+            timeout: Duration::from_secs(2),
+            max_outage: Duration::from_secs(90),
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn topology(&self) -> &Topology {
         &self.topology
     }
@@ -133,9 +121,20 @@ impl Config {
         }
     }
 
+    pub(crate) fn login_mut(&mut self, role: Role) -> &mut Login {
+        match role {
+            Role::Data => &mut self.login,
+            Role::Sentinel => &mut self.sentinel_login,
+        }
+    }
+
     /// `None` without TLS.
-    pub(crate) fn tls(&self) -> Option<&TlsFiles> {
-        self.tls.then_some(&self.tls_files)
+    pub(crate) fn tls(&self) -> Option<&TlsSettings> {
+        self.uses_tls.then_some(&self.tls)
+    }
+
+    pub(crate) fn tls_mut(&mut self) -> &mut TlsSettings {
+        &mut self.tls
     }
 
     pub(crate) fn prefix(&self) -> &str {
@@ -208,11 +207,11 @@ impl Config {
         )?;
         refuse_if(self.prefix.len() > 1024, "prefix must be at most 1024 bytes")?;
         refuse_if(
-            !self.tls && self.tls_files != TlsFiles::default(),
-            "tls_ca, tls_cert and tls_key need a rediss:// URL",
+            !self.uses_tls && (self.tls.has_files() || self.tls.name().is_some()),
+            "tls_ca, tls_cert, tls_key and tls_name need a rediss:// URL",
         )?;
         refuse_if(
-            self.tls_files.cert.is_some() != self.tls_files.key.is_some(),
+            self.tls.cert().is_some() != self.tls.key().is_some(),
             "give tls_cert and tls_key together",
         )?;
         refuse_if(

@@ -22,6 +22,8 @@ pub(crate) enum Background {
     Topology,
     /// Opens the connections of one server's pool, or one that is reserved.
     Dialer,
+    /// Asks for a password that changes, or has open connections log in with the new one.
+    Login,
     /// Carries the requests for one member of a quorum.
     QuorumMember,
     /// Asks one of several servers that are asked at the same time, and ends.
@@ -39,6 +41,7 @@ impl Background {
             Self::Subscriber => "lock-subscriber",
             Self::Topology => "lock-topology",
             Self::Dialer => "lock-dialer",
+            Self::Login => "lock-login",
             Self::QuorumMember => "lock-quorum",
             Self::Query => "lock-query",
             Self::Log => "lock-log",

@@ -2,20 +2,42 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
 use redis::{Value, cmd};
 
+use super::authenticator::Authenticator;
 use super::connection::Connection;
 use super::latency::DialTime;
 use super::outcome::Failure;
 use super::request::decode;
 use super::server_info::{Distance, Origin, Run, ServerInfo};
 use super::tls::Tls;
-use crate::config::{Address, Config, Role};
+use super::topology::cluster_view::ClusterView;
+use crate::config::{Address, Config, Role, TlsSettings};
 use crate::error::{Error, ErrorKind};
 use crate::sys::clock::BootInstant;
+
+/// What all of a client's connections need in order to be let in. Clones share it.
+#[derive(Clone)]
+pub(super) struct Access {
+    tls: Option<Tls>,
+    data: Arc<Authenticator>,
+    sentinel: Arc<Authenticator>,
+}
+
+impl Access {
+    /// Reads the files and asks the callback for the first time.
+    pub(super) fn new(config: &Config, deadline: BootInstant) -> Result<Self, Error> {
+        let start = |role| Authenticator::start(config.login(role), config.timeout(), deadline);
+        Ok(Self {
+            tls: config.tls().map(|settings| Tls::new(settings, config.seeds())).transpose()?,
+            data: start(Role::Data)?,
+            sentinel: start(Role::Sentinel)?,
+        })
+    }
+}
 
 /// The source of every connection to one address, and of what is known of the server there.
 pub(super) struct Dialer {
@@ -23,6 +45,9 @@ pub(super) struct Dialer {
     role: Role,
     config: Arc<Config>,
     tls: Option<Tls>,
+    authenticator: Arc<Authenticator>,
+    /// The cluster node that each connection must lead to.
+    cluster_id: OnceLock<String>,
     server_info: Mutex<ServerInfo>,
     dial_time: Arc<DialTime>,
 }
@@ -32,10 +57,24 @@ impl Dialer {
         address: Address,
         role: Role,
         config: Arc<Config>,
-        tls: Option<Tls>,
+        access: Access,
         dial_time: Arc<DialTime>,
     ) -> Self {
-        Self { address, role, config, tls, server_info: Mutex::default(), dial_time }
+        let authenticator = match role {
+            Role::Data => access.data,
+            Role::Sentinel => access.sentinel,
+        };
+        let (tls, cluster_id, server_info) = (access.tls, OnceLock::new(), Mutex::default());
+        Self { address, role, config, tls, authenticator, cluster_id, server_info, dial_time }
+    }
+
+    /// From now on a dial fails unless it leads to the cluster node `id`.
+    pub(super) fn expect_cluster_node(&self, id: &str) {
+        self.cluster_id.get_or_init(|| id.to_owned());
+    }
+
+    pub(super) fn authenticator(&self) -> &Arc<Authenticator> {
+        &self.authenticator
     }
 
     pub(super) fn address(&self) -> &Address {
@@ -55,21 +94,46 @@ impl Dialer {
     /// Opens a connection, and says which run of the server it leads to. The login and the question
     /// go in one write.
     pub(super) fn dial(&self, deadline: BootInstant) -> Result<(Connection, Run), Error> {
+        let auth = self.authenticator.for_new_connection(deadline);
         let earlier_id = self.server_info().last_connection_id();
         let start = BootInstant::now();
         let mut connection = Connection::open(&self.address, self.tls.as_ref(), deadline)?;
         let opened = BootInstant::now();
         self.dial_time.record(opened - start);
-        let login_steps = self.push_login(&mut connection);
+        let (db, cluster_id) = (self.config.login(self.role).db(), self.cluster_id.get());
+        if let Some(auth) = &auth {
+            connection.push(auth);
+        }
+        if db != 0 {
+            connection.push(cmd("SELECT").arg(db));
+        }
+        if cluster_id.is_some() {
+            // `CLUSTER MYID` is shorter, but would be one more permission that a user needs.
+            connection.push(cmd("CLUSTER").arg("NODES"));
+        }
         connection.push(&cmd("INFO"));
 
         // A server that turns a connection away says why once, and hangs up. So each reply is
         // looked at before the next is read.
-        for setting in login_steps {
+        if auth.is_some() {
+            self.authenticator.judge(self.read_reply(&mut connection, deadline)?)?;
+        }
+        if db != 0 {
             self.read_reply(&mut connection, deadline)?.map_err(|error| match error.kind() {
-                ErrorKind::Server => Error::config(format!("{error}; check {setting} in the URL")),
+                ErrorKind::Server => {
+                    Error::config(format!("{error}; check the database number in the URL"))
+                }
                 _ => error,
             })?;
+        }
+        let mut identified = Ok(());
+        if let Some(id) = cluster_id {
+            match self.read_reply(&mut connection, deadline)? {
+                // A node that loads its data does not say which it is. The connection is of no use,
+                // but the pause after a start depends on its `INFO`.
+                Err(error) if error.is_transient() => identified = Err(error),
+                nodes => self.check_cluster_node(id, nodes)?,
+            }
         }
         let distance =
             if connection.socket().is_local() { Distance::Local } else { Distance::Remote };
@@ -88,22 +152,24 @@ impl Dialer {
             Err(error) => return Err(error),
         };
         self.dial_time.record(opened.elapsed());
-        Ok((connection, run))
+        identified.map(|()| (connection, run))
     }
 
-    /// Returns, for each command that it pushed, the setting to blame if that fails.
-    fn push_login(&self, connection: &mut Connection) -> Vec<&'static str> {
-        let login = self.config.login(self.role);
-        let mut steps = Vec::new();
-        if let Some((user, password)) = login.credentials() {
-            connection.push(cmd("AUTH").arg(user).arg(password));
-            steps.push("the user and password");
+    /// Behind NAT, a tunnel or a load balancer, an address can lead to any server.
+    fn check_cluster_node(&self, id: &str, nodes: Result<Value, Error>) -> Result<(), Error> {
+        let address = &self.address;
+        let is_that_node = match nodes {
+            Ok(nodes) => ClusterView::parse(&decode::<String>(nodes)?, address).is_view_of(id),
+            Err(not_a_cluster) if not_a_cluster.kind() == ErrorKind::Server => false,
+            Err(error) => return Err(error),
+        };
+        if is_that_node {
+            return Ok(());
         }
-        if login.db() != 0 {
-            connection.push(cmd("SELECT").arg(login.db()));
-            steps.push("the database number");
-        }
-        steps
+        Err(Error::unavailable(format!(
+            "{address} leads to another server than the cluster node {id}; \
+             have the node announce an address that leads to it, or put one in the URL"
+        )))
     }
 
     /// The connection's id and the server's mode, for a user who may not run `INFO`. No ACL denies `HELLO`.
@@ -135,18 +201,26 @@ impl Dialer {
     /// The error for a connection of this dialer's that broke.
     pub(super) fn io_error(&self, cause: &io::Error) -> Error {
         let address = &self.address;
-        match cause.kind() {
+        let has_answered = !matches!(self.server_info().origin(), Origin::Unknown);
+        match &self.tls {
             // Only rustls reports this kind.
-            io::ErrorKind::InvalidData => Error::config(format!(
-                "TLS with Redis at {address} failed: {cause}; check tls_ca, tls_cert and tls_key"
-            )),
-            _ if matches!(self.server_info().origin(), Origin::Unknown) => {
-                Error::unavailable(format!(
-                    "no answer from Redis at {address}: {cause}; \
-                     if it is up, check the port and whether it uses TLS (rediss://)"
-                ))
+            Some(tls) if cause.kind() == io::ErrorKind::InvalidData => {
+                let remedy = tls.remedy(cause);
+                let message = format!("TLS with Redis at {address} failed: {cause}; {remedy}");
+                // The server's files and the client's are not renewed at the same instant.
+                if has_answered && self.config.tls().is_some_and(TlsSettings::has_files) {
+                    Error::unavailable(message)
+                } else {
+                    Error::config(message)
+                }
             }
-            _ => Error::unavailable(format!("no answer from Redis at {address}: {cause}")),
+            _ if has_answered => {
+                Error::unavailable(format!("no answer from Redis at {address}: {cause}"))
+            }
+            _ => Error::unavailable(format!(
+                "no answer from Redis at {address}: {cause}; \
+                 if it is up, check the port and whether it uses TLS (rediss://)"
+            )),
         }
     }
 

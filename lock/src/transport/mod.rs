@@ -9,10 +9,11 @@
 //! | `router` | Picks the primary that owns its slot, from the map that `topology` keeps. |
 //! | `node` | Asks `safety` whether this server may grant and who must confirm, and picks a connection. |
 //! | `combiner` | Puts it in one write with other threads' requests. |
-//! | `pool`, `reserved` | Lend the connection, which `dialer` opened and `slot` has checked. |
+//! | `pool`, `reserved` | Lend the connection, which `dialer` opened, with the password from `authenticator`, and `slot` has checked. |
 //! | `pipeline` | Writes it, with `WAIT` for the replicas, and sorts the replies. |
 //! | `connection`, `socket` | Encode it, and do the I/O. |
 
+mod authenticator;
 mod combiner;
 mod connection;
 mod dialer;
@@ -36,6 +37,8 @@ mod socket;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 mod tls;
 mod topology;
+#[cfg(feature = "tls")]
+mod verifier;
 
 pub(crate) use self::node::{Node, NodeId, Route};
 pub(crate) use self::outcome::{Answer, Failure, Outcome};

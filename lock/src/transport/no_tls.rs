@@ -1,7 +1,9 @@
 //! Stands in for `tls.rs` when the `tls` feature is off.
 
+use std::io;
+
 use super::socket::{Socket, Stream};
-use crate::config::TlsFiles;
+use crate::config::{Address, TlsSettings};
 use crate::error::Error;
 
 /// Has no values, so no connection is ever wrapped.
@@ -9,13 +11,17 @@ use crate::error::Error;
 pub(super) enum Tls {}
 
 impl Tls {
-    pub(super) fn new(_: &TlsFiles) -> Result<Self, Error> {
+    pub(super) fn new(_: &TlsSettings, _: &[Address]) -> Result<Self, Error> {
         Err(Error::config(
             "a TLS URL needs a build with the `tls` feature: add -F tls to cargo add or cargo install",
         ))
     }
 
     pub(super) fn wrap(&self, _: &str, _: Socket) -> Result<Box<dyn Stream>, Error> {
+        match *self {}
+    }
+
+    pub(super) fn remedy(&self, _: &io::Error) -> &'static str {
         match *self {}
     }
 }

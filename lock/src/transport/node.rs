@@ -121,6 +121,11 @@ impl Node {
         self.slots.retire_connections();
     }
 
+    /// Opens a connection, and says which run of the server it leads to.
+    pub(super) fn dial_anew(&self, deadline: BootInstant) -> Result<Run, Error> {
+        self.own_connections.dial_in_place(&self.slots, deadline)
+    }
+
     pub(super) fn dialer(&self) -> &Dialer {
         &self.dialer
     }
@@ -287,6 +292,10 @@ impl Node {
         deadline: BootInstant,
     ) -> Vec<Outcome> {
         let start = BootInstant::now();
+        if let Err(cause) = slot.refresh_login(deadline) {
+            self.slots.record_failure(start, deadline);
+            return fail_all(requests.len(), Failure::not_executed(self.dialer.io_error(&cause)));
+        }
         let (connection, last_worked) = match slot {
             ConnectionSlot::Open { connection, last_worked, .. } if start < deadline => {
                 (connection, last_worked)

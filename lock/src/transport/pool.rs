@@ -1,7 +1,7 @@
 //! The connections to one server that callers share.
 //!
 //! r2d2 keeps the idle connections, checks each before it is lent, limits their number, and dials on
-//! a thread of its own, so that even a hung name lookup cannot keep a caller past its deadline. Two
+//! a thread of its own, so that even a hung name lookup cannot keep a caller past its deadline. Three
 //! things are done here instead:
 //!
 //! - **Waiting.** r2d2 and its thread sleep in parking_lot's table of threads, which is one for the
@@ -9,30 +9,48 @@
 //!   aborts. So callers only ever try r2d2, and between dials its thread is kept in a job that parks.
 //! - **Failed dials.** r2d2 would keep the cause to itself and retry. So it is given an empty slot,
 //!   which it discards, and the callers that are waiting get the error.
+//! - **Shrinking.** r2d2 looks for idle connections only every 30 s, on the thread that is parked, and
+//!   would close the last one too.
 
-use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+use std::{io, iter};
 
 use parking_lot::Mutex;
 use r2d2::PooledConnection;
 
+use super::authenticator::IdleConnections;
 use super::slot::{ConnectionSlot, SlotManager};
 use crate::error::Error;
-use crate::sys::clock::BootInstant;
+use crate::sys::clock::{BootInstant, LatestInstant};
 use crate::sys::park::{Parker, WakeGroup};
 use crate::sys::thread::Background;
 
 pub(super) const MAX_CONNECTIONS: u32 = 8;
+/// A connection other than the last is closed when it has been idle for this long. Hosted plans count
+/// connections, and some allow only 30.
+const CLOSE_SPARE_AFTER: Duration = Duration::from_secs(3);
+/// The pool is busy, and grows at once, if callers find all its connections lent twice within this time.
+const BUSY_WITHIN: Duration = Duration::from_millis(500);
+/// Otherwise two requests have met by chance, and the second waits this long before it has one dialed.
+const WAIT_FOR_LENT: Duration = Duration::from_millis(200);
+/// How often the pool's thread looks for spare connections, while there is more than one.
+const SHRINK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// One server's shared connections.
 pub(super) struct Pool {
     shared: Arc<Shared>,
     /// Made on first use, since it starts a thread.
-    connections: OnceLock<r2d2::Pool<Manager>>,
+    connections: OnceLock<Arc<Connections>>,
     /// Locked by the thread that makes `connections`.
     starting: Mutex<()>,
+}
+
+/// A pool whose thread runs.
+struct Connections {
+    r2d2: r2d2::Pool<Manager>,
+    shared: Arc<Shared>,
 }
 
 /// What the callers of a [`Pool`] share with its thread.
@@ -43,6 +61,8 @@ struct Shared {
     is_closed: AtomicBool,
     last_failed_dial: Mutex<Option<(BootInstant, Error)>>,
     lent: AtomicU32,
+    /// When a caller last found every connection lent.
+    last_shortage: LatestInstant,
     waiting: AtomicU32,
     /// Rises when a connection comes back or a dial ends, if a caller is waiting.
     changes: AtomicU64,
@@ -80,6 +100,7 @@ impl Pool {
             is_closed: AtomicBool::new(false),
             last_failed_dial: Mutex::default(),
             lent: AtomicU32::new(0),
+            last_shortage: LatestInstant::default(),
             waiting: AtomicU32::new(0),
             changes: AtomicU64::new(0),
             changed: WakeGroup::default(),
@@ -99,14 +120,12 @@ impl Pool {
 
     /// Whether it has any, lent or idle.
     pub(super) fn has_connections(&self) -> bool {
-        self.connections.get().is_some_and(|connections| connections.state().connections > 0)
+        self.connections.get().is_some_and(|connections| connections.count() > 0)
     }
 
     /// The idle connection that was used last, if there is a usable one.
     pub(super) fn try_check_out(&self) -> Option<Loan<'_>> {
-        let slot = self.connections.get()?.try_get()?;
-        self.shared.lent.fetch_add(1, SeqCst);
-        Some(Loan { slot, _count: LoanCount(&self.shared) })
+        self.connections.get()?.try_check_out()
     }
 
     /// A usable connection, or the error of a dial that failed during this call.
@@ -123,21 +142,24 @@ impl Pool {
 
     fn wait_for_connection(&self, deadline: BootInstant) -> Result<Loan<'_>, Error> {
         let (shared, asked) = (&*self.shared, BootInstant::now());
+        let grow_at = shared.grow_at(asked, deadline);
         loop {
             let (seen, lent) = (shared.changes.load(SeqCst), shared.lent.load(SeqCst));
             if let Some(loan) = self.try_check_out() {
                 return Ok(loan);
             }
+            let mut wake_at = deadline;
             match shared.dial_error_since(asked) {
                 Some(error) if lent == 0 || deadline.has_passed() => return Err(error),
                 // The server may only be full, or take a new password. A connection that it has
                 // accepted before still works then, so one that is lent is waited for.
                 Some(_) => {}
                 None if deadline.has_passed() => return Err(shared.slots.dialer().timeout_error()),
+                None if lent > 0 && !grow_at.has_passed() => wake_at = grow_at,
                 None if lent < MAX_CONNECTIONS => shared.dial_soon.unpark(),
                 None => {}
             }
-            shared.changed.wait_while(deadline, || shared.changes.load(SeqCst) == seen);
+            shared.changed.wait_while(wake_at, || shared.changes.load(SeqCst) == seen);
         }
     }
 }
@@ -157,23 +179,72 @@ impl Shared {
         }
     }
 
+    /// When a caller that has found no idle connection `now` may have one more dialed.
+    fn grow_at(&self, now: BootInstant, deadline: BootInstant) -> BootInstant {
+        if self.lent.load(SeqCst) == 0 || now - self.last_shortage.advance(now) < BUSY_WITHIN {
+            return now;
+        }
+        now + WAIT_FOR_LENT.min((deadline - now) / 4)
+    }
+
     fn dial_error_since(&self, since: BootInstant) -> Option<Error> {
         let failure = self.last_failed_dial.lock();
         failure.as_ref().filter(|(at, _)| *at >= since).map(|(_, error)| error.clone())
     }
+}
+
+impl Connections {
+    fn count(&self) -> u32 {
+        self.r2d2.state().connections
+    }
+
+    fn try_check_out(&self) -> Option<Loan<'_>> {
+        let slot = self.r2d2.try_get()?;
+        self.shared.lent.fetch_add(1, SeqCst);
+        Some(Loan { slot, _count: LoanCount(&self.shared) })
+    }
 
     /// The job that keeps the pool's thread between dials. Returns whether it is to run again.
-    fn await_demand(&self, connections: &r2d2::Pool<Manager>) -> bool {
-        self.wake_callers();
-        self.dial_soon.park_until(BootInstant::NEVER);
-        if self.is_closed.load(SeqCst) {
+    fn await_demand(&self) -> bool {
+        let shared = &*self.shared;
+        shared.wake_callers();
+        let shrink_at = match self.count() {
+            0 | 1 => BootInstant::NEVER,
+            _ => BootInstant::after(SHRINK_INTERVAL),
+        };
+        shared.dial_soon.park_until(shrink_at);
+        if shared.is_closed.load(SeqCst) {
             return false;
         }
-        if self.waiting.load(SeqCst) > 0 {
+        if shared.waiting.load(SeqCst) > 0 {
             // A checkout that finds no idle connection queues a dial, ahead of this job's next run.
-            drop(connections.get_timeout(Duration::ZERO));
+            drop(self.r2d2.get_timeout(Duration::ZERO));
+        } else if shrink_at.has_passed() {
+            self.close_spare();
         }
         true
+    }
+
+    /// r2d2 lends the connection that came back last, so the spare ones lie beneath the others.
+    fn close_spare(&self) {
+        let mut idle = Vec::from_iter(iter::from_fn(|| self.try_check_out()));
+        let since = BootInstant::now() - CLOSE_SPARE_AFTER;
+        for loan in idle.iter_mut().skip(1) {
+            if !loan.slot().has_worked_since(since) {
+                *loan.slot() = ConnectionSlot::Empty;
+            }
+        }
+        // They go back in the order that they had.
+        idle.into_iter().rev().for_each(drop);
+    }
+}
+
+impl IdleConnections for Connections {
+    /// Any other connection is soon either closed or used.
+    fn refresh_login(self: Arc<Self>, deadline: BootInstant) {
+        if let Some(mut loan) = self.try_check_out() {
+            let _closed = loan.slot().refresh_login(deadline);
+        }
     }
 }
 
@@ -181,10 +252,10 @@ impl Shared {
 struct Manager(Arc<Shared>);
 
 impl Manager {
-    fn into_pool(self) -> Result<r2d2::Pool<Self>, Error> {
+    fn into_pool(self) -> Result<Arc<Connections>, Error> {
         let (shared, thread) =
             (Arc::clone(&self.0), Arc::new(Background::Dialer.spawn_for_r2d2()?));
-        let connections = r2d2::Pool::builder()
+        let r2d2 = r2d2::Pool::builder()
             .thread_pool(Arc::clone(&thread))
             .max_size(MAX_CONNECTIONS)
             .min_idle(Some(0))
@@ -192,9 +263,12 @@ impl Manager {
             .idle_timeout(None)
             .error_handler(Box::new(r2d2::NopErrorHandler))
             .build_unchecked(self);
-        let for_job = connections.clone();
+        let authenticator = Arc::clone(shared.slots.dialer().authenticator());
+        let connections = Arc::new(Connections { r2d2, shared });
+        authenticator.register(Arc::<Connections>::downgrade(&connections));
+        let for_job = Arc::clone(&connections);
         thread.execute_with_dynamic_delay(Duration::ZERO, move || {
-            shared.await_demand(&for_job).then_some(Duration::ZERO)
+            for_job.await_demand().then_some(Duration::ZERO)
         });
         Ok(connections)
     }

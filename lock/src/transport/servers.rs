@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::dialer::Access;
 use super::node::{Node, NodeId};
 use super::quorum::Quorum;
 use super::router::Router;
-use super::tls::Tls;
 use super::topology::NodeRegistry;
 use crate::config::{Address, Config, Topology};
 use crate::error::Error;
@@ -23,10 +23,11 @@ pub(crate) enum Servers {
 impl Servers {
     pub(crate) fn connect(config: &Arc<Config>, deadline: BootInstant) -> Result<Self, Error> {
         config.validate()?;
-        let tls = config.tls().map(Tls::new).transpose()?;
-        let router =
-            |seeds: &[Address]| Router::new(NodeRegistry::new(config, tls.clone(), seeds.to_vec()));
         let deadline = deadline.min(BootInstant::after(config.timeout()));
+        let access = Access::new(config, deadline)?;
+        let router = |seeds: &[Address]| {
+            Router::new(NodeRegistry::new(config, access.clone(), seeds.to_vec()))
+        };
         if *config.topology() == Topology::Quorum {
             let members = config.seeds().chunks(1).map(router).collect();
             return Ok(Self::Quorum(Quorum::connect(members, deadline)?));

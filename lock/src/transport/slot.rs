@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::thread;
 use std::time::Duration;
+use std::{io, thread};
 
+use super::authenticator::Generation;
 use super::connection::Connection;
 use super::dialer::Dialer;
 use super::server_info::Run;
@@ -33,12 +34,40 @@ pub(super) enum ConnectionSlot {
         /// A host name can move while its old server still answers.
         run: Run,
         last_worked: BootInstant,
+        /// The credentials that it last logged in with.
+        login: Generation,
     },
 }
 
 impl ConnectionSlot {
     pub(super) fn has_worked_since(&self, since: BootInstant) -> bool {
         matches!(self, Self::Open { last_worked, .. } if *last_worked >= since)
+    }
+
+    /// Repeats `AUTH` if the credentials have changed. A connection that breaks meanwhile is closed.
+    /// One that is refused stays logged in as it was.
+    #[inline]
+    pub(super) fn refresh_login(&mut self, deadline: BootInstant) -> io::Result<()> {
+        let Self::Open { connection, dialer, login, .. } = self else {
+            return Ok(());
+        };
+        let authenticator = dialer.authenticator();
+        if *login == authenticator.generation() || deadline.has_passed() {
+            return Ok(());
+        }
+        let (generation, auth) = authenticator.for_open_connection();
+        *login = generation;
+        connection.push(&auth);
+        match connection.exchange(1, deadline) {
+            Ok(replies) => {
+                authenticator.record_repeated_login(&replies[0]);
+                Ok(())
+            }
+            Err(cause) => {
+                *self = Self::Empty;
+                Err(cause)
+            }
+        }
     }
 }
 
@@ -61,9 +90,10 @@ impl SlotManager {
     }
 
     pub(super) fn dial(&self, deadline: BootInstant) -> Result<ConnectionSlot, Error> {
+        let login = self.dialer.authenticator().generation();
         let (connection, run) = self.dialer.dial(deadline)?;
         let (dialer, last_worked) = (Arc::clone(&self.dialer), BootInstant::now());
-        Ok(ConnectionSlot::Open { connection, dialer, run, last_worked })
+        Ok(ConnectionSlot::Open { connection, dialer, run, last_worked, login })
     }
 
     /// Each timeout costs a new TLS handshake, which slows the server and makes more timeouts. So a
@@ -83,7 +113,7 @@ impl SlotManager {
 
     /// Whether `slot` leads to this server, is not retired, and is still up.
     pub(super) fn is_usable(&self, slot: &mut ConnectionSlot) -> bool {
-        let ConnectionSlot::Open { connection, dialer, run, last_worked } = slot else {
+        let ConnectionSlot::Open { connection, dialer, run, last_worked, .. } = slot else {
             return false;
         };
         Arc::ptr_eq(dialer, &self.dialer)

@@ -1,7 +1,8 @@
 //! The ways to reach a server, and that none of them shows a password.
 
-use kit::{Admin, Server};
-use redis_synchronized::{Client, ErrorKind};
+use kit::{Admin, Deployment, Server, Topology};
+use redis::{ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo};
+use redis_synchronized::{Client, ClientBuilder, ErrorKind};
 
 use crate::support::*;
 
@@ -47,6 +48,55 @@ fn an_acl_user_may_have_any_password() {
     let server = Server::start();
     add_user(&server, "p@ss/w?rd#:, é");
     assert_works(&server, &url_as(&server, "app:p%40ss%2Fw%3Frd%23:,%20é"));
+}
+
+#[test]
+fn the_builder_takes_a_login_and_tls_settings_as_they_are() {
+    let deployment = Deployment::start(Topology::MutualTls);
+    let (own, password) = (deployment.certificates(), "p@ss/w?rd#%41+");
+    add_user(&deployment.servers()[0], password);
+    let builder =
+        Client::builder(&format!("rediss://other:wrong@localhost:{}", deployment.ports()[0]))
+            .user("app")
+            .password(password)
+            .tls_cert(&own.cert)
+            .tls_key(&own.key);
+    assert_free(&builder.clone().tls_ca(&own.ca).tls_name("127.0.0.1").connect().unwrap());
+    assert_free(&builder.clone().tls_insecure(true).connect().unwrap());
+
+    let key = std::fs::read_to_string(&own.key).unwrap();
+    let error = assert_fails(builder.tls_key(&key).connect(), ErrorKind::Config, "not its content");
+    assert!(!error.to_string().contains(key.lines().nth(1).unwrap()), "{error}");
+}
+
+#[test]
+fn the_settings_of_the_redis_crate_make_a_builder() {
+    let deployment = Deployment::start(Topology::Tls);
+    let (server, port) = (&deployment.servers()[0], deployment.ports()[0]);
+    add_user(server, "p@ss");
+    let login = RedisConnectionInfo::default().set_username("app").set_password("p@ss").set_db(2);
+    let connect = |address: ConnectionAddr, login: &RedisConnectionInfo| {
+        let info = address.into_connection_info().unwrap().set_redis_settings(login.clone());
+        ClientBuilder::from(info).connect()
+    };
+    let plain = || ConnectionAddr::Tcp("127.0.0.1".into(), server.port());
+    let tls = |insecure| ConnectionAddr::TcpTls {
+        host: "127.0.0.1".into(),
+        port,
+        insecure,
+        tls_params: None,
+    };
+
+    let _guard = hold(&connect(plain(), &login).unwrap());
+    assert_taken(&Client::connect(&format!("{}/2", server.url())).unwrap());
+    assert_taken(&connect(tls(true), &login).unwrap());
+    assert_fails(connect(tls(false), &login), ErrorKind::Config, "certificate");
+    assert_fails(
+        connect(plain(), &login.clone().set_password("no")),
+        ErrorKind::Config,
+        "WRONGPASS",
+    );
+    assert_fails(connect(plain(), &login.set_db(-1)), ErrorKind::Config, "database number");
 }
 
 #[test]

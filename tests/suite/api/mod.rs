@@ -3,10 +3,14 @@
 mod auto_traits;
 mod bad_input;
 mod connecting;
+mod connection_count;
+mod credentials;
+mod credentials_callback;
 mod events;
 mod global_client;
 mod options;
 mod printing;
 mod properties;
 mod shared_connections;
+mod shared_url;
 mod testing_feature;

@@ -1,6 +1,7 @@
 //! What is particular to each deployment, above all its failovers.
 
 mod cluster;
+mod cluster_addresses;
 mod documented_acl;
 mod quorum;
 mod replicas;
@@ -9,17 +10,51 @@ mod tls;
 
 use std::time::Duration;
 
-use kit::{Deployment, Server, until};
+use kit::{Admin, Deployment, Server, until};
 use redis_synchronized::{Client, ErrorKind, OwnedGuard};
 
 use crate::support::*;
 
 /// The longest that a lease is trusted while a replica is missing.
 const TRUSTED: Duration = Duration::from_secs(10);
+/// A key that each of a new cluster's first three servers owns.
+const KEY_OF_SHARD: [&str; 3] = ["b", "c", "a"];
 
 #[track_caller]
 fn refused(url: &str, phrase: &str) {
     assert_fails(Client::connect(url), ErrorKind::Config, phrase);
+}
+
+/// Has each node of a cluster announce the port that stands beside it, and waits until all know.
+fn announce(nodes: &[Server], ports: &[u16]) {
+    for (node, port) in nodes.iter().zip(ports) {
+        node.run(&["CONFIG", "SET", "cluster-announce-port", &port.to_string()]);
+    }
+    for node in nodes {
+        until("the node lists the new ports", || {
+            let view: String = node.query(&["CLUSTER", "NODES"]);
+            let is_listed = |(peer, port): (&Server, &u16)| {
+                view.contains(&format!(":{port}@{}", peer.port() + 10_000))
+            };
+            nodes.iter().zip(ports).all(is_listed)
+        });
+    }
+}
+
+/// A stopped server, whose port is closed and is kept from other tests.
+fn spare_port() -> Server {
+    let server = Server::start();
+    server.stop();
+    server
+}
+
+/// Takes a lock on each of a cluster's three shards, at the first try.
+#[track_caller]
+fn locks_on_every_shard(url: &str) {
+    let client = Client::connect(url).unwrap();
+    for key in KEY_OF_SHARD {
+        client.mutex(key).try_lock().unwrap().unwrap().unlock().unwrap();
+    }
 }
 
 /// A lock that is held, and a thread that waits for it, both come through `failover`.

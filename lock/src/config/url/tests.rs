@@ -1,6 +1,7 @@
 //! Seeded properties of URLs.
 
 use std::fmt::Write;
+use std::time::Duration;
 
 use fastrand::Rng;
 
@@ -54,8 +55,12 @@ fn a_url_gives_back_what_it_was_made_from() {
         let config = Config::parse(&url).unwrap_or_else(|error| panic!("{url}: {error}"));
         let login = config.login;
         assert_eq!((config.topology, config.seeds), (topology, seeds), "{url}");
-        assert_eq!((login.user, login.password, login.db), (Some(user), Some(secret), db));
-        assert_eq!((config.tls, config.prefix), (["rediss", "Valkeys"].contains(&scheme), prefix));
+        assert_eq!((login.user(), login.db()), (Some(&*user), db));
+        assert!(matches!(login.password(), Some(Password::Fixed(read)) if *read == secret));
+        assert_eq!(
+            (config.uses_tls, config.prefix),
+            (["rediss", "Valkeys"].contains(&scheme), prefix)
+        );
         assert_eq!(config.timeout, Duration::from_millis(timeout));
     }
 }
@@ -82,6 +87,14 @@ fn a_password_is_never_shown_however_the_url_is_mistyped() {
         "unix:///run/redis.sock?pass=PW",
         "unix:///run/redis.sock&pass=PW",
         "unix://:PW@/run/redis.sock",
+        "unix://user:PW@/run/redis.sock?db=1",
+        "unix:/run/redis.sock?password=PW",
+        "/run/redis.sock?password=PW",
+        "rediss://:PW@host#insecure",
+        "rediss://host?ssl_password=PW",
+        "redis://:PW@a?master_name=name&addr=b:1&password=PW",
+        "redis-sentinel://a?sentinelServiceName=name&sentinelPassword=PW&node=b:1",
+        "sentinel://:PW@a;sentinel://:PW@b",
     ];
     let mut rng = Rng::with_seed(2);
     for shape in shapes {
@@ -91,5 +104,15 @@ fn a_password_is_never_shown_however_the_url_is_mistyped() {
                 format!("{:?}", Config::parse(&url).map(|config| (config.topology, config.seeds)));
             assert!(!shown.contains(SECRET), "{url} shows {shown}");
         }
+    }
+}
+
+/// A name that is listed and that nothing reads would be ignored in silence.
+#[test]
+fn each_of_our_parameters_is_read() {
+    let source = include_str!("../url.rs");
+    for name in names::OURS.split(' ') {
+        assert!(source.contains(&format!("{name:?} =>")), "{name}");
+        assert!(include_str!("../../../docs/urls.md").contains(&format!("`{name}`")), "{name}");
     }
 }

@@ -9,6 +9,7 @@ use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::cluster_routes::Routes;
 use super::cluster_view::{ClusterView, Member};
 use super::examination::{Examination, optional_deadline};
 use super::registry::{NodeRegistry, more_useful};
@@ -19,6 +20,7 @@ use crate::error::{Error, ErrorKind};
 use crate::sys::clock::BootInstant;
 use crate::transport::node::Node;
 use crate::transport::parallel::in_parallel;
+use crate::transport::request::{Request, decode};
 use crate::transport::safety::{Excuse, Testimony};
 
 /// Taken for `cluster-node-timeout` where `CONFIG GET` is denied.
@@ -26,10 +28,23 @@ const STOCK_NODE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Follows a cluster by asking its nodes in turn.
 pub(super) struct ClusterSource {
-    /// The seeds and every node that was last seen up. The first is asked next.
-    known: Vec<Address>,
+    /// Every node that was last seen up, or that the URL names. The first is asked next.
+    known: Vec<Contact>,
+    /// Nodes that are probably out of reach. They are asked only if no other answers.
+    last_resort: Vec<Contact>,
+    routes: Routes,
+    /// `false` once `CLUSTER SLOTS` has been denied.
+    may_ask_for_slots: bool,
     /// The primaries of the last map, by their ids, which stay the same when a node's address changes.
     primaries: HashMap<String, Arc<Node>>,
+}
+
+/// A server to ask.
+#[derive(Clone, PartialEq)]
+struct Contact {
+    address: Address,
+    /// `None` for whichever node an address in the URL leads to.
+    id: Option<String>,
 }
 
 /// One primary's answer as a witness.
@@ -41,7 +56,13 @@ struct Witness {
 
 impl ClusterSource {
     pub(super) fn new(seeds: &[Address]) -> Self {
-        Self { known: seeds.to_vec(), primaries: HashMap::new() }
+        Self {
+            known: seeds.iter().map(Contact::seed).collect(),
+            last_resort: Vec::new(),
+            routes: Routes::default(),
+            may_ask_for_slots: true,
+            primaries: HashMap::new(),
+        }
     }
 
     pub(super) fn refresh(
@@ -49,45 +70,79 @@ impl ClusterSource {
         registry: &mut NodeRegistry,
         deadline: BootInstant,
     ) -> Result<SlotMap, Error> {
+        // If no known node answers, the URL may lead to others by now.
+        let seeds = registry.seeds().iter().map(Contact::seed);
+        let seeds = seeds.filter(|seed| !self.known.contains(seed));
+        let contacts: Vec<_> =
+            self.known.iter().cloned().chain(seeds).chain(self.last_resort.clone()).collect();
         let mut failure = None;
-        for candidates in (1..=self.known.len()).rev() {
-            match self.ask_next(registry, registry.deadline_for_one_of(candidates, deadline)) {
-                Ok((view, mut map)) => {
-                    self.remember(&view, registry.seeds());
-                    map.refresh_within(self.examine(&view, deadline));
-                    return Ok(map);
-                }
+        for (asked, contact) in contacts.iter().enumerate() {
+            // Each refresh asks another node, so that one that is cut off cannot mislead for long.
+            if asked < self.known.len() {
+                self.known.rotate_left(1);
+            }
+            let mut own_deadline = registry.deadline_for_one_of(contacts.len() - asked, deadline);
+            let node = contact.node(registry);
+            // One that has answered before, and is silent now, must not hold up the primaries' excuses.
+            if !self.primaries.is_empty() && self.known.len() > 1 {
+                own_deadline = optional_deadline(&node, own_deadline);
+            }
+            let view = self.ask_with_endpoints(&node, &registry.seeds()[0], own_deadline);
+            match view.and_then(|view| self.adopt(registry, contact, &view, deadline)) {
+                Ok(map) => return Ok(map),
                 Err(error) => failure = Some(more_useful(failure, error)),
+            }
+            if let Some(id) = &contact.id {
+                self.routes.record_failure(id);
             }
         }
         Err(failure.expect("a URL has at least one address"))
     }
 
-    fn ask_next(
+    fn ask_with_endpoints(
+        &mut self,
+        node: &Node,
+        seed: &Address,
+        deadline: BootInstant,
+    ) -> Result<ClusterView, Error> {
+        let mut requests = vec![Request::plain(&["CLUSTER", "NODES"])];
+        requests.extend(self.may_ask_for_slots.then(|| Request::plain(&["CLUSTER", "SLOTS"])));
+        let mut outcomes = node.send_aside(&requests, deadline);
+        let nodes = outcomes.remove(0).map_err(|failure| match failure.into_error() {
+            error if error.kind() == ErrorKind::Server => {
+                Error::config(format!("{error}; outside a cluster, use redis://"))
+            }
+            error => error,
+        })?;
+        let mut view = ClusterView::parse(&decode::<String>(nodes.into_value())?, node.address());
+        match outcomes.pop() {
+            Some(Ok(slots)) => view.use_endpoints(slots.value(), seed),
+            Some(Err(failure)) if failure.error().is_transient() => return Err(failure.into()),
+            Some(Err(_denied)) => self.may_ask_for_slots = false,
+            None => {}
+        }
+        Ok(view)
+    }
+
+    /// Makes the map from the `view` that `contact` gave.
+    fn adopt(
         &mut self,
         registry: &mut NodeRegistry,
+        contact: &Contact,
+        view: &ClusterView,
         deadline: BootInstant,
-    ) -> Result<(ClusterView, SlotMap), Error> {
-        let node = registry.node(&self.known[0]);
-        // Each refresh asks another node, so that one that is cut off cannot mislead for long.
-        self.known.rotate_left(1);
-        // One that has answered before, and is silent now, must not hold up the primaries' excuses.
-        let deadline = if self.primaries.is_empty() || self.known.len() == 1 {
-            deadline
-        } else {
-            optional_deadline(&node, deadline)
-        };
-        let view = ask(&node, deadline).map_err(|error| match error.kind() {
-            ErrorKind::Server => Error::config(format!("{error}; outside a cluster, use redis://")),
-            _ => error,
+    ) -> Result<SlotMap, Error> {
+        if let (None, Some(myself)) = (&contact.id, view.myself()) {
+            registry.identify(&contact.address, myself.id());
+        }
+        self.routes.update(registry, view, deadline);
+        let mut map = self.slot_map(registry, view).ok_or_else(|| {
+            let address = &contact.address;
+            Error::unavailable(format!("the cluster node at {address} knows of no slots yet"))
         })?;
-        let map = self.slot_map(registry, &view).ok_or_else(|| {
-            Error::unavailable(format!(
-                "the cluster node at {} knows of no slots yet",
-                node.address()
-            ))
-        })?;
-        Ok((view, map))
+        self.remember(registry, view);
+        map.refresh_within(self.examine(view, deadline));
+        Ok(map)
     }
 
     fn slot_map(&mut self, registry: &mut NodeRegistry, view: &ClusterView) -> Option<SlotMap> {
@@ -95,7 +150,7 @@ impl ClusterSource {
         let members =
             view.members().iter().filter(|member| member.is_primary() && !is_gone(member));
         let shards: Vec<_> =
-            members.map(|member| (member, registry.node(member.address()))).collect();
+            members.map(|member| (member, self.contact(member).node(registry))).collect();
         let is_out = |member: &Member| {
             member.has_failed() || (member.is_primary() && member.slots().is_empty())
         };
@@ -105,12 +160,19 @@ impl ClusterSource {
             REFRESH_INTERVAL
         };
         let map = SlotMap::cluster(
-            shards.iter().map(|(member, node)| (Arc::clone(node), member.ip(), member.slots())),
+            shards.iter().map(|(member, node)| (Arc::clone(node), member.names(), member.slots())),
             interval,
         )?;
         for (member, node) in &shards {
-            if let Some(earlier) =
-                self.primaries.get(member.id()).filter(|earlier| !Arc::ptr_eq(earlier, node))
+            // A node that has lost its configuration is back at its old address with a new id.
+            let at_its_address = || {
+                let is_replaced = |id| view.voters().all(|voter| voter.id() != id);
+                let mut earlier = self.primaries.iter();
+                earlier.find(|(id, old)| old.address() == node.address() && is_replaced(*id))
+            };
+            if let Some((_, earlier)) =
+                self.primaries.get_key_value(member.id()).or_else(at_its_address)
+                && !Arc::ptr_eq(earlier, node)
             {
                 let known = earlier.server_info();
                 node.dialer().server_info().continue_from(known);
@@ -125,7 +187,7 @@ impl ClusterSource {
     }
 
     /// Brings the standing of each primary that is in use up to date. Returns how soon to look again.
-    fn examine(&self, view: &ClusterView, deadline: BootInstant) -> Duration {
+    fn examine(&mut self, view: &ClusterView, deadline: BootInstant) -> Duration {
         let in_use: Vec<_> =
             self.primaries.iter().filter(|(_, node)| node.replication().is_in_use()).collect();
         let jobs = in_use.iter().map(|(_, node)| {
@@ -139,6 +201,7 @@ impl ClusterSource {
         let (mut interval, mut round) = (REFRESH_INTERVAL, None);
         for ((id, node), info) in iter::zip(in_use, infos) {
             let Some(info) = info else {
+                self.routes.record_failure(id);
                 interval = interval.min(REFRESH_INTERVAL_DEGRADED);
                 continue;
             };
@@ -183,14 +246,45 @@ impl ClusterSource {
         in_parallel(jobs, deadline).into_iter().flatten().flatten().collect()
     }
 
-    fn remember(&mut self, view: &ClusterView, seeds: &[Address]) {
-        let up = view.members().iter().filter(|member| !member.has_failed());
-        let up: Vec<_> = up.map(Member::address).collect();
-        self.known.retain(|address| up.contains(&address) || seeds.contains(address));
-        for address in up {
-            if !self.known.contains(address) {
-                self.known.push(address.clone());
+    fn contact(&self, member: &Member) -> Contact {
+        Contact { address: self.routes.address(member).clone(), id: Some(member.id().to_owned()) }
+    }
+
+    fn remember(&mut self, registry: &mut NodeRegistry, view: &ClusterView) {
+        let mut contacts = Vec::new();
+        self.last_resort.clear();
+        for member in view.members() {
+            let contact = self.contact(member);
+            if registry.seeds().contains(&contact.address) {
+                // Asking for a node keeps its connection open until the next refresh.
+                contact.node(registry);
+            } else if member.has_failed() {
+                continue;
+            } else if self.routes.is_behind_nat() && !member.is_primary() {
+                // Waiting for it in its turn would hold up every other refresh.
+                self.last_resort.push(contact);
+                continue;
             }
+            contacts.push(contact);
+        }
+        self.known.retain(|contact| contacts.contains(contact));
+        for contact in contacts {
+            if !self.known.contains(&contact) {
+                self.known.push(contact);
+            }
+        }
+    }
+}
+
+impl Contact {
+    fn seed(address: &Address) -> Self {
+        Self { address: address.clone(), id: None }
+    }
+
+    fn node(&self, registry: &mut NodeRegistry) -> Arc<Node> {
+        match &self.id {
+            Some(id) => registry.cluster_node(&self.address, id),
+            None => registry.node(&self.address),
         }
     }
 }

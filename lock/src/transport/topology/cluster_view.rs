@@ -1,15 +1,61 @@
-//! What one node of a cluster says of all of them, in `CLUSTER NODES`.
+//! What one node of a cluster says of all of them, in `CLUSTER NODES` and `CLUSTER SLOTS`.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
+
+use redis::{Value, from_redis_value_ref};
 
 use crate::config::Address;
 
 /// One node's view of the cluster.
-pub(super) struct ClusterView(Vec<Member>);
+pub(in crate::transport) struct ClusterView(Vec<Member>);
 
 impl ClusterView {
-    pub(super) fn parse(text: &str, asked: &Address) -> Self {
+    /// Reads `CLUSTER NODES`.
+    pub(in crate::transport) fn parse(text: &str, asked: &Address) -> Self {
         Self(text.lines().filter_map(|line| Member::parse(line, asked)).collect())
+    }
+
+    /// Takes the members' addresses from `CLUSTER SLOTS`, which alone shows whether clients are to use
+    /// IP addresses, host names, or the host of `seed`.
+    pub(super) fn use_endpoints(&mut self, slots: &Value, seed: &Address) {
+        let ranges = slots.as_sequence().unwrap_or_default().iter().filter_map(Value::as_sequence);
+        let nodes = ranges.flat_map(|range| range.iter().skip(2)).filter_map(Endpoint::parse);
+        let listed: HashMap<_, _> = nodes.collect();
+        // A node that has no slots yet is not listed, and is taken to be addressed like the others.
+        let prefers_names = self.0.iter().any(|member| {
+            let host = listed.get(&member.id).and_then(|endpoint| endpoint.host.as_deref());
+            host.is_some() && host != member.ip.host()
+        });
+        let hides_hosts = listed.values().any(|endpoint| endpoint.host.is_none());
+        for member in &mut self.0 {
+            match listed.get(&member.id) {
+                Some(endpoint) => {
+                    member.use_endpoint(endpoint.host.as_deref(), endpoint.port, seed)
+                }
+                None if prefers_names => {}
+                None => match member.ip.clone() {
+                    Address::Tcp(_, port) if hides_hosts => member.use_endpoint(None, port, seed),
+                    ip => member.address = ip,
+                },
+            }
+        }
+    }
+
+    /// The node whose view it is.
+    pub(super) fn myself(&self) -> Option<&Member> {
+        self.0.iter().find(|member| member.is_myself())
+    }
+
+    /// Whether it comes from the node `id`. A proxy that stands for several shards lists them all at
+    /// its own endpoint, which no two real nodes can share, or else marks none of them as itself.
+    pub(in crate::transport) fn is_view_of(&self, id: &str) -> bool {
+        let Some(member) = self.0.iter().find(|member| member.id == id) else {
+            return false;
+        };
+        self.myself().is_none_or(|myself| {
+            myself.id == id || (myself.endpoint == member.endpoint && !myself.slots.is_empty())
+        })
     }
 
     pub(super) fn members(&self) -> &[Member] {
@@ -39,12 +85,34 @@ impl ClusterView {
     }
 }
 
+/// Where `CLUSTER SLOTS` says that a node is.
+struct Endpoint {
+    /// `None` for the host that the client knows the cluster by.
+    host: Option<String>,
+    port: u16,
+}
+
+impl Endpoint {
+    /// Also gives the node's id.
+    fn parse(node: &Value) -> Option<(String, Self)> {
+        let [host, port, id, ..] = node.as_sequence()? else {
+            return None;
+        };
+        let (host, port) = (from_redis_value_ref(host).ok()?, from_redis_value_ref(port).ok()?);
+        Some((from_redis_value_ref(id).ok()?, Self { host, port }))
+    }
+}
+
 /// One line: `id ip:port@bus[,hostname] flags primary-id ping-sent pong epoch link slot...`.
 pub(super) struct Member {
     id: String,
-    /// By its host name, if it announces one.
+    /// `ip:port@bus`.
+    endpoint: String,
+    /// Where it says that clients find it. Without `CLUSTER SLOTS`, by its host name if it has one.
     address: Address,
     ip: Address,
+    /// Whether the host in `address` is a guess, because the cluster gives none.
+    lacks_host: bool,
     flags: String,
     follows: String,
     /// Whether a ping to it is still unanswered.
@@ -58,22 +126,32 @@ impl Member {
         let [id, endpoint, flags, follows, ping_sent, _, _, _, slots @ ..] = &words[..] else {
             return None;
         };
-        let (ip_and_port, names) = endpoint.split_once('@')?;
-        let ip = asked.parse_peer(ip_and_port)?;
-        let address = match (ip.clone(), names.split(',').nth(1)) {
-            (Address::Tcp(_, port), Some(name)) if !name.is_empty() => {
-                Address::Tcp(name.into(), port)
-            }
-            (address, _) => address,
-        };
+        let mut parts = endpoint.split(',');
+        let (endpoint, name) = (&parts.next()?, parts.next().filter(|name| !name.is_empty()));
+        let ip = asked.parse_peer(endpoint.split_once('@')?.0)?;
+        let address = name.map_or_else(|| ip.clone(), |name| ip.with_host(name));
         // Slots on the move are in brackets, and do not parse.
         let range = |text: &&str| {
             let (first, last) = text.split_once('-').unwrap_or((text, text));
             Some(first.parse().ok()?..=last.parse().ok()?)
         };
         let slots = slots.iter().filter_map(range).collect();
-        let [id, flags, follows] = [id, flags, follows].map(|word| (*word).to_owned());
-        Some(Self { id, address, ip, flags, follows, is_pinged: *ping_sent != "0", slots })
+        let [id, endpoint, flags, follows] =
+            [id, endpoint, flags, follows].map(|word| (*word).to_owned());
+        let (is_pinged, lacks_host) = (*ping_sent != "0", false);
+        Some(Self { id, endpoint, address, ip, lacks_host, flags, follows, is_pinged, slots })
+    }
+
+    /// A node that does not know its IP address gives an empty host, and one that is to be known by a
+    /// name and has none gives `?`.
+    fn use_endpoint(&mut self, host: Option<&str>, port: u16, seed: &Address) {
+        self.lacks_host = matches!(host, None | Some("" | "?"));
+        let host = match host {
+            None => seed.host(),
+            Some("" | "?") => None,
+            Some(host) => Some(host),
+        };
+        self.address = Address::Tcp(host.or(self.ip.host()).unwrap_or_default().to_owned(), port);
     }
 
     pub(super) fn id(&self) -> &str {
@@ -86,6 +164,21 @@ impl Member {
 
     pub(super) fn ip(&self) -> &Address {
         &self.ip
+    }
+
+    pub(super) fn lacks_host(&self) -> bool {
+        self.lacks_host
+    }
+
+    /// What a redirection may call it. An empty host stands for any.
+    pub(super) fn names(&self) -> Vec<Address> {
+        let mut names = vec![self.address.clone(), self.ip.clone()];
+        names.extend(self.lacks_host.then(|| self.address.with_host("")));
+        names
+    }
+
+    pub(super) fn is_myself(&self) -> bool {
+        self.has_flag("myself")
     }
 
     pub(super) fn slots(&self) -> &[RangeInclusive<u16>] {
@@ -128,6 +221,19 @@ mod tests {
     fn a_node_that_does_not_know_its_address_is_where_it_was_asked() {
         let member = parse("id :7000@17000, myself,master - 0 0 1 connected");
         assert_eq!(member.address, Address::Tcp("asked".into(), 7000));
+    }
+
+    #[test]
+    fn a_view_is_that_of_one_node_unless_a_proxy_gives_it() {
+        let is_view_of = |id, own: &str, other: &str| {
+            let text = format!("a {own} - 0 0 1 connected 0-9\nb {other} - 0 0 1 connected 10");
+            ClusterView::parse(&text, &Address::Tcp("asked".into(), 1)).is_view_of(id)
+        };
+        assert!(is_view_of("a", "h:1@2 myself,master", "h:1@3 master"));
+        assert!(!is_view_of("b", "h:1@2 myself,master", "h:1@3 master"));
+        assert!(is_view_of("b", "h:1@2 myself,master", "h:1@2 master"));
+        assert!(is_view_of("b", "h:1@2 master", "h:3@4 master"));
+        assert!(!is_view_of("c", "h:1@2 master", "h:3@4 master"));
     }
 
     #[test]

@@ -5,7 +5,8 @@
 //! leases rest on an excuse. So each way of counting errs on the high side.
 
 mod cluster;
-mod cluster_view;
+mod cluster_routes;
+pub(super) mod cluster_view;
 mod examination;
 mod plain;
 mod refresher;

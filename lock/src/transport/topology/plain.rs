@@ -123,9 +123,7 @@ impl PlainSource {
         self.last_name_check = BootInstant::now();
         let (dialing, deadline) = (Arc::clone(node), within_timeout(node, deadline));
         let dialed =
-            in_parallel([move || dialing.dialer().dial(deadline).map(|(_, run)| run)], deadline)
-                .remove(0)
-                .flatten();
+            in_parallel([move || dialing.dial_anew(deadline)], deadline).remove(0).flatten();
         let server = node.server_info();
         if dialed.is_ok() && server.run_id().is_none() {
             // A new server would pass for the old one, so only new connections may be used.

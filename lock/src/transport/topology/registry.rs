@@ -7,10 +7,9 @@ use std::time::Duration;
 use crate::config::{Address, Config, Role, Topology};
 use crate::error::Error;
 use crate::sys::clock::BootInstant;
-use crate::transport::dialer::Dialer;
+use crate::transport::dialer::{Access, Dialer};
 use crate::transport::latency::DialTime;
 use crate::transport::node::Node;
-use crate::transport::tls::Tls;
 
 /// While a replica is missing the witnesses are asked every second, and should keep their connections.
 const KEEP_UNUSED: Duration = Duration::from_millis(1500);
@@ -18,23 +17,26 @@ const KEEP_UNUSED: Duration = Duration::from_millis(1500);
 /// Gives the same [`Node`] for the same address, with its connections and what it has learnt.
 pub(in crate::transport) struct NodeRegistry {
     config: Arc<Config>,
-    tls: Option<Tls>,
+    access: Access,
     dial_time: Arc<DialTime>,
     /// The addresses from the URL. In a quorum, each member has a registry with only its own.
     seeds: Vec<Address>,
     /// Each with the last time that it was asked for.
-    nodes: HashMap<(Address, Role), (Arc<Node>, BootInstant)>,
+    nodes: HashMap<Target, (Arc<Node>, BootInstant)>,
 }
+
+/// An address, the role of the server there, and the id that it must have if it is a cluster node.
+type Target = (Address, Role, Option<String>);
 
 impl NodeRegistry {
     pub(in crate::transport) fn new(
         config: &Arc<Config>,
-        tls: Option<Tls>,
+        access: Access,
         seeds: Vec<Address>,
     ) -> Self {
         Self {
             config: Arc::clone(config),
-            tls,
+            access,
             dial_time: Arc::default(),
             seeds,
             nodes: HashMap::new(),
@@ -54,19 +56,37 @@ impl NodeRegistry {
     }
 
     pub(super) fn node(&mut self, address: &Address) -> Arc<Node> {
-        self.get_or_add(address, Role::Data)
+        self.get_or_add(address, Role::Data, None)
     }
 
     pub(super) fn sentinel(&mut self, address: &Address) -> Arc<Node> {
-        self.get_or_add(address, Role::Sentinel)
+        self.get_or_add(address, Role::Sentinel, None)
     }
 
-    fn get_or_add(&mut self, address: &Address, role: Role) -> Arc<Node> {
+    /// The cluster node `id` at `address`. It connects to no other server that it finds there.
+    pub(super) fn cluster_node(&mut self, address: &Address, id: &str) -> Arc<Node> {
+        self.get_or_add(address, Role::Data, Some(id))
+    }
+
+    /// Notes that the [`node`](Self::node) at `address` has said that it is the cluster node `id`. Its
+    /// connection goes to that [`cluster_node`](Self::cluster_node), and is closed unless that is used.
+    pub(super) fn identify(&mut self, address: &Address, id: &str) {
+        if let Some((node, _)) = self.nodes.remove(&(address.clone(), Role::Data, None)) {
+            node.dialer().expect_cluster_node(id);
+            let target = (address.clone(), Role::Data, Some(id.to_owned()));
+            self.nodes.entry(target).or_insert((node, BootInstant::now() - KEEP_UNUSED));
+        }
+    }
+
+    fn get_or_add(&mut self, address: &Address, role: Role, id: Option<&str>) -> Arc<Node> {
         let (node, last_asked_for) =
-            self.nodes.entry((address.clone(), role)).or_insert_with(|| {
+            self.nodes.entry((address.clone(), role, id.map(str::to_owned))).or_insert_with(|| {
                 let (config, dial_time) = (Arc::clone(&self.config), Arc::clone(&self.dial_time));
                 let dialer =
-                    Dialer::new(address.clone(), role, config, self.tls.clone(), dial_time);
+                    Dialer::new(address.clone(), role, config, self.access.clone(), dial_time);
+                if let Some(id) = id {
+                    dialer.expect_cluster_node(id);
+                }
                 (Arc::new(Node::new(dialer)), BootInstant::now())
             });
         *last_asked_for = BootInstant::now();
@@ -79,14 +99,14 @@ impl NodeRegistry {
         } else {
             Role::Data
         };
-        self.get_or_add(&self.seeds[0].clone(), role)
+        self.get_or_add(&self.seeds[0].clone(), role, None)
     }
 
     /// Drops the nodes that are not seeds, and that nothing has used for a while.
     pub(super) fn forget_unused(&mut self) {
-        self.nodes.retain(|(address, _), (node, last_asked_for)| {
+        self.nodes.retain(|(address, _, id), (node, last_asked_for)| {
             Arc::strong_count(node) > 1
-                || self.seeds.contains(address)
+                || (id.is_none() && self.seeds.contains(address))
                 || last_asked_for.elapsed() < KEEP_UNUSED
         });
     }

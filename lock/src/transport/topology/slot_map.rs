@@ -17,29 +17,29 @@ pub(in crate::transport) struct SlotMap {
     primaries: Vec<Arc<Node>>,
     /// Sorted slot ranges, each with its index in `primaries`. Empty outside a cluster.
     ranges: Vec<(RangeInclusive<u16>, usize)>,
-    /// The IP address of each primary, which redirections give even if it is known by name.
-    ips: Vec<Address>,
+    /// For each primary, what a redirection may call it. An empty host stands for any.
+    names: Vec<Vec<Address>>,
     refresh_interval: Duration,
 }
 
 impl SlotMap {
     pub(super) fn single(primary: Arc<Node>, refresh_interval: Duration) -> Self {
-        Self { primaries: vec![primary], ranges: Vec::new(), ips: Vec::new(), refresh_interval }
+        Self { primaries: vec![primary], ranges: Vec::new(), names: Vec::new(), refresh_interval }
     }
 
-    /// From each primary with its IP address and its slots. `None` if none of them has a slot.
+    /// From each primary with its names and its slots. `None` if none of them has a slot.
     pub(super) fn cluster<'a>(
-        shards: impl Iterator<Item = (Arc<Node>, &'a Address, &'a [RangeInclusive<u16>])>,
+        shards: impl Iterator<Item = (Arc<Node>, Vec<Address>, &'a [RangeInclusive<u16>])>,
         refresh_interval: Duration,
     ) -> Option<Self> {
-        let (mut primaries, mut ranges, mut ips) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, (primary, ip, slots)) in shards.enumerate() {
+        let (mut primaries, mut ranges, mut names) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, (primary, own_names, slots)) in shards.enumerate() {
             primaries.push(primary);
-            ips.push(ip.clone());
+            names.push(own_names);
             ranges.extend(slots.iter().map(|range| (range.clone(), index)));
         }
         ranges.sort_unstable_by_key(|(range, _)| *range.start());
-        (!ranges.is_empty()).then_some(Self { primaries, ranges, ips, refresh_interval })
+        (!ranges.is_empty()).then_some(Self { primaries, ranges, names, refresh_interval })
     }
 
     /// Has the map refreshed within `interval`.
@@ -55,11 +55,14 @@ impl SlotMap {
         self.refresh_interval
     }
 
-    /// The primary that a redirection to `address` means.
+    /// The primary that a redirection to `address` means, unless it could mean several.
     pub(in crate::transport) fn primary_at(&self, address: &Address) -> Option<Arc<Node>> {
-        let mut known = self.primaries.iter().zip(&self.ips);
-        let (primary, _) = known.find(|(node, ip)| node.address() == address || *ip == address)?;
-        Some(Arc::clone(primary))
+        let called = |name: &Address| {
+            let known = self.primaries.iter().zip(&self.names);
+            let mut called = known.filter(|(_, names)| names.contains(name));
+            called.next().filter(|_| called.next().is_none()).map(|(node, _)| Arc::clone(node))
+        };
+        called(address).or_else(|| called(&address.with_host("")))
     }
 
     /// A slot that nobody owns goes to some other primary, which answers with an error.
