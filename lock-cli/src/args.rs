@@ -2,6 +2,7 @@
 
 use std::env::{self, VarError};
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueHint};
@@ -58,6 +59,9 @@ pub(crate) struct Server {
     /// The Redis to lock on [default: $REDIS_LOCK_URL, else $REDIS_URL]
     #[arg(long, global = true)]
     url: Option<String>,
+    /// A file with the password, in place of the URL's; it is read again as it changes
+    #[arg(long, global = true, value_name = "PATH", value_hint = ValueHint::FilePath)]
+    password_file: Option<PathBuf>,
     /// Report the wait, what is run and failed renewals on standard error
     #[arg(short, long, global = true)]
     pub(crate) verbose: bool,
@@ -188,6 +192,14 @@ impl Cli {
 
 impl Server {
     pub(crate) fn builder(&self) -> Result<ClientBuilder, Failure> {
+        let builder = self.builder_from_url()?;
+        Ok(match &self.password_file {
+            Some(path) => builder.password_file(path),
+            None => builder,
+        })
+    }
+
+    fn builder_from_url(&self) -> Result<ClientBuilder, Failure> {
         let unset = "no Redis to lock on: give --url, or set REDIS_LOCK_URL or REDIS_URL to text \
                      such as redis://10.0.0.5:6379";
         if let Some(url) = &self.url {

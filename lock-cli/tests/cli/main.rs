@@ -4,6 +4,7 @@ mod doctor;
 mod flock;
 mod inspect;
 mod limits;
+mod login;
 mod run;
 mod stopping;
 mod support;
