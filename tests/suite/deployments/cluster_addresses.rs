@@ -110,10 +110,10 @@ fn each_shard_is_reached_through_its_own_tunnel() {
     announce(nodes, &[closed.port(); 3]);
     let tunnels = Vec::from_iter(nodes.iter().map(|node| Relay::to(node.port())));
     let ports = Vec::from_iter(tunnels.iter().rev().map(Relay::port));
-    locks_on_every_shard(&deployment.url_through(&ports, ""));
+    locks_on_every_shard(&deployment.url_through(&ports, "restart_grace=0"));
 
     // One tunnel does not stand in for the other shards.
-    let client = Client::connect(&tunnels[0].url()).unwrap();
+    let client = connect(&tunnels[0].url(), "restart_grace=0");
     client.mutex(KEY_OF_SHARD[0]).try_lock().unwrap().unwrap().unlock().unwrap();
     let elsewhere = client.mutex(KEY_OF_SHARD[1]).try_lock();
     assert_fails(elsewhere, ErrorKind::Unavailable, &closed.port().to_string());
@@ -135,7 +135,7 @@ fn a_tunnel_that_moves_to_another_node_is_not_taken_for_the_first() {
     let nodes = deployment.servers();
     announce(nodes, &[closed.port(); 3]);
     let tunnel = Relay::to(nodes[0].port());
-    let client = Client::connect(&tunnel.url()).unwrap();
+    let client = connect(&tunnel.url(), "restart_grace=0");
     let [first, second, _] = KEY_OF_SHARD.map(|key| client.mutex(key));
     first.try_lock().unwrap().unwrap().unlock().unwrap();
 

@@ -26,9 +26,13 @@ fn refused(url: &str, phrase: &str) {
 }
 
 /// Has each node of a cluster announce the port that stands beside it, and waits until all know.
+/// That restarts them, so clients need `restart_grace=0`.
 fn announce(nodes: &[Server], ports: &[u16]) {
     for (node, port) in nodes.iter().zip(ports) {
         node.run(&["CONFIG", "SET", "cluster-announce-port", &port.to_string()]);
+        // Redis 6.2 lists its own port as it was at its start.
+        node.run(&["CONFIG", "REWRITE"]);
+        node.restart();
     }
     for node in nodes {
         until("the node lists the new ports", || {
@@ -36,7 +40,10 @@ fn announce(nodes: &[Server], ports: &[u16]) {
             let is_listed = |(peer, port): (&Server, &u16)| {
                 view.contains(&format!(":{port}@{}", peer.port() + 10_000))
             };
+            let info: String = node.query(&["CLUSTER", "INFO"]);
             nodes.iter().zip(ports).all(is_listed)
+                && !view.contains("fail")
+                && info.contains("cluster_state:ok")
         });
     }
 }

@@ -132,7 +132,9 @@ fn the_addresses_of_a_cluster_may_have_a_certificate_for_the_name_in_the_url() {
     let named = Certificates::make(nodes[0].dir(), "localhost");
     nodes.iter().zip(ports).for_each(|(node, port)| listen(node, &named, port));
     announce(nodes, &ports);
-    let url = |host| format!("rediss://{host}:{}?tls_ca={}", ports[0], named.ca.display());
+    let url = |host| {
+        format!("rediss://{host}:{}?restart_grace=0&tls_ca={}", ports[0], named.ca.display())
+    };
     locks_on_every_shard(&url("localhost"));
     locks_on_every_shard(&(url("127.0.0.1") + "&tls_name=localhost"));
 
