@@ -12,7 +12,8 @@ const MAX_BYTES: u64 = 32 * 1024;
 /// A file does not say when its token ends. With this lifetime it is read every 5 s.
 const LIFETIME: Duration = Duration::from_secs(10);
 
-/// A file with the password as its only line.
+/// A file with the password as its only line. White space at its end, which no editor shows, is no
+/// part of it.
 pub(super) struct PasswordFile {
     /// The setting that names it.
     setting: &'static str,
@@ -34,7 +35,7 @@ impl PasswordFile {
             return Err(format!("has more than {MAX_BYTES} bytes"));
         }
         let text = fs::read_to_string(&self.path).map_err(unreadable)?;
-        match text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
+        match text.trim_start_matches('\u{feff}').trim_ascii_end() {
             "" => Err("is empty".to_owned()),
             lines if lines.contains(['\r', '\n']) => Err("has more than one line".to_owned()),
             password => Ok(password.to_owned()),

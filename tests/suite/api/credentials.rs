@@ -123,7 +123,7 @@ fn a_bad_password_file_says_what_is_wrong_and_shows_no_secret() {
     }
     let both = url_as(&server, ":right") + "?password_file=x";
     assert_fails(Client::connect(&both), ErrorKind::Config, "not both");
-    let marked = write("marked", "\u{feff}right\r\n".as_bytes());
+    let marked = write("marked", "\u{feff}right \r\n \r\n".as_bytes());
     assert_free(&connect(&server.url(), &format!("password_file={}", marked.display())));
 }
 
