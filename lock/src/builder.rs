@@ -133,8 +133,8 @@ impl ClientBuilder {
     }
 
     /// A file whose only line is the password, less any white space at its end. It is read for each new
-    /// connection, and every 5 s for those that are open.
-    /// While it is missing or empty, the last password is used. Default: none.
+    /// connection, and every 5 s for those that are open. While it is missing or empty, the last
+    /// password is used. Default: none.
     pub fn password_file(self, path: impl Into<PathBuf>) -> Self {
         self.with_password(Role::Data, Password::in_file(Role::Data, path.into()))
     }

@@ -26,11 +26,10 @@ pub(super) struct Parameter {
 
 impl Parameter {
     pub(super) fn parse_all(query: &str) -> Result<Vec<Self>, String> {
-        let (mut parameters, mut after_password) = (Vec::new(), false);
+        let (mut parameters, mut may_be_secret) = (Vec::new(), false);
         for pair in query.split('&').filter(|pair| !pair.trim().is_empty()) {
             let (typed_name, value) = decode(pair);
-            after_password |= typed_name.to_lowercase().contains("pass");
-            let may_be_secret = after_password || value.to_lowercase().contains("pass");
+            may_be_secret |= format!("{typed_name}={value}").to_lowercase().contains("pass");
             let name = names::meaning(&typed_name);
             let name = name.ok_or_else(|| unknown(&typed_name, may_be_secret))?;
             let value = match PLUS_IS_SPACE.contains(&name) {
