@@ -34,6 +34,7 @@
 #[doc(hidden)]
 #[path = "private.rs"]
 pub mod __private;
+mod builder;
 mod client;
 mod doctor;
 mod global;
@@ -94,8 +95,10 @@ pub use redis_synchronized_macros::redis_synchronized;
 /// The block finds it by name, so it needs no import. Anywhere else it is a compile error.
 pub use redis_synchronized_macros::synchronized;
 
+pub use self::builder::ClientBuilder;
 pub use self::cancel::Cancel;
-pub use self::client::{Client, ClientBuilder};
+pub use self::client::Client;
+pub use self::config::Credentials;
 pub use self::doctor::{Finding, Verdict};
 pub use self::error::{Error, ErrorKind, Result};
 pub use self::global::{global, init};
