@@ -80,8 +80,8 @@ impl ClientBuilder {
         self.with(|config| config.set_label(label.into()))
     }
 
-    /// Accepts a server that may evict keys, or that will not say. A lock that it evicts can have
-    /// two holders. Default: `false`.
+    /// Accepts a server that may evict any key, or that will not say. A lock that it evicts can have
+    /// two holders. The `volatile-*` policies are safe without this. Default: `false`.
     pub fn allow_eviction(self, allow: bool) -> Self {
         self.with(|config| config.set_allow_eviction(allow))
     }
