@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use kit::{Admin, Deployment, Fault, Relay, Request, Server, Topology, until};
+use kit::{Admin, CacheLoad, Deployment, Fault, Relay, Request, Server, Topology, Worker, until};
 use rustix::process::Signal;
 
 use crate::support::{BINARY, Done, Wrapper, cli, program, typed, until_queued};
@@ -124,6 +124,18 @@ fn a_run_that_would_wait_for_its_own_outer_run_is_refused() {
     let elsewhere = Server::start();
     let inner = format!("--url {}", elsewhere.url());
     assert_eq!(typed(&server.url(), &nested("-x", &inner)).ok(), "ran\n");
+}
+
+#[test]
+fn short_jobs_alone_sweep_a_cache() {
+    let server = Server::start_with(CacheLoad::server_args("volatile-lru"));
+    let worker = Worker::start(&server.url());
+    worker.ok("lock dead ttl=0.2");
+    worker.kill();
+    until("the dead holder's record is swept", || {
+        typed(&server.url(), "run job -- true").ok();
+        !server.keys().iter().any(|key| key.starts_with("dead"))
+    });
 }
 
 #[test]

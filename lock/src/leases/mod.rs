@@ -3,7 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `lease`, `state`, `basis` | One lease: its deadline, how it ended, and what it owns until then. |
-//! | `renewer`, `schedule` | Renews leases, and retries releases, in the background. |
+//! | `renewer`, `renewals`, `schedule` | Renews leases, and retries releases, in the background. |
 //! | `load` | How many leases a client may have. |
 //! | `min_hold` | Starts a job that must run once. |
 //! | `while_held` | What a holder asks of Redis: fences, notifications and downgrades. |
@@ -21,6 +21,7 @@ pub(crate) mod min_hold;
 mod pending_release;
 mod receiver;
 mod release;
+mod renewals;
 mod renewer;
 mod schedule;
 mod state;

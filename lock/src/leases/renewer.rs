@@ -20,7 +20,6 @@
 //! busy or cannot be opened. They also use that pool when a batch has come to span several shards, and on a
 //! quorum, where each member gets its requests in order, so that a hedged retry waits behind the first try.
 
-use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,14 +28,12 @@ use parking_lot::Mutex;
 use super::basis::Basis;
 use super::lease::Lease;
 use super::pending_release::{PendingRelease, PendingReleases};
+use super::renewals::{Outcome, Renewals};
 use super::schedule::{Batch, Next, Owner, Renewal, Schedule, Timer, WATCH_INTERVAL};
 use super::state::EndReason;
 use crate::error::Error;
 use crate::log::{Event, Log};
-use crate::protocol::{
-    Call, Calls, Failure, Key, Layout, RenewReply, ReservedConnections, Route, SWEEP_INTERVAL,
-    Store, Sweeper, Token,
-};
+use crate::protocol::{Key, Layout, ReservedConnections, Route, SWEEP_INTERVAL, Store, Sweeper};
 use crate::stats::{Counters, Stat};
 use crate::sys::backoff::Backoff;
 use crate::sys::clock::BootInstant;
@@ -44,12 +41,6 @@ use crate::sys::thread::Background;
 
 /// The pause after a release or a renewal that failed. A lease shorter than 2 s is retried sooner.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
-/// Late enough to leave a new client's first lock the connection, and early enough for a short job.
-const FIRST_SWEEP: Duration = Duration::from_millis(100);
-
-/// The reply to a renewal, and when that was sent.
-type RenewalOutcome = Result<(RenewReply, BootInstant), Failure>;
-
 /// One client's background work. Its threads each have a clone.
 #[derive(Clone)]
 pub(crate) struct Renewer {
@@ -138,8 +129,8 @@ impl Renewer {
     /// The timer thread.
     fn keep_time(&self) {
         let mut next_watch = BootInstant::now();
-        let (sweeper, mut next_sweep) =
-            (Arc::new(Mutex::new(Sweeper::new())), BootInstant::after(FIRST_SWEEP));
+        // The first sweep is at once, since all the clients of a server may be short jobs.
+        let (sweeper, mut next_sweep) = (Arc::new(Mutex::new(Sweeper::new())), BootInstant::now());
         loop {
             let has_records = self.store.layout() != Layout::Expiring;
             if has_records && next_sweep.has_passed() {
@@ -213,76 +204,35 @@ impl Renewer {
     }
 
     fn renew(&self, leases: Vec<Arc<Lease>>, connections: &ReservedConnections) {
-        // Most leases have their key alone. The others find that out, and go again.
-        let (mut in_groups, mut in_moving_slots) = (Vec::new(), Vec::new());
-        let mut failures = Vec::new();
-        for (lease, reply) in self.send(leases, Calls::renew, connections) {
-            match reply {
-                Ok((RenewReply::Group, _)) => in_groups.push(lease),
-                Err(failure) if failure.is_in_moving_slot() => {
-                    in_moving_slots.push((lease, failure))
-                }
-                reply => failures.extend(self.conclude(lease, reply)),
-            }
-        }
-        for (lease, reply) in self.send(in_groups, Calls::renew_in_group, connections) {
-            failures.extend(self.conclude(lease, reply));
-        }
-        // A script that names a record and its key cannot run while their slot moves. The record decides
-        // who holds the lock, and the key is renewed only for clients that know no records.
-        let (leases, refusals): (Vec<_>, Vec<_>) = in_moving_slots.into_iter().unzip();
-        self.send(leases.clone(), Calls::renew_key, connections);
-        for ((lease, reply), refusal) in
-            iter::zip(self.send(leases, Calls::renew_record, connections), refusals)
-        {
-            let renewed = reply.ok().filter(|(reply, _)| matches!(reply, RenewReply::Renewed(_)));
-            failures.extend(self.conclude(lease, renewed.ok_or(refusal)));
-        }
-        if let Some(error) = failures.into_iter().next() {
+        let mut first_error = None;
+        Renewals::new(&self.store, connections).run(leases, |lease, outcome| {
+            let error = self.conclude(lease, outcome);
+            first_error = first_error.take().or(error);
+        });
+        if let Some(error) = first_error {
             self.log.record(Event::RenewalFailed(error));
         }
     }
 
-    /// Sends each lease's `call`, in one pipeline.
-    fn send<'a>(
-        &'a self,
-        leases: Vec<Arc<Lease>>,
-        call: fn(Calls<'a>, &Key, &Token, Duration) -> Call<RenewReply>,
-        connections: &ReservedConnections,
-    ) -> Vec<(Arc<Lease>, RenewalOutcome)> {
-        // An answer is of use for as long as any of the leases is held.
-        let Some(deadline) = leases.iter().filter_map(|lease| lease.deadline().ok()).max() else {
-            return Vec::new();
-        };
-        let sent = BootInstant::now();
-        let calls = leases.iter().map(|lease| {
-            call(self.store.calls(), lease.key(), lease.token(), lease.renewal_length(sent))
-        });
-        let replies =
-            self.store.run_all(Vec::from_iter(calls), Route::Reserved(connections), deadline);
-        iter::zip(leases, replies.map(|reply| Ok((reply?, sent)))).collect()
-    }
-
     /// Extends the lease, ends it, or schedules another try. Returns the error of a renewal that failed.
-    fn conclude(&self, lease: Arc<Lease>, outcome: RenewalOutcome) -> Option<Error> {
+    fn conclude(&self, lease: Arc<Lease>, outcome: Outcome) -> Option<Error> {
         match outcome {
-            Ok((RenewReply::Renewed(excuse), sent)) => {
+            Outcome::Renewed(basis) => {
                 self.stats.increment(Stat::Renewals);
-                let basis = Basis::new(sent, excuse);
                 lease.extend(basis);
                 self.renew_after(&lease, basis);
                 None
             }
-            Ok((RenewReply::NotHolder | RenewReply::Group, _)) => {
+            Outcome::NotHolder => {
                 lease.mark_lost(EndReason::KeyGone);
                 None
             }
-            Err(failure) => {
+            Outcome::Failed(error) => {
                 self.stats.increment(Stat::FailedRenewals);
-                lease.record_renewal_failed(failure.error().clone());
+                lease.record_renewal_failed(error.clone());
                 let backoff = Backoff::Fixed(RETRY_PAUSE.min(lease.trusted_length() / 20));
                 self.renew_at(&lease, backoff.next_try());
-                Some(failure.into_error().about(lease.key().as_str()))
+                Some(error.about(lease.key().as_str()))
             }
         }
     }

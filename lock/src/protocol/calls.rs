@@ -154,9 +154,17 @@ impl<'a> Calls<'a> {
         token: &Token,
         length: Duration,
     ) -> Call<RenewReply> {
-        let request = Request::script(script!("renew_record", "base"), 1, key.slot())
-            .arg(key.helper("record"));
-        Call::new(request.arg(token.as_str()).arg(millis(length)), Purpose::HeldLease)
+        renew_helper(script!("renew_record", "base"), key, "record", token, length)
+    }
+
+    /// The step after [`renew_record`](Self::renew_record) for a member of a group.
+    pub(crate) fn renew_member(
+        self,
+        key: &Key,
+        token: &Token,
+        length: Duration,
+    ) -> Call<RenewReply> {
+        renew_helper(script!("renew_member", "base"), key, "group", token, length)
     }
 
     /// Makes a new fence, or records one that is `known` from elsewhere.
@@ -299,6 +307,17 @@ fn with_base(
         }
     };
     roles.iter().fold(request, |request, role| request.arg(key.helper(role)))
+}
+
+fn renew_helper(
+    script: &'static Script,
+    key: &Key,
+    role: &'static str,
+    token: &Token,
+    length: Duration,
+) -> Call<RenewReply> {
+    let request = Request::script(script, 1, key.slot()).arg(key.helper(role));
+    Call::new(request.arg(token.as_str()).arg(millis(length)), Purpose::HeldLease)
 }
 
 fn single_key(script: &'static Script, key: &Key) -> Request {

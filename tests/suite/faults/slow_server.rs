@@ -11,7 +11,8 @@ fn renewals_that_are_slow_but_in_time_keep_the_lock() {
     let relay = Relay::to(server.port());
     let client = Client::connect(&relay.url()).unwrap();
     let guard = client.mutex("k").ttl(Duration::from_millis(2400)).lock().unwrap();
-    until("it is renewed", || client.stats().renewals > 0);
+    // The first renewal borrows a connection, and has one opened for the next.
+    until("renewals have their own connection", || client.stats().renewals > 1);
 
     // Over half of the time that is left when a renewal is due.
     relay.delay(Duration::from_millis(850));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kit::{Admin, CacheLoad, Deployment, Server, Topology, Worker, until};
 use redis_synchronized::ErrorKind::Busy;
-use redis_synchronized::{Client, State};
+use redis_synchronized::{Client, LockOptions, State};
 
 use crate::support::*;
 
@@ -146,16 +146,18 @@ fn what_dead_processes_leave_is_swept_by_a_client_of_other_keys() {
 }
 
 #[test]
-fn a_sweep_spares_a_live_lock_whatever_the_index_says() {
+fn a_sweep_spares_a_live_lock_and_a_fence_whatever_the_index_says() {
     let server = cache();
     let client = server.client();
+    hold(&client).fence().unwrap();
     let _readers = [(); 2].map(|()| client.rwlock(KEY).ttl(LONG).read_owned().unwrap());
-    let [index, record, group] =
-        ["index", "record", "group"].map(|it| helper(&server, it).unwrap());
-    server.run(&["ZADD", &index, "1", &record, "1", &group]);
+    let [index, record, group, fence] =
+        ["index", "record", "group", "fence"].map(|it| helper(&server, it).unwrap());
+    server.run(&["ZADD", &index, "1", &record, "1", &group, "1", &fence]);
     until("it has been swept", || server.query::<u32>(&["ZCOUNT", &index, "0", "1"]) == 0);
     evict_all(&server);
     assert_eq!(client.status(KEY).unwrap().holders.len(), 2);
+    assert_eq!(helper(&server, "fence"), Some(fence));
 }
 
 #[test]
@@ -183,17 +185,38 @@ fn new_clients_of_a_cluster_sweep_every_slot_between_them() {
 }
 
 #[test]
-fn a_lock_with_a_record_is_renewed_while_its_slot_moves() {
+fn locks_with_records_are_renewed_while_their_slot_moves() {
     let args = CacheLoad::server_args("volatile-lru");
     let cluster = Deployment::start_with(Topology::ClusterWithoutReplicas, &args);
-    let guard = cluster.client().mutex(KEY).ttl(TTL).lock().unwrap();
-    let source = cluster.primary_of(KEY);
-    let migration = cluster.move_slot(KEY);
-    assert!(!guard.watch().wait_for(TTL * 2));
-    migration.migrate(&[helper(source, "record").unwrap()]);
-    assert!(!guard.watch().wait_for(TTL * 2));
+    let (client, source) = (cluster.client(), cluster.primary_of("k"));
+    let read = || client.rwlock("{k}read").ttl(TTL).read_owned().unwrap();
+    let starting = LockOptions::new().ttl(TTL).min_hold(HOUR).explicit_start(true);
+    let job = client.mutex("{k}job").with_options(starting).try_lock_owned().unwrap().unwrap();
+    let guards = [job, client.mutex("{k}alone").ttl(TTL).lock_owned().unwrap(), read(), read()];
+    let assert_kept = || throughout(TTL * 2, || guards.iter().for_each(|it| it.check().unwrap()));
+
+    let migration = cluster.move_slot("k");
+    guards[0].mark_started().unwrap();
+    evict_all(source);
+    assert_kept();
+    migration.migrate(&[helper(source, "record").unwrap(), helper(source, "group").unwrap()]);
+    assert_kept();
     migration.finish();
-    evict_all(cluster.primary_of(KEY));
-    assert_taken(&cluster.client());
-    guard.unlock().unwrap();
+    evict_all(cluster.primary_of("k"));
+    for key in ["{k}job", "{k}alone", "{k}read"] {
+        assert!(cluster.client().mutex(key).try_lock().unwrap().is_none(), "{key}");
+    }
+    guards.into_iter().for_each(|guard| guard.unlock().unwrap());
+}
+
+#[test]
+fn a_client_that_keeps_no_records_leaves_a_group_safe_from_eviction() {
+    let server = cache();
+    server.run(&["ACL", "SETUSER", "blind", "on", ">secret", "~*", "+@all", "-info"]);
+    let blind = connect(&url_as(&server, "blind:secret"), "allow_eviction=true");
+    let client = server.client();
+    let _readers = [(); 2].map(|()| client.rwlock(KEY).ttl(LONG).read_owned().unwrap());
+    blind.rwlock(KEY).read().unwrap().unlock().unwrap();
+    evict_all(&server);
+    assert_taken(&server.client());
 }

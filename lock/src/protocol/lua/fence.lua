@@ -5,6 +5,5 @@ local last, fence = tonumber(call('GET', KEYS[4]) or 0), tonumber(ARGV[2])
 if fence == 0 then fence = math.max(last + 1, now_micros()) end
 last = math.max(last, fence)
 local ahead = math.ceil(last / 1000) - now()
--- It is kept until the clock is ten minutes past it.
-set_for(KEYS[4], digits(last), 600000 + math.max(ahead, 0))
+set_for(KEYS[4], digits(last), FENCE_KEPT_MS + math.max(ahead, 0))
 return fence

@@ -6,9 +6,10 @@ call('ZREM', index, key)
 -- One that has an expiry was last written without the index.
 if call('PTTL', key) ~= -1 then return 1 end
 
--- Who holds a lock must not depend on this index. renew_record.lua leaves it out, and a client with
--- another prefix has another.
+-- Holders and fences must not depend on this index. A renewal in a moving slot leaves it out, and a
+-- client with another prefix has another.
 if role == 'record' then due = tonumber(call('GET', key):match('^%d+')) end
 if role == 'group' then due = tonumber(call('ZRANGE', key, -1, -1, 'WITHSCORES')[2]) end
+if role == 'fence' then due = math.ceil(tonumber(call('GET', key)) / 1000) + FENCE_KEPT_MS end
 if due > now() then keep(key, due - now()) else call('DEL', key) end
 return 1

@@ -9,6 +9,9 @@ local lock = KEYS[1]
 local record = KEYS[2] ~= lock and KEYS[2]
 local index = KEYS[3] ~= lock and KEYS[3]
 
+-- A fence is kept until the clock is this far past it.
+local FENCE_KEPT_MS = 600000
+
 -- Before 7.2, Redis does not say which command it refused.
 local function checked(command, reply)
   if type(reply) == 'table' and reply.err then error(reply.err .. ' [' .. command .. ']', 0) end

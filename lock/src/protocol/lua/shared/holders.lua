@@ -32,14 +32,17 @@ local function prune_group()
   call('ZREMRANGEBYSCORE', group, '-inf', digits(now()))
   local left = last_expiry() - now()
   if left <= 0 then return delete_value() end
-  keep(group, left + 1)
+  -- A client that has yet to learn of the policy must not make others' group evictable.
+  if index or call('PTTL', group) ~= -1 then keep(group, left + 1) end
   set_value(value, left + 1)
 end
 
 -- Turns the one holder into a group of one. `prune_group` must follow, which stores the marker.
 local function form_group(mode)
+  local left = time_left()
   call('DEL', group)
-  call('ZADD', group, digits(now() + time_left()), value)
+  call('ZADD', group, digits(now() + left), value)
+  keep(group, left + 1)
   value = 'rs1 ' .. mode .. ' group'
 end
 

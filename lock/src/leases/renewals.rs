@@ -1,0 +1,107 @@
+//! Sends the scripts that renew a batch of leases. Most need one, and the others find that out.
+//!
+//! | The first script says | Then |
+//! |---|---|
+//! | A group has the key. | The script for groups. |
+//! | The slot is moving, so a record and its key cannot be named together. | The key, the record, and for a group its member, one by one. |
+
+use std::iter;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::basis::Basis;
+use super::lease::Lease;
+use crate::error::Error;
+use crate::protocol::{
+    Call, Calls, Failure, Key, RenewReply, ReservedConnections, Route, Store, Token,
+};
+use crate::sys::clock::BootInstant;
+
+/// What has come of renewing one lease.
+pub(super) enum Outcome {
+    Renewed(Basis),
+    NotHolder,
+    Failed(Error),
+}
+
+/// The requests of one batch.
+pub(super) struct Renewals<'a> {
+    store: &'a Store,
+    connections: &'a ReservedConnections,
+    /// No request was sent before this.
+    started: BootInstant,
+}
+
+impl<'a> Renewals<'a> {
+    pub(super) fn new(store: &'a Store, connections: &'a ReservedConnections) -> Self {
+        Self { store, connections, started: BootInstant::now() }
+    }
+
+    /// Reports each lease's outcome as soon as it is known. One that ends meanwhile may get none.
+    pub(super) fn run(&self, leases: Vec<Arc<Lease>>, mut report: impl FnMut(Arc<Lease>, Outcome)) {
+        let (mut in_groups, mut in_moving_slots) = (Vec::new(), Vec::new());
+        for (lease, reply) in self.send(leases, Calls::renew) {
+            match reply {
+                Ok(RenewReply::Group) => in_groups.push(lease),
+                Err(failure) if failure.is_in_moving_slot() => in_moving_slots.push(lease),
+                reply => report(lease, self.outcome(reply)),
+            }
+        }
+        for (lease, reply) in self.send(in_groups, Calls::renew_in_group) {
+            report(lease, self.outcome(reply));
+        }
+        self.run_key_by_key(in_moving_slots, report);
+    }
+
+    /// The record decides, since the key may have been evicted. But a key that exists stands before its
+    /// record, so it must not be left with less time.
+    fn run_key_by_key(&self, leases: Vec<Arc<Lease>>, mut report: impl FnMut(Arc<Lease>, Outcome)) {
+        let (mut with_key_done, mut in_groups) = (Vec::new(), Vec::new());
+        for (lease, reply) in self.send(leases, Calls::renew_key) {
+            match reply {
+                Ok(_) => with_key_done.push(lease),
+                Err(failure) => report(lease, Outcome::Failed(failure.into_error())),
+            }
+        }
+        // One key alone cannot show a loss.
+        let outcome = |reply| match self.outcome(reply) {
+            Outcome::NotHolder => Outcome::Failed(Error::unavailable("its slot is moving")),
+            outcome => outcome,
+        };
+        for (lease, reply) in self.send(with_key_done, Calls::renew_record) {
+            match reply {
+                Ok(RenewReply::Group) => in_groups.push(lease),
+                reply => report(lease, outcome(reply)),
+            }
+        }
+        for (lease, reply) in self.send(in_groups, Calls::renew_member) {
+            report(lease, outcome(reply));
+        }
+    }
+
+    /// Sends each lease's `call`, in one pipeline.
+    fn send(
+        &self,
+        leases: Vec<Arc<Lease>>,
+        call: fn(Calls<'a>, &Key, &Token, Duration) -> Call<RenewReply>,
+    ) -> Vec<(Arc<Lease>, Result<RenewReply, Failure>)> {
+        // An answer is of use for as long as any of the leases is held.
+        let Some(deadline) = leases.iter().filter_map(|lease| lease.deadline().ok()).max() else {
+            return Vec::new();
+        };
+        let calls = leases.iter().map(|lease| {
+            call(self.store.calls(), lease.key(), lease.token(), lease.renewal_length(self.started))
+        });
+        let route = Route::Reserved(self.connections);
+        let replies = self.store.run_all(Vec::from_iter(calls), route, deadline);
+        iter::zip(leases, replies).collect()
+    }
+
+    fn outcome(&self, reply: Result<RenewReply, Failure>) -> Outcome {
+        match reply {
+            Ok(RenewReply::Renewed(excuse)) => Outcome::Renewed(Basis::new(self.started, excuse)),
+            Ok(RenewReply::NotHolder | RenewReply::Group) => Outcome::NotHolder,
+            Err(failure) => Outcome::Failed(failure.into_error()),
+        }
+    }
+}
