@@ -1,13 +1,15 @@
 //! The `testing` feature gives users a private server that ends with their test.
 
 use std::collections::HashSet;
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::Command;
 use std::{env, io, thread};
 
 use kit::{Admin, Process, Server, until};
 use redis_synchronized::testing;
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketType};
 
 fn listens(port: u16) -> bool {
     TcpStream::connect(("127.0.0.1", port)).is_ok()
@@ -43,6 +45,17 @@ fn a_restart_keeps_the_port_and_only_persisted_data() {
         assert_eq!(server.pid(), None);
         server.restart();
         assert_eq!(server.keys().len(), kept);
+    }
+}
+
+#[test]
+fn a_stopped_server_keeps_its_port_and_its_cluster_bus_port() {
+    let server = Server::start();
+    server.stop();
+    for port in [server.port(), server.port() + 10_000] {
+        let socket = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+        let bound = rustix::net::bind(&socket, &SocketAddr::from(([127, 0, 0, 1], port)));
+        assert_eq!(bound, Err(Errno::ADDRINUSE));
     }
 }
 

@@ -1,22 +1,8 @@
-//! A private Redis for your tests.
-//!
-//! Code that uses the global client needs one call at the top of each test:
-//!
-//! ```
-//! redis_synchronized::testing::init();
-//!
-//! let guard = redis_synchronized::global()?.mutex("lock:report").lock()?;
-//! assert!(guard.is_held());
-//! # Ok::<(), redis_synchronized::Error>(())
-//! ```
-//!
-//! A test that must not share its keys, or that stops Redis, starts a [`Server`] of its own.
+//! A private `redis-server`.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Write;
-use std::net::{Ipv4Addr, UdpSocket};
-use std::ops::Range;
 use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -28,13 +14,11 @@ use std::{env, thread};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
+use super::port::ReservedPort;
 use crate::client::Client;
 use crate::global;
 use crate::protocol::NEW_TEST_SERVER;
 
-/// These, and the cluster bus ports 10,000 above them, lie below the ephemeral range, so no
-/// outgoing connection takes the port of a stopped server.
-const PORTS: Range<u16> = 12_000..22_000;
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Leads the server's process group and ends it when its input does, which even a killed test
@@ -57,7 +41,7 @@ pub fn init() -> &'static Server {
     })
 }
 
-/// A `redis-server` on a loopback port of its own, without persistence.
+/// A `redis-server` on a loopback port of its own, without persistence. Unix only.
 ///
 /// It runs the binary that `REDIS_SERVER` names, or else the `redis-server` on `PATH`. The process
 /// and its directory go when the value drops or the test process ends, however that ends.
@@ -75,10 +59,7 @@ pub fn init() -> &'static Server {
 #[derive(Debug)]
 pub struct Server {
     args: Vec<OsString>,
-    port: u16,
-    /// The UDP port of the same number, which tells other tests that `port` is taken even while
-    /// the server is stopped.
-    reservation: UdpSocket,
+    port: ReservedPort,
     process: Mutex<Option<Child>>,
     watchdog: Child,
     dir: TempDir,
@@ -104,6 +85,7 @@ impl Server {
     /// ```
     #[must_use = "the server stops when it is dropped"]
     pub fn start_with<S: AsRef<OsStr>>(args: impl IntoIterator<Item = S>) -> Self {
+        let port = ReservedPort::new().unwrap_or_else(|error| panic!("cannot get a port: {error}"));
         let dir = TempDir::with_prefix("redis-test-").expect("cannot make a temporary directory");
         File::create(dir.path().join("redis.conf")).expect("cannot write redis.conf");
         // A client does not pause after the start of a server that has this link in its path.
@@ -118,32 +100,26 @@ impl Server {
             .stderr(Stdio::null())
             .spawn()
             .expect("cannot run /bin/sh");
-        let (port, reservation) = reserve_port();
-        let mut server = Self {
+        let server = Self {
             args: args.into_iter().map(|arg| arg.as_ref().into()).collect(),
             port,
-            reservation,
             process: Mutex::new(None),
             watchdog,
             dir,
         };
-        let deadline = Instant::now() + START_TIMEOUT;
-        while let Err(log) = server.launch(&config) {
-            let port_taken = log.contains("Address already in use") && Instant::now() < deadline;
-            assert!(port_taken, "redis-server did not start:\n{log}");
-            (server.port, server.reservation) = reserve_port();
-        }
+        server.launch(&config).unwrap_or_else(|log| panic!("redis-server did not start:\n{log}"));
         server
     }
 
     /// `redis://127.0.0.1:` and the port.
     pub fn url(&self) -> String {
-        format!("redis://127.0.0.1:{}", self.port)
+        format!("redis://127.0.0.1:{}", self.port())
     }
 
-    /// The port, which stays the same across restarts.
+    /// The port, which the system chose. It is kept while the server is stopped, and so is the cluster
+    /// bus port, 10,000 above it.
     pub fn port(&self) -> u16 {
-        self.port
+        self.port.number()
     }
 
     /// The working directory, with `redis.conf`, `redis.log` and any data files.
@@ -204,7 +180,7 @@ impl Server {
             .arg(config)
             .args(["--bind", "127.0.0.1", "--save", "", "--dir"])
             .arg(self.dir())
-            .args(["--port", &self.port.to_string()])
+            .args(["--port", &self.port().to_string()])
             .args(&self.args)
             .process_group(self.watchdog.id().cast_signed())
             .stdin(Stdio::null())
@@ -241,11 +217,4 @@ impl Drop for Server {
         }
         let _ = self.watchdog.wait();
     }
-}
-
-fn reserve_port() -> (u16, UdpSocket) {
-    PORTS
-        .map(|_| fastrand::u16(PORTS))
-        .find_map(|port| Some((port, UdpSocket::bind((Ipv4Addr::LOCALHOST, port)).ok()?)))
-        .expect("no free port on 127.0.0.1")
 }
