@@ -51,3 +51,16 @@ need_test_tools() {
         npm install --silent --prefix "$tools/node" redis@5
     fi
 }
+
+# Puts the oldest Rust that the crates support first on PATH, with what other platforms need of it.
+use_oldest_rust() {
+    version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+    prefix=$tools/rust-$version
+    if [ ! -x "$prefix/bin/cargo" ]; then
+        has micromamba || { echo "install micromamba, which fetches Rust $version" >&2; exit 1; }
+        echo "installing conda-forge's Rust $version in $prefix" >&2
+        micromamba create -qy -p "$prefix" -c conda-forge \
+            "rust=$version" "rust-src=$version" "rust-std-x86_64-pc-windows-msvc=$version"
+    fi
+    PATH=$prefix/bin:$PATH
+}

@@ -2,27 +2,49 @@
 
 #![deny(unsafe_code)]
 
+#[cfg(unix)]
 mod args;
+#[cfg(unix)]
 mod doctor;
+#[cfg(unix)]
 mod exit;
+#[cfg(unix)]
 mod inspect;
+#[cfg(unix)]
 mod output;
+#[cfg(unix)]
 mod run;
+#[cfg(unix)]
 mod usage;
+#[cfg(unix)]
 mod view;
 
+#[cfg(unix)]
 use std::process::ExitCode;
 
+#[cfg(unix)]
 use clap::CommandFactory;
 
+#[cfg(unix)]
 use self::args::{Action, Cli};
+#[cfg(unix)]
 use self::exit::{Failure, Outcome};
 
+#[cfg(not(unix))]
+fn main() {
+    compile_error!(
+        "redis-lock needs Unix, since it controls its job through signals and process groups; \
+         the library, redis-synchronized, also builds on Windows"
+    );
+}
+
+#[cfg(unix)]
 fn main() -> ExitCode {
     let outcome = Cli::read().and_then(dispatch);
     ExitCode::from(outcome.unwrap_or_else(Failure::report))
 }
 
+#[cfg(unix)]
 fn dispatch(Cli { server, action }: Cli) -> Outcome {
     if server.verbose {
         output::log_to_stderr();

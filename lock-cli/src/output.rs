@@ -46,8 +46,8 @@ pub(crate) fn shorten(text: &str, length: usize) -> Cow<'_, str> {
     if text.len() <= length {
         return text.into();
     }
-    let start = &text[..text.floor_char_boundary(length / 2)];
-    let end = &text[text.ceil_char_boundary(text.len() - length / 2)..];
+    let start = (0..=length / 2).rev().find_map(|at| text.get(..at)).unwrap_or_default();
+    let end = (text.len() - length / 2..).find_map(|at| text.get(at..)).unwrap_or_default();
     format!("{start}[...]{end}").into()
 }
 

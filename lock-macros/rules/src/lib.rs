@@ -7,7 +7,7 @@ use std::time::Duration;
 
 /// The values that `ttl`, `min_hold` and `max_hold` may have.
 pub const LEASE_RANGE: RangeInclusive<Duration> =
-    Duration::from_millis(50)..=Duration::from_hours(30 * 24);
+    Duration::from_millis(50)..=Duration::from_secs(30 * 24 * 3600);
 
 /// [`LEASE_RANGE`] as error messages give it.
 pub const LEASE_RANGE_TEXT: &str = "from 50 ms to 30 days";
@@ -50,6 +50,7 @@ fn has_huge_number(text: &str) -> bool {
 /// `text` for a message: in quotes, with what a terminal would act on escaped, and cut short if it is long.
 pub fn quoted(text: &str) -> String {
     const SHOWN_BYTES: usize = 200;
-    let shown = &text[..text.floor_char_boundary(SHOWN_BYTES)];
+    let end = (0..=SHOWN_BYTES).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
+    let shown = &text[..end];
     format!("{shown:?}{}", if shown == text { "" } else { "..." })
 }

@@ -289,7 +289,14 @@ impl<L> OwnerTimers<L> {
 }
 
 fn take_due<T>(jobs: &mut Jobs<T>, now: BootInstant, most: usize) -> Vec<T> {
-    jobs.extract_if(..=(now, u64::MAX), |_, _| true).take(most).map(|(_, job)| job).collect()
+    let mut due = Vec::new();
+    while due.len() < most
+        && let Some(first) = jobs.first_entry()
+        && *first.key() <= (now, u64::MAX)
+    {
+        due.push(first.remove());
+    }
+    due
 }
 
 /// A renewal that is cancelled when this is dropped, unless it has been taken to run.

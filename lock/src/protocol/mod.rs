@@ -36,7 +36,7 @@ pub(crate) use self::store::Store;
 pub(crate) use self::sweep::{SWEEP_INTERVAL, Sweeper};
 pub use self::token::Party;
 pub(crate) use self::token::{KeyValue, Token};
-#[cfg(feature = "testing")]
+#[cfg(all(feature = "testing", unix))]
 pub(crate) use crate::transport::NEW_TEST_SERVER;
 pub(crate) use crate::transport::{
     Excuse, Failure, Interrupter, MAX_TRUST, NodeId, Pause, ReservedConnections, Route, Run,

@@ -63,8 +63,7 @@ pub(crate) struct TokenGenerator {
 
 impl TokenGenerator {
     pub(super) fn new(label: &str) -> Self {
-        let system = rustix::system::uname();
-        let host = system.nodename().to_string_lossy().replace(char::is_whitespace, "_");
+        let host = gethostname::gethostname().to_string_lossy().replace(char::is_whitespace, "_");
         let signature = format!("{} {host} {label}", std::process::id());
         Self { client: Uuid::new_v4().simple().to_string(), signature, serial: AtomicU64::new(0) }
     }

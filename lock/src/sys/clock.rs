@@ -4,14 +4,6 @@ use std::ops::{Add, Sub};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
-
-/// A lease runs out while the host is suspended, so this clock must not stop then, as `Instant` does.
-#[cfg(target_os = "linux")]
-const CLOCK: ClockId = ClockId::Boottime;
-#[cfg(not(target_os = "linux"))]
-const CLOCK: ClockId = ClockId::Monotonic;
-
 /// The clock's reading at boot. A server can have started, or been promoted, before this host booted,
 /// and that must be an instant too.
 const NANOS_AT_BOOT: u64 = 1 << 62;
@@ -31,10 +23,11 @@ impl BootInstant {
     /// The deadline that never passes.
     pub(crate) const NEVER: Self = Self(u64::MAX);
 
+    /// A lease runs out while the host is suspended, so this clock must not stop then, as `Instant`
+    /// does on Linux and macOS.
     #[inline]
     pub(crate) fn now() -> Self {
-        let time = clock_gettime(CLOCK);
-        Self(NANOS_AT_BOOT + time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+        Self(NANOS_AT_BOOT + zeitstempel::now())
     }
 
     pub(crate) fn after(duration: Duration) -> Self {

@@ -173,7 +173,8 @@ impl Drop for WritePermit<'_> {
         let mut queue = self.0.combiner.queue.lock();
         // When callers have become many there are fewer permits, and a surplus one is not passed on.
         let is_surplus = queue.writers > self.0.permits();
-        match queue.pending.pop_front_if(|_| !is_surplus) {
+        let next = if is_surplus { None } else { queue.pending.pop_front() };
+        match next {
             Some(next) => {
                 *next.state.lock() = CallState::Writer;
                 drop(queue);

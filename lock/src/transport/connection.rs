@@ -33,6 +33,7 @@ impl Connection {
     ) -> Result<Self, Error> {
         let socket = Socket::connect(address, by).map_err(|cause| {
             let remedy = match Errno::from_io_error(&cause) {
+                #[cfg(unix)]
                 Some(Errno::MFILE | Errno::NFILE) => "raise this process's limit (ulimit -n)",
                 _ => "check the URL and that it runs",
             };

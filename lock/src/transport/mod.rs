@@ -48,7 +48,7 @@ pub(crate) use self::quorum::{GRACE_AFTER_MAJORITY, Quorum, QuorumCall, QuorumSi
 pub(crate) use self::request::{Consistency, Request, Script, decode};
 pub(crate) use self::reserved::ReservedConnections;
 pub(crate) use self::safety::{Excuse, MAX_TRUST, Pause};
-#[cfg(feature = "testing")]
+#[cfg(all(feature = "testing", unix))]
 pub(crate) use self::server_info::NEW_TEST_SERVER;
 pub(crate) use self::server_info::{Run, ServerInfo};
 pub(crate) use self::servers::Servers;

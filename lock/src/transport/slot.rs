@@ -130,7 +130,7 @@ impl SlotManager {
     /// Notes that a connection answered a write that began at `start`, and gives its `last_worked`.
     pub(super) fn record_answer(&self, start: BootInstant, end: BootInstant) -> BootInstant {
         // At zero it fails without a write, which keeps the usual case cheap.
-        let _ = self.recent_timeouts.try_update(Relaxed, Relaxed, |count| count.checked_sub(1));
+        let _ = self.recent_timeouts.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
         // If the connections were retired meanwhile, perhaps because of this very answer (READONLY,
         // or too few replicas), backdating this one retires it too.
         if self.retired_at.get() > start { start } else { end }
@@ -148,8 +148,8 @@ impl SlotManager {
 
     fn count_timeout(&self) {
         if self.dialer.config().tls().is_some() {
-            let raise = |count: u32| (count + 1).min(MAX_COUNTED_TIMEOUTS);
-            self.recent_timeouts.update(Relaxed, Relaxed, raise);
+            let raise = |count: u32| (count < MAX_COUNTED_TIMEOUTS).then_some(count + 1);
+            let _ = self.recent_timeouts.fetch_update(Relaxed, Relaxed, raise);
         }
     }
 }

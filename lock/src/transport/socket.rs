@@ -16,10 +16,11 @@ use crate::sys::clock::BootInstant;
 /// Keeps NAT gateways from forgetting an idle connection.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
 
-/// A closed peer must not raise SIGPIPE. On Apple systems `socket2` has seen to that.
-#[cfg(not(target_vendor = "apple"))]
+/// A closed peer must not raise SIGPIPE. On Apple systems `socket2` has seen to that, and Windows
+/// has no such signal.
+#[cfg(not(any(target_vendor = "apple", windows)))]
 const SEND: SendFlags = SendFlags::NOSIGNAL;
-#[cfg(target_vendor = "apple")]
+#[cfg(any(target_vendor = "apple", windows))]
 const SEND: SendFlags = SendFlags::empty();
 
 /// A [`Socket`], or TLS over one.

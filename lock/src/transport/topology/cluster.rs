@@ -199,7 +199,7 @@ impl ClusterSource {
         });
         let infos = in_parallel(jobs, deadline)
             .into_iter()
-            .map(|info| info.flatten().ok().filter(ReplicationInfo::is_primary));
+            .map(|info| info.ok()?.ok().filter(ReplicationInfo::is_primary));
 
         let (mut interval, mut round) = (REFRESH_INTERVAL, None);
         for ((id, node), info) in iter::zip(in_use, infos) {

@@ -146,5 +146,5 @@ fn probe(
         let node = registry.cluster_node(address, member.id());
         move || node.query_aside::<String>(&["CLUSTER", "NODES"], deadline)
     });
-    in_parallel(jobs, deadline).into_iter().map(|answer| answer.flatten().is_ok()).collect()
+    in_parallel(jobs, deadline).into_iter().map(|answer| matches!(answer, Ok(Ok(_)))).collect()
 }

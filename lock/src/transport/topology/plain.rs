@@ -113,7 +113,7 @@ impl PlainSource {
             nodes.iter().cloned().map(|node| move || ReplicationInfo::query(&node, deadline));
         // One that has restarted from its snapshot, without `replicaof`, shows the same history.
         iter::zip(&nodes, in_parallel(jobs, deadline)).any(|(node, info)| {
-            info.flatten().is_ok_and(|info| info.is_successor_of(primary))
+            matches!(info, Ok(Ok(info)) if info.is_successor_of(primary))
                 && !node.server_info().has_never_been_replica()
         })
     }
@@ -122,8 +122,8 @@ impl PlainSource {
     fn dial_name(&mut self, node: &Arc<Node>, deadline: BootInstant) -> Testimony {
         self.last_name_check = BootInstant::now();
         let (dialing, deadline) = (Arc::clone(node), within_timeout(node, deadline));
-        let dialed =
-            in_parallel([move || dialing.dial_anew(deadline)], deadline).remove(0).flatten();
+        let dialed = in_parallel([move || dialing.dial_anew(deadline)], deadline).remove(0);
+        let dialed = dialed.and_then(|dialed| dialed);
         let server = node.server_info();
         if dialed.is_ok() && server.run_id().is_none() {
             // A new server would pass for the old one, so only new connections may be used.
