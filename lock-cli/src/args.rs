@@ -193,6 +193,11 @@ impl Cli {
 impl Server {
     pub(crate) fn builder(&self) -> Result<ClientBuilder, Failure> {
         let builder = self.builder_from_url()?;
+        if builder.is_in_memory() {
+            let reason = "memory:// is a store inside one process, so no other command would see \
+                          its locks; give the URL of a Redis server";
+            return Err(Failure::new(exit::USAGE, reason));
+        }
         Ok(match &self.password_file {
             Some(path) => builder.password_file(path),
             None => builder,

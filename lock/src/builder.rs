@@ -63,6 +63,18 @@ impl ClientBuilder {
         ))
     }
 
+    /// Whether the URL is `memory://`, whose locks exclude no other process. A program that must
+    /// exclude others can refuse it.
+    ///
+    /// ```
+    /// # use redis_synchronized::Client;
+    /// assert!(Client::builder("memory://").is_in_memory());
+    /// assert!(!Client::builder("redis://10.0.0.5").is_in_memory());
+    /// ```
+    pub fn is_in_memory(&self) -> bool {
+        self.0.as_ref().is_ok_and(Config::is_in_memory)
+    }
+
     fn with(mut self, change: impl FnOnce(&mut Config)) -> Self {
         if let Ok(config) = &mut self.0 {
             change(config);

@@ -144,6 +144,11 @@ impl Client {
         self.0.stats()
     }
 
+    #[cfg(feature = "memory")]
+    pub(crate) fn is_shut_down(&self) -> bool {
+        self.shared().map_or(true, |client| client.shutdown_latch().is_set())
+    }
+
     #[inline]
     pub(crate) fn handle(&self) -> &ClientHandle {
         &self.0

@@ -1,5 +1,11 @@
 //! The client that the attribute uses unless it is given one.
 
+#[cfg(feature = "memory")]
+use std::sync::OnceLock;
+
+#[cfg(feature = "memory")]
+use parking_lot::Mutex;
+
 use crate::builder::ClientBuilder;
 use crate::client::Client;
 use crate::deadline::LazyDeadline;
@@ -7,6 +13,10 @@ use crate::error::Error;
 use crate::lazy::Lazy;
 
 static GLOBAL: Lazy<Client> = Lazy::new();
+
+/// The client that a test has put in its place. A program that never does so takes no mutex for it.
+#[cfg(feature = "memory")]
+static REPLACEMENT: OnceLock<Mutex<Option<&'static Client>>> = OnceLock::new();
 
 /// Sets the global client, before its first use.
 ///
@@ -39,5 +49,15 @@ pub fn global() -> Result<&'static Client, Error> {
 /// [`global`] for a call whose `wait` the first connection counts towards.
 #[inline]
 pub(crate) fn global_within(deadline: &mut LazyDeadline) -> Result<&'static Client, Error> {
+    #[cfg(feature = "memory")]
+    if let Some(client) = REPLACEMENT.get().and_then(|replacement| *replacement.lock()) {
+        return Ok(client);
+    }
     GLOBAL.get_or_connect(deadline, |deadline| ClientBuilder::from_env()?.connect_by(deadline))
+}
+
+/// Has `client` stand in for the global client. `None` ends that.
+#[cfg(feature = "memory")]
+pub(crate) fn replace(client: Option<&'static Client>) {
+    *REPLACEMENT.get_or_init(Mutex::default).lock() = client;
 }

@@ -16,8 +16,8 @@
 //! [The attribute](macro@redis_synchronized) finds Redis through `REDIS_URL` or [`init`].
 //!
 //! Without it, a [`Client`] gives a [`Mutex`], a [`RwLock`] or a [`Semaphore`], and each of those a
-//! [`Guard`]. Features: `tls` for `rediss://` URLs, `testing` for a private server in tests, and by
-//! default `rayon`, which keeps a stolen task from re-entering a lock.
+//! [`Guard`]. Features: `tls` for `rediss://` URLs, `memory` for tests without Redis, `testing` for a
+//! private server in tests, and by default `rayon`, which keeps a stolen task from re-entering a lock.
 //!
 //! A lock is a lease: it outlives a dead holder by its `ttl`, and a holder that is frozen or cut
 //! off for that long loses it. The holder learns so before anyone else can enter, but its code is
@@ -46,7 +46,7 @@ mod lock;
 mod mutex;
 mod rwlock;
 mod semaphore;
-#[cfg(feature = "testing")]
+#[cfg(any(feature = "memory", feature = "testing"))]
 pub mod testing;
 
 // Waiting for a lock.

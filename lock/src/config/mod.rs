@@ -3,6 +3,7 @@
 mod connection_info;
 mod credentials;
 mod login;
+mod memory;
 mod password_file;
 mod tls;
 mod url;
@@ -16,6 +17,7 @@ pub(crate) use redis::ConnectionInfo;
 pub use self::credentials::Credentials;
 pub(crate) use self::credentials::{Callback, Provider};
 pub(crate) use self::login::{Login, Password, Role};
+pub(crate) use self::memory::MemoryPort;
 pub(crate) use self::tls::TlsSettings;
 use crate::error::Error;
 
@@ -24,6 +26,7 @@ use crate::error::Error;
 pub(crate) enum Address {
     Tcp(String, u16),
     Unix(PathBuf),
+    Memory(MemoryPort),
 }
 
 impl Address {
@@ -37,11 +40,11 @@ impl Address {
         Some(Self::Tcp(host.to_owned(), port.parse().ok()?))
     }
 
-    /// `None` for a Unix socket.
+    /// `None` for a Unix socket, or a store in memory.
     pub(crate) fn host(&self) -> Option<&str> {
         match self {
             Self::Tcp(host, _) => Some(host),
-            Self::Unix(_) => None,
+            Self::Unix(_) | Self::Memory(_) => None,
         }
     }
 
@@ -49,7 +52,7 @@ impl Address {
     pub(crate) fn with_host(&self, host: &str) -> Self {
         match self {
             Self::Tcp(_, port) => Self::Tcp(host.to_owned(), *port),
-            Self::Unix(_) => self.clone(),
+            Self::Unix(_) | Self::Memory(_) => self.clone(),
         }
     }
 }
@@ -60,6 +63,7 @@ impl fmt::Display for Address {
             Self::Tcp(host, port) if host.contains(':') => write!(f, "[{host}]:{port}"),
             Self::Tcp(host, port) => write!(f, "{host}:{port}"),
             Self::Unix(path) => write!(f, "{path:?}"),
+            Self::Memory(port) => port.fmt(f),
         }
     }
 }
@@ -112,6 +116,10 @@ impl Config {
     /// The addresses in the URL. There is at least one.
     pub(crate) fn seeds(&self) -> &[Address] {
         &self.seeds
+    }
+
+    pub(crate) fn is_in_memory(&self) -> bool {
+        matches!(self.seeds[..], [Address::Memory(_)])
     }
 
     pub(crate) fn login(&self, role: Role) -> &Login {

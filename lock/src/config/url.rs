@@ -12,7 +12,7 @@ use rules::quoted;
 use url::Url;
 
 use self::parameter::{ENCODE, Parameter};
-use super::{Address, Config, Password, Role, Topology};
+use super::{Address, Config, MemoryPort, Password, Role, Topology};
 use crate::error::Error;
 
 const FORMS: &str = "write redis://[user:password@]host[:port][/db], unix:///path, \
@@ -52,6 +52,13 @@ impl Config {
         let mut config = Self::with_defaults();
         if is_socket {
             config.read_socket(location)?;
+        } else if scheme == "memory" {
+            let port = MemoryPort::parse(location).ok_or_else(|| {
+                bad_url(
+                    "memory:// has no host or path; to keep keys apart, write memory://?prefix=a:",
+                )
+            })?;
+            config.seeds.push(Address::Memory(port));
         } else {
             config.read_hosts(&scheme, location, &parameters)?;
         }
@@ -155,6 +162,13 @@ impl Config {
         let in_file = |role| Password::in_file(role, path());
         let is_socket = matches!(self.seeds[0], Address::Unix(_));
         match parameter.name() {
+            "db" | "replicas" | "ssl" | "node" | "master_name" | "sentinel_service_name"
+                if self.is_in_memory() =>
+            {
+                return Err(
+                    "it needs a Redis server, and memory:// is inside this process".to_owned()
+                );
+            }
             "prefix" => self.prefix = value.to_owned(),
             "label" => self.label = value.trim().to_owned(),
             "allow_eviction" => self.allow_eviction = parameter.switch()?,

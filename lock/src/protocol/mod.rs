@@ -36,6 +36,8 @@ pub(crate) use self::store::Store;
 pub(crate) use self::sweep::{SWEEP_INTERVAL, Sweeper};
 pub use self::token::Party;
 pub(crate) use self::token::{KeyValue, Token};
+#[cfg(feature = "memory")]
+pub(crate) use crate::transport::Listener;
 #[cfg(all(feature = "testing", unix))]
 pub(crate) use crate::transport::NEW_TEST_SERVER;
 pub(crate) use crate::transport::{

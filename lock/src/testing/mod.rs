@@ -1,21 +1,32 @@
-//! A private Redis for your tests.
+//! Places for your tests' locks.
+//!
+//! | Feature | For the global client | For a client that the test passes on | Needs |
+//! |---|---|---|---|
+//! | `memory` | `in_memory()` | `MemoryStore` | nothing at run time |
+//! | `testing` | `init()` | `Server` | Unix, and `redis-server` |
 //!
 //! Code that uses the global client needs one call at the top of each test:
 //!
 //! ```
-//! redis_synchronized::testing::init();
+//! let _memory = redis_synchronized::testing::in_memory();
 //!
 //! let guard = redis_synchronized::global()?.mutex("lock:report").lock()?;
 //! assert!(guard.is_held());
 //! # Ok::<(), redis_synchronized::Error>(())
 //! ```
-//!
-//! A test that must not share its keys, or that stops Redis, starts a [`Server`] of its own.
 
-#[cfg(unix)]
+#[cfg(feature = "memory")]
+mod in_memory;
+#[cfg(feature = "memory")]
+mod memory_store;
+#[cfg(all(feature = "testing", unix))]
 mod port;
-#[cfg(unix)]
+#[cfg(all(feature = "testing", unix))]
 mod server;
 
-#[cfg(unix)]
+#[cfg(feature = "memory")]
+pub use self::in_memory::{InMemory, in_memory};
+#[cfg(feature = "memory")]
+pub use self::memory_store::MemoryStore;
+#[cfg(all(feature = "testing", unix))]
 pub use self::server::{Server, init};

@@ -26,7 +26,15 @@ const START_TIMEOUT: Duration = Duration::from_secs(60);
 const WATCHDOG: &str = r#"trap '' HUP; read -r _; rm -rf "$0" || rm -rf "$0"; kill -9 0"#;
 
 /// Points the global client at a server that the whole test process shares, and returns that
-/// server. Every test may call it.
+/// server. Every test may call it. Unix only.
+///
+/// ```
+/// redis_synchronized::testing::init();
+///
+/// let guard = redis_synchronized::global()?.mutex("lock:report").lock()?;
+/// assert!(guard.is_held());
+/// # Ok::<(), redis_synchronized::Error>(())
+/// ```
 ///
 /// # Panics
 ///

@@ -8,7 +8,9 @@ use std::io::{self, Read, Write};
 use redis::{Cmd, Parser, Value};
 use rustix::io::Errno;
 
-use super::socket::{Socket, Stream};
+use super::memory;
+use super::socket::Socket;
+use super::stream::Stream;
 use super::tls::Tls;
 use crate::config::Address;
 use crate::error::Error;
@@ -31,23 +33,16 @@ impl Connection {
         tls: Option<&Tls>,
         by: BootInstant,
     ) -> Result<Self, Error> {
-        let socket = Socket::connect(address, by).map_err(|cause| {
-            let remedy = match Errno::from_io_error(&cause) {
-                #[cfg(unix)]
-                Some(Errno::MFILE | Errno::NFILE) => "raise this process's limit (ulimit -n)",
-                _ => "check the URL and that it runs",
-            };
-            Error::unavailable(format!("cannot connect to Redis at {address}: {cause}; {remedy}"))
-        })?;
         let stream = match (tls, address) {
-            (Some(tls), Address::Tcp(host, _)) => tls.wrap(host, socket)?,
-            _ => Box::new(socket),
+            (_, Address::Memory(port)) => memory::connect(*port)?,
+            (Some(tls), Address::Tcp(host, _)) => tls.wrap(host, open_socket(address, by)?)?,
+            _ => Box::new(open_socket(address, by)?),
         };
         Ok(Self { stream, parser: Parser::new(), outgoing: Vec::new() })
     }
 
-    pub(super) fn socket(&mut self) -> &mut Socket {
-        self.stream.socket()
+    pub(super) fn stream(&mut self) -> &mut dyn Stream {
+        &mut *self.stream
     }
 
     /// Adds a command to the next write.
@@ -61,7 +56,7 @@ impl Connection {
         count: usize,
         deadline: BootInstant,
     ) -> io::Result<Vec<Value>> {
-        self.socket().set_deadline(deadline);
+        self.stream.set_deadline(deadline);
         self.stream.write_all(&self.outgoing)?;
         self.stream.flush()?;
         self.outgoing.clear();
@@ -70,7 +65,7 @@ impl Connection {
     }
 
     pub(super) fn receive(&mut self, deadline: BootInstant) -> io::Result<Value> {
-        self.socket().set_deadline(deadline);
+        self.stream.set_deadline(deadline);
         let mut reader = KeepError { stream: &mut *self.stream, error: None };
         self.parser.parse_value(&mut reader).map_err(|parse_error| match reader.error {
             Some(error) => error,
@@ -78,6 +73,17 @@ impl Connection {
             None => io::Error::other("what answered does not speak the Redis protocol"),
         })
     }
+}
+
+fn open_socket(address: &Address, by: BootInstant) -> Result<Socket, Error> {
+    Socket::connect(address, by).map_err(|cause| {
+        let remedy = match Errno::from_io_error(&cause) {
+            #[cfg(unix)]
+            Some(Errno::MFILE | Errno::NFILE) => "raise this process's limit (ulimit -n)",
+            _ => "check the URL and that it runs",
+        };
+        Error::unavailable(format!("cannot connect to Redis at {address}: {cause}; {remedy}"))
+    })
 }
 
 /// A reader that keeps its `io::Error`, which the `redis` crate's parser wraps out of reach.

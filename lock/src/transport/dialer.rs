@@ -136,7 +136,7 @@ impl Dialer {
             }
         }
         let distance =
-            if connection.socket().is_local() { Distance::Local } else { Distance::Remote };
+            if connection.stream().is_local() { Distance::Local } else { Distance::Remote };
         let run = match self.read_reply(&mut connection, deadline)? {
             Ok(info) => {
                 let (info, mut server) = (decode(info)?, self.server_info());

@@ -11,7 +11,7 @@
 //! | `combiner` | Puts it in one write with other threads' requests. |
 //! | `pool`, `reserved` | Lend the connection, which `dialer` opened, with the password from `authenticator`, and `slot` has checked. |
 //! | `pipeline` | Writes it, with `WAIT` for the replicas, and sorts the replies. |
-//! | `connection`, `socket` | Encode it, and do the I/O. |
+//! | `connection` | Encodes it, and writes it to a `stream`: a `socket`, `tls` over one, or a store in `memory`. |
 
 mod authenticator;
 mod combiner;
@@ -19,6 +19,8 @@ mod connection;
 mod dialer;
 mod eviction;
 mod latency;
+#[cfg_attr(not(feature = "memory"), path = "no_memory.rs")]
+mod memory;
 mod node;
 mod outcome;
 mod parallel;
@@ -35,12 +37,15 @@ mod server_info;
 mod servers;
 mod slot;
 mod socket;
+mod stream;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 mod tls;
 mod topology;
 #[cfg(feature = "tls")]
 mod verifier;
 
+#[cfg(feature = "memory")]
+pub(crate) use self::memory::Listener;
 pub(crate) use self::node::{Node, NodeId, Route};
 pub(crate) use self::outcome::{Answer, Failure, Outcome};
 pub(crate) use self::pubsub::{PubSub, SubscribeError};
@@ -52,4 +57,4 @@ pub(crate) use self::safety::{Excuse, MAX_TRUST, Pause};
 pub(crate) use self::server_info::NEW_TEST_SERVER;
 pub(crate) use self::server_info::{Run, ServerInfo};
 pub(crate) use self::servers::Servers;
-pub(crate) use self::socket::Interrupter;
+pub(crate) use self::stream::Interrupter;

@@ -2,7 +2,8 @@
 
 use std::io;
 
-use super::socket::{Socket, Stream};
+use super::socket::Socket;
+use super::stream::Stream;
 use crate::config::{Address, TlsSettings};
 use crate::error::Error;
 

@@ -341,7 +341,7 @@ impl Node {
                 );
             }
         };
-        connection.socket().spin_until(start + self.latency.spin_time(start - *last_worked));
+        connection.stream().spin_until(start + self.latency.spin_time(start - *last_worked));
 
         let mut pipeline = self.pipeline(requests, route, deadline);
         let result = pipeline.run(connection);
@@ -360,7 +360,7 @@ impl Node {
             self.replication.record_shortfall(acknowledged);
         }
         if let Err(cause) = result {
-            connection.socket().abort();
+            connection.stream().abort();
             *slot = ConnectionSlot::Empty;
             self.slots.record_failure(start, deadline);
             return fail_all(requests.len(), Failure::unknown(self.dialer.io_error(&cause)));

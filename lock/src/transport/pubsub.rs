@@ -9,7 +9,7 @@ use super::authenticator::{Authenticator, Generation};
 use super::connection::Connection;
 use super::node::Node;
 use super::server_info::Run;
-use super::socket::Interrupter;
+use super::stream::Interrupter;
 use crate::error::Error;
 use crate::sys::clock::BootInstant;
 
@@ -60,7 +60,7 @@ impl PubSub {
     }
 
     pub(crate) fn interrupter(&mut self) -> Interrupter {
-        self.connection.socket().interrupter()
+        self.connection.stream().interrupter()
     }
 
     /// The next message's payload, or `None` for the answer to a command. After any error but a

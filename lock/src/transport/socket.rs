@@ -10,6 +10,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use socket2::{Domain, SockAddr, TcpKeepalive, Type};
 
+use super::stream::{Close, Interrupter, Stream};
 use crate::config::Address;
 use crate::sys::clock::BootInstant;
 
@@ -23,17 +24,6 @@ const SEND: SendFlags = SendFlags::NOSIGNAL;
 #[cfg(any(target_vendor = "apple", windows))]
 const SEND: SendFlags = SendFlags::empty();
 
-/// A [`Socket`], or TLS over one.
-pub(super) trait Stream: Read + Write + Send {
-    fn socket(&mut self) -> &mut Socket;
-}
-
-impl Stream for Socket {
-    fn socket(&mut self) -> &mut Socket {
-        self
-    }
-}
-
 /// A non-blocking socket, which waits for readiness with `poll`.
 pub(super) struct Socket {
     socket: Arc<socket2::Socket>,
@@ -42,13 +32,10 @@ pub(super) struct Socket {
     spin_until: BootInstant,
 }
 
-/// Ends a read that another thread is blocked in.
-pub(crate) struct Interrupter(Arc<socket2::Socket>);
-
-impl Interrupter {
-    pub(crate) fn interrupt(&self) {
+impl Close for socket2::Socket {
+    fn close(&self) {
         // An error means that the socket is closed already.
-        let _ = self.0.shutdown(Shutdown::Both);
+        let _ = self.shutdown(Shutdown::Both);
     }
 }
 
@@ -61,6 +48,7 @@ impl Socket {
             Address::Tcp(host, port) => {
                 (host.as_str(), *port).to_socket_addrs()?.map(SockAddr::from).collect()
             }
+            Address::Memory(_) => Vec::new(),
         };
         let mut last_error = io::ErrorKind::AddrNotAvailable.into();
         for (tried, candidate) in candidates.iter().enumerate() {
@@ -80,35 +68,6 @@ impl Socket {
         Err(last_error)
     }
 
-    /// Whether the peer is on a loopback address or a unix socket.
-    pub(super) fn is_local(&self) -> bool {
-        self.socket
-            .peer_addr()
-            .is_ok_and(|peer| peer.as_socket().is_none_or(|peer| peer.ip().is_loopback()))
-    }
-
-    pub(super) fn set_deadline(&mut self, deadline: BootInstant) {
-        self.deadline = deadline;
-    }
-
-    pub(super) fn spin_until(&mut self, end: BootInstant) {
-        self.spin_until = end;
-    }
-
-    pub(super) fn interrupter(&self) -> Interrupter {
-        Interrupter(Arc::clone(&self.socket))
-    }
-
-    /// Nothing is due between requests, so anything to read means that the server hung up.
-    pub(super) fn is_quiet(&self) -> bool {
-        recv(&self.socket, &mut [0], RecvFlags::PEEK) == Err(Errno::AGAIN)
-    }
-
-    /// Makes closing discard what is not sent yet, which the kernel would otherwise keep trying.
-    pub(super) fn abort(&self) {
-        let _ = self.socket.set_linger(Some(Duration::ZERO));
-    }
-
     fn wait_for(&self, event: PollFlags) -> io::Result<()> {
         let timeout = Timespec::try_from(self.deadline.remaining()).ok();
         match poll(&mut [PollFd::new(&self.socket, event)], timeout.as_ref()) {
@@ -116,6 +75,36 @@ impl Socket {
             Ok(_) | Err(Errno::INTR) => Ok(()),
             Err(error) => Err(error.into()),
         }
+    }
+}
+
+impl Stream for Socket {
+    /// Whether the peer is on a loopback address or a unix socket.
+    fn is_local(&self) -> bool {
+        self.socket
+            .peer_addr()
+            .is_ok_and(|peer| peer.as_socket().is_none_or(|peer| peer.ip().is_loopback()))
+    }
+
+    fn set_deadline(&mut self, deadline: BootInstant) {
+        self.deadline = deadline;
+    }
+
+    fn spin_until(&mut self, end: BootInstant) {
+        self.spin_until = end;
+    }
+
+    fn interrupter(&self) -> Interrupter {
+        Interrupter::new(Arc::clone(&self.socket))
+    }
+
+    fn is_quiet(&self) -> bool {
+        recv(&self.socket, &mut [0], RecvFlags::PEEK) == Err(Errno::AGAIN)
+    }
+
+    /// The kernel would otherwise keep trying to send.
+    fn abort(&self) {
+        let _ = self.socket.set_linger(Some(Duration::ZERO));
     }
 }
 

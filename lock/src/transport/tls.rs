@@ -11,10 +11,12 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{CertificateError, ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
-use super::socket::{Socket, Stream};
+use super::socket::Socket;
+use super::stream::{Interrupter, Stream};
 use super::verifier::{Names, TrustAnyone, Verifier};
 use crate::config::{Address, TlsSettings};
 use crate::error::Error;
+use crate::sys::clock::BootInstant;
 
 /// Whom to trust, and the client's certificate, shared by all of a client's connections.
 #[derive(Clone)]
@@ -161,7 +163,27 @@ fn certificates(name: &str, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, 
 }
 
 impl Stream for StreamOwned<ClientConnection, Socket> {
-    fn socket(&mut self) -> &mut Socket {
-        &mut self.sock
+    fn set_deadline(&mut self, deadline: BootInstant) {
+        self.sock.set_deadline(deadline);
+    }
+
+    fn spin_until(&mut self, end: BootInstant) {
+        self.sock.spin_until(end);
+    }
+
+    fn is_local(&self) -> bool {
+        self.sock.is_local()
+    }
+
+    fn is_quiet(&self) -> bool {
+        self.sock.is_quiet()
+    }
+
+    fn abort(&self) {
+        self.sock.abort();
+    }
+
+    fn interrupter(&self) -> Interrupter {
+        self.sock.interrupter()
     }
 }
