@@ -24,15 +24,15 @@ pub(crate) fn refusal(error: &clap::Error) -> Failure {
     }
     let argument = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
     let message = match error.kind() {
-        ErrorKind::UnknownArgument if let Some(why) = why_only_flock_has(&argument) => {
-            format!("flock's {argument} has no counterpart here: {why}")
-        }
-        ErrorKind::UnknownArgument | ErrorKind::InvalidSubcommand => {
-            format!("{message}\n{HOW_TO_RUN}")
-        }
-        ErrorKind::InvalidUtf8 if let Some(position) = first_that_is_not_utf8() => {
-            format!("argument {position} is not valid UTF-8")
-        }
+        ErrorKind::UnknownArgument => match why_only_flock_has(&argument) {
+            Some(why) => format!("flock's {argument} has no counterpart here: {why}"),
+            None => format!("{message}\n{HOW_TO_RUN}"),
+        },
+        ErrorKind::InvalidSubcommand => format!("{message}\n{HOW_TO_RUN}"),
+        ErrorKind::InvalidUtf8 => match first_that_is_not_utf8() {
+            Some(position) => format!("argument {position} is not valid UTF-8"),
+            None => message,
+        },
         _ => message,
     };
     Failure::new(exit::USAGE, message)
