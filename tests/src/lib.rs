@@ -9,6 +9,7 @@ mod deployment;
 mod hosted;
 mod limits;
 mod manual;
+mod memory;
 mod process;
 mod relay;
 mod worker;
@@ -23,10 +24,11 @@ pub use cache::CacheLoad;
 pub use deployment::{Certificates, Deployment, Network, SlotMove, Stall, Topology, is_linked};
 pub use hosted::{Service, StandIn};
 pub use limits::{forbid_new_descriptors, forbid_new_threads};
+pub use memory::query_memory;
 pub use process::Process;
 pub use redis_synchronized::testing::Server;
 pub use relay::{Fault, Relay, Request, Trap};
-pub use worker::Worker;
+pub use worker::{Worker, obey_worker_commands};
 
 /// How long the kit waits for anything. Only a failing test waits this long.
 pub const WAIT_LIMIT: Duration = Duration::from_secs(30);

@@ -333,3 +333,15 @@ fn help_and_completions_need_no_server() {
         assert!(cli("", &["completions", shell]).ok().contains("min-hold"));
     }
 }
+
+/// The test kit turns the library's `memory` feature on for this binary too.
+#[test]
+fn a_store_in_memory_is_refused_with_the_reason() {
+    for line in ["run job -- echo ran", "status job", "list", "unlock --yes job", "doctor"] {
+        let by_option = typed("", &format!("--url memory:// {line}"));
+        for done in [typed("memory://", line), by_option] {
+            done.failed(64, "inside one process");
+            assert_eq!(done.out, "");
+        }
+    }
+}

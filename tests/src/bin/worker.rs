@@ -1,87 +1,13 @@
 //! The program behind `kit::Worker`, which lists its commands.
 
-use std::collections::HashMap;
 use std::io;
-use std::time::UNIX_EPOCH;
 
-use redis_synchronized::{Client, ClientBuilder, Error, Guard, parse_duration};
+use redis_synchronized::{ClientBuilder, Error};
 
 fn main() -> Result<(), Error> {
     let client = ClientBuilder::from_env()?.connect()?;
     println!("ready");
-    let mut guards = Vec::new();
-    for line in io::stdin().lines().map_while(Result::ok) {
-        let words: Vec<&str> = line.split_whitespace().collect();
-        match obey(&client, &mut guards, &words) {
-            Ok(answer) => println!("{answer}"),
-            Err(error) => println!("{:?}: {error}", error.kind()),
-        }
-    }
+    let lines = io::stdin().lines().map_while(Result::ok);
+    kit::obey_worker_commands(&client, lines, |answer| println!("{answer}"));
     Ok(())
-}
-
-fn obey(client: &Client, guards: &mut Vec<Guard>, words: &[&str]) -> Result<String, Error> {
-    let top = || guards.last().expect("no guard is held");
-    match *words {
-        [verb @ ("lock" | "try"), ref rest @ ..] => match acquire(client, verb, rest)? {
-            Some(guard) => guards.push(guard),
-            None => return Ok("busy".into()),
-        },
-        ["unlock"] => guards.pop().expect("no guard is held").unlock()?,
-        ["check"] => top().check()?,
-        ["downgrade"] => top().downgrade()?,
-        ["wait"] => top().wait()?,
-        ["notify_one"] => top().notify_one()?,
-        ["notify_all"] => top().notify_all()?,
-        ["wait_for", limit] => return Ok(top().wait_for(parse_duration(limit)?)?.to_string()),
-        ["forbid", "threads"] => kit::forbid_new_threads(),
-        ["forbid", "descriptors"] => kit::forbid_new_descriptors(),
-        ["connect"] => drop(ClientBuilder::from_env()?.connect()?),
-        ["clock"] => return Ok(UNIX_EPOCH.elapsed().unwrap().as_secs().to_string()),
-        ["is_held"] => return Ok(top().is_held().to_string()),
-        ["fence"] => return Ok(top().fence()?.to_string()),
-        ["watch"] => {
-            top().watch().wait();
-            return Ok("ended".into());
-        }
-        _ => panic!("unknown command {words:?}"),
-    }
-    Ok("ok".into())
-}
-
-fn acquire(client: &Client, verb: &str, words: &[&str]) -> Result<Option<Guard>, Error> {
-    let keys: Vec<&str> = words.iter().copied().filter(|w| !w.contains('=')).collect();
-    let mut options: HashMap<_, _> = words.iter().filter_map(|w| w.split_once('=')).collect();
-
-    // The lock types share method names, but no trait.
-    macro_rules! take {
-        ($lock:expr, $block:ident, $try:ident $(, $fair:ident, $min_hold:ident)?) => {{
-            let mut lock = $lock;
-            for (name, value) in options {
-                lock = match name {
-                    "ttl" => lock.ttl(parse_duration(value)?),
-                    "wait" => lock.wait(parse_duration(value)?),
-                    "max_hold" => lock.max_hold(parse_duration(value)?),
-                    "reentrant" => lock.reentrant(value == "true"),
-                    $("fair" => lock.$fair(value == "true"),
-                    "min_hold" => lock.$min_hold(parse_duration(value)?),)?
-                    _ => panic!("unknown option {name:?}"),
-                };
-            }
-            if verb == "try" { lock.$try() } else { lock.$block().map(Some) }
-        }};
-    }
-    match (options.remove("mode"), options.remove("permits"), &keys[..]) {
-        (None, None, &[key]) => take!(client.mutex(key), lock, try_lock, fair, min_hold),
-        (None, None, _) => take!(client.mutex_all(keys), lock, try_lock, fair, min_hold),
-        (Some("read"), None, &[key]) => take!(client.rwlock(key), read, try_read, fair, min_hold),
-        (Some("write"), None, &[key]) => {
-            take!(client.rwlock(key), write, try_write, fair, min_hold)
-        }
-        (None, Some(permits), &[key]) => {
-            let permits = permits.parse().expect("permits is a number");
-            take!(client.semaphore(key, permits), acquire, try_acquire)
-        }
-        _ => panic!("no such lock: {words:?}"),
-    }
 }

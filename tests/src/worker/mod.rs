@@ -1,10 +1,17 @@
 //! Another process that uses the library on command.
 
+mod commands;
+mod thread;
+
 use std::env;
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Command;
 
+use redis_synchronized::testing::MemoryStore;
+
+pub use self::commands::obey_worker_commands;
+use self::thread::WorkerThread;
 use crate::Process;
 
 /// A [`Process`] with one client and one thread, which answers each line with one line.
@@ -25,7 +32,14 @@ use crate::Process;
 /// `permits=N`, and `mode=read` or `mode=write` for an `RwLock`. Guards form a stack, and the other
 /// commands use its top. A failure is answered with its kind and message: `Lost: …`.
 #[derive(Debug)]
-pub struct Worker(Process);
+pub struct Worker(Host);
+
+/// Where a worker runs.
+#[derive(Debug)]
+enum Host {
+    Process(Process),
+    Thread(WorkerThread),
+}
 
 impl Worker {
     /// Starts a worker and waits until it has connected to `url`.
@@ -39,7 +53,12 @@ impl Worker {
     pub fn start_as(command: &mut Command, url: &str) -> Self {
         let process = Process::spawn(command.env("REDIS_LOCK_URL", url));
         assert_eq!(process.reply(), "ready");
-        Self(process)
+        Self(Host::Process(process))
+    }
+
+    /// Starts a worker on a thread of this process. It has the methods here, and no others of [`Process`].
+    pub fn in_memory(store: &MemoryStore) -> Self {
+        Self(Host::Thread(WorkerThread::start(store)))
     }
 
     /// Where Cargo puts the program: one directory above the running test.
@@ -47,6 +66,55 @@ impl Worker {
         let mut path = env::current_exe().expect("cannot find the running test");
         path.pop();
         path.with_file_name("worker")
+    }
+
+    /// As [`Process::pid`].
+    pub fn pid(&self) -> u32 {
+        match &self.0 {
+            Host::Process(process) => process.pid(),
+            Host::Thread(_) => std::process::id(),
+        }
+    }
+
+    /// As [`Process::send`].
+    #[track_caller]
+    pub fn send(&self, line: &str) {
+        match &self.0 {
+            Host::Process(process) => process.send(line),
+            Host::Thread(thread) => thread.send(line),
+        }
+    }
+
+    /// As [`Process::reply`].
+    #[track_caller]
+    pub fn reply(&self) -> String {
+        match &self.0 {
+            Host::Process(process) => process.reply(),
+            Host::Thread(thread) => thread.reply(),
+        }
+    }
+
+    /// As [`Process::try_reply`].
+    pub fn try_reply(&self) -> Option<String> {
+        match &self.0 {
+            Host::Process(process) => process.try_reply(),
+            Host::Thread(thread) => thread.try_reply(),
+        }
+    }
+
+    /// As [`Process::kill`].
+    pub fn kill(&self) {
+        match &self.0 {
+            Host::Process(process) => process.kill(),
+            Host::Thread(thread) => thread.kill(),
+        }
+    }
+
+    /// As [`Process::ask`].
+    #[track_caller]
+    pub fn ask(&self, line: &str) -> String {
+        self.send(line);
+        self.reply()
     }
 
     /// Runs a command that must answer `ok`.
@@ -67,6 +135,7 @@ impl Deref for Worker {
     type Target = Process;
 
     fn deref(&self) -> &Process {
-        &self.0
+        let Host::Process(process) = &self.0 else { panic!("this worker is no process") };
+        process
     }
 }

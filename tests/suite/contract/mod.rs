@@ -1,11 +1,16 @@
 //! One contract, for every kind of lock on every deployment.
 
+mod backend;
 mod cases;
+mod same_replies;
 
 use std::thread;
 
-use kit::{Admin, CacheLoad, Deployment, Relay, Server, Service, StandIn, Topology, Worker, until};
+use kit::{CacheLoad, Deployment, Relay, Service, StandIn, Topology, Worker, until};
+use redis_synchronized::testing::MemoryStore;
 use redis_synchronized::{Client, Error, Guard};
+
+use self::backend::Backend;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
@@ -19,7 +24,7 @@ enum Kind {
 
 /// A case's own key on a deployment that other cases share.
 struct LockUnderTest<'a> {
-    deployment: &'a Deployment,
+    backend: Backend<'a>,
     url: &'a str,
     client: Client,
     kind: Kind,
@@ -27,10 +32,6 @@ struct LockUnderTest<'a> {
 }
 
 impl LockUnderTest<'_> {
-    fn is_quorum(&self) -> bool {
-        matches!(self.deployment.topology(), Topology::Quorum(_))
-    }
-
     fn other_key(&self) -> String {
         format!("{}:too", self.key)
     }
@@ -65,7 +66,10 @@ impl LockUnderTest<'_> {
     }
 
     fn worker(&self) -> Worker {
-        Worker::start(self.url)
+        match self.backend {
+            Backend::Redis(_) => Worker::start(self.url),
+            Backend::Memory(store) => Worker::in_memory(store),
+        }
     }
 
     fn holder(&self, options: &str) -> Worker {
@@ -85,37 +89,27 @@ impl LockUnderTest<'_> {
         });
     }
 
-    /// The servers that have the key.
-    fn owners(&self) -> Vec<&Server> {
-        match self.is_quorum() {
-            true => self.deployment.primaries(),
-            false => vec![self.deployment.primary_of(&self.key)],
-        }
-    }
-
     fn on_key(&self, command: &str, arguments: &[&str]) {
-        for server in self.owners() {
-            server.run(&[&[command, &self.key], arguments].concat());
-        }
+        self.backend.on_key(command, &self.key, arguments);
     }
 
     fn delete(&self) {
-        self.owners().iter().for_each(|server| server.delete_lock(&self.key));
+        self.backend.delete_lock(&self.key);
     }
 
     fn may_be_evicted(&self) -> bool {
-        self.owners()[0].info("evicted_keys").is_some_and(|count| count != "0")
+        self.backend.may_evict(&self.key)
     }
 }
 
 /// Runs `case` for each of `kinds` at once, less those that need a queue if this is a quorum.
-fn run(deployment: &Deployment, url: &str, name: &str, kinds: &[Kind], case: fn(&LockUnderTest)) {
+fn run(backend: Backend, url: &str, name: &str, kinds: &[Kind], case: fn(&LockUnderTest)) {
     let client = Client::connect(url).unwrap();
     thread::scope(|scope| {
         for &kind in kinds {
             let key = format!("{name}:{kind:?}");
-            let lock = LockUnderTest { deployment, url, client: client.clone(), kind, key };
-            if !(lock.is_quorum() && matches!(kind, Kind::Fair | Kind::Read | Kind::Permit)) {
+            let lock = LockUnderTest { backend, url, client: client.clone(), kind, key };
+            if !(backend.is_quorum() && matches!(kind, Kind::Fair | Kind::Read | Kind::Permit)) {
                 let thread = thread::Builder::new().name(lock.key.clone());
                 thread.spawn_scoped(scope, move || case(&lock)).unwrap();
             }
@@ -129,10 +123,10 @@ const EXCLUSIVE: &[Kind] = &[Kind::Mutex, Kind::Fair, Kind::Write, Kind::Several
 const MUTEX: &[Kind] = &[Kind::Mutex];
 
 /// The cases run in turn, so that one server is not swamped. A failure names its case's thread.
-fn contract_at(deployment: &Deployment, url: &str) {
+fn contract_at(backend: Backend, url: &str) {
     macro_rules! cases {
         ($($case:ident: $kinds:ident,)*) => {
-            $(run(deployment, url, stringify!($case), $kinds, cases::$case);)*
+            $(run(backend, url, stringify!($case), $kinds, cases::$case);)*
         };
     }
     cases! {
@@ -150,7 +144,7 @@ fn contract_at(deployment: &Deployment, url: &str) {
         an_owned_guard_changes_threads: MUTEX,
         a_cycle_fails_one_member: MUTEX,
     }
-    if !matches!(deployment.topology(), Topology::Quorum(_)) {
+    if !backend.is_quorum() {
         cases! {
             serves_in_order_of_arrival: ALL,
             notify_wakes_a_sleeper: MUTEX,
@@ -161,18 +155,18 @@ fn contract_at(deployment: &Deployment, url: &str) {
 
 fn contract(topology: Topology) {
     let deployment = Deployment::start(topology);
-    contract_at(&deployment, &deployment.url());
+    contract_at(Backend::Redis(&deployment), &deployment.url());
 }
 
 fn contract_while_evicting(topology: Topology, policy: &str) {
     let deployment = Deployment::start_with(topology, &CacheLoad::server_args(policy));
     let _load = CacheLoad::start(&deployment);
-    contract_at(&deployment, &deployment.url());
+    contract_at(Backend::Redis(&deployment), &deployment.url());
 }
 
 fn contract_on_a_stand_in(service: Service, query: &str) {
     let stand_in = StandIn::start(service);
-    contract_at(stand_in.deployment(), &(stand_in.url() + query));
+    contract_at(Backend::Redis(stand_in.deployment()), &(stand_in.url() + query));
 }
 
 #[test]
@@ -247,6 +241,12 @@ fn under_lua_5_4_with_records_and_without() {
         let relay = Relay::to(deployment.ports()[0]);
         relay.stop_recording();
         relay.run_scripts_under_lua_5_4();
-        contract_at(&deployment, &relay.url());
+        contract_at(Backend::Redis(&deployment), &relay.url());
     }
+}
+
+#[test]
+fn in_memory() {
+    let store = MemoryStore::new();
+    contract_at(Backend::Memory(&store), &store.url());
 }

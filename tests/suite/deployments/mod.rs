@@ -5,6 +5,7 @@ mod cluster_addresses;
 mod cluster_elections;
 mod documented_acl;
 mod hosted;
+mod memory;
 mod moving_name;
 mod quorum;
 mod replicas;

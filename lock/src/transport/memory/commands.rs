@@ -64,10 +64,9 @@ fn on_key(keys: &mut Keyspace, words: &[&[u8]]) -> CommandResult {
             keys.set_expiry(key, None);
             Reply::Integer(had_expiry.into())
         }
-        // `COUNT` is only a hint, so one page has all the keys.
+        [b"SCAN", b"0", b"COUNT", _] => only_page(keys.names(b"")),
         [b"SCAN", b"0", b"MATCH", [prefix @ .., b'*'], b"COUNT", _, b"TYPE", b"string"] => {
-            let found = keys.string_keys(&unescape(prefix)).map(|key| bulk(key)).collect();
-            Reply::Array(vec![Reply::text(0), Reply::Array(found)])
+            only_page(keys.names(&unescape(prefix)).filter(|key| keys.string(key).is_ok()))
         }
         _ => return Err(unknown(words)),
     })
@@ -139,6 +138,11 @@ fn list<'a>(entries: impl Iterator<Item = &'a Entry>, options: &[&[u8]]) -> Comm
         }
         _ => return Err("ERR syntax error".to_owned()),
     }))
+}
+
+/// A reply to `SCAN`. Its `COUNT` is only a hint, so one page has all the keys.
+fn only_page<'a>(names: impl Iterator<Item = &'a Vec<u8>>) -> Reply {
+    Reply::Array(vec![Reply::text(0), Reply::Array(names.map(|name| bulk(name)).collect())])
 }
 
 /// Runs `action` on each of `names`, and counts how often it returns `true`.

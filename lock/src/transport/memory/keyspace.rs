@@ -100,13 +100,10 @@ impl Keyspace {
         self.set_expiry(key, expiry);
     }
 
-    /// The keys that start with `prefix` and hold a string.
-    pub(super) fn string_keys(&self, prefix: &[u8]) -> impl Iterator<Item = &Vec<u8>> {
-        let from_prefix = self.entries.range(prefix.to_vec()..);
-        from_prefix
-            .take_while(move |(key, _)| key.starts_with(prefix))
-            .filter(|(_, entry)| matches!(entry.value, Value::String(_)))
-            .map(|(key, _)| key)
+    /// The keys that start with `prefix`.
+    pub(super) fn names(&self, prefix: &[u8]) -> impl Iterator<Item = &Vec<u8>> {
+        let from_prefix = self.entries.range(prefix.to_vec()..).map(|(key, _)| key);
+        from_prefix.take_while(move |key| key.starts_with(prefix))
     }
 
     /// To Redis a missing key is an empty hash, and a hash that becomes empty is deleted.

@@ -62,10 +62,12 @@ impl Server {
                 Ok(Reply::Array(vec![Reply::text("subscribe"), channel, Reply::Integer(1)]))
             }
             [b"INFO", ..] => Ok(Reply::text(INFO)),
+            // The library only waits for these replies, and does not read them.
+            [b"HELLO" | b"PING", ..] => Ok(Reply::Ok),
             [b"WAIT", ..] => Ok(Reply::Integer(0)),
             // Any login will do, so that a program's settings need not change with its URL. A
             // subscriber unsubscribes only to log in again, and subscribes in the same write.
-            [b"AUTH" | b"UNSUBSCRIBE" | b"PING", ..] => Ok(Reply::Ok),
+            [b"AUTH" | b"UNSUBSCRIBE", ..] => Ok(Reply::Ok),
             _ => commands::run(keys, channels, words),
         }
     }

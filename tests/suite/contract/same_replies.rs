@@ -1,0 +1,210 @@
+//! Random sequences of scripts get the same replies, and leave the same keys, in memory and on Redis.
+//!
+//! The two do not run at the same instant, so the scripts get a clock that only this test moves.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs;
+
+use fastrand::Rng;
+use kit::{Admin, Server, query_memory};
+use redis::Value;
+use redis_synchronized::testing::MemoryStore;
+
+const SCRIPTS: &str = "../lock/src/protocol/lua";
+const KEYS: &str = "lock record index group waiters queue sleepers fence blocked";
+
+/// Goes before each script. The last argument is the time. Each millisecond of an expiry is stored as
+/// 1000 s, so that no key expires by itself, and `PTTL` gives what was set.
+const CLOCK: &str = "
+    local real, time = redis, table.remove(ARGV)
+    local function slowed(send)
+      return function(command, ...)
+        if command == 'TIME' then return { time:sub(1, -4), time:sub(-3) .. '000' } end
+        local words = { ... }
+        if command == 'PEXPIRE' or words[#words - 1] == 'PX' then
+          words[#words] = words[#words] .. '000000'
+        end
+        local reply = send(command, (table.unpack or unpack)(words))
+        return command == 'PTTL' and reply > 0 and math.ceil(reply / 1000000) or reply
+      end
+    end
+    local redis = { call = slowed(real.call), pcall = slowed(real.pcall) }
+";
+
+/// Lets ARGV[1] milliseconds pass for every key.
+const PASS_TIME: &str = "
+    for _, key in ipairs(KEYS) do
+      local left = redis.call('PTTL', key) - ARGV[1]
+      if left > 0 then redis.call('PEXPIRE', key, left)
+      elseif left + ARGV[1] > 0 then redis.call('DEL', key) end
+    end";
+
+/// What is at each key. ARGV: the fields that a hash can have.
+const DUMP: &str = "
+    local dump = {}
+    local function add(reply) dump[#dump + 1] = type(reply) == 'table' and reply.err and -1 or reply end
+    for _, key in ipairs(KEYS) do
+      add(redis.call('PTTL', key))
+      add(redis.pcall('GET', key))
+      add(redis.pcall('ZRANGE', key, 0, -1, 'WITHSCORES'))
+    end
+    for _, field in ipairs(ARGV) do add(redis.call('HGET', 'waiters', field)) end
+    return dump";
+
+/// What other clients do to a lock's key.
+const STRANGERS: [&str; 4] = [
+    "return redis.call('DEL', 'lock')",
+    "return redis.call('SET', 'lock', 'foreign', 'NX', 'PX', 900)",
+    "return redis.call('SET', 'lock', 'data', 'NX')",
+    "redis.call('DEL', 'lock') redis.call('HSET', 'lock', 'a', 1) redis.call('PEXPIRE', 'lock', 900)",
+];
+
+/// A call of one of the library's scripts.
+struct Call {
+    name: &'static str,
+    /// The parts of `shared/` that go before it.
+    parts: &'static [&'static str],
+    keys: String,
+    arguments: Vec<String>,
+}
+
+/// Most scripts do nothing for a token that is not the `holder`, so half of the calls are its own.
+fn random_call(rng: &mut Rng, tokens: &[String], holder: Option<&String>, has_index: bool) -> Call {
+    const ALL: &[&str] = &["base", "value", "holders", "queue"];
+    let [token, other] = [(); 2].map(|()| rng.choice(tokens).unwrap().as_str());
+    let token = holder.filter(|_| rng.bool()).map_or(token, String::as_str);
+    let mut pick = |choices: &[&'static str]| *rng.choice(choices).unwrap();
+    let (ms, channel) = (pick(&["50", "1000", "10000"]), pick(&["", "nobody"]));
+    let (step, count) = (pick(&["try", "join", "join", "poll", "poll"]), pick(&["1", "3"]));
+    let (min_hold, entered) = (pick(&["0", "0", "0", "500"]), pick(&["0", "1"]));
+    let role = pick(&["record", "group", "waiters", "queue", "fence"]);
+    let (base, take, free) = match has_index {
+        true => ("lock record index", "lock waiters record index", "lock waiters record index"),
+        false => ("lock record lock", "lock waiters record", "lock waiters"),
+    };
+    let queue = &format!("{base} group waiters queue sleepers");
+    let call = |name, parts: &'static [&'static str], keys: &str, arguments: &[&str]| Call {
+        name,
+        parts,
+        keys: keys.to_owned(),
+        arguments: arguments.iter().map(|&word| word.to_owned()).collect(),
+    };
+    match rng.u32(..32) {
+        0 => call("fast_path", &[], take, &[token, ms]),
+        1 => call("fast_path", &[], free, &[token, "0"]),
+        2 => call("fast_path", &[], &format!("{free} {take}"), &[token, "0", other, ms]),
+        3 => call("release_single_key", &[], "lock", &[token]),
+        4 => call("renew", &[], "lock", &[token, ms]),
+        5 => call("renew_record", &ALL[..1], "record", &[token, ms]),
+        6 => call("due", &ALL[..1], "index", &[entered, count]),
+        7 => call("sweep", &ALL[..1], &format!("{role} {role} index"), &[role]),
+        8 => call("restore", &ALL[..2], base, &[token, ms]),
+        9 => call("fence", &ALL[..2], &format!("{base} fence"), &[token, min_hold]),
+        10 => call("blocked", &ALL[..2], &format!("{base} blocked"), &[token, "an edge"]),
+        11 => call("blocked", &ALL[..2], &format!("{base} blocked"), &[]),
+        12 => call("extend", &ALL[..3], &format!("{base} group"), &[token, ms]),
+        13 => call("downgrade", ALL, queue, &[token]),
+        14 | 15 => call("sleep", ALL, queue, &[token, other, channel]),
+        16 => call("wake", ALL, queue, &[token]),
+        17 | 18 => call("notify", ALL, queue, &[token, count]),
+        19 => call("status", ALL, queue, &[count]),
+        20..24 => call("release", ALL, queue, &[token, min_hold, entered]),
+        _ => call("acquire", ALL, queue, &[token, ms, channel, step]),
+    }
+}
+
+impl Call {
+    fn source(&self) -> String {
+        let files =
+            self.parts.iter().map(|part| format!("shared/{part}")).chain([self.name.into()]);
+        files.map(|file| fs::read_to_string(format!("{SCRIPTS}/{file}.lua")).unwrap()).collect()
+    }
+}
+
+/// Redis and a store in memory, which get the same scripts.
+struct Pair {
+    redis: redis::Connection,
+    memory: MemoryStore,
+    /// In milliseconds since 1970.
+    now: u64,
+    history: Vec<String>,
+    /// The scripts that both have compiled, by their source.
+    digests: HashMap<String, String>,
+}
+
+impl Pair {
+    /// Each version of Redis words a script's error in its own way, so all errors count as the same.
+    fn run(&mut self, source: &str, keys: &str, arguments: &[String]) -> Option<Value> {
+        let (source, now) = (CLOCK.to_owned() + source, self.now.to_string());
+        let key_count = keys.split(' ').count().to_string();
+        let known = self.digests.get(&source).cloned();
+        let mut words = match &known {
+            Some(digest) => vec!["EVALSHA", digest, &key_count],
+            None => {
+                self.digests.insert(source.clone(), redis::Script::new(&source).get_hash().into());
+                vec!["EVAL", &source, &key_count]
+            }
+        };
+        words.extend(keys.split(' ').chain(arguments.iter().map(String::as_str)).chain([&*now]));
+
+        let on_redis = redis::cmd(words[0]).arg(&words[1..]).query::<Value>(&mut self.redis).ok();
+        let in_memory = query_memory(&self.memory, &words).extract_error();
+        assert_eq!(
+            in_memory.as_ref().ok(),
+            on_redis.as_ref(),
+            "{in_memory:?}: {:#?}",
+            self.history
+        );
+        on_redis
+    }
+}
+
+#[test]
+fn random_scripts_do_the_same_in_memory_as_on_redis() {
+    let server = Server::start();
+    let mut succeeded = BTreeSet::new();
+    for seed in 0..16 {
+        server.run(&["FLUSHALL"]);
+        let (redis, memory) = (server.connect().unwrap(), MemoryStore::new());
+        let history = vec![format!("seed {seed}")];
+        let mut pair =
+            Pair { redis, memory, now: 1_700_000_000_000, history, digests: HashMap::new() };
+        let mut rng = Rng::with_seed(seed);
+        let modes = [["x"; 4], ["x", "r", "r", "r"], ["p2"; 4], ["x", "x", "r", "p2"]];
+        let modes = modes[seed as usize / 2 % 4].iter().enumerate();
+        let tokens = Vec::from_iter(modes.map(|(id, mode)| format!("rs1 {mode} 3000 a.{id} 1 h ")));
+        let fields = [&tokens[..], &["notified".to_owned()]].concat();
+
+        for _ in 0..200 {
+            match rng.u32(..40) {
+                0 => {
+                    let stranger = rng.choice(STRANGERS).unwrap();
+                    pair.history.push(stranger.to_owned());
+                    pair.run(stranger, "lock", &[]).unwrap();
+                }
+                1..5 => {
+                    let millis = rng.choice([1, 50, 400, 750, 2500]).unwrap();
+                    pair.history.push(format!("{millis} ms pass"));
+                    pair.now += millis;
+                    pair.run(PASS_TIME, KEYS, &[millis.to_string()]).unwrap();
+                }
+                _ => {
+                    let value = query_memory(&pair.memory, &["GET", "lock"]);
+                    let holder =
+                        tokens.iter().find(|it| value == Value::BulkString(it.as_bytes().into()));
+                    let call = random_call(&mut rng, &tokens, holder, seed % 2 == 1);
+                    pair.history.push(format!("{} {:?}", call.name, call.arguments));
+                    let reply = pair.run(&call.source(), &call.keys, &call.arguments);
+                    if reply.is_some_and(|reply| !matches!(reply, Value::Nil | Value::Int(0))) {
+                        succeeded.insert(format!("{}.lua", call.name));
+                    }
+                }
+            }
+            pair.run(DUMP, KEYS, &fields).unwrap();
+        }
+    }
+
+    let files = fs::read_dir(SCRIPTS).unwrap().map(|file| file.unwrap().file_name());
+    let scripts = files.map(|name| name.into_string().unwrap()).filter(|name| name != "shared");
+    assert_eq!(succeeded, scripts.collect(), "each script must have got past its first check");
+}
