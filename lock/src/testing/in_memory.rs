@@ -105,6 +105,12 @@ pub struct InMemory {
 
 impl InMemory {
     /// The store's URL, for a client with other settings. It works until this guard is dropped.
+    ///
+    /// ```
+    /// let memory = redis_synchronized::testing::in_memory();
+    /// let client = redis_synchronized::Client::builder(&memory.url()).label("rival").connect()?;
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
     pub fn url(&self) -> String {
         self.alias.url()
     }
