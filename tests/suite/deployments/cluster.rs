@@ -263,3 +263,21 @@ fn a_silent_shard_does_not_hold_up_the_release_of_a_list_on_another() {
     }
     until("its keys are free", || healthy.keys().is_empty());
 }
+
+#[test]
+fn a_new_client_that_only_tries_gets_a_lock_while_the_replicas_are_frozen() {
+    let deployment = Deployment::start_stock(Topology::Cluster, 1);
+    let primaries = deployment.primaries();
+    let owner = deployment.primary_of(KEY);
+    let replicas: Vec<_> = primaries.iter().flat_map(|it| deployment.replicas_of(it)).collect();
+    replicas.iter().for_each(|replica| replica.pause());
+    until("the primary sees its replica lag", || {
+        let line = owner.info("slave0").unwrap();
+        line.rsplit('=').next().unwrap().parse::<u32>().unwrap() > 3
+    });
+    // Each node lists the others in an order of its own.
+    for first in &primaries {
+        let client = Client::connect(&deployment.url_through(&[first.port()], "")).unwrap();
+        client.mutex(KEY).try_lock().unwrap().unwrap().unlock().unwrap();
+    }
+}

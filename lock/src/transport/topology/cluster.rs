@@ -256,7 +256,10 @@ impl ClusterSource {
     fn remember(&mut self, registry: &mut NodeRegistry, view: &ClusterView) {
         let mut contacts = Vec::new();
         self.last_resort.clear();
-        for member in view.members() {
+        // A new client's first lock waits for its next refresh, which a frozen replica must not hold up.
+        let (primaries, replicas): (Vec<_>, Vec<_>) =
+            view.members().iter().partition(|it| it.is_primary());
+        for member in primaries.into_iter().chain(replicas) {
             let contact = self.contact(member);
             if registry.seeds().contains(&contact.address) {
                 // Asking for a node keeps its connection open until the next refresh.
