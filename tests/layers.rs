@@ -9,7 +9,10 @@ use syn::{Field, ItemMod, TypeTraitObject, UseTree, Visibility};
 
 /// From the bottom. Any other module is part of the public API, which is on top.
 const LAYERS: [&[&str]; 6] = [
-    &["body", "cancel", "config", "deadline", "error", "log", "mode", "options", "stats", "sys"],
+    &[
+        "body", "cancel", "config", "deadline", "error", "log", "mode", "observer", "options",
+        "party", "report", "stats", "sys",
+    ],
     &["transport"],
     &["protocol"],
     &["leases"],

@@ -4,7 +4,7 @@ use std::slice;
 use std::time::Duration;
 
 use proc_macro2::Ident;
-use syn::{Expr, ExprArray, ExprLit, Lit, Path};
+use syn::{Expr, ExprArray, ExprLit, Lit, LitStr, Path};
 
 use crate::template::{Placeholder, Template};
 
@@ -28,6 +28,8 @@ pub(crate) struct Arguments {
     pub(crate) reentrant: Option<bool>,
     pub(crate) read: bool,
     pub(crate) permits: Option<Expr>,
+    /// The argument `name`.
+    pub(crate) lock_name: Option<LitStr>,
     pub(crate) client: Option<Expr>,
     pub(crate) library: Option<Path>,
 }
@@ -52,6 +54,15 @@ impl Arguments {
             Some(Keys::List { keys, .. }) => keys,
             Some(Keys::RunTime(_)) | None => &[],
         }
+    }
+
+    /// The keys' templates as they are written, unless a key is computed.
+    pub(crate) fn templates(&self) -> Option<Vec<String>> {
+        let templates = self.written_keys().iter().map(|key| match key {
+            Key::Template(template) => Some(template.literal.value()),
+            Key::Computed(_) => None,
+        });
+        templates.collect::<Option<Vec<_>>>().filter(|templates| !templates.is_empty())
     }
 
     pub(crate) fn placeholders(&self) -> impl Iterator<Item = &Placeholder> {
@@ -110,9 +121,12 @@ impl Arguments {
         // `read` and `permits` are one choice, so `read = false` is exclusive in any block.
         let has_own_mode = self.name("read").or(self.name("permits")).is_some();
         let is_never_busy = self.unlimited_wait().is_some();
+        // The block's `name` stands for the block's keys.
+        let has_keys_of_block = self.keys.is_none();
         let mut inherited_names = block.names;
         inherited_names.retain(|name| match name.to_string().as_str() {
-            "key" | "keys" => self.keys.is_none(),
+            "key" | "keys" => has_keys_of_block,
+            "name" if !has_keys_of_block => false,
             "read" | "permits" => !has_own_mode,
             "on_busy" if is_never_busy => false,
             name => self.name(name).is_none(),
@@ -134,6 +148,7 @@ impl Arguments {
             reentrant: self.reentrant.or(block.reentrant),
             read: if has_own_mode { self.read } else { block.read },
             permits: if has_own_mode { self.permits } else { block.permits },
+            lock_name: self.lock_name.or(block.lock_name.filter(|_| has_keys_of_block)),
             client: self.client.or(block.client),
             library: self.library.or(block.library),
         }

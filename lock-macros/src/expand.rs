@@ -75,6 +75,7 @@ pub(crate) fn synchronized(function: &Function, arguments: &Arguments, site: Spa
     let key_traits = matches!(arguments.keys, Some(Keys::RunTime(_)))
         .then(|| hidden!(use #private::{BorrowedKeys as _, IteratedKeys as _, NotKeys as _};));
     let settings = settings(arguments, &private, site);
+    let name = lock_name(function, arguments);
     let constant_keys = constant_keys(function, arguments, &private, site);
     let locked_body = locked_body(function, arguments);
 
@@ -83,7 +84,7 @@ pub(crate) fn synchronized(function: &Function, arguments: &Arguments, site: Spa
             #key_traits
             #rebindings
             #handler_uses
-            let entered = cell.enter(#client, #keys, #settings #constant_keys);
+            let entered = cell.enter(#client, #keys, #settings.name(#name) #constant_keys);
             match entered {
                 ::core::result::Result::Ok(#guard) => #locked_body
                 #(::core::result::Result::Err(error) if #private::is_busy(&error) => #on_busy,)*
@@ -223,6 +224,18 @@ fn constant_keys(
         Some(hidden!(.constant_key(#name, #key, &[#(#parameters),*])))
     });
     if parameters.is_empty() { TokenStream::new() } else { calls.collect() }
+}
+
+/// What stands for the lock in metrics and spans. It is fixed at compile time, so there are few.
+fn lock_name(function: &Function, arguments: &Arguments) -> TokenStream {
+    if let Some(name) = &arguments.lock_name {
+        return name.to_token_stream();
+    }
+    if let Some(templates) = arguments.templates() {
+        return templates.join(", ").to_token_stream();
+    }
+    let function = function.signature.ident.unraw().to_string();
+    hidden!(::core::concat!(::core::module_path!(), "::", #function))
 }
 
 /// The `Settings`, with one method call for each option that was given.

@@ -9,7 +9,7 @@ use crate::arguments::{Arguments, Key, Keys, Time, literal, unborrowed, ungroupe
 use crate::template::Template;
 
 /// Every argument, with a value to show in messages.
-const EXAMPLES: [(&str, &str); 17] = [
+const EXAMPLES: [(&str, &str); 18] = [
     ("key", "\"lock:account:{id}\""),
     ("keys", "names"),
     ("ttl", "10"),
@@ -25,6 +25,7 @@ const EXAMPLES: [(&str, &str); 17] = [
     ("permits", "3"),
     ("min_hold", "\"5m\""),
     ("max_hold", "\"1h\""),
+    ("name", "\"shard\""),
     ("client", "self.locks"),
     ("crate", "my_locks"),
 ];
@@ -77,6 +78,7 @@ impl Arguments {
             "reentrant" => self.reentrant = Some(value.switch()?),
             "read" => self.read = value.switch()?,
             "permits" => self.permits = Some(value.expression()?),
+            "name" => self.lock_name = Some(value.parse(|input| input.parse())?),
             "client" => self.client = Some(value.expression()?),
             "crate" => self.library = Some(value.parse(Path::parse_mod_style)?),
             _ => unreachable!("`{known}` has an example, but is not read"),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fmt};
 
+use crate::cancel::Cancel;
 use crate::client::Client;
 use crate::config::{Callback, Config, ConnectionInfo, Credentials, Password, Role};
 use crate::doctor::{self, Finding};
@@ -29,7 +30,7 @@ impl Client {
     }
 }
 
-/// A [`Client`]'s settings. Each but `credentials` is also a URL parameter of the same name. Here
+/// A [`Client`]'s settings. Most are also [URL parameters](crate::manual::urls) of the same name. Here
 /// nothing is percent-encoded.
 ///
 /// ```
@@ -111,6 +112,53 @@ impl ClientBuilder {
     /// How long a wait with no limit goes on while Redis is unavailable. Default: 90 s.
     pub fn max_outage(self, max_outage: Duration) -> Self {
         self.with(|config| config.set_max_outage(max_outage))
+    }
+
+    /// The `ttl` of locks that set none, from 50 ms to 30 days. In a URL it is `ttl`. Default: 10 s.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let builder = redis_synchronized::Client::builder(&server.url());
+    /// let client = builder.default_ttl(Duration::from_secs(60)).connect()?;
+    /// assert!(client.mutex("lock:report").lock()?.remaining() > Duration::from_secs(10));
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    pub fn default_ttl(self, ttl: Duration) -> Self {
+        self.with(|config| config.set_default_ttl(ttl))
+    }
+
+    /// The `wait` of locks that set none. A lock is exempt with a `wait` of `Duration::MAX`, or with
+    /// `wait = None` in the attribute. Default: no limit.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use redis_synchronized::{Client, ErrorKind};
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let url = server.url();
+    /// let client = Client::builder(&url).default_wait(Duration::from_millis(50)).connect()?;
+    /// let _elsewhere = server.client().mutex("lock:report").lock()?;
+    /// assert_eq!(client.mutex("lock:report").lock().unwrap_err().kind(), ErrorKind::Busy);
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    pub fn default_wait(self, wait: Duration) -> Self {
+        self.with(|config| config.set_default_wait(wait))
+    }
+
+    /// Ends every wait of the client, as if each lock had this handle beside its own. Default: none.
+    ///
+    /// ```
+    /// # use redis_synchronized::{Cancel, Client, ErrorKind};
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let url = server.url();
+    /// let stop = Cancel::new();
+    /// let client = Client::builder(&url).cancel(&stop).connect()?;
+    /// stop.cancel();
+    /// assert_eq!(client.mutex("lock:report").lock().unwrap_err().kind(), ErrorKind::Cancelled);
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    pub fn cancel(self, cancel: &Cancel) -> Self {
+        self.with(|config| config.set_cancel(cancel.clone()))
     }
 
     /// The ACL user to log in as. Default: the URL's, or else the server's `default` user.
@@ -228,6 +276,29 @@ impl ClientBuilder {
     /// As for [`Client::connect`].
     pub fn connect(self) -> Result<Client, Error> {
         self.connect_by(BootInstant::NEVER)
+    }
+
+    /// Makes a client that connects on first use, so that a service can start while Redis is down.
+    ///
+    /// Until then a call for a lock waits as in any outage: for its `wait`, or else for `max_outage`.
+    /// What only connecting shows, such as a wrong password or a missing file, is an error of that call.
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let url = server.url();
+    /// server.stop();
+    /// let client = redis_synchronized::Client::builder(&url).connect_lazy()?;
+    /// server.restart();
+    /// client.mutex("lock:report").lock()?.unlock()?;
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Config`](crate::ErrorKind::Config) for a bad URL or setting.
+    pub fn connect_lazy(self) -> Result<Client, Error> {
+        let config = self.0?;
+        config.validate()?;
+        Ok(Client::new(ClientHandle::unconnected(Arc::new(config))))
     }
 
     /// Examines every primary, even one that [`connect`](Self::connect) would refuse.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
+use crate::error::{Error, ErrorKind};
 use crate::sys::park::{Latch, LatchSubscription, Parker};
 
 /// Ends waits from another thread, for a clean shutdown.
@@ -41,11 +42,6 @@ impl Cancel {
     pub fn is_cancelled(&self) -> bool {
         self.0.is_set()
     }
-
-    /// Unparks `parker` on cancellation, until the result is dropped.
-    pub(crate) fn subscribe(&self, parker: &Parker) -> LatchSubscription<'_> {
-        self.0.subscribe(parker)
-    }
 }
 
 // No code of the caller's runs under the latch's mutex, so no panic can leave it half changed.
@@ -55,5 +51,47 @@ impl RefUnwindSafe for Cancel {}
 impl fmt::Debug for Cancel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Cancel").field("cancelled", &self.is_cancelled()).finish()
+    }
+}
+
+/// Every handle that ends one call's wait.
+#[derive(Clone, Copy)]
+pub(crate) struct Cancels<'a> {
+    of_call: Option<&'a Cancel>,
+    of_client: Option<&'a Cancel>,
+    shutdown: &'a Cancel,
+}
+
+/// Keeps a parker subscribed to [`Cancels`].
+pub(crate) type CancelSubscriptions<'a> = [Option<LatchSubscription<'a>>; 3];
+
+impl<'a> Cancels<'a> {
+    pub(crate) fn new(
+        of_call: Option<&'a Cancel>,
+        of_client: Option<&'a Cancel>,
+        shutdown: &'a Cancel,
+    ) -> Self {
+        Self { of_call, of_client, shutdown }
+    }
+
+    /// Fails if any of them is cancelled.
+    pub(crate) fn check(self) -> Result<(), Error> {
+        let cancelled = |message| Err(Error::without_key(ErrorKind::Cancelled, message));
+        if self.of_call.is_some_and(Cancel::is_cancelled) {
+            return cancelled("the wait was cancelled");
+        }
+        if self.of_client.is_some_and(Cancel::is_cancelled) {
+            return cancelled("every wait of its client was cancelled");
+        }
+        if self.shutdown.is_cancelled() {
+            return cancelled("its client has been shut down");
+        }
+        Ok(())
+    }
+
+    /// Unparks `parker` on cancellation, until the result is dropped.
+    pub(crate) fn subscribe(self, parker: &Parker) -> CancelSubscriptions<'a> {
+        [self.of_call, self.of_client, Some(self.shutdown)]
+            .map(|cancel| cancel.map(|cancel| cancel.0.subscribe(parker)))
     }
 }

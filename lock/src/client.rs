@@ -3,7 +3,6 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::deadline::LazyDeadline;
 use crate::error::Error;
 use crate::handle::ClientHandle;
 use crate::inspect::{self, Listing, Status};
@@ -124,7 +123,7 @@ impl Client {
     ///
     /// Every wait ends with [`Cancelled`](crate::ErrorKind::Cancelled), and so does every later call that
     /// does not re-enter. Locks that are held stay held. It waits for up to `grace` until their holders
-    /// have let go and Redis has had every release, and returns whether that came about.
+    /// have let go and Redis has had every release, and returns whether that came about. It never connects.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -134,14 +133,25 @@ impl Client {
     /// assert!(client.mutex("lock:report").lock().is_err());
     /// ```
     pub fn shutdown(&self, grace: Duration) -> bool {
-        let deadline = BootInstant::after(grace);
-        // A forked child that cannot connect has taken no lock.
-        self.shared().map_or(true, |client| client.shut_down(deadline))
+        self.0.current().shut_down(BootInstant::after(grace))
+    }
+
+    /// The `ttl` of this client's locks that set none. See [`default_ttl`](crate::ClientBuilder::default_ttl).
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let url = server.url();
+    /// let client = redis_synchronized::Client::connect(&format!("{url}?ttl=1m"))?;
+    /// assert_eq!(client.default_ttl().as_secs(), 60);
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    pub fn default_ttl(&self) -> Duration {
+        self.0.config().default_ttl()
     }
 
     /// This client's counters. It asks nothing of Redis.
     pub fn stats(&self) -> Stats {
-        self.0.stats()
+        self.0.current().stats().read()
     }
 
     #[inline]
@@ -150,7 +160,7 @@ impl Client {
     }
 
     fn shared(&self) -> Result<&ClientShared, Error> {
-        self.0.current(&mut LazyDeadline::NotStarted(None))
+        self.0.current().connect_once()
     }
 }
 

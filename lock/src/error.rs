@@ -3,6 +3,7 @@
 use std::{fmt, io};
 
 use crate::body::EnclosingBody;
+use crate::party::Party;
 
 /// A result whose error is this library's, unless another is named.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -29,9 +30,9 @@ pub enum ErrorKind {
     Usage,
 }
 
-impl fmt::Display for ErrorKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
+impl ErrorKind {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
             Self::Busy => "busy",
             Self::Lost => "lost",
             Self::Deadlock => "deadlock",
@@ -40,6 +41,37 @@ impl fmt::Display for ErrorKind {
             Self::Config => "config",
             Self::Server => "server",
             Self::Usage => "usage",
+        }
+    }
+}
+
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// Why a lock was lost, from [`Error::loss_cause`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum LossCause {
+    /// No renewal got through within the `ttl`: Redis was out of reach, or this process was paused.
+    Expired,
+    /// It was held for longer than its `max_hold`.
+    MaxHold,
+    /// Its key was deleted or overwritten, as by a forced unlock or by Redis losing its data.
+    KeyGone,
+    /// Its thread ended with the guard leaked, or this is a forked child of the holder.
+    Abandoned,
+}
+
+impl fmt::Display for LossCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Expired => "expired",
+            Self::MaxHold => "max_hold",
+            Self::KeyGone => "key_gone",
+            Self::Abandoned => "abandoned",
         })
     }
 }
@@ -66,6 +98,8 @@ struct Details {
     message: String,
     body_ran: bool,
     made_in: EnclosingBody,
+    loss_cause: Option<LossCause>,
+    holder: Option<Party>,
 }
 
 impl Error {
@@ -77,7 +111,15 @@ impl Error {
     #[cold]
     pub(crate) fn without_key(kind: ErrorKind, message: impl Into<String>) -> Self {
         let (body_ran, made_in) = (kind == ErrorKind::Lost, EnclosingBody::current());
-        Self(Box::new(Details { kind, key: None, message: message.into(), body_ran, made_in }))
+        Self(Box::new(Details {
+            kind,
+            key: None,
+            message: message.into(),
+            body_ran,
+            made_in,
+            loss_cause: None,
+            holder: None,
+        }))
     }
 
     pub(crate) fn usage(message: impl Into<String>) -> Self {
@@ -117,6 +159,16 @@ impl Error {
         self
     }
 
+    pub(crate) fn with_loss_cause(mut self, cause: Option<LossCause>) -> Self {
+        self.0.loss_cause = cause;
+        self
+    }
+
+    pub(crate) fn with_holder(mut self, holder: Option<&Party>) -> Self {
+        self.0.holder = holder.cloned();
+        self
+    }
+
     /// Whether trying again can help.
     pub(crate) fn is_transient(&self) -> bool {
         self.kind() == ErrorKind::Unavailable
@@ -130,6 +182,38 @@ impl Error {
     /// The lock's key, without the client's prefix. `None` if no lock was involved.
     pub fn key(&self) -> Option<&str> {
         self.0.key.as_deref()
+    }
+
+    /// Why the lock was lost. `None` for any kind but [`ErrorKind::Lost`], and for a hold that was
+    /// asked about after its release.
+    ///
+    /// ```
+    /// # use redis_synchronized::LossCause;
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let guard = client.mutex("lock:report").lock()?;
+    /// client.force_unlock(&client.status("lock:report")?)?;
+    /// assert_eq!(guard.unlock().unwrap_err().loss_cause(), Some(LossCause::KeyGone));
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    pub fn loss_cause(&self) -> Option<LossCause> {
+        self.0.loss_cause
+    }
+
+    /// For [`ErrorKind::Busy`], who had the lock, or one of those who shared it. `None` if that was
+    /// another kind of client, or if another thread of this process was still taking it.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let _elsewhere = server.client().mutex("lock:report").lock()?;
+    /// let busy = client.mutex("lock:report").wait(Duration::ZERO).lock().unwrap_err();
+    /// assert_eq!(busy.holder().unwrap().pid, std::process::id());
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    pub fn holder(&self) -> Option<&Party> {
+        self.0.holder.as_ref()
     }
 
     /// Whether the code under this lock had started. If not, a retry repeats no work.

@@ -3,7 +3,8 @@
 use std::time::Duration;
 use std::{fmt, mem};
 
-use crate::acquire::{self, monitor};
+use crate::acquire::monitor;
+use crate::call;
 use crate::deadline::LazyDeadline;
 use crate::error::Error;
 use crate::handle::ClientHandle;
@@ -47,8 +48,7 @@ impl Guard {
         options: &LockOptions,
         deadline: &mut LazyDeadline,
     ) -> Result<Self, Error> {
-        let client = client.current(deadline).map_err(|error| error.about_first(keys))?;
-        Ok(Self { levels: acquire::acquire(client, keys, mode, options, deadline)? })
+        Ok(Self { levels: call::lock(client, keys, mode, options, deadline)? })
     }
 
     /// For a guard that is not nested.
@@ -404,7 +404,7 @@ impl Watch {
         self.holds.trusted_length()
     }
 
-    /// Blocks until the hold ends, by release or by loss.
+    /// Blocks until the hold ends, by release or by loss. [`outcome`](Self::outcome) tells which.
     pub fn wait(&self) {
         self.wait_for(Duration::MAX);
     }
@@ -412,6 +412,29 @@ impl Watch {
     /// [`wait`](Self::wait) with a limit. Returns whether the hold has ended.
     pub fn wait_for(&self, timeout: Duration) -> bool {
         self.holds.wait_for_end(BootInstant::after(timeout))
+    }
+
+    /// Blocks until the hold ends, and tells how: `Ok` is a release. A release can itself find that
+    /// the key is gone, so this also waits for that. [`Guard::wait`] counts as a release.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use redis_synchronized::LossCause;
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let mutex = client.mutex("lock:leader");
+    /// let watch = mutex.lock()?.watch();
+    /// assert_eq!(watch.outcome(), Ok(()));
+    ///
+    /// let guard = mutex.max_hold(Duration::from_secs(1)).lock()?;
+    /// assert_eq!(guard.watch().outcome().unwrap_err().loss_cause(), Some(LossCause::MaxHold));
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Lost`](crate::ErrorKind::Lost), with its [`loss_cause`](Error::loss_cause).
+    pub fn outcome(&self) -> Result<(), Error> {
+        self.holds.wait_for_outcome()
     }
 }
 

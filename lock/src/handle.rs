@@ -1,15 +1,13 @@
 //! What a client and its locks point to, and how they get past a fork.
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::config::Config;
-use crate::deadline::LazyDeadline;
+use crate::connector::Connector;
 use crate::error::Error;
-use crate::lazy::Lazy;
-use crate::leases::ClientShared;
-use crate::stats::Stats;
 use crate::sys::clock::BootInstant;
+use crate::sys::fork::ForkGuard;
 
 /// A client in whichever process uses it. A forked child must not use its parent's sockets, threads
 /// or tokens, so there the handle leads on to a client of the child's own.
@@ -18,37 +16,37 @@ pub(crate) struct ClientHandle(Arc<Generation>);
 
 /// The client of one process, and of its child.
 struct Generation {
-    client: ClientShared,
-    after_fork: Lazy<ClientHandle>,
+    connector: Arc<Connector>,
+    fork_guard: ForkGuard,
+    after_fork: OnceLock<ClientHandle>,
 }
 
 impl ClientHandle {
-    pub(crate) fn connect(config: Arc<Config>, deadline: BootInstant) -> Result<Self, Error> {
-        let client = ClientShared::connect(config, deadline)?;
-        Ok(Self(Arc::new(Generation { client, after_fork: Lazy::new() })))
+    pub(crate) fn unconnected(config: Arc<Config>) -> Self {
+        let connector = Arc::new(Connector::new(config));
+        let (fork_guard, after_fork) = (ForkGuard::new(), OnceLock::new());
+        Self(Arc::new(Generation { connector, fork_guard, after_fork }))
     }
 
-    /// The client of this process. In a forked child the first call connects, within `deadline`.
+    pub(crate) fn connect(config: Arc<Config>, deadline: BootInstant) -> Result<Self, Error> {
+        let handle = Self::unconnected(config);
+        handle.current().connect_now(deadline)?;
+        Ok(handle)
+    }
+
+    /// The client of this process. In a forked child it starts out unconnected.
     #[inline]
-    pub(crate) fn current(&self, deadline: &mut LazyDeadline) -> Result<&ClientShared, Error> {
-        let mut generation = &*self.0;
-        while generation.client.is_forked() {
-            let connect = |deadline| Self::connect(Arc::clone(self.config()), deadline);
-            generation = &generation.after_fork.get_or_connect(deadline, connect)?.0;
-        }
-        Ok(&generation.client)
+    pub(crate) fn current(&self) -> &Arc<Connector> {
+        if self.0.fork_guard.is_forked() { self.of_child() } else { &self.0.connector }
+    }
+
+    #[cold]
+    fn of_child(&self) -> &Arc<Connector> {
+        self.0.after_fork.get_or_init(|| Self::unconnected(Arc::clone(self.config()))).current()
     }
 
     pub(crate) fn config(&self) -> &Arc<Config> {
-        self.0.client.store().config()
-    }
-
-    /// The counters of the newest client. It never connects.
-    pub(crate) fn stats(&self) -> Stats {
-        match self.0.after_fork.get() {
-            Some(child) => child.stats(),
-            None => self.0.client.stats().read(),
-        }
+        self.0.connector.config()
     }
 }
 

@@ -36,10 +36,6 @@ impl<T> Lazy<T> {
         Self { value: OnceLock::new(), attempts: Attempts { state, ended: Condvar::new() } }
     }
 
-    pub(crate) fn get(&self) -> Option<&T> {
-        self.value.get()
-    }
-
     /// Gives `value` back if there is one already.
     pub(crate) fn set(&self, value: T) -> Result<(), T> {
         self.value.set(value)

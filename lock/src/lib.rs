@@ -16,8 +16,8 @@
 //! [The attribute](macro@redis_synchronized) finds Redis through `REDIS_URL` or [`init`].
 //!
 //! Without it, a [`Client`] gives a [`Mutex`], a [`RwLock`] or a [`Semaphore`], and each of those a
-//! [`Guard`]. Features: `tls` for `rediss://` URLs, `testing` for a private server in tests, and by
-//! default `rayon`, which keeps a stolen task from re-entering a lock.
+//! [`Guard`]. Features: `tls` for `rediss://` URLs, `metrics` for histograms and counters, `testing` for a
+//! private server in tests, and by default `rayon`, which keeps a stolen task from re-entering a lock.
 //!
 //! A lock is a lease: it outlives a dead holder by its `ttl`, and a holder that is frozen or cut
 //! off for that long loses it. The holder learns so before anyone else can enter, but its code is
@@ -35,7 +35,9 @@
 #[path = "private.rs"]
 pub mod __private;
 mod builder;
+mod call;
 mod client;
+mod connector;
 mod doctor;
 mod global;
 mod guard;
@@ -72,7 +74,10 @@ mod deadline;
 mod error;
 mod log;
 mod mode;
+mod observer;
 mod options;
+mod party;
+mod report;
 mod stats;
 mod sys;
 
@@ -100,14 +105,14 @@ pub use self::cancel::Cancel;
 pub use self::client::Client;
 pub use self::config::Credentials;
 pub use self::doctor::{Finding, Verdict};
-pub use self::error::{Error, ErrorKind, Result};
+pub use self::error::{Error, ErrorKind, LossCause, Result};
 pub use self::global::{global, init};
 pub use self::guard::{Guard, OwnedGuard, Watch};
 pub use self::inspect::{Holder, Listing, Page, State, Status};
 pub use self::mode::Mode;
 pub use self::mutex::Mutex;
 pub use self::options::LockOptions;
-pub use self::protocol::Party;
+pub use self::party::Party;
 pub use self::rwlock::RwLock;
 pub use self::semaphore::Semaphore;
 pub use self::stats::Stats;

@@ -11,9 +11,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tracing::subscriber::NoSubscriber;
-use tracing::{Dispatch, Span, dispatcher};
+use tracing::{Dispatch, Span, dispatcher, field};
 
 use crate::error::Error;
+use crate::observer;
+use crate::party::Party;
 use crate::sys::clock::BootInstant;
 use crate::sys::park::WakeGroup;
 use crate::sys::thread::Background;
@@ -29,7 +31,7 @@ pub(crate) enum Event {
     Lost(Error),
     RenewalFailed(Error),
     ReleaseFailed { key: String, error: Error },
-    LongWait { key: String, waited: Duration },
+    LongWait { key: String, waited: Duration, holder: Option<Party> },
     TopologyUnknown(Error),
 }
 
@@ -65,7 +67,7 @@ impl Log {
         let entry = Entry {
             event,
             dispatch: dispatcher::get_default(Dispatch::clone),
-            span: Span::current(),
+            span: observer::call(Span::current).unwrap_or_else(Span::none),
         };
         let mut state = self.0.state.lock();
         if state.entries.len() < MAX_QUEUED {
@@ -123,15 +125,19 @@ impl Entry {
         let _default = (!dispatch.is::<NoSubscriber>()).then(|| dispatcher::set_default(&dispatch));
         let _entered = (!span.is_none()).then(|| span.enter());
         match event {
-            Event::Lost(error) => tracing::warn!("{error}"),
+            Event::Lost(error) => {
+                let cause = error.loss_cause().map(field::display);
+                tracing::warn!(key = error.key(), cause, "{error}");
+            }
             Event::RenewalFailed(error) => {
-                tracing::warn!(%error, "a renewal failed, and will be retried");
+                tracing::warn!(key = error.key(), %error, "a renewal failed, and will be retried");
             }
             Event::ReleaseFailed { key, error } => {
                 tracing::warn!(?key, %error, "a release failed, and will be retried");
             }
-            Event::LongWait { key, waited } => {
-                tracing::info!(?key, "still waiting for a lock after {waited:?}");
+            Event::LongWait { key, waited, holder } => {
+                let holder = holder.map(field::display);
+                tracing::info!(?key, holder, "still waiting for a lock after {waited:?}");
             }
             Event::TopologyUnknown(error) => tracing::debug!(%error, "cannot refresh the topology"),
         }

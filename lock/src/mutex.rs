@@ -60,6 +60,11 @@ impl Mutex {
         Self(self.0.map_options(|options| options.reentrant(reentrant)))
     }
 
+    /// Stands for the lock in metrics and spans. See [`LockOptions::name`].
+    pub fn name(self, name: &'static str) -> Self {
+        Self(self.0.map_options(|options| options.name(name)))
+    }
+
     /// Lets another thread end the wait. See [`LockOptions::cancel`].
     pub fn cancel(self, cancel: &Cancel) -> Self {
         Self(self.0.map_options(|options| options.cancel(cancel)))

@@ -10,6 +10,8 @@ use crate::mode::Mode;
 use crate::sys::backoff::Backoff;
 
 const MAX_KEYS: usize = 10_000;
+/// The `ttl` unless the lock or its client has another.
+pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(10);
 
 /// The options of a lock of any kind, to set once and use for many.
 ///
@@ -30,7 +32,8 @@ const MAX_KEYS: usize = 10_000;
 #[derive(Clone, Debug)]
 #[must_use = "options do nothing until a lock is given them"]
 pub struct LockOptions {
-    ttl: Duration,
+    /// `None` leaves it to the client, as for `wait`.
+    ttl: Option<Duration>,
     wait: Option<Duration>,
     fair: bool,
     /// `None` unless it was set.
@@ -40,6 +43,7 @@ pub struct LockOptions {
     explicit_start: bool,
     min_hold: Option<Duration>,
     max_hold: Option<Duration>,
+    name: &'static str,
     cancel: Option<Cancel>,
 }
 
@@ -47,7 +51,7 @@ impl LockOptions {
     /// The defaults.
     pub const fn new() -> Self {
         Self {
-            ttl: Duration::from_secs(10),
+            ttl: None,
             wait: None,
             fair: false,
             reentrant: None,
@@ -55,19 +59,21 @@ impl LockOptions {
             explicit_start: false,
             min_hold: None,
             max_hold: None,
+            name: "unnamed",
             cancel: None,
         }
     }
 
     /// How long the lock outlives a dead holder; a live one is renewed. From 50 ms to 30 days.
-    /// Default: 10 s.
+    /// Default: the client's [`default_ttl`](crate::ClientBuilder::default_ttl), or 10 s.
     #[inline]
     pub fn ttl(self, ttl: Duration) -> Self {
-        Self { ttl, ..self }
+        Self { ttl: Some(ttl), ..self }
     }
 
     /// The longest wait, after which the error is [`Busy`](crate::ErrorKind::Busy). Zero only
-    /// tries, and `Duration::MAX` is no limit. Default: no limit.
+    /// tries, and `Duration::MAX` is no limit. Default: the client's
+    /// [`default_wait`](crate::ClientBuilder::default_wait), or no limit.
     #[inline]
     pub fn wait(self, wait: Duration) -> Self {
         Self { wait: Some(wait), ..self }
@@ -115,6 +121,30 @@ impl LockOptions {
         Self { cancel: Some(cancel.clone()), ..self }
     }
 
+    /// Stands for the lock in metrics and spans, where the attribute puts the key's template. Keys are
+    /// no labels, since there can be any number of them. Default: `unnamed`.
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let options = redis_synchronized::LockOptions::new().name("lock:cart:{id}");
+    /// client.mutex("lock:cart:7").with_options(options).lock()?.unlock()?;
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    #[inline]
+    pub fn name(self, name: &'static str) -> Self {
+        Self { name, ..self }
+    }
+
+    /// These options, with a client's `ttl` and `wait` where they have none.
+    pub(crate) fn with_defaults(&self, ttl: Duration, wait: Option<Duration>) -> Self {
+        Self { ttl: self.ttl.or(Some(ttl)), wait: self.wait.or(wait), ..self.clone() }
+    }
+
+    pub(crate) fn template(&self) -> &'static str {
+        self.name
+    }
+
     #[inline]
     pub(crate) fn wait_limit(&self) -> Option<Duration> {
         self.wait
@@ -157,14 +187,15 @@ impl LockOptions {
     }
 
     pub(crate) fn for_lease(&self, mode: Mode) -> LeaseOptions {
-        let Self { ttl, min_hold, max_hold, .. } = *self;
+        let Self { min_hold, max_hold, .. } = *self;
+        let ttl = self.ttl.unwrap_or(DEFAULT_TTL);
         LeaseOptions { mode, ttl: ttl.min(max_hold.unwrap_or(ttl)), min_hold, max_hold }
     }
 
     /// Checks these options for a lock of `keys` keys in `mode`.
     #[inline]
     pub(crate) fn validate(&self, mode: Mode, keys: usize) -> Result<(), Error> {
-        check_range("ttl", Some(self.ttl))?;
+        check_range("ttl", self.ttl)?;
         check_range("min_hold", self.min_hold)?;
         check_range("max_hold", self.max_hold)?;
         if keys == 0 {

@@ -25,6 +25,7 @@ use crate::global::global_within;
 use crate::guard::Guard;
 use crate::mode::Mode;
 use crate::options::LockOptions;
+use crate::report::{Outcome, Report};
 
 /// Runs a function whose loss of the lock goes to `on_error`, unless the body has failed by itself.
 #[inline]
@@ -89,11 +90,26 @@ impl GuardCell {
         let mut deadline = LazyDeadline::NotStarted(options.wait_limit());
         let client = match client {
             Some(client) => client,
-            None => global_within(&mut deadline).map_err(|error| error.about_first(keys))?,
+            None => global_within(&mut deadline)
+                .map_err(|error| without_client(error, keys, mode, &options, &mut deadline))?,
         };
         let guard = Guard::acquire(client.handle(), keys, mode, &options, &mut deadline)?;
         Ok(&self.0.insert((BodyScope::enter(), guard)).1)
     }
+}
+
+/// Reports a call that has failed because the global client could not connect.
+#[cold]
+fn without_client(
+    error: Error,
+    keys: &[&str],
+    mode: Mode,
+    options: &LockOptions,
+    deadline: &mut LazyDeadline,
+) -> Error {
+    let wait = Report::wait(keys, mode, options.template(), deadline.start().started());
+    wait.finish(Outcome::Failed(error.kind()));
+    error.about_first(keys)
 }
 
 /// Lets a reference or a smart pointer coerce to the client.
@@ -118,6 +134,11 @@ pub struct Settings {
 impl Settings {
     pub const DEFAULT: Self =
         Self { mode: Mode::Exclusive, options: LockOptions::new(), mistake: None };
+
+    #[inline]
+    pub fn name(self, name: &'static str) -> Self {
+        Self { options: self.options.name(name), ..self }
+    }
 
     #[inline]
     pub fn ttl(self, time: &impl Time) -> Self {

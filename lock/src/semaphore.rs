@@ -60,6 +60,11 @@ impl Semaphore {
         Self { lock: self.lock.map_options(|options| options.reentrant(reentrant)), ..self }
     }
 
+    /// Stands for the lock in metrics and spans. See [`LockOptions::name`].
+    pub fn name(self, name: &'static str) -> Self {
+        Self { lock: self.lock.map_options(|options| options.name(name)), ..self }
+    }
+
     /// Lets another thread end the wait. See [`LockOptions::cancel`].
     pub fn cancel(self, cancel: &Cancel) -> Self {
         Self { lock: self.lock.map_options(|options| options.cancel(cancel)), ..self }

@@ -18,7 +18,8 @@ use crate::error::{Error, ErrorKind};
 use crate::holds::held_by_this_thread;
 use crate::leases::ClientShared;
 use crate::mode::Mode;
-use crate::protocol::{Key, Party, Route, WaitForEdge};
+use crate::party::Party;
+use crate::protocol::{Key, Route, WaitForEdge};
 use crate::sys::clock::BootInstant;
 
 /// Shorter waits cost nothing.

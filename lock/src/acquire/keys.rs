@@ -8,71 +8,55 @@ use smallvec::SmallVec;
 use super::local;
 use super::wait::WaitContext;
 use super::waiter::{LEAVE_TIMEOUT, Waiter};
-use crate::deadline::{Deadline, LazyDeadline};
-use crate::error::{Error, ErrorKind};
+use crate::deadline::Deadline;
+use crate::error::Error;
 use crate::holds::{Hold, HoldSet, ReentrantHold, ReentrantHolds};
 use crate::leases::{ClientShared, Lease, check_capacity, min_hold};
 use crate::mode::Mode;
 use crate::options::{LeaseOptions, LockOptions};
 use crate::protocol::Key;
-use crate::stats::Stat;
 use crate::sys::clock::BootInstant;
 
 /// How often a call looks whether the renewals have caught up.
 const BEHIND_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Every lock of every kind is taken here.
+/// One more level of a key that this thread holds. If that cannot be had, [`acquire`] takes the key
+/// or says what is wrong. Only that has the client's defaults, without which a `wait` may seem to be
+/// missing.
 #[inline]
-pub(crate) fn acquire(
+pub(crate) fn try_reenter(
     client: &ClientShared,
-    keys: &[&str],
+    key: &str,
     mode: Mode,
     options: &LockOptions,
-    deadline: &mut LazyDeadline,
-) -> Result<ReentrantHolds, Error> {
-    let result = validate(client, keys, mode, options).and_then(|()| {
-        if let [key] = keys
-            && let Some(level) = ReentrantHold::reenter(client, key, mode, options)
-        {
-            return Ok(ReentrantHolds::from_buf([level?]));
-        }
-        take_all(client, keys, mode, options, deadline.start())
-    });
-    result.map_err(|error| count_failure(client, error).about_first(keys))
+) -> Option<ReentrantHold> {
+    let level = ReentrantHold::reenter(client, key, mode, options)?.ok()?;
+    options.validate(mode, 1).ok()?;
+    check_capabilities(client, mode, options).ok()?;
+    Some(level)
 }
 
 #[inline]
-fn validate(
+fn check_capabilities(
     client: &ClientShared,
-    keys: &[&str],
     mode: Mode,
     options: &LockOptions,
 ) -> Result<(), Error> {
-    options.validate(mode, keys.len())?;
     if mode != Mode::Exclusive || options.is_fair() {
         client.store().capabilities().require_queue("fair, read and permits need")?;
     }
     Ok(())
 }
 
-#[cold]
-fn count_failure(client: &ClientShared, error: Error) -> Error {
-    match error.kind() {
-        ErrorKind::Busy => client.stats().increment(Stat::Busy),
-        ErrorKind::Unavailable => client.stats().increment(Stat::Unavailable),
-        ErrorKind::Deadlock => client.stats().increment(Stat::Deadlocks),
-        _ => {}
-    }
-    error.with_body_ran(false)
-}
-
-fn take_all(
+/// Takes or re-enters each of `keys`. The `options` are valid, and have the client's defaults.
+pub(crate) fn acquire(
     client: &ClientShared,
     keys: &[&str],
     mode: Mode,
     options: &LockOptions,
     deadline: Deadline,
 ) -> Result<ReentrantHolds, Error> {
+    check_capabilities(client, mode, options)?;
     // Everyone takes keys in sorted order, so that two lists cannot wait for each other.
     let mut sorted = SmallVec::<[&str; 1]>::from_slice(keys);
     sorted.sort_unstable();
@@ -96,7 +80,6 @@ fn take_all(
             return Err(error);
         }
     }
-    client.stats().increment(Stat::Acquired);
     Ok(levels)
 }
 

@@ -111,6 +111,6 @@ fn timeout_error(client: &ClientShared, key: &Key, ttl: Duration, deadline: Boot
             Error::without_key(ErrorKind::Busy, "busy: another thread of this process is taking it")
         }
         KeyState::NoExpiry => busy_error(&KeyValue::Foreign),
-        KeyState::Expiring { value, .. } => busy_error(value),
+        KeyState::Expiring { value, .. } => busy_error(value).with_holder(snapshot.some_holder()),
     }
 }

@@ -22,4 +22,4 @@ mod poll_timer;
 mod wait;
 mod waiter;
 
-pub(crate) use self::keys::acquire;
+pub(crate) use self::keys::{acquire, try_reenter};

@@ -14,6 +14,7 @@ use crate::holds::{Hold, ReentrantHold};
 use crate::leases::{EndReason, while_held};
 use crate::mode::Mode;
 use crate::protocol::HolderReply;
+use crate::report::Report;
 use crate::sys::clock::BootInstant;
 
 /// Returns whether it was woken before `until`. On an error the levels keep their old hold, which
@@ -27,7 +28,14 @@ pub(crate) fn wait(levels: &[ReentrantHold], until: BootInstant) -> Result<bool,
     let mut wait = WaitContext::new(client, no_limit, levels[0].cancel_handle());
     wait.begin(key, options.ttl())?;
 
-    old.begin_release().map_err(|reason| old.error(reason))?;
+    // Before the thread is a sleeper in Redis, since this calls the program's subscriber.
+    let template = hold.finish_report(&Ok(()));
+    let lost = |reason| {
+        hold.set_outcome(&Err(old.error(reason)));
+        old.error(reason)
+    };
+    hold.end();
+    old.begin_release().map_err(lost)?;
     let sleeper = store.tokens().token(options);
     let receiver = client.subscriber().register(sleeper.clone(), wait.parker());
     let (sent, channel) = (BootInstant::now(), client.subscriber().channel(key));
@@ -40,14 +48,16 @@ pub(crate) fn wait(levels: &[ReentrantHold], until: BootInstant) -> Result<bool,
     let (lease, timed_out) = match reply {
         Ok(HolderReply::Done(())) => {
             old.close(EndReason::Released);
+            hold.set_outcome(&Ok(()));
             waiter.sleep_and_acquire(receiver, sent, until)?
         }
         Ok(HolderReply::NotHolder) => {
             old.close(EndReason::KeyGone);
-            return Err(old.error(EndReason::KeyGone));
+            return Err(lost(EndReason::KeyGone));
         }
         Err(failure) => {
             old.close(EndReason::Released);
+            hold.set_outcome(&Ok(()));
             drop(receiver);
             (
                 waiter.acquire_after_failed_sleep(
@@ -60,7 +70,11 @@ pub(crate) fn wait(levels: &[ReentrantHold], until: BootInstant) -> Result<bool,
             )
         }
     };
-    levels[0].replace_hold(Hold::new(client, lease));
+    let new_hold = Hold::new(client, lease);
+    if let Some(template) = template {
+        new_hold.set_report(Report::hold(&[key.as_str()], Mode::Exclusive, template));
+    }
+    levels[0].replace_hold(new_hold);
     Ok(!timed_out)
 }
 

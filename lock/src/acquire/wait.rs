@@ -3,31 +3,33 @@
 use std::time::Duration;
 
 use super::deadlock::DeadlockDetector;
-use crate::cancel::Cancel;
+use crate::cancel::{Cancel, CancelSubscriptions, Cancels};
 use crate::deadline::{Deadline, OVERRUN};
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 use crate::holds::holds_any;
 use crate::leases::ClientShared;
 use crate::log::Event;
 use crate::protocol::Key;
 use crate::stats::Stat;
 use crate::sys::clock::BootInstant;
-use crate::sys::park::{LatchSubscription, Parker};
+use crate::sys::park::Parker;
 
 /// A wait that has taken this long is logged.
 const LONG_WAIT: Duration = Duration::from_secs(10);
+/// How long such a wait spends on asking who the holder is.
+const ASK_HOLDER_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// One call's wait for a lock, over all of its keys.
 pub(super) struct WaitContext<'a> {
     client: &'a ClientShared,
     deadline: Deadline,
-    cancel: Option<&'a Cancel>,
+    cancels: Cancels<'a>,
     parker: Parker,
     /// Only for a wait that could be part of a cycle.
     detector: Option<DeadlockDetector<'a>>,
     stage: Stage,
     /// From the first park on.
-    _on_shutdown: Option<LatchSubscription<'a>>,
+    _on_cancel: Option<CancelSubscriptions<'a>>,
 }
 
 /// How much of the wait has been made known.
@@ -51,11 +53,11 @@ impl<'a> WaitContext<'a> {
         Self {
             client,
             deadline,
-            cancel,
+            cancels: client.cancels(cancel),
             parker: Parker::current(),
             detector: None,
             stage: Stage::NotParked,
-            _on_shutdown: None,
+            _on_cancel: None,
         }
     }
 
@@ -101,12 +103,15 @@ impl<'a> WaitContext<'a> {
     /// Redis. Then parks for `pause`, or until the wait ends or the next check is due.
     pub(super) fn check_and_park(&mut self, key: &Key, pause: Duration) -> Result<(), Error> {
         self.count();
-        if self.stage == Stage::Counted && self.deadline.started().elapsed() >= LONG_WAIT {
-            let key = key.as_str().to_owned();
-            self.client.log().record(Event::LongWait { key, waited: LONG_WAIT });
-            self.stage = Stage::Logged;
-        }
         let mut until = BootInstant::after(pause).min(self.deadline.end());
+        if self.stage == Stage::Counted {
+            let long_from = self.deadline.started() + LONG_WAIT;
+            if long_from.has_passed() {
+                self.log_long_wait(key);
+            } else {
+                until = until.min(long_from);
+            }
+        }
         if let Some(detector) = &mut self.detector {
             until = until.min(detector.check_if_due()?);
         }
@@ -116,27 +121,29 @@ impl<'a> WaitContext<'a> {
     /// Parks until then, or until the thread is unparked. The error is a cancellation.
     pub(super) fn park_until(&mut self, until: BootInstant) -> Result<(), Error> {
         self.count();
-        let _subscription = self.cancel.map(|cancel| cancel.subscribe(&self.parker));
         self.check_cancel()?;
         self.parker.park_until(until);
         self.check_cancel()
     }
 
     pub(super) fn check_cancel(&self) -> Result<(), Error> {
-        let cancelled = |message| Err(Error::without_key(ErrorKind::Cancelled, message));
-        if self.cancel.is_some_and(Cancel::is_cancelled) {
-            return cancelled("the wait was cancelled");
-        }
-        if self.client.shutdown_latch().is_set() {
-            return cancelled("its client has been shut down");
-        }
-        Ok(())
+        self.cancels.check()
+    }
+
+    /// A thread in the local queue has had no reply that names the holder, so Redis is asked.
+    fn log_long_wait(&mut self, key: &Key) {
+        let store = self.client.store();
+        let snapshot = store.run(store.calls().status(key, 1), self.after(key, ASK_HOLDER_TIMEOUT));
+        let holder = snapshot.ok().and_then(|snapshot| snapshot.some_holder().cloned());
+        let key = key.as_str().to_owned();
+        self.client.log().record(Event::LongWait { key, waited: LONG_WAIT, holder });
+        self.stage = Stage::Logged;
     }
 
     fn count(&mut self) {
         if self.stage == Stage::NotParked {
             self.stage = Stage::Counted;
-            self._on_shutdown = Some(self.client.shutdown_latch().subscribe(&self.parker));
+            self._on_cancel = Some(self.cancels.subscribe(&self.parker));
             self.client.stats().increment(Stat::Waiting);
             self.client.stats().increment(Stat::Waits);
         }

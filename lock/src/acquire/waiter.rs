@@ -512,5 +512,5 @@ impl Drop for Waiter<'_, '_> {
 }
 
 pub(super) fn busy_error(by: &KeyValue) -> Error {
-    Error::without_key(ErrorKind::Busy, format!("busy: {by}"))
+    Error::without_key(ErrorKind::Busy, format!("busy: {by}")).with_holder(by.party())
 }

@@ -12,12 +12,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub(crate) use redis::ConnectionInfo;
+use rules::{LEASE_RANGE, LEASE_RANGE_TEXT};
 
 pub use self::credentials::Credentials;
 pub(crate) use self::credentials::{Callback, Provider};
 pub(crate) use self::login::{Login, Password, Role};
 pub(crate) use self::tls::TlsSettings;
+use crate::cancel::Cancel;
 use crate::error::Error;
+use crate::options::DEFAULT_TTL;
 
 /// Where a server listens.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -93,6 +96,9 @@ pub(crate) struct Config {
     restart_grace: Option<Duration>,
     timeout: Duration,
     max_outage: Duration,
+    default_ttl: Duration,
+    default_wait: Option<Duration>,
+    cancel: Option<Cancel>,
 }
 
 impl Config {
@@ -101,6 +107,7 @@ impl Config {
         Self {
             timeout: Duration::from_secs(2),
             max_outage: Duration::from_secs(90),
+            default_ttl: DEFAULT_TTL,
             ..Self::default()
         }
     }
@@ -193,8 +200,37 @@ impl Config {
         self.max_outage = max_outage;
     }
 
+    pub(crate) fn default_ttl(&self) -> Duration {
+        self.default_ttl
+    }
+
+    pub(crate) fn set_default_ttl(&mut self, ttl: Duration) {
+        self.default_ttl = ttl;
+    }
+
+    pub(crate) fn default_wait(&self) -> Option<Duration> {
+        self.default_wait
+    }
+
+    pub(crate) fn set_default_wait(&mut self, wait: Duration) {
+        self.default_wait = Some(wait);
+    }
+
+    pub(crate) fn cancel(&self) -> Option<&Cancel> {
+        self.cancel.as_ref()
+    }
+
+    pub(crate) fn set_cancel(&mut self, cancel: Cancel) {
+        self.cancel = Some(cancel);
+    }
+
     /// Checks the settings together, whether they came from the URL or from the builder.
     pub(crate) fn validate(&self) -> Result<(), Error> {
+        if !LEASE_RANGE.contains(&self.default_ttl) {
+            let ttl = self.default_ttl;
+            let message = format!("the default ttl is {ttl:?}; it must be {LEASE_RANGE_TEXT}");
+            return Err(Error::config(message));
+        }
         let refuse_if =
             |wrong: bool, problem| if wrong { Err(Error::config(problem)) } else { Ok(()) };
         refuse_if(

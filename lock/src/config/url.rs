@@ -162,6 +162,7 @@ impl Config {
             "restart_grace" => self.restart_grace = Some(parameter.time()?),
             "timeout" => self.timeout = parameter.time()?,
             "max_outage" => self.max_outage = parameter.time()?,
+            "ttl" => self.default_ttl = parameter.time()?,
             "db" => self.login.set_db(parameter.number()?),
 
             // A template leaves these empty where there is no login.

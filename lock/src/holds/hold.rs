@@ -3,9 +3,12 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
+
 use crate::error::Error;
 use crate::leases::{ClientShared, EndReason, Lease, while_held};
 use crate::mode::Mode;
+use crate::report::{Outcome, Report};
 use crate::sys::clock::BootInstant;
 use crate::sys::park::{Latch, LatchSubscription, Parker};
 
@@ -15,6 +18,10 @@ pub(crate) struct Hold {
     lease: Arc<Lease>,
     /// Set when the thread lets go. The lease may live on, with another thread.
     ended: Latch,
+    /// What came of letting go. It is set after `ended`, since Redis's answer can show a loss.
+    outcome: OnceLock<Result<(), Error>>,
+    /// Of a lock over several keys, only one hold has it.
+    report: Mutex<Option<Report>>,
     is_downgraded: AtomicBool,
     fence: OnceLock<u64>,
 }
@@ -25,6 +32,8 @@ impl Hold {
             client: client.clone(),
             lease,
             ended: Latch::default(),
+            outcome: OnceLock::new(),
+            report: Mutex::default(),
             is_downgraded: AtomicBool::new(false),
             fence: OnceLock::new(),
         })
@@ -59,13 +68,55 @@ impl Hold {
         // shows that the deadline was read while the lease was still this hold's.
         match self.lease.deadline() {
             Ok(deadline) if !self.ended.is_set() => Ok(deadline),
-            Ok(_) => Err(self.lease.error(EndReason::Released)),
-            Err(reason) => Err(self.lease.error(reason)),
+            Ok(_) => Err(self.error(EndReason::Released)),
+            Err(reason) => Err(self.error(reason)),
         }
     }
 
-    pub(super) fn end(&self) {
+    /// A lease that was passed on may be lost later, and that is no loss of this hold.
+    #[cold]
+    fn error(&self, reason: EndReason) -> Error {
+        match self.outcome.get() {
+            Some(Ok(())) => self.lease.error(EndReason::Released),
+            Some(Err(loss)) => loss.clone().for_this_thread(),
+            None => self.lease.error(reason),
+        }
+    }
+
+    /// The thread lets go. [`set_outcome`](Self::set_outcome) must follow, since watches wait for that.
+    pub(crate) fn end(&self) {
         self.ended.set();
+    }
+
+    /// Only the first outcome counts.
+    pub(crate) fn set_outcome(&self, outcome: &Result<(), Error>) {
+        self.outcome.get_or_init(|| outcome.clone());
+    }
+
+    /// Fails if the hold was lost. If its thread is letting go, this waits for what comes of that.
+    pub(super) fn wait_for_outcome(&self) -> Result<(), Error> {
+        // `ended` is set before a release begins. Reading it second therefore shows that an error
+        // here is a loss. In a forked child, no thread would finish a release.
+        let held = self.deadline().map(drop);
+        if !self.ended.is_set() || self.client.is_forked() {
+            return held;
+        }
+        self.outcome.wait().clone().map_err(Error::for_this_thread)
+    }
+
+    pub(crate) fn set_report(&self, report: Report) {
+        *self.report.lock() = Some(report);
+    }
+
+    /// Finishes its report, if it has one, and gives the template that was in it.
+    pub(crate) fn finish_report(&self, outcome: &Result<(), Error>) -> Option<&'static str> {
+        let report = self.report.lock().take()?;
+        let template = report.template();
+        report.finish(match outcome {
+            Ok(()) => Outcome::Released,
+            Err(loss) => Outcome::Failed(loss.kind()),
+        });
+        Some(template)
     }
 
     /// Unparks `parker` when the hold ends or its lease is closed, until the results are dropped.

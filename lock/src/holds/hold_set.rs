@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::hold::Hold;
 use crate::error::Error;
-use crate::leases::{self, Lease, min_hold, while_held};
+use crate::leases::{self, ClientShared, Lease, min_hold, while_held};
 use crate::mode::Mode;
 use crate::sys::clock::{BootInstant, MAX_PARK};
 use crate::sys::park::Parker;
@@ -105,6 +105,12 @@ impl HoldSet {
         true
     }
 
+    /// Blocks until it ends. The error is a loss.
+    pub(crate) fn wait_for_outcome(&self) -> Result<(), Error> {
+        self.wait_for_end(BootInstant::NEVER);
+        self.0.iter().try_for_each(|hold| hold.wait_for_outcome())
+    }
+
     /// Ends the holds, and passes the lease to another thread or else releases it. The error is a loss.
     pub(crate) fn release(self) -> Result<(), Error> {
         let Some(client) = self.0.first().map(|hold| hold.client()) else {
@@ -115,6 +121,16 @@ impl HoldSet {
             return self.deadline().map(drop);
         }
         self.0.iter().for_each(|hold| hold.end());
+        let outcome = self.pass_or_release(client);
+        self.0.iter().for_each(|hold| hold.set_outcome(&outcome));
+        // Last, so that a subscriber that blocks delays neither the release nor a watch.
+        for hold in &self.0 {
+            hold.finish_report(&outcome);
+        }
+        outcome
+    }
+
+    fn pass_or_release(&self, client: &ClientShared) -> Result<(), Error> {
         let [hold] = &self.0[..] else {
             return leases::release(client, &self.leases(), BootInstant::NEVER);
         };

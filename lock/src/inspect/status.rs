@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use crate::error::Error;
 use crate::mode::Mode;
-use crate::protocol::{Key, KeyState, KeyValue, Party, Route, Snapshot, Store, Token};
+use crate::party::Party;
+use crate::protocol::{Key, KeyState, KeyValue, Route, Snapshot, Store, Token};
 use crate::sys::clock::BootInstant;
 
 /// The most holders and the most waiters that a [`Status`] lists.

@@ -11,6 +11,7 @@ use super::lease::{Lease, LeaseContext, Origin};
 use super::local_queue::LocalQueues;
 use super::renewer::Renewer;
 use super::subscriber::Subscriber;
+use crate::cancel::{Cancel, Cancels};
 use crate::config::Config;
 use crate::error::Error;
 use crate::log::Log;
@@ -19,7 +20,6 @@ use crate::protocol::{Key, Store};
 use crate::stats::{Counters, Stat};
 use crate::sys::clock::BootInstant;
 use crate::sys::fork::ForkGuard;
-use crate::sys::park::Latch;
 
 /// How often a shutdown looks whether all is done.
 const SHUTDOWN_CHECK_INTERVAL: Duration = Duration::from_millis(1);
@@ -40,7 +40,8 @@ struct Parts {
     subscriber: Arc<Subscriber>,
     /// A hint with one entry: the hash slot of the last lock that a waiter had to queue for.
     contended_slot: Mutex<Option<u16>>,
-    shutdown: Latch,
+    /// Cancelled once the client takes no more locks.
+    shutdown: Cancel,
     fork_guard: ForkGuard,
 }
 
@@ -49,8 +50,14 @@ struct Parts {
 pub(crate) struct ClientId(usize);
 
 impl ClientShared {
-    pub(crate) fn connect(config: Arc<Config>, deadline: BootInstant) -> Result<Self, Error> {
-        let (stats, log, fork_guard) = (Arc::default(), Log::default(), ForkGuard::new());
+    /// `stats` and `shutdown` are given, since a lazy client has them before it connects.
+    pub(crate) fn connect(
+        config: Arc<Config>,
+        stats: Arc<Counters>,
+        shutdown: Cancel,
+        deadline: BootInstant,
+    ) -> Result<Self, Error> {
+        let (log, fork_guard) = (Log::default(), ForkGuard::new());
         let store = Arc::new(Store::connect(config, deadline)?);
         let renewer = Renewer::start(Arc::clone(&store), Arc::clone(&stats), log.clone())?;
         let lease_context = LeaseContext::new(Arc::clone(&stats), log.clone(), fork_guard.clone());
@@ -63,7 +70,7 @@ impl ClientShared {
             local_queues: LocalQueues::new(),
             renewer,
             contended_slot: Mutex::default(),
-            shutdown: Latch::default(),
+            shutdown,
             fork_guard,
         })))
     }
@@ -92,14 +99,13 @@ impl ClientShared {
         &self.0.log
     }
 
-    /// Set once the client takes no more locks.
-    pub(crate) fn shutdown_latch(&self) -> &Latch {
-        &self.0.shutdown
+    /// What ends the wait of a call that has the handle `of_call`.
+    pub(crate) fn cancels<'a>(&'a self, of_call: Option<&'a Cancel>) -> Cancels<'a> {
+        Cancels::new(of_call, self.store().config().cancel(), &self.0.shutdown)
     }
 
-    /// Ends every wait, and returns whether no call, lease or release was left by `deadline`.
-    pub(crate) fn shut_down(&self, deadline: BootInstant) -> bool {
-        self.0.shutdown.set();
+    /// After a shutdown, returns whether no call, lease or release was left by `deadline`.
+    pub(crate) fn wait_until_idle(&self, deadline: BootInstant) -> bool {
         // A call hands its leases and its orphans to the renewer before it stops counting.
         let is_done = || self.stats().get(Stat::Acquiring) == 0 && self.renewer().is_idle();
         while !is_done() && !deadline.has_passed() {

@@ -194,7 +194,7 @@ impl Lease {
             }
             EndReason::Abandoned => "lost: its thread has ended, or it is the parent process's",
         };
-        Error::new(ErrorKind::Lost, self.key.as_str(), cause)
+        Error::new(ErrorKind::Lost, self.key.as_str(), cause).with_loss_cause(reason.loss_cause())
     }
 
     fn cause_of_expiry(&self) -> String {

@@ -16,6 +16,7 @@ mod models;
 
 use std::sync::atomic::Ordering::SeqCst;
 
+use crate::error::LossCause;
 use crate::sys::clock::BootInstant;
 use crate::sys::sync::AtomicU64;
 
@@ -37,6 +38,16 @@ impl EndReason {
     /// In the order of their numbers.
     const ALL: [Self; 5] =
         [Self::Released, Self::Expired, Self::MaxHold, Self::KeyGone, Self::Abandoned];
+
+    pub(super) fn loss_cause(self) -> Option<LossCause> {
+        match self {
+            Self::Released => None,
+            Self::Expired => Some(LossCause::Expired),
+            Self::MaxHold => Some(LossCause::MaxHold),
+            Self::KeyGone => Some(LossCause::KeyGone),
+            Self::Abandoned => Some(LossCause::Abandoned),
+        }
+    }
 }
 
 /// The deadline of a lease, or why it has none. The caller reads the clock, and gives it as `now`.

@@ -8,8 +8,9 @@ use super::call::{Call, Purpose};
 use super::key::{Helper, Key};
 use super::layout::{CurrentLayout, Layout};
 use super::reply::{AcquireReply, HolderReply, RenewReply, Snapshot, TakeReply, WaitForEdge};
-use super::token::{Party, Token, millis};
+use super::token::{Token, millis};
 use crate::options::LeaseOptions;
+use crate::party::Party;
 use crate::transport::{Request, Script};
 
 /// The script in `lua/$name.lua`, after the parts of `lua/shared/` that it uses.

@@ -34,7 +34,6 @@ pub(crate) use self::scan::KeyScan;
 pub(crate) use self::script_probe::{Messages, ScriptProbe};
 pub(crate) use self::store::Store;
 pub(crate) use self::sweep::{SWEEP_INTERVAL, Sweeper};
-pub use self::token::Party;
 pub(crate) use self::token::{KeyValue, Token};
 #[cfg(feature = "testing")]
 pub(crate) use crate::transport::NEW_TEST_SERVER;

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use redis::Value;
 
-use super::token::{KeyValue, Party, Token};
+use super::token::{KeyValue, Token};
 use crate::error::Error;
+use crate::party::Party;
 use crate::transport::{Answer, Excuse, decode};
 
 /// The state in the refusal that stands for a quorum's split vote.
@@ -206,6 +207,11 @@ impl Snapshot {
     /// Each with its value in Redis, and the time that it has left. A `min_hold` counts as one.
     pub(crate) fn holders(&self) -> &[(Party, Token, Duration)] {
         &self.holders
+    }
+
+    /// The holder, or one of several.
+    pub(crate) fn some_holder(&self) -> Option<&Party> {
+        self.holders.first().map(|(party, ..)| party)
     }
 
     /// The head of the queue.

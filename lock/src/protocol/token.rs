@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use crate::mode::Mode;
 use crate::options::LeaseOptions;
+use crate::party::Party;
 
 /// Every value of ours at a lock's key starts with this.
 pub(super) const MAGIC: &str = "rs1 ";
@@ -99,37 +100,11 @@ fn parse_mode(value: &str) -> Option<Mode> {
     }
 }
 
-/// A process that holds or waits for a lock, as it described itself.
-///
-/// `host` and `label` come from Redis: escape them before printing, as `Display` does.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Party {
-    /// The name of its host.
-    pub host: String,
-    /// Its process id on that host.
-    pub pid: u32,
-    /// Its client's `label`, which may be empty.
-    pub label: String,
-    /// The mode that it asked for.
-    pub mode: Mode,
-}
-
 impl Party {
     pub(super) fn parse(token: &str) -> Option<Self> {
         let mut words = token.strip_suffix(STARTING).unwrap_or(token).splitn(7, ' ').skip(4);
         let (pid, host, label) = (words.next()?.parse().ok()?, words.next()?, words.next()?);
         Some(Self { host: host.to_owned(), pid, label: label.to_owned(), mode: parse_mode(token)? })
-    }
-}
-
-impl fmt::Display for Party {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "pid {} on {}", self.pid, self.host.escape_debug())?;
-        match self.label.as_str() {
-            "" => Ok(()),
-            label => write!(f, " ({})", label.escape_debug()),
-        }
     }
 }
 
@@ -148,6 +123,14 @@ pub(crate) enum KeyValue {
 }
 
 impl KeyValue {
+    /// Whose token it is.
+    pub(crate) fn party(&self) -> Option<&Party> {
+        match self {
+            Self::Holder(party) | Self::Starting(party) | Self::MinHold(party) => Some(party),
+            Self::Group(_) | Self::Foreign => None,
+        }
+    }
+
     pub(super) fn parse(value: &str) -> Self {
         if let Some(token) = value.strip_prefix(MIN_HOLD_PREFIX) {
             Party::parse(token).map_or(Self::Foreign, Self::MinHold)

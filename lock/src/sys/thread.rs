@@ -22,6 +22,8 @@ pub(crate) enum Background {
     Subscriber,
     /// Follows Sentinel, Cluster and the replicas.
     Topology,
+    /// Makes one attempt to connect a lazy client, and ends.
+    Connector,
     /// Opens the connections of one server's pool, or one that is reserved.
     Dialer,
     /// Asks for a password that changes, or has open connections log in with the new one.
@@ -43,6 +45,7 @@ impl Background {
             Self::Sweep => "lock-sweep",
             Self::Subscriber => "lock-subscriber",
             Self::Topology => "lock-topology",
+            Self::Connector => "lock-connector",
             Self::Dialer => "lock-dialer",
             Self::Login => "lock-login",
             Self::QuorumMember => "lock-quorum",

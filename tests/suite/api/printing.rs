@@ -17,7 +17,8 @@ fn debug_shows_what_the_user_gave() {
     cancel.cancel();
     let shown = format!("{:?}", server.client().semaphore(KEY, 2).ttl(LONG).cancel(&cancel));
     assert!(
-        shown.starts_with(r#"Semaphore { keys: ["lock:a"], options: LockOptions { ttl: 120s"#),
+        shown
+            .starts_with(r#"Semaphore { keys: ["lock:a"], options: LockOptions { ttl: Some(120s)"#),
         "{shown}"
     );
     assert!(shown.ends_with("cancel: Some(Cancel { cancelled: true }) }, permits: 2 }"), "{shown}");

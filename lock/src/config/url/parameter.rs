@@ -12,7 +12,8 @@ pub(super) const ENCODE: &str =
 
 /// In these a `+` is a space, as in a form. Every release must read the same `prefix` from a URL, or
 /// they would not exclude each other. Anywhere else it is a plus, of which generated passwords are full.
-const PLUS_IS_SPACE: [&str; 5] = ["prefix", "label", "timeout", "max_outage", "restart_grace"];
+const PLUS_IS_SPACE: [&str; 6] =
+    ["prefix", "label", "timeout", "max_outage", "restart_grace", "ttl"];
 
 /// A parameter whose name is known.
 pub(super) struct Parameter {

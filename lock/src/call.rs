@@ -1,0 +1,78 @@
+//! One call for a lock, from the caller's options to the levels of its guard.
+
+use crate::acquire;
+use crate::deadline::{Deadline, LazyDeadline};
+use crate::error::{Error, ErrorKind};
+use crate::handle::ClientHandle;
+use crate::holds::ReentrantHolds;
+use crate::mode::Mode;
+use crate::options::LockOptions;
+use crate::report::{Outcome, Report};
+use crate::stats::{Counters, Stat};
+
+/// Every lock of every kind is taken here.
+#[inline]
+pub(crate) fn lock(
+    handle: &ClientHandle,
+    keys: &[&str],
+    mode: Mode,
+    options: &LockOptions,
+    deadline: &mut LazyDeadline,
+) -> Result<ReentrantHolds, Error> {
+    if let [key] = keys
+        && let Some(client) = handle.current().connected()
+        && let Some(level) = acquire::try_reenter(client, key, mode, options)
+    {
+        return Ok(ReentrantHolds::from_buf([level]));
+    }
+    take(handle, keys, mode, options, deadline)
+}
+
+/// All but the re-entry of one key. Out of line, which keeps the code for that small.
+#[inline(never)]
+fn take(
+    handle: &ClientHandle,
+    keys: &[&str],
+    mode: Mode,
+    options: &LockOptions,
+    deadline: &mut LazyDeadline,
+) -> Result<ReentrantHolds, Error> {
+    let (connector, config) = (handle.current(), handle.config());
+    let options = options.with_defaults(config.default_ttl(), config.default_wait());
+    let deadline = Deadline::new(deadline.start().started(), options.wait_limit());
+
+    // The reports call the program's subscriber. So they are made while the call has nothing in
+    // Redis, or has the whole lock, and never in between.
+    let wait = Report::wait(keys, mode, options.template(), deadline.started());
+    let result = options
+        .validate(mode, keys.len())
+        .and_then(|()| connector.connect_within(deadline, options.cancel_handle()))
+        .and_then(|client| acquire::acquire(client, keys, mode, &options, deadline));
+    match result {
+        Ok(levels) => {
+            match levels.iter().find(|level| level.depth() == 1) {
+                Some(first_new) => {
+                    connector.stats().increment(Stat::Acquired);
+                    wait.finish(Outcome::Acquired);
+                    first_new.hold().set_report(Report::hold(keys, mode, options.template()));
+                }
+                None => wait.finish(Outcome::Reentered),
+            }
+            Ok(levels)
+        }
+        Err(error) => {
+            count_failure(connector.stats(), error.kind());
+            wait.finish(Outcome::Failed(error.kind()));
+            Err(error.with_body_ran(false).about_first(keys))
+        }
+    }
+}
+
+fn count_failure(stats: &Counters, kind: ErrorKind) {
+    match kind {
+        ErrorKind::Busy => stats.increment(Stat::Busy),
+        ErrorKind::Unavailable => stats.increment(Stat::Unavailable),
+        ErrorKind::Deadlock => stats.increment(Stat::Deadlocks),
+        _ => {}
+    }
+}

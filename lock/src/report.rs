@@ -1,0 +1,128 @@
+//! The span and the metrics of a wait or a hold.
+//!
+//! A span is a child of the caller's current one, and is never entered. Guards drop in any order and
+//! on any thread, and a body's `Span::current()` must stay the one that the program made.
+
+use std::mem;
+
+use tracing::field::{Empty, display};
+use tracing::level_filters::LevelFilter;
+use tracing::{Level, Span};
+
+use crate::error::ErrorKind;
+use crate::mode::Mode;
+use crate::observer;
+use crate::sys::clock::BootInstant;
+
+/// A wait or a hold that has begun.
+pub(crate) struct Report {
+    template: &'static str,
+    span: Option<Span>,
+    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
+    phase: Phase,
+    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
+    started: BootInstant,
+}
+
+/// What a [`Report`] is about.
+#[derive(Clone, Copy)]
+enum Phase {
+    Wait,
+    Hold,
+}
+
+/// How a wait or a hold has ended.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Outcome {
+    Acquired,
+    /// The thread held every key already. The metrics leave that out.
+    Reentered,
+    Released,
+    Failed(ErrorKind),
+}
+
+impl Report {
+    pub(crate) fn wait(
+        keys: &[&str],
+        mode: Mode,
+        template: &'static str,
+        started: BootInstant,
+    ) -> Self {
+        Self::begin(Phase::Wait, keys, mode, template, started)
+    }
+
+    pub(crate) fn hold(keys: &[&str], mode: Mode, template: &'static str) -> Self {
+        Self::begin(Phase::Hold, keys, mode, template, BootInstant::now())
+    }
+
+    fn begin(
+        phase: Phase,
+        keys: &[&str],
+        mode: Mode,
+        template: &'static str,
+        started: BootInstant,
+    ) -> Self {
+        // Without a subscriber, `tracing` would write each span to `log` as several lines.
+        let span = if LevelFilter::current() >= Level::INFO {
+            observer::call(|| new_span(phase, keys, mode, template))
+        } else {
+            None
+        };
+        Self { template, span, phase, started }
+    }
+
+    pub(crate) fn template(&self) -> &'static str {
+        self.template
+    }
+
+    pub(crate) fn finish(self, outcome: Outcome) {
+        #[cfg(feature = "metrics")]
+        if outcome != Outcome::Reentered {
+            observer::call(|| self.record_metrics(outcome));
+        }
+        if let Some(span) = &self.span {
+            observer::call(|| span.record("outcome", outcome.as_str()));
+        }
+    }
+
+    #[cfg(feature = "metrics")]
+    fn record_metrics(&self, outcome: Outcome) {
+        let (histogram, counter) = match self.phase {
+            Phase::Wait => ("redis_lock_wait_seconds", "redis_lock_waits_total"),
+            Phase::Hold => ("redis_lock_hold_seconds", "redis_lock_holds_total"),
+        };
+        metrics::histogram!(histogram, "template" => self.template).record(self.started.elapsed());
+        metrics::counter!(counter, "template" => self.template, "outcome" => outcome.as_str())
+            .increment(1);
+    }
+}
+
+impl Drop for Report {
+    fn drop(&mut self) {
+        if self.span.is_some() {
+            // Closing a span calls the subscriber. Where that is left out, the span stays open.
+            observer::call(|| drop(self.span.take()));
+            mem::forget(self.span.take());
+        }
+    }
+}
+
+fn new_span(phase: Phase, keys: &[&str], mode: Mode, template: &str) -> Span {
+    let (key, mode) = (keys.first().copied(), display(mode));
+    let keys = (keys.len() > 1).then_some(keys.len());
+    match phase {
+        Phase::Wait => tracing::info_span!("lock.wait", key, keys, template, mode, outcome = Empty),
+        Phase::Hold => tracing::info_span!("lock.hold", key, keys, template, mode, outcome = Empty),
+    }
+}
+
+impl Outcome {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Acquired => "acquired",
+            Self::Reentered => "reentered",
+            Self::Released => "released",
+            Self::Failed(kind) => kind.as_str(),
+        }
+    }
+}
