@@ -1,8 +1,6 @@
 //! A lock's status as a table and as JSON.
 
-use std::time::Duration;
-
-use redis_synchronized::{Mode, Party, State, Status};
+use redis_synchronized::{Holder, Mode, Party, State, Status};
 use serde::Serialize;
 
 use crate::output::{table, time, word};
@@ -27,21 +25,38 @@ struct Process<'a> {
     pid: u32,
     label: &'a str,
     mode: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    remaining_ms: Option<u128>,
+    #[serde(flatten)]
+    hold: Option<Hold>,
+}
+
+/// What a holder has, and a waiter does not.
+#[derive(Serialize)]
+struct Hold {
+    remaining_ms: u128,
+    held_ms: Option<u128>,
+    includes_wait: bool,
+}
+
+impl From<&Holder> for Hold {
+    fn from(holder: &Holder) -> Self {
+        Self {
+            remaining_ms: holder.remaining.as_millis(),
+            held_ms: holder.held_for.map(|it| it.as_millis()),
+            includes_wait: holder.includes_wait,
+        }
+    }
 }
 
 impl<'a> From<&'a Status> for Lock<'a> {
     fn from(status: &'a Status) -> Self {
-        let process = |party: &'a Party, remaining: Option<Duration>| Process {
+        let process = |party: &'a Party, hold: Option<Hold>| Process {
             host: &party.host,
             pid: party.pid,
             label: &party.label,
             mode: name(State::Held(party.mode)),
-            remaining_ms: remaining.map(|it| it.as_millis()),
+            hold,
         };
-        let holders = status.holders.iter();
-        let holders = holders.map(|it| process(&it.party, Some(it.remaining)));
+        let holders = status.holders.iter().map(|it| process(&it.party, Some(it.into())));
         Self {
             key: &status.key,
             state: name(status.state),
@@ -70,6 +85,14 @@ fn name(state: State) -> &'static str {
     }
 }
 
+fn held(holder: &Holder) -> String {
+    match holder.held_for {
+        Some(held) if holder.includes_wait => format!("<={}", time(held)),
+        Some(held) => time(held),
+        None => "-".into(),
+    }
+}
+
 /// What is at the key, in a few words.
 pub(crate) fn summary(status: &Status) -> String {
     let left = time(status.remaining.unwrap_or_default());
@@ -89,20 +112,21 @@ pub(crate) fn summary(status: &Status) -> String {
 }
 
 pub(crate) fn details(status: &Status) -> String {
-    let row = |role: String, party: &Party, left: String| {
+    let row = |role: String, party: &Party, held: String, left: String| {
         let (mode, host) = (name(State::Held(party.mode)), word(&party.host));
         let (pid, label) = (party.pid, word(&party.label));
-        format!("{role}\t{mode}\t{host}\t{pid}\t{left}\t{label}")
+        format!("{role}\t{mode}\t{host}\t{pid}\t{held}\t{left}\t{label}")
     };
     let holders = status.holders.iter();
-    let holders = holders.map(|it| row("holder".into(), &it.party, time(it.remaining)));
+    let holders = holders.map(|it| row("holder".into(), &it.party, held(it), time(it.remaining)));
     let waiters = status.waiters.iter().zip(1..);
-    let waiters = waiters.map(|(it, place)| row(format!("waiter {place}"), it, "-".into()));
+    let waiters =
+        waiters.map(|(it, place)| row(format!("waiter {place}"), it, "-".into(), "-".into()));
     let rows: Vec<_> = holders.chain(waiters).collect();
 
     let mut text = format!("{}: {}\n", word(&status.key), summary(status));
     if !rows.is_empty() {
-        text += &table("ROLE\tMODE\tHOST\tPID\tLEFT\tLABEL", rows);
+        text += &table("ROLE\tMODE\tHOST\tPID\tHELD\tLEFT\tLABEL", rows);
     }
     let unlisted = status.queued.saturating_sub(status.waiters.len());
     for (count, what) in
@@ -121,9 +145,10 @@ pub(crate) fn overview(locks: &[Status]) -> String {
         let (key, state, queued) = (word(&status.key), name(status.state), status.queued);
         status.holders.iter().map(move |holder| {
             let Party { host, pid, label, .. } = &holder.party;
-            let (host, label, left) = (word(host), word(label), time(holder.remaining));
-            format!("{key}\t{state}\t{host}\t{pid}\t{left}\t{queued}\t{label}")
+            let (host, label) = (word(host), word(label));
+            let (held, left) = (held(holder), time(holder.remaining));
+            format!("{key}\t{state}\t{host}\t{pid}\t{held}\t{left}\t{queued}\t{label}")
         })
     });
-    table("KEY\tSTATE\tHOST\tPID\tLEFT\tWAITERS\tLABEL", rows)
+    table("KEY\tSTATE\tHOST\tPID\tHELD\tLEFT\tWAITERS\tLABEL", rows)
 }

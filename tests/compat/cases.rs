@@ -187,3 +187,11 @@ fn assert_holders(fleet: &Fleet, mode: Mode, workers: &[Worker]) {
     pids.sort_unstable();
     assert_eq!((fleet.status().state, holders(fleet)), (State::Held(mode), pids));
 }
+
+pub(crate) fn each_reads_the_others_token(fleet: &Fleet, first: Release, second: Release) {
+    let holder = fleet.holder(first, "");
+    let busy = fleet.worker(second).ask(&format!("lock {KEY} wait=0"));
+    assert!(busy.contains(&format!("held by pid {} on ", holder.pid())), "{busy}");
+    let held_for = fleet.status().holders[0].held_for;
+    assert_eq!(held_for.is_some(), matches!(first, Release::Current));
+}

@@ -18,6 +18,7 @@ macro_rules! cases_for {
             waiters_are_served_in_order,
             no_update_is_lost,
             fences_rise,
+            each_reads_the_others_token,
             readers_share_one_group,
             permits_are_counted_together,
             notify_wakes_a_sleeper,

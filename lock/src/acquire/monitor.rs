@@ -36,7 +36,7 @@ pub(crate) fn wait(levels: &[ReentrantHold], until: BootInstant) -> Result<bool,
     };
     hold.end();
     old.begin_release().map_err(lost)?;
-    let sleeper = store.tokens().token(options);
+    let sleeper = store.tokens().waiter_token(options);
     let receiver = client.subscriber().register(sleeper.clone(), wait.parker());
     let (sent, channel) = (BootInstant::now(), client.subscriber().channel(key));
     let reply = store.run(

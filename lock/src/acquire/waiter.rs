@@ -279,7 +279,10 @@ impl<'a, 'w> Waiter<'a, 'w> {
         sent: BootInstant,
     ) -> Result<AcquireReply, Error> {
         let store = self.client.store();
-        let token = store.tokens().token(self.options);
+        let token = match step {
+            Step::Join => store.tokens().waiter_token(self.options),
+            Step::Try | Step::Poll => store.tokens().token(self.options),
+        };
         let receiver = self.client.subscriber().register(token.clone(), self.wait.parker());
         let reply = match self.send(&token, channel, step) {
             Ok(reply) => reply,

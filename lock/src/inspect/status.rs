@@ -48,7 +48,32 @@ pub struct Holder {
     pub party: Party,
     /// When its hold ends unless it is renewed.
     pub remaining: Duration,
+    /// How long it has held the lock, or at most that if [`includes_wait`](Self::includes_wait).
+    /// `None` for a holder of release 0.1, and for one that has left the key to its `min_hold`.
+    ///
+    /// It runs from when the holder asked, on the holder's clock, to now on the server's. So it is off
+    /// by as much as those clocks differ.
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let _guard = client.mutex("lock:report").lock()?;
+    /// let holder = &client.status("lock:report")?.holders[0];
+    /// assert!(holder.held_for.is_some() && !holder.includes_wait);
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    pub held_for: Option<Duration>,
+    /// Whether it came through the queue in Redis, so that `held_for` has its time there too.
+    pub includes_wait: bool,
     token: Token,
+}
+
+impl Holder {
+    fn new(party: Party, token: Token, remaining: Duration, server_time: Duration) -> Self {
+        let (asked_at, includes_wait) = token.stamp().unzip();
+        let held_for = asked_at.map(|asked_at| server_time.saturating_sub(asked_at));
+        Self { party, remaining, held_for, includes_wait: includes_wait == Some(true), token }
+    }
 }
 
 /// A lock at one instant, from [`Client::status`](crate::Client::status) or
@@ -94,7 +119,9 @@ impl Status {
             state,
             remaining,
             holders: holders
-                .map(|(party, token, remaining)| Holder { party, remaining, token })
+                .map(|(party, token, remaining)| {
+                    Holder::new(party, token, remaining, snapshot.server_time())
+                })
                 .collect(),
             waiters: snapshot.waiters().to_vec(),
             queued: snapshot.queued(),

@@ -197,6 +197,7 @@ pub(crate) struct Snapshot {
     waiters: Vec<Party>,
     queued: usize,
     sleeping: usize,
+    server_time: Duration,
 }
 
 impl Snapshot {
@@ -226,12 +227,18 @@ impl Snapshot {
     pub(crate) fn sleeping(&self) -> usize {
         self.sleeping
     }
+
+    /// Unix time on the server's clock.
+    pub(crate) fn server_time(&self) -> Duration {
+        self.server_time
+    }
 }
 
 impl Reply for Snapshot {
     fn decode(answer: Answer) -> Result<Self, Error> {
-        type Fields = (Vec<u8>, i64, Vec<(String, u64)>, Vec<String>, usize, usize);
-        let (value, pttl, members, queue, queued, sleeping): Fields = decode(answer.into_value())?;
+        type Fields = (Vec<u8>, i64, Vec<(String, u64)>, Vec<String>, usize, usize, u64);
+        let (value, pttl, members, queue, queued, sleeping, now): Fields =
+            decode(answer.into_value())?;
         let text = String::from_utf8_lossy(&value);
         let key_state = match pttl {
             ..=-2 => KeyState::Free,
@@ -253,7 +260,14 @@ impl Reply for Snapshot {
             Some((Party::parse(token)?, Token::unchecked(token), Duration::from_millis(*millis)))
         }));
         let waiters = queue.iter().filter_map(|token| Party::parse(token)).collect();
-        Ok(Self { key_state, holders, waiters, queued, sleeping })
+        Ok(Self {
+            key_state,
+            holders,
+            waiters,
+            queued,
+            sleeping,
+            server_time: Duration::from_millis(now),
+        })
     }
 }
 

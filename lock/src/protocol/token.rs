@@ -1,12 +1,12 @@
 //! Tokens, and the other values at a lock's key.
 //!
-//! A token is `rs1 <mode> <ttl in ms> <client>.<serial> <pid> <host> <label>`. The dot says that its
-//! owner deletes a record when it releases.
+//! A token is `rs1 <mode> <ttl in ms> <client>.<serial>.<stamp> <pid> <host> <label>`. A dot says that
+//! its owner deletes a record when it releases. The stamp says when it was made.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use uuid::Uuid;
 
@@ -20,6 +20,11 @@ pub(super) const MAGIC: &str = "rs1 ";
 const MIN_HOLD_PREFIX: &str = "rs1 kept ";
 /// Ends the token of a job with `min_hold`, until that has started. No label has a control character.
 const STARTING: &str = "\tstarting";
+
+/// Starts the stamp of a token that is granted at once or never.
+const STAMP_OF_TRY: &str = ".t";
+/// Starts the stamp of a token that may wait in Redis before its grant.
+const STAMP_OF_WAITER: &str = ".w";
 
 /// Rounded up, so that Redis never lets go before the holder does.
 pub(super) fn millis(duration: Duration) -> u64 {
@@ -38,6 +43,20 @@ impl Token {
 
     pub(super) fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// When it was made, as Unix time on its owner's clock, and whether it may have waited since. A
+    /// token of release 0.1 does not say, and a value that `min_hold` keeps has no holder left.
+    pub(crate) fn stamp(&self) -> Option<(Duration, bool)> {
+        if self.0.starts_with(MIN_HOLD_PREFIX) {
+            return None;
+        }
+        let id = self.0.split(' ').nth(3)?;
+        let (millis, may_have_waited) = match id.split_once(STAMP_OF_TRY) {
+            Some((_, millis)) => (millis, false),
+            None => (id.split_once(STAMP_OF_WAITER)?.1, true),
+        };
+        Some((Duration::from_millis(millis.parse().ok()?), may_have_waited))
     }
 
     /// The same holder's token once its job has started.
@@ -74,16 +93,30 @@ impl TokenGenerator {
         format!("{}-{}", self.client, self.serial.fetch_add(1, Ordering::Relaxed))
     }
 
+    /// For a request that only tries.
     pub(crate) fn token(&self, options: LeaseOptions) -> Token {
-        let mut token = String::with_capacity(96 + self.signature.len());
-        let (ttl, serial) = (millis(options.ttl()), self.serial.fetch_add(1, Ordering::Relaxed));
-        // Writing to a `String` cannot fail.
-        let _ = match options.mode() {
-            Mode::Exclusive => write!(token, "rs1 x"),
-            Mode::Read => write!(token, "rs1 r"),
-            Mode::Permits(permits) => write!(token, "rs1 p{permits}"),
-        };
-        let _ = write!(token, " {ttl} {}.{serial} {}", self.client, self.signature);
+        self.stamped(options, STAMP_OF_TRY)
+    }
+
+    /// For joining the queue or the sleepers.
+    pub(crate) fn waiter_token(&self, options: LeaseOptions) -> Token {
+        self.stamped(options, STAMP_OF_WAITER)
+    }
+
+    /// Every lock makes a token, and `write!` would take several times as long.
+    fn stamped(&self, options: LeaseOptions, stamp: &str) -> Token {
+        let mut token = String::with_capacity(112 + self.signature.len());
+        let mut number = itoa::Buffer::new();
+        match options.mode() {
+            Mode::Exclusive => token.push_str("rs1 x"),
+            Mode::Read => token.push_str("rs1 r"),
+            Mode::Permits(permits) => token.extend(["rs1 p", number.format(permits)]),
+        }
+        let serial = self.serial.fetch_add(1, Ordering::Relaxed);
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        token.extend([" ", number.format(millis(options.ttl()))]);
+        token.extend([" ", &self.client, ".", number.format(serial)]);
+        token.extend([stamp, number.format(now), " ", &self.signature]);
         if options.min_hold().is_some() {
             token.push_str(STARTING);
         }
