@@ -40,7 +40,7 @@ Exit status: that of COMMAND (128+n for signal n), or
   75 busy   76 lock lost   126 cannot run COMMAND   127 COMMAND not found";
 
 /// Any shorter, and the kernel may not get round to stopping a job before its lease ends.
-const SHORTEST_LEASE: Duration = Duration::from_millis(250);
+pub(crate) const SHORTEST_LEASE: Duration = Duration::from_millis(250);
 
 /// flock for a fleet: runs a command under a lock in Redis, and shows who holds what
 #[derive(Parser)]
@@ -150,9 +150,9 @@ pub(crate) struct Run {
     /// Be one of at most N holders
     #[arg(long, value_name = "N", value_parser = permits, group = "mode")]
     pub(crate) permits: Option<u32>,
-    /// How long the lock outlives a dead holder; a live one is renewed
-    #[arg(long, value_name = "TIME", value_parser = lease, default_value = "10s")]
-    pub(crate) ttl: Duration,
+    /// How long the lock outlives a dead holder; a live one is renewed [default: the URL's ttl, or 10s]
+    #[arg(long, value_name = "TIME", value_parser = lease)]
+    pub(crate) ttl: Option<Duration>,
     /// Keep the key taken this long from the start, so that the job runs once; needs -n or -w
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     #[arg(requires = "wait_limit", conflicts_with_all = ["shared", "permits"])]

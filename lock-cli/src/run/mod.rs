@@ -38,7 +38,7 @@ use self::process_tree::ProcessTree;
 use self::signals::SignalRelay;
 use self::terminal::Terminal;
 use self::waiting::Waiting;
-use crate::args::Run;
+use crate::args::{Run, SHORTEST_LEASE};
 use crate::exit::{self, Failure, Outcome};
 use crate::output;
 
@@ -198,7 +198,8 @@ impl<'a> Wrapper<'a> {
         let client = self.client.get_or_init(|| client);
         nesting::check(client, run)?;
         let _line = Waiting::show(client, &run.key);
-        let mut options = LockOptions::new().ttl(run.ttl).cancel(&self.relay.cancel);
+        let ttl = run.ttl.unwrap_or(client.default_ttl().max(SHORTEST_LEASE));
+        let mut options = LockOptions::new().ttl(ttl).cancel(&self.relay.cancel);
         if let Some(wait) = run.wait() {
             options = options.wait(wait.saturating_sub(started.elapsed()));
         }

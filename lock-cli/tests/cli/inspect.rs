@@ -153,3 +153,41 @@ fn unlock_needs_consent_and_then_serves_the_next_waiter() {
     assert_eq!((&answer["unlocked"], &answer["seen"]["state"]), (&json!(true), &json!("min-hold")));
     assert_eq!(next.process.reply(), "in");
 }
+
+#[test]
+fn status_and_list_show_how_long_a_lock_has_been_held() {
+    let server = Server::start();
+    let url = server.url();
+    let (now, _): (u64, u64) = server.query(&["TIME"]);
+    let an_hour_ago = (now - 3600) * 1000;
+    for (key, id, shown) in [
+        ("free", format!("c.1.t{an_hour_ago}"), "1h"),
+        ("queued", format!("c.2.w{an_hour_ago}"), "<=1h"),
+        ("old", "c-3".to_owned(), "- "),
+    ] {
+        server.run(&["SET", key, &format!("rs1 x 1000 {id} 1 host label"), "EX", "600"]);
+        for command in ["status", "list"] {
+            let table = cli(&url, &[command, key]).ok();
+            let [.., header, row] = table.lines().collect::<Vec<_>>()[..] else {
+                panic!("{table}")
+            };
+            assert!(row[header.find("HELD").unwrap()..].starts_with(shown), "{table}");
+        }
+        let holder = &cli(&url, &["status", key, "--json"]).json()["holders"][0];
+        assert_eq!(
+            holder["held_ms"].as_u64().map(|ms| ms / 3_600_000),
+            (key != "old").then_some(1)
+        );
+        assert_eq!(holder["includes_wait"], key == "queued");
+    }
+}
+
+#[test]
+fn run_takes_its_ttl_from_the_url_unless_it_is_given() {
+    for (options, is_long) in [("", true), ("--ttl 10", false)] {
+        let server = Server::start();
+        let job = Wrapper::start(&format!("{}?ttl=5m", server.url()), options, "echo in; read _");
+        job.process.reply();
+        assert_eq!(server.pttl("job") > 10_000, is_long);
+    }
+}
