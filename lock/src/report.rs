@@ -77,7 +77,7 @@ impl Report {
 
     pub(crate) fn finish(self, outcome: Outcome) {
         #[cfg(feature = "metrics")]
-        if outcome != Outcome::Reentered {
+        if outcome != Outcome::Reentered && may_have_recorder() {
             observer::call(|| self.record_metrics(outcome));
         }
         if let Some(span) = &self.span {
@@ -105,6 +105,21 @@ impl Drop for Report {
             mem::forget(self.span.take());
         }
     }
+}
+
+/// Making the labels costs a free lock 6%, and `metrics` does not say whether anyone would get them.
+/// So this compares the vtable of the current recorder with that of the one which does nothing. Two
+/// types share a vtable only if their code is the same, and a type that has two only costs that time.
+#[cfg(feature = "metrics")]
+fn may_have_recorder() -> bool {
+    use std::ptr;
+
+    use metrics::{NoopRecorder, Recorder};
+
+    let noop: *const dyn Recorder = &NoopRecorder;
+    metrics::with_recorder(|current| {
+        !ptr::eq(current, noop.with_addr(ptr::from_ref(current).addr()))
+    })
 }
 
 fn new_span(phase: Phase, keys: &[&str], mode: Mode, template: &str) -> Span {
