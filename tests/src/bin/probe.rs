@@ -2,10 +2,12 @@
 //!
 //! Each line is answered with `ok`, `error: …` or `panic: …`, after whatever it prints itself.
 
+use std::cell::Cell;
 use std::time::Duration;
 use std::{io, mem, panic, process, ptr, thread};
 
 use redis_synchronized::{Client, ClientBuilder, Error, global, init, redis_synchronized};
+use tracing_subscriber::fmt::format::FmtSpan;
 
 fn main() {
     panic::set_hook(Box::new(|panic| {
@@ -34,6 +36,7 @@ fn obey(words: &[&str]) -> Result<(), Error> {
         ["forks", count] => forks(count.parse().unwrap())?,
         ["fork_while_connecting"] => fork_while_connecting(),
         ["log_and_exit"] => log_and_exit(),
+        ["trace_in_destructor", history] => trace_in_destructor(history == "locked_before"),
         ["lose_one_of_two", log] => lose_one_of_two(log == "panics")?,
         _ => panic!("unknown command {words:?}"),
     }
@@ -141,6 +144,24 @@ fn log_and_exit() {
     tracing_subscriber::fmt().with_writer(io::sink).init();
     tracing::info!("done");
     process::exit(0);
+}
+
+/// Takes a lock in a thread-local's destructor, after the subscriber's thread-locals are gone.
+fn trace_in_destructor(has_locked_before: bool) {
+    struct Flush;
+    impl Drop for Flush {
+        fn drop(&mut self) {
+            unit("lock:flush");
+        }
+    }
+    thread_local!(static FLUSH: Cell<Option<Flush>> = const { Cell::new(None) });
+
+    tracing_subscriber::fmt().with_span_events(FmtSpan::FULL).with_writer(io::sink).init();
+    let thread = thread::spawn(move || {
+        FLUSH.set(Some(Flush));
+        tracing::info_span!("work").in_scope(|| has_locked_before.then(contend));
+    });
+    thread.join().unwrap();
 }
 
 /// Lets one lock run out while the log blocks for ever or `panics`, and checks on another.

@@ -70,15 +70,22 @@ fn a_failed_renewal_and_a_loss_are_warnings() {
     fixture.server.run(&["DEL", "troubled"]);
     drop(guard);
     until("it is logged", || logged("troubled", Level::Warn, "lost: its key was deleted"));
+    assert!(logged("troubled", Level::Warn, r#"key="troubled" cause=key_gone"#));
     assert_eq!((fixture.ours.stats().failed_renewals, fixture.ours.stats().lost), (1, 1));
 }
 
 #[test]
-fn a_long_wait_is_reported() {
+fn a_long_wait_is_reported_with_the_holder() {
     let fixture = start();
     let guard = fixture.theirs.mutex("popular").lock().unwrap();
+    let _ours = fixture.ours.mutex("local").lock().unwrap();
     let waiter = wait_for(fixture.ours.mutex("popular"));
-    until("it is logged", || logged("popular", Level::Info, "still waiting"));
+    let _behind_a_thread = wait_for(fixture.ours.mutex("local"));
+    let holder = format!("holder=pid {} on ", std::process::id());
+    for key in ["popular", "local"] {
+        until("it is logged", || logged(key, Level::Info, "still waiting"));
+        assert!(logged(key, Level::Info, &holder));
+    }
     drop(guard);
     outcome(waiter).unwrap().unlock().unwrap();
 }

@@ -2,9 +2,9 @@
 
 use std::cell::RefCell;
 use std::sync::mpsc::{self, Sender};
-use std::thread;
+use std::{iter, thread};
 
-use kit::{Server, until};
+use kit::{Admin, Server, until};
 use redis_synchronized::{Client, Error, redis_synchronized};
 
 use crate::support::*;
@@ -40,6 +40,21 @@ fn nested_calls_re_enter_in_the_destructor_of_a_thread_local() {
     });
     assert_eq!((thread.join().unwrap(), result.recv().unwrap()), (Ok(()), Ok(())));
     assert_eq!(token(&server), None);
+}
+
+#[test]
+fn a_lock_in_a_destructor_outlives_the_subscribers_thread_locals() {
+    for history in ["locked_before", "first_lock"] {
+        let server = Server::start();
+        let program = probe(&[("REDIS_LOCK_URL", &server.url())]);
+        program.send(&format!("trace_in_destructor {history}"));
+        let mut lines: Vec<_> =
+            iter::repeat_with(|| program.reply()).take_while(|line| line != "ok").collect();
+        // Nothing shows that a thread is ending before its first lock. There the panic is caught.
+        lines.retain(|line| history == "locked_before" || line == "the body runs");
+        assert_eq!(lines, ["the body runs"]);
+        assert_eq!(server.keys(), [""; 0]);
+    }
 }
 
 #[test]
