@@ -1,5 +1,7 @@
 //! Each example runs, and prints what it should.
 
+mod service;
+
 use std::process::Command;
 
 use kit::{Admin, Process, Server};
