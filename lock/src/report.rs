@@ -3,6 +3,9 @@
 //! A span is a child of the caller's current one, and is never entered. Guards drop in any order and
 //! on any thread, and a body's `Span::current()` must stay the one that the program made.
 
+#[cfg(feature = "metrics")]
+mod series;
+
 use std::mem;
 
 use tracing::field::{Empty, display};
@@ -77,7 +80,7 @@ impl Report {
 
     pub(crate) fn finish(self, outcome: Outcome) {
         #[cfg(feature = "metrics")]
-        if outcome != Outcome::Reentered && may_have_recorder() {
+        if outcome != Outcome::Reentered {
             observer::call(|| self.record_metrics(outcome));
         }
         if let Some(span) = &self.span {
@@ -87,13 +90,11 @@ impl Report {
 
     #[cfg(feature = "metrics")]
     fn record_metrics(&self, outcome: Outcome) {
-        let (histogram, counter) = match self.phase {
-            Phase::Wait => ("redis_lock_wait_seconds", "redis_lock_waits_total"),
-            Phase::Hold => ("redis_lock_hold_seconds", "redis_lock_holds_total"),
+        let series = match self.phase {
+            Phase::Wait => series::Series::Waits,
+            Phase::Hold => series::Series::Holds,
         };
-        metrics::histogram!(histogram, "template" => self.template).record(self.started.elapsed());
-        metrics::counter!(counter, "template" => self.template, "outcome" => outcome.as_str())
-            .increment(1);
+        series.record(self.template, outcome.as_str(), self.started.elapsed());
     }
 }
 
@@ -105,21 +106,6 @@ impl Drop for Report {
             mem::forget(self.span.take());
         }
     }
-}
-
-/// Making the labels costs a free lock 6%, and `metrics` does not say whether anyone would get them.
-/// So this compares the vtable of the current recorder with that of the one which does nothing. Two
-/// types share a vtable only if their code is the same, and a type that has two only costs that time.
-#[cfg(feature = "metrics")]
-fn may_have_recorder() -> bool {
-    use std::ptr;
-
-    use metrics::{NoopRecorder, Recorder};
-
-    let noop: *const dyn Recorder = &NoopRecorder;
-    metrics::with_recorder(|current| {
-        !ptr::eq(current, noop.with_addr(ptr::from_ref(current).addr()))
-    })
 }
 
 fn new_span(phase: Phase, keys: &[&str], mode: Mode, template: &str) -> Span {

@@ -79,7 +79,8 @@ fn the_clients_cancel_and_its_shutdown_reach_every_kind_of_wait() {
         let client = Client::builder(&server.url()).cancel(&stop).connect().unwrap();
         let _theirs = hold(&server.client());
         let _ours = (phrase != "shut down").then(|| client.mutex("ours").lock().unwrap());
-        let waits: [fn(&Client) -> Result<(), Error>; 4] = [
+        type Wait = fn(&Client) -> Result<(), Error>;
+        let waits: [Wait; 4] = [
             |client| enter(client, KEY),
             |client| enter(client, KEY),
             |client| client.mutex(KEY).cancel(&Cancel::new()).lock().map(drop),
