@@ -3,6 +3,8 @@
 use std::iter;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::orphans::Orphans;
 use crate::error::Error;
 use crate::leases::{Basis, ClientShared, Lease, Origin};
@@ -23,8 +25,8 @@ pub(super) fn take(
     orphans: &mut Orphans,
 ) -> Result<Vec<Arc<Lease>>, Error> {
     let store = client.store();
-    let tokens: Vec<_> = keys.iter().map(|_| store.tokens().token(options)).collect();
-    let calls: Vec<_> = iter::zip(keys, &tokens)
+    let tokens: SmallVec<[_; 1]> = keys.iter().map(|_| store.tokens().token(options)).collect();
+    let calls: SmallVec<[_; 1]> = iter::zip(keys, &tokens)
         .map(|(key, token)| store.calls().take(key, token, options))
         .collect();
     let sent = BootInstant::now();

@@ -11,6 +11,8 @@
 use std::time::Duration;
 use std::{iter, mem};
 
+use smallvec::SmallVec;
+
 use crate::error::Error;
 use crate::protocol::{Call, Calls, Key, Layout, MAX_TRUST, Route, Store, Token};
 use crate::sys::clock::BootInstant;
@@ -158,7 +160,7 @@ impl PendingReleases {
         route: Route,
         deadline: BootInstant,
     ) -> Option<Error> {
-        let calls: Vec<_> =
+        let calls: SmallVec<[_; 1]> =
             releases.iter().map(|release| release.call(store.calls(), script)).collect();
         let mut first_error = None;
         for (mut release, reply) in iter::zip(releases, store.run_all(calls, route, deadline)) {

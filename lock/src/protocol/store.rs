@@ -4,6 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::call::Call;
 use super::calls::Calls;
 use super::capabilities::Capabilities;
@@ -102,7 +104,8 @@ impl Store {
         let deadline = deadline.min(BootInstant::after(self.config.timeout()));
         let outcomes = match &self.servers {
             Servers::Routed(router) => {
-                router.send(&Vec::from_iter(calls.map(Call::into_request)), route, deadline)
+                let requests: SmallVec<[_; 1]> = calls.map(Call::into_request).collect();
+                router.send(&requests, route, deadline)
             }
             Servers::Quorum(quorum) => {
                 let parts = calls.map(|call| (call.purpose(), call.into_request()));
