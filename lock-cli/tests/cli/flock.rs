@@ -5,7 +5,9 @@ use std::time::Duration;
 use kit::{Admin, Server, until};
 use rustix::process::Signal;
 
-use crate::support::{BINARY, Done, Wrapper, cli, is_alive, program, signal, typed, until_queued};
+use crate::support::{
+    BINARY, Done, Wrapper, cli, is_alive, program, signal, state, typed, until_queued,
+};
 
 /// Ways for a script to leave a process behind.
 const LAUNCHERS: [&str; 4] = ["", "timeout 60", "setsid", "setsid -f"];
@@ -27,9 +29,13 @@ fn a_command_under_setsid_holds_the_lock_and_gives_its_status() {
 fn signals_follow_a_command_that_leaves_its_group() {
     let server = Server::start();
     for launcher in ["setsid", "timeout 60"] {
-        let script = format!(r#"exec {launcher} sh -c 'trap "exit 4" TERM; echo in; read _'"#);
+        let script =
+            format!(r#"echo $$; exec {launcher} sh -c 'trap "exit 4" TERM; echo in; read _'"#);
         let job = Wrapper::start(&server.url(), "", &script);
+        let pid = job.process.reply().parse().unwrap();
         assert_eq!(job.process.reply(), "in");
+        // Until `timeout` has got back from its fork, it exits on a signal and does not pass it on.
+        until("the launcher sleeps", || state(pid) == Some('S'));
         job.process.signal(Signal::TERM);
         assert_eq!(job.wait().status, 4, "{launcher}");
     }
