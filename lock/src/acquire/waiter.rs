@@ -279,7 +279,10 @@ impl<'a, 'w> Waiter<'a, 'w> {
         sent: BootInstant,
     ) -> Result<AcquireReply, Error> {
         let store = self.client.store();
-        let token = store.tokens().token(self.options);
+        let token = match step {
+            Step::Join => store.tokens().waiter_token(self.options),
+            Step::Try | Step::Poll => store.tokens().token(self.options),
+        };
         let receiver = self.client.subscriber().register(token.clone(), self.wait.parker());
         let reply = match self.send(&token, channel, step) {
             Ok(reply) => reply,
@@ -512,5 +515,5 @@ impl Drop for Waiter<'_, '_> {
 }
 
 pub(super) fn busy_error(by: &KeyValue) -> Error {
-    Error::without_key(ErrorKind::Busy, format!("busy: {by}"))
+    Error::without_key(ErrorKind::Busy, format!("busy: {by}")).with_holder(by.party())
 }

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use redis::Value;
 
-use super::token::{KeyValue, Party, Token};
+use super::token::{KeyValue, Token};
 use crate::error::Error;
+use crate::party::Party;
 use crate::transport::{Answer, Excuse, decode};
 
 /// The state in the refusal that stands for a quorum's split vote.
@@ -196,6 +197,7 @@ pub(crate) struct Snapshot {
     waiters: Vec<Party>,
     queued: usize,
     sleeping: usize,
+    server_time: Duration,
 }
 
 impl Snapshot {
@@ -206,6 +208,11 @@ impl Snapshot {
     /// Each with its value in Redis, and the time that it has left. A `min_hold` counts as one.
     pub(crate) fn holders(&self) -> &[(Party, Token, Duration)] {
         &self.holders
+    }
+
+    /// The holder, or one of several.
+    pub(crate) fn some_holder(&self) -> Option<&Party> {
+        self.holders.first().map(|(party, ..)| party)
     }
 
     /// The head of the queue.
@@ -220,12 +227,18 @@ impl Snapshot {
     pub(crate) fn sleeping(&self) -> usize {
         self.sleeping
     }
+
+    /// Unix time on the server's clock.
+    pub(crate) fn server_time(&self) -> Duration {
+        self.server_time
+    }
 }
 
 impl Reply for Snapshot {
     fn decode(answer: Answer) -> Result<Self, Error> {
-        type Fields = (Vec<u8>, i64, Vec<(String, u64)>, Vec<String>, usize, usize);
-        let (value, pttl, members, queue, queued, sleeping): Fields = decode(answer.into_value())?;
+        type Fields = (Vec<u8>, i64, Vec<(String, u64)>, Vec<String>, usize, usize, u64);
+        let (value, pttl, members, queue, queued, sleeping, now): Fields =
+            decode(answer.into_value())?;
         let text = String::from_utf8_lossy(&value);
         let key_state = match pttl {
             ..=-2 => KeyState::Free,
@@ -247,7 +260,14 @@ impl Reply for Snapshot {
             Some((Party::parse(token)?, Token::unchecked(token), Duration::from_millis(*millis)))
         }));
         let waiters = queue.iter().filter_map(|token| Party::parse(token)).collect();
-        Ok(Self { key_state, holders, waiters, queued, sleeping })
+        Ok(Self {
+            key_state,
+            holders,
+            waiters,
+            queued,
+            sleeping,
+            server_time: Duration::from_millis(now),
+        })
     }
 }
 
