@@ -89,7 +89,7 @@ fn random_call(rng: &mut Rng, tokens: &[String], holder: Option<&String>, has_in
         keys: keys.to_owned(),
         arguments: arguments.iter().map(|&word| word.to_owned()).collect(),
     };
-    match rng.u32(..32) {
+    match rng.u32(..34) {
         0 => call("fast_path", &[], take, &[token, ms]),
         1 => call("fast_path", &[], free, &[token, "0"]),
         2 => call("fast_path", &[], &format!("{free} {take}"), &[token, "0", other, ms]),
@@ -109,6 +109,7 @@ fn random_call(rng: &mut Rng, tokens: &[String], holder: Option<&String>, has_in
         17 | 18 => call("notify", ALL, queue, &[token, count]),
         19 => call("status", ALL, queue, &[count]),
         20..24 => call("release", ALL, queue, &[token, min_hold, entered]),
+        24 | 25 => call("renew_member", &ALL[..1], "group", &[token, ms]),
         _ => call("acquire", ALL, queue, &[token, ms, channel, step]),
     }
 }
