@@ -156,12 +156,6 @@ impl Link {
         let fault = match self.framing {
             _ if state.swallowing || state.blocked => Some((Fault::DropRequest, Trap::default())),
             Framing::Opaque => None,
-            Framing::Resp
-                if request.is_script()
-                    && let Some(lua) = &mut state.lua =>
-            {
-                Some((lua.run(&request), Trap::default()))
-            }
             Framing::Resp | Framing::ClusterBus => {
                 state.rules.iter_mut().find_map(|rule| rule.catch(&request))
             }

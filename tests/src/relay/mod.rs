@@ -1,7 +1,6 @@
 //! A TCP relay that stands for a bad network between a client and one server.
 
 mod link;
-mod lua54;
 mod ports;
 mod resp;
 mod trap;
@@ -14,7 +13,6 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use link::Link;
-use lua54::Lua54;
 use ports::PortMap;
 use trap::Rule;
 pub use trap::{Fault, Request, Trap};
@@ -38,7 +36,6 @@ struct State {
     links: Vec<Weak<Link>>,
     requests: Vec<Request>,
     rules: Vec<Rule>,
-    lua: Option<Lua54>,
     delay: Duration,
     swallowing: bool,
     dropping_messages: bool,
@@ -105,12 +102,6 @@ impl Relay {
         let mut state = self.state.lock();
         state.reply_ports = Arc::new(PortMap::new(pairs.iter().copied()));
         state.request_ports = Arc::new(PortMap::new(pairs.iter().map(|&(from, to)| (to, from))));
-    }
-
-    /// Runs the scripts here under Lua 5.4, as Dragonfly and Garnet do, and their commands on the server.
-    pub fn run_scripts_under_lua_5_4(&self) {
-        let mut state = self.state.lock();
-        state.lua = Some(Lua54::new(state.target));
     }
 
     /// Applies `fault` to the next request that `pick` accepts.

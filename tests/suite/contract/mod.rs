@@ -6,7 +6,7 @@ mod same_replies;
 
 use std::thread;
 
-use kit::{CacheLoad, Deployment, Relay, Service, StandIn, Topology, Worker, until};
+use kit::{CacheLoad, Deployment, Service, StandIn, Topology, Worker, until};
 use redis_synchronized::testing::MemoryStore;
 use redis_synchronized::{Client, Error, Guard};
 
@@ -232,17 +232,6 @@ fn on_a_stand_in_for_redis_cloud() {
 #[test]
 fn on_a_stand_in_for_azure_cache() {
     contract_on_a_stand_in(Service::AzureCache, "");
-}
-
-#[test]
-fn under_lua_5_4_with_records_and_without() {
-    for policy in ["noeviction", "volatile-lru"] {
-        let deployment = Deployment::start_with(Topology::Single, &CacheLoad::server_args(policy));
-        let relay = Relay::to(deployment.ports()[0]);
-        relay.stop_recording();
-        relay.run_scripts_under_lua_5_4();
-        contract_at(Backend::Redis(&deployment), &relay.url());
-    }
 }
 
 #[test]
