@@ -55,7 +55,10 @@ impl Report {
     }
 
     pub(crate) fn hold(keys: &[&str], mode: Mode, template: &'static str) -> Self {
-        Self::begin(Phase::Hold, keys, mode, template, BootInstant::now())
+        // Only the metrics need the time, and reading it would slow down a lease that is passed on.
+        let started =
+            if cfg!(feature = "metrics") { BootInstant::now() } else { BootInstant::BOOT };
+        Self::begin(Phase::Hold, keys, mode, template, started)
     }
 
     fn begin(
