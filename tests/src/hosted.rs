@@ -35,16 +35,20 @@ pub struct StandIn {
 impl StandIn {
     /// Starts the servers, and waits until they evict.
     pub fn start(service: Service) -> Self {
+        // The relay comes first, since Redis 6.2 reads the port that it announces only as it starts.
+        let relay = Relay::to(0);
+        let port = relay.port().to_string();
         let mut args = CacheLoad::server_args("volatile-lru").to_vec();
         let topology = match service {
             Service::ElastiCacheServerless => {
-                args.extend(["--cluster-enabled", "yes"]);
+                args.extend(["--cluster-enabled", "yes", "--cluster-announce-port", &port]);
                 Topology::Single
             }
             Service::RedisCloud | Service::AzureCache => Topology::Replicated,
         };
         let deployment = Deployment::start_with(topology, &args);
-        let (primary, relay) = (&deployment.servers()[0], Relay::to(deployment.ports()[0]));
+        let primary = &deployment.servers()[0];
+        relay.retarget(primary.port());
         relay.stop_recording();
         relay.always(|it| it.is("CONFIG"), Fault::Error("ERR unknown command 'CONFIG'"));
         let is_info = |request: &Request| request.is("INFO");
@@ -53,7 +57,6 @@ impl StandIn {
                 let slots: Vec<_> = (0..16_384).map(|slot| slot.to_string()).collect();
                 let slots = slots.iter().map(String::as_str);
                 primary.run(&Vec::from_iter(["CLUSTER", "ADDSLOTS"].into_iter().chain(slots)));
-                primary.run(&["CONFIG", "SET", "cluster-announce-port", &relay.port().to_string()]);
                 primary.run(&["ACL", "SETUSER", "default", "-publish", "-pubsub"]);
                 until("the cluster is up", || primary.try_query::<bool>(&["EXISTS", "k"]).is_ok());
                 relay.always(|it| it.is("WAIT"), Fault::Error("ERR unknown command 'wait'"));
@@ -64,7 +67,8 @@ impl StandIn {
                 );
                 relay.always(is_info, info!(
                     r"info = info:gsub('# Memory.-\r\n\r\n', ''):gsub('\nos:[^\r]*', '\nos:Amazon ElastiCache')",
-                    r"info = info:gsub('connected_slaves:0', 'connected_slaves:1\r\nslave0:ip=127.0.0.1,port=0,state=online,offset=0,lag=0')"
+                    r"info = info:gsub('connected_slaves:0', 'connected_slaves:1\r\nslave0:ip=127.0.0.1,port=0,state=online,offset=0,lag=0')",
+                    r"info = info:gsub('master_repl_offset:%d+', 'master_repl_offset:0')"
                 ));
             }
             Service::RedisCloud => {

@@ -273,7 +273,8 @@ fn a_new_client_that_only_tries_gets_a_lock_while_the_replicas_are_frozen() {
     replicas.iter().for_each(|replica| replica.pause());
     until("the primary sees its replica lag", || {
         let line = owner.info("slave0").unwrap();
-        line.rsplit('=').next().unwrap().parse::<u32>().unwrap() > 3
+        let lag = line.split(',').find_map(|field| field.strip_prefix("lag="));
+        lag.unwrap().parse::<u32>().unwrap() > 3
     });
     // Each node lists the others in an order of its own.
     for first in &primaries {
