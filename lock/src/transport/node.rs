@@ -103,6 +103,15 @@ impl Node {
         }
     }
 
+    /// Notes a write. Returns whether it had better wait for an examination of the replicas.
+    pub(super) fn record_write(&self, now: BootInstant) -> bool {
+        let replaced = match self.dialer.server_info().origin() {
+            Origin::Replaced { first_seen, .. } => first_seen,
+            Origin::Unknown | Origin::First { .. } => BootInstant::from_nanos(0),
+        };
+        self.replication.record_write(replaced, now)
+    }
+
     pub(super) fn last_answer(&self) -> BootInstant {
         self.last_answer.get()
     }

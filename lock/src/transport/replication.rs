@@ -14,7 +14,7 @@ const IN_USE: Duration = Duration::from_secs(60);
 /// For how long replicas that were too slow for a write count as missing. It is short, because one that
 /// has recovered may be promoted next, and locks that were granted without it would then be lost.
 const SHORTFALL_LASTS: Duration = Duration::from_secs(1);
-/// For how long after a shortfall other writes wait for the examination that it calls for.
+/// For how long after a shortfall or a change of server writes wait for the examination that it calls for.
 const EXAMINATION_TAKES: Duration = Duration::from_millis(500);
 /// A standing that is older was left alone because the primary was not in use. Until then a lock may
 /// rest on a check of the URL's name that was 5 s old already, and must be lost within 10 s of that.
@@ -74,8 +74,9 @@ impl Replication {
     /// examination.
     ///
     /// A primary that is not in use gets no excuse for a missing replica, and in a cluster is not asked
-    /// for its replicas at all. And after a shortfall, the next write would wait for the same replica.
-    pub(super) fn record_write(&self, now: BootInstant) -> bool {
+    /// for its replicas at all. After a shortfall, the next write would wait for the same replica. And
+    /// on a server that has `replaced` another, it would wait for that one's replicas.
+    pub(super) fn record_write(&self, replaced: BootInstant, now: BootInstant) -> bool {
         let examined = self.last_examined.get();
         if now - self.last_used.get() >= IN_USE && now - examined >= STALE_AFTER {
             self.last_resumed.advance(now);
@@ -83,9 +84,9 @@ impl Replication {
         // Writes that come just after the first must wait too. One that sees its use sees that it resumed.
         fence(AcqRel);
         self.record_use(now);
-        let (resumed, shortfall) = (self.last_resumed.get(), self.last_shortfall.get());
+        let (resumed, changed) = (self.last_resumed.get(), self.last_shortfall.get().max(replaced));
         (resumed > examined && now - resumed < STALE_AFTER)
-            || (shortfall > examined && now - shortfall < EXAMINATION_TAKES)
+            || (changed > examined && now - changed < EXAMINATION_TAKES)
     }
 
     pub(super) fn is_in_use(&self) -> bool {

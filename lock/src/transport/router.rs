@@ -117,13 +117,13 @@ impl Router {
         deadline: BootInstant,
     ) {
         let now = BootInstant::now();
-        let replications = nodes.into_iter().map(Node::replication);
-        let stale: Vec<_> = replications
-            .map(|replication| (replication, replication.last_examined()))
-            .filter(|(replication, _)| replication.record_write(now))
+        let examined = |node: &Node| node.replication().last_examined();
+        let stale: Vec<_> = nodes
+            .into_iter()
+            .map(|node| (node, examined(node)))
+            .filter(|(node, _)| node.record_write(now))
             .collect();
-        let is_stale =
-            || stale.iter().any(|(replication, seen)| replication.last_examined() == *seen);
+        let is_stale = || stale.iter().any(|(node, seen)| examined(node) == *seen);
         if is_stale() {
             self.refresh_soon.unpark();
             self.refreshed.wait_while(now + (deadline - now) / 2, is_stale);

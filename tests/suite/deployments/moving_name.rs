@@ -4,7 +4,7 @@
 use std::thread;
 use std::time::Duration;
 
-use kit::{Admin, Relay, Server, is_linked, until};
+use kit::{Admin, Relay, Request, Server, is_linked, until};
 use redis_synchronized::{Client, ErrorKind, OwnedGuard};
 
 use super::{TRUSTED, until_excused};
@@ -168,8 +168,11 @@ fn a_holder_whose_dns_lags_is_told_once_that_follows() {
     let next = rival.mutex(KEY).lock().unwrap();
     assert!(held.is_held() && next.fence().unwrap() > fence);
 
+    named.name.take_requests();
     named.name.retarget(named.new.port());
     assert!(held.watch().wait_for(ms(1500) + SLACK), "it was not told");
+    let is_wait = |request: &Request| request.is("WAIT") && request.has("500");
+    assert!(!named.name.requests().iter().any(is_wait), "it waited for the old server's replica");
 }
 
 #[test]

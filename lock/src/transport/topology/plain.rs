@@ -74,9 +74,6 @@ impl PlainSource {
             *self = Self { most_replicas: self.most_replicas, ..Self::new(node.run()) };
         }
         let mut examination = Examination::new(node, self.count_replicas(&info), &info);
-        if !is_in_use {
-            examination.leave_incomplete();
-        }
         let testimony = examination.needs_testimony().then(|| {
             let has_successor =
                 self.has_successor(registry, &info, optional_deadline(node, deadline));
@@ -84,7 +81,13 @@ impl PlainSource {
             let word_of_name = self.dial_name(node, deadline);
             if has_successor { Testimony::Deposed } else { word_of_name }
         });
-        Ok(SlotMap::single(Arc::clone(node), examination.conclude(testimony)))
+        // If the dial has found another server, the count is of the old one's replicas.
+        let has_moved = self.run != node.run();
+        if has_moved || !is_in_use {
+            examination.leave_incomplete();
+        }
+        let interval = examination.conclude(testimony);
+        Ok(SlotMap::single(Arc::clone(node), if has_moved { Duration::ZERO } else { interval }))
     }
 
     /// How many replicas the primary has had lately. A new client cannot know how many are missing.
