@@ -3,12 +3,15 @@
 use std::fmt;
 use std::time::Duration;
 
+use crate::barrier::Barrier;
 use crate::error::Error;
 use crate::handle::ClientHandle;
 use crate::inspect::{self, Listing, Status};
+use crate::latch::Latch;
 use crate::leases::ClientShared;
 use crate::lock::Lock;
 use crate::mutex::Mutex;
+use crate::once::Once;
 use crate::rwlock::RwLock;
 use crate::semaphore::Semaphore;
 use crate::stats::Stats;
@@ -57,6 +60,22 @@ impl Client {
         Semaphore::new(Lock::new(&self.0, [key]), permits)
     }
 
+    /// The job at `key`, which counts as done for `keep` after it has succeeded. That is from 50 ms to
+    /// 30 days.
+    pub fn once(&self, key: impl AsRef<str>, keep: Duration) -> Once {
+        Once::new(Lock::new(&self.0, [key]), keep)
+    }
+
+    /// The latch at `key`, which opens after `count` names. That is from 1 to 100,000.
+    pub fn latch(&self, key: impl AsRef<str>, count: u32) -> Latch {
+        Latch::new(&self.0, key.as_ref(), count)
+    }
+
+    /// The barrier at `key`. All its members must give the same number of `parties`, from 1 to 10,000.
+    pub fn barrier(&self, key: impl AsRef<str>, parties: u32) -> Barrier {
+        Barrier::new(Lock::new(&self.0, [key]), parties)
+    }
+
     /// Who holds `key` and who waits for it. It changes nothing.
     ///
     /// ```
@@ -99,8 +118,8 @@ impl Client {
         Ok(Listing::new(self.shared()?, prefix))
     }
 
-    /// Removes the holders that `seen` lists, or its `min_hold`, and serves the next waiter.
-    /// Returns whether any was still there. A holder that came since is left alone.
+    /// Removes the holders that `seen` lists, or its `min_hold`, its done mark or its latch, and serves the
+    /// next waiter. Returns whether any was still there. What has come since is left alone.
     ///
     /// A holder that is alive works on unlocked until its next renewal tells it of the loss.
     ///

@@ -16,6 +16,12 @@ pub enum ErrorKind {
     Busy,
     /// The lock was held and is not any more, so someone else may have it.
     Lost,
+    /// The job of a lock with [`once`](crate::LockOptions::once) has succeeded before.
+    /// [`Once`](crate::Once) and the attribute do not count that as an error.
+    Done,
+    /// What was waited for can no longer come: a member has left the barrier or died, or the latch
+    /// has lost counts.
+    Broken,
     /// The wait could never end.
     Deadlock,
     /// A [`Cancel`](crate::Cancel) ended the wait.
@@ -35,6 +41,8 @@ impl ErrorKind {
         match self {
             Self::Busy => "busy",
             Self::Lost => "lost",
+            Self::Done => "done",
+            Self::Broken => "broken",
             Self::Deadlock => "deadlock",
             Self::Cancelled => "cancelled",
             Self::Unavailable => "unavailable",
@@ -200,8 +208,9 @@ impl Error {
         self.0.loss_cause
     }
 
-    /// For [`ErrorKind::Busy`], who had the lock, or one of those who shared it. `None` if that was
-    /// another kind of client, or if another thread of this process was still taking it.
+    /// For [`ErrorKind::Busy`], who had the lock, or one of those who shared it, and for
+    /// [`ErrorKind::Done`], who did the job. `None` if that was another kind of client, or if another
+    /// thread of this process was still taking it.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -224,6 +233,14 @@ impl Error {
     /// attribute and for `run`, unless the first function has the second called by another thread.
     pub fn body_ran(&self) -> bool {
         self.0.body_ran || self.0.made_in.has_ended()
+    }
+}
+
+/// For the forms that only try, to which a lock that is taken is no error.
+pub(crate) fn none_if_busy<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::Busy => Ok(None),
+        result => result.map(Some),
     }
 }
 

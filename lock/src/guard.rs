@@ -1,17 +1,20 @@
-//! Guards, and the view of a hold that other threads can have.
+//! The guards.
 
 use std::time::Duration;
 use std::{fmt, mem};
 
-use crate::acquire::monitor;
+use crate::acquire::{condition, monitor};
+use crate::body::BodyScope;
 use crate::call;
-use crate::deadline::LazyDeadline;
-use crate::error::Error;
+use crate::cancel::Cancel;
+use crate::deadline::{Deadline, LazyDeadline};
+use crate::error::{Error, none_if_busy};
 use crate::handle::ClientHandle;
-use crate::holds::{HoldSet, ReentrantHold, ReentrantHolds};
+use crate::holds::{Hold, HoldSet, ReentrantHold, ReentrantHolds, Work};
 use crate::mode::Mode;
 use crate::options::LockOptions;
 use crate::sys::clock::BootInstant;
+use crate::watch::Watch;
 
 /// A held lock, renewed in the background until the guard is dropped.
 ///
@@ -53,7 +56,31 @@ impl Guard {
 
     /// For a guard that is not nested.
     pub(crate) fn into_owned(mut self) -> OwnedGuard {
-        OwnedGuard { holds: self.leave() }
+        let cancel = self.levels[0].cancel_handle().cloned();
+        OwnedGuard { holds: self.leave(), cancel }
+    }
+
+    /// Runs `body`, and unlocks. The body's own error comes before a loss.
+    pub(crate) fn run<T, E: From<Error>>(
+        self,
+        body: impl FnOnce(&Self) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let scope = BodyScope::enter();
+        let value = body(&self)?;
+        drop(scope);
+        self.mark_done()?;
+        Ok(value)
+    }
+
+    /// The lock's key, without the client's prefix. Of several keys, it is the lowest.
+    pub fn key(&self) -> &str {
+        self.levels.iter().map(ReentrantHold::key).min().unwrap_or_default()
+    }
+
+    /// How many guards this thread has of the lock, this one included. Zero once it is lost.
+    pub fn hold_count(&self) -> usize {
+        let depth = self.levels.iter().map(ReentrantHold::depth).min();
+        depth.filter(|_| self.is_held()).unwrap_or(0)
     }
 
     /// Whether the lock is still held. While this is true nobody else has it, and once it is false
@@ -107,6 +134,29 @@ impl Guard {
         self.holds().fence()
     }
 
+    /// Moves the lock's [`max_hold`](LockOptions::max_hold) on to `duration` from now, so that a job keeps
+    /// its lock only while it makes progress. It never shortens the hold, and without `max_hold` it
+    /// changes nothing. It does not wait for Redis, which is told in the background.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let for_each_page = Duration::from_secs(30);
+    /// let guard = client.mutex("lock:export").max_hold(for_each_page).lock()?;
+    /// for page in 0..3 {
+    ///     println!("page {page}");
+    ///     guard.extend(for_each_page)?;
+    /// }
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Lost`](crate::ErrorKind::Lost), if it is too late.
+    pub fn extend(&self, duration: Duration) -> Result<(), Error> {
+        self.holds().extend(duration)
+    }
+
     /// Says that the job has started, for a lock with [`explicit_start`](LockOptions::explicit_start).
     /// From now on others skip it, and an unlock leaves the key taken for its `min_hold`. On any other
     /// lock it does nothing.
@@ -134,7 +184,7 @@ impl Guard {
 
     /// A view of this hold for other threads.
     pub fn watch(&self) -> Watch {
-        Watch { holds: self.holds() }
+        Watch::new(self.holds())
     }
 
     /// Releases the lock, and waits until Redis has freed it. If Redis is out of reach while the
@@ -144,16 +194,67 @@ impl Guard {
     /// # Errors
     /// [`Lost`](crate::ErrorKind::Lost), if the lock was not held all along.
     #[inline]
-    pub fn unlock(mut self) -> Result<(), Error> {
-        let held = self.levels.iter().try_for_each(ReentrantHold::check);
-        self.release().and(held)
+    pub fn unlock(self) -> Result<(), Error> {
+        self.unlock_after(Work::Ended)
+    }
+
+    /// [`unlock`](Self::unlock) for a job that has succeeded. With [`once`](LockOptions::once) the same
+    /// step marks the key as done, and this waits until Redis and its replicas have the mark.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use redis_synchronized::{ErrorKind, LockOptions};
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let options = LockOptions::new().once(Duration::from_secs(3600));
+    /// let migration = client.mutex("lock:migration:7").with_options(options);
+    /// migration.lock()?.unlock()?; // as after a failure
+    /// migration.lock()?.mark_done()?;
+    /// assert_eq!(migration.lock().unwrap_err().kind(), ErrorKind::Done);
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Lost`](crate::ErrorKind::Lost), or why the mark was not confirmed before the lease would have run
+    /// out. Either has [`body_ran`](Error::body_ran), and the job may run again.
+    #[inline]
+    pub fn mark_done(self) -> Result<(), Error> {
+        self.unlock_after(Work::Succeeded)
+    }
+
+    /// Turns an upgradable read into an exclusive hold, once the other readers have left. No new reader
+    /// gets in meanwhile, and no writer in between. An exclusive hold stays as it is.
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let guard = client.rwlock("lock:prices").upgradable_read()?;
+    /// // Having read that the prices are out of date:
+    /// guard.upgrade()?;
+    /// assert!(server.client().rwlock("lock:prices").try_read()?.is_none());
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Usage`](crate::ErrorKind::Usage) for any other hold, `Lost`, `Cancelled` or `Unavailable`. After
+    /// the last two it is still an upgradable read.
+    pub fn upgrade(&self) -> Result<(), Error> {
+        self.try_upgrade_for(Duration::MAX).map(drop)
+    }
+
+    /// [`upgrade`](Self::upgrade) with a limit. On `false` it is still an upgradable read.
+    ///
+    /// # Errors
+    /// As for `upgrade`.
+    pub fn try_upgrade_for(&self, wait: Duration) -> Result<bool, Error> {
+        upgrade(&self.levels[0].hold(), wait, self.levels[0].cancel_handle())
     }
 
     /// Turns an exclusive hold into a read hold, with no writer in between.
     ///
     /// # Errors
-    /// [`Usage`](crate::ErrorKind::Usage) when nested, or with several keys or `min_hold`. After
-    /// any other error, count on a read hold at most.
+    /// [`Usage`](crate::ErrorKind::Usage) when nested, or with several keys, `min_hold` or `once`.
+    /// After any other error, count on a read hold at most.
     pub fn downgrade(&self) -> Result<(), Error> {
         if let [level] = &self.levels[..]
             && level.depth() > 1
@@ -189,7 +290,7 @@ impl Guard {
     ///
     /// # Errors
     /// [`Usage`](crate::ErrorKind::Usage) unless this is an exclusive hold of one key without
-    /// `min_hold` or `max_hold`. If the lock cannot be taken back, every nested guard is lost.
+    /// `min_hold`, `max_hold` or `once`. If the lock cannot be taken back, every nested guard is lost.
     pub fn wait(&self) -> Result<(), Error> {
         self.wait_for(Duration::MAX).map(drop)
     }
@@ -230,18 +331,24 @@ impl Guard {
     }
 
     #[inline]
-    fn release(&mut self) -> Result<(), Error> {
+    fn unlock_after(mut self, work: Work) -> Result<(), Error> {
+        let held = self.levels.iter().try_for_each(ReentrantHold::check);
+        self.release(work).and(held)
+    }
+
+    #[inline]
+    fn release(&mut self, work: Work) -> Result<(), Error> {
         // A nested guard has only to count down, which dropping its levels does.
         if self.levels.iter().all(|level| level.depth() > 1) {
             return Ok(());
         }
-        self.release_last()
+        self.release_last(work)
     }
 
     /// Out of line, which keeps the code for re-entry small.
     #[inline(never)]
-    fn release_last(&mut self) -> Result<(), Error> {
-        self.leave().release()
+    fn release_last(&mut self, work: Work) -> Result<(), Error> {
+        self.leave().release(work)
     }
 
     /// Marks an error of a method that the body has called.
@@ -254,7 +361,7 @@ impl Drop for Guard {
     #[inline]
     fn drop(&mut self) {
         // The lease has logged any loss.
-        let _ = self.release();
+        let _ = self.release(Work::Ended);
     }
 }
 
@@ -277,9 +384,22 @@ impl fmt::Debug for Guard {
 pub struct OwnedGuard {
     /// Empty once released.
     holds: HoldSet,
+    cancel: Option<Cancel>,
 }
 
 impl OwnedGuard {
+    /// For a member of a barrier: waits until all have arrived at `round`, and tells whether it leads.
+    pub(crate) fn await_round(&self, round: u64, wait: Duration) -> Result<bool, Error> {
+        let deadline = Deadline::new(BootInstant::now(), Some(wait));
+        condition::await_round(self.holds.first(), round, deadline, self.cancel.as_ref())
+            .map_err(|error| error.about(self.key()))
+    }
+
+    /// The lock's key. See [`Guard::key`].
+    pub fn key(&self) -> &str {
+        self.holds.key()
+    }
+
     /// Whether the lock is still held. See [`Guard::is_held`].
     pub fn is_held(&self) -> bool {
         self.check().is_ok()
@@ -304,6 +424,14 @@ impl OwnedGuard {
     /// As for [`Guard::fence`].
     pub fn fence(&self) -> Result<u64, Error> {
         self.holds.fence()
+    }
+
+    /// Moves `max_hold` on to `duration` from now.
+    ///
+    /// # Errors
+    /// As for [`Guard::extend`].
+    pub fn extend(&self, duration: Duration) -> Result<(), Error> {
+        self.holds.extend(duration)
     }
 
     /// Says that the job has started.
@@ -316,7 +444,7 @@ impl OwnedGuard {
 
     /// A view of this hold for other threads.
     pub fn watch(&self) -> Watch {
-        Watch { holds: self.holds.clone() }
+        Watch::new(self.holds.clone())
     }
 
     /// Releases the lock, as [`Guard::unlock`] does.
@@ -324,7 +452,31 @@ impl OwnedGuard {
     /// # Errors
     /// [`Lost`](crate::ErrorKind::Lost), if the lock was not held all along.
     pub fn unlock(mut self) -> Result<(), Error> {
-        self.release()
+        self.release(Work::Ended)
+    }
+
+    /// Releases the lock of a job that has succeeded.
+    ///
+    /// # Errors
+    /// As for [`Guard::mark_done`].
+    pub fn mark_done(mut self) -> Result<(), Error> {
+        self.release(Work::Succeeded)
+    }
+
+    /// Turns an upgradable read into an exclusive hold.
+    ///
+    /// # Errors
+    /// As for [`Guard::upgrade`].
+    pub fn upgrade(&self) -> Result<(), Error> {
+        self.try_upgrade_for(Duration::MAX).map(drop)
+    }
+
+    /// [`upgrade`](Self::upgrade) with a limit. On `false` it is still an upgradable read.
+    ///
+    /// # Errors
+    /// As for [`Guard::upgrade`].
+    pub fn try_upgrade_for(&self, wait: Duration) -> Result<bool, Error> {
+        upgrade(self.holds.first(), wait, self.cancel.as_ref())
     }
 
     /// Turns an exclusive hold into a read hold, with no writer in between.
@@ -335,15 +487,15 @@ impl OwnedGuard {
         self.holds.downgrade()
     }
 
-    fn release(&mut self) -> Result<(), Error> {
-        mem::take(&mut self.holds).release()
+    fn release(&mut self, work: Work) -> Result<(), Error> {
+        mem::take(&mut self.holds).release(work)
     }
 }
 
 impl Drop for OwnedGuard {
     fn drop(&mut self) {
         // The lease has logged any loss.
-        let _ = self.release();
+        let _ = self.release(Work::Ended);
     }
 }
 
@@ -353,93 +505,11 @@ impl fmt::Debug for OwnedGuard {
     }
 }
 
-/// A view of a hold for other threads. It does not keep the lock, and ends with the hold.
-///
-/// ```
-/// # let server = redis_synchronized::testing::Server::start();
-/// # let client = server.client();
-/// let guard = client.mutex("lock:leader").lock()?;
-/// let watch = guard.watch();
-/// let supervisor = std::thread::spawn(move || watch.wait());
-/// guard.unlock()?;
-/// supervisor.join().unwrap();
-/// # Ok::<(), redis_synchronized::Error>(())
-/// ```
-#[derive(Clone)]
-pub struct Watch {
-    holds: HoldSet,
-}
-
-impl Watch {
-    /// Whether the lock is still held. See [`Guard::is_held`].
-    pub fn is_held(&self) -> bool {
-        self.check().is_ok()
-    }
-
-    /// [`is_held`](Self::is_held) for use with `?`.
-    ///
-    /// # Errors
-    /// [`Lost`](crate::ErrorKind::Lost), with the cause.
-    pub fn check(&self) -> Result<(), Error> {
-        self.holds.deadline().map(drop)
-    }
-
-    /// How long the lock would stay held with no more renewals. See [`Guard::remaining`].
-    pub fn remaining(&self) -> Duration {
-        self.holds.remaining()
-    }
-
-    /// The fencing token of this hold.
-    ///
-    /// # Errors
-    /// As for [`Guard::fence`].
-    pub fn fence(&self) -> Result<u64, Error> {
-        self.holds.fence()
-    }
-
-    /// How long the lock is trusted after each renewal. It is the `ttl`, but at most 10 s while a
-    /// replica of its server is missing. Code that must stop before the lock runs out should take its
-    /// margin from this.
-    pub fn lease_length(&self) -> Duration {
-        self.holds.trusted_length()
-    }
-
-    /// Blocks until the hold ends, by release or by loss. [`outcome`](Self::outcome) tells which.
-    pub fn wait(&self) {
-        self.wait_for(Duration::MAX);
-    }
-
-    /// [`wait`](Self::wait) with a limit. Returns whether the hold has ended.
-    pub fn wait_for(&self, timeout: Duration) -> bool {
-        self.holds.wait_for_end(BootInstant::after(timeout))
-    }
-
-    /// Blocks until the hold ends, and tells how: `Ok` is a release. A release can itself find that
-    /// the key is gone, so this also waits for that. [`Guard::wait`] counts as a release.
-    ///
-    /// ```
-    /// # use std::time::Duration;
-    /// # use redis_synchronized::LossCause;
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
-    /// let mutex = client.mutex("lock:leader");
-    /// let watch = mutex.lock()?.watch();
-    /// assert_eq!(watch.outcome(), Ok(()));
-    ///
-    /// let guard = mutex.max_hold(Duration::from_secs(1)).lock()?;
-    /// assert_eq!(guard.watch().outcome().unwrap_err().loss_cause(), Some(LossCause::MaxHold));
-    /// # Ok::<(), redis_synchronized::Error>(())
-    /// ```
-    ///
-    /// # Errors
-    /// [`Lost`](crate::ErrorKind::Lost), with its [`loss_cause`](Error::loss_cause).
-    pub fn outcome(&self) -> Result<(), Error> {
-        self.holds.wait_for_outcome()
-    }
-}
-
-impl fmt::Debug for Watch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.holds.debug("Watch", f)
+/// Returns whether `reader` became the writer within `wait`.
+fn upgrade(reader: &Hold, wait: Duration, cancel: Option<&Cancel>) -> Result<bool, Error> {
+    let deadline = Deadline::new(BootInstant::now(), Some(wait));
+    match none_if_busy(condition::upgrade(reader, deadline, cancel)) {
+        Ok(upgraded) => Ok(upgraded.is_some()),
+        Err(error) => Err(error.about(reader.key()).with_body_ran(true)),
     }
 }

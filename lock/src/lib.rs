@@ -16,7 +16,9 @@
 //! [The attribute](macro@redis_synchronized) finds Redis through `REDIS_URL` or [`init`].
 //!
 //! Without it, a [`Client`] gives a [`Mutex`], a [`RwLock`] or a [`Semaphore`], and each of those a
-//! [`Guard`]. Features: `tls` for `rediss://` URLs, `metrics` for histograms and counters, `memory` for
+//! [`Guard`]. For batch jobs it also gives a [`Once`], a [`Latch`] and a [`Barrier`].
+//!
+//! Features: `tls` for `rediss://` URLs, `metrics` for histograms and counters, `memory` for
 //! tests without Redis, `testing` for a private server in tests, and by default `rayon`, which keeps a
 //! stolen task from re-entering a lock.
 //!
@@ -35,6 +37,7 @@
 #[doc(hidden)]
 #[path = "private.rs"]
 pub mod __private;
+mod barrier;
 mod builder;
 mod call;
 mod client;
@@ -44,13 +47,16 @@ mod global;
 mod guard;
 mod handle;
 mod inspect;
+mod latch;
 mod lazy;
 mod lock;
 mod mutex;
+mod once;
 mod rwlock;
 mod semaphore;
 #[cfg(any(feature = "memory", feature = "testing"))]
 pub mod testing;
+mod watch;
 
 // Waiting for a lock.
 mod acquire;
@@ -101,6 +107,7 @@ pub use redis_synchronized_macros::redis_synchronized;
 /// The block finds it by name, so it needs no import. Anywhere else it is a compile error.
 pub use redis_synchronized_macros::synchronized;
 
+pub use self::barrier::{Barrier, Member};
 pub use self::builder::ClientBuilder;
 pub use self::cancel::Cancel;
 pub use self::client::Client;
@@ -108,15 +115,18 @@ pub use self::config::Credentials;
 pub use self::doctor::{Finding, Verdict};
 pub use self::error::{Error, ErrorKind, LossCause, Result};
 pub use self::global::{global, init};
-pub use self::guard::{Guard, OwnedGuard, Watch};
+pub use self::guard::{Guard, OwnedGuard};
 pub use self::inspect::{Holder, Listing, Page, State, Status};
+pub use self::latch::Latch;
 pub use self::mode::Mode;
 pub use self::mutex::Mutex;
+pub use self::once::Once;
 pub use self::options::LockOptions;
 pub use self::party::Party;
 pub use self::rwlock::RwLock;
 pub use self::semaphore::Semaphore;
 pub use self::stats::Stats;
+pub use self::watch::Watch;
 
 /// Reads a duration as the attribute and the URL do: seconds, or a time with units.
 ///

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::body::BodyScope;
 use crate::deadline::LazyDeadline;
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, none_if_busy};
 use crate::guard::{Guard, OwnedGuard};
 use crate::handle::ClientHandle;
+use crate::holds;
 use crate::mode::Mode;
 use crate::options::LockOptions;
 
@@ -30,6 +30,19 @@ impl Lock {
 
     pub(crate) fn map_options(self, change: impl FnOnce(LockOptions) -> LockOptions) -> Self {
         Self { options: change(self.options), ..self }
+    }
+
+    /// The lowest of its keys, or nothing if it has none.
+    pub(crate) fn key(&self) -> &str {
+        self.keys.iter().min().map_or("", AsRef::as_ref)
+    }
+
+    /// How many guards this thread has of every one of its keys.
+    pub(crate) fn hold_count(&self) -> usize {
+        let Some(client) = self.client.current().connected() else {
+            return 0;
+        };
+        self.keys.iter().map(|key| holds::hold_count(client, key)).min().unwrap_or(0)
     }
 
     /// The same semaphore, for a call that does not re-enter a permit.
@@ -62,12 +75,7 @@ impl Lock {
         mode: Mode,
         body: impl FnOnce(&Guard) -> Result<T, E>,
     ) -> Result<T, E> {
-        let guard = self.take(mode)?;
-        let scope = BodyScope::enter();
-        let value = body(&guard)?;
-        drop(scope);
-        guard.unlock()?;
-        Ok(value)
+        self.take(mode)?.run(body)
     }
 
     fn take_with(&self, mode: Mode, options: &LockOptions) -> Result<Guard, Error> {
@@ -90,12 +98,5 @@ impl Lock {
         let mut debug = f.debug_struct(name);
         debug.field("keys", &self.keys).field("options", &self.options);
         debug
-    }
-}
-
-fn none_if_busy<G>(result: Result<G, Error>) -> Result<Option<G>, Error> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::Busy => Ok(None),
-        result => result.map(Some),
     }
 }

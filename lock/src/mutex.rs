@@ -80,6 +80,33 @@ impl Mutex {
         Self(self.0.map_options(|options| options.min_hold(min_hold)))
     }
 
+    /// Its key, without the client's prefix. Of several keys, it is the lowest.
+    pub fn key(&self) -> &str {
+        self.0.key()
+    }
+
+    /// Whether this thread has a [`Guard`] of the key, through this client, and has not lost it. It asks
+    /// nothing of Redis.
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let mutex = client.mutex("lock:report");
+    /// assert!(!mutex.is_held_by_current_thread());
+    /// let _guards = (mutex.lock()?, mutex.lock()?);
+    /// assert!(mutex.is_held_by_current_thread());
+    /// assert_eq!(mutex.hold_count(), 2);
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    pub fn is_held_by_current_thread(&self) -> bool {
+        self.hold_count() > 0
+    }
+
+    /// How many such guards this thread has. A read hold is not this lock, and counts as none.
+    pub fn hold_count(&self) -> usize {
+        self.0.hold_count()
+    }
+
     /// Blocks until this thread has the lock.
     ///
     /// ```

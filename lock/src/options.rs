@@ -10,6 +10,8 @@ use crate::mode::Mode;
 use crate::sys::backoff::Backoff;
 
 const MAX_KEYS: usize = 10_000;
+/// The last to arrive at a barrier has Redis check every member, in one script.
+const MAX_PARTIES: u32 = 10_000;
 /// The `ttl` unless the lock or its client has another.
 pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(10);
 
@@ -43,6 +45,7 @@ pub struct LockOptions {
     explicit_start: bool,
     min_hold: Option<Duration>,
     max_hold: Option<Duration>,
+    once: Option<Duration>,
     name: &'static str,
     cancel: Option<Cancel>,
 }
@@ -59,6 +62,7 @@ impl LockOptions {
             explicit_start: false,
             min_hold: None,
             max_hold: None,
+            once: None,
             name: "unnamed",
             cancel: None,
         }
@@ -102,15 +106,26 @@ impl LockOptions {
         Self { min_hold: Some(min_hold), ..self }
     }
 
-    /// For a job with [`min_hold`](Self::min_hold) that can still fail to start once it has the lock,
-    /// such as another program. It counts as started only from
+    /// For a job that is to run until it has succeeded once. [`Guard::mark_done`](crate::Guard::mark_done),
+    /// or a `run` whose body succeeds, marks the key as done for `keep`. Until then any other unlock lets
+    /// the next caller in, and from then on callers get [`Done`](crate::ErrorKind::Done). It needs an
+    /// exclusive lock of one key, which is not re-entrant. [`Once`](crate::Once) is the short way to use
+    /// it. Default: none.
+    #[inline]
+    pub fn once(self, keep: Duration) -> Self {
+        Self { once: Some(keep), ..self }
+    }
+
+    /// For a job with [`min_hold`](Self::min_hold) or [`once`](Self::once) that can still fail to start
+    /// once it has the lock, such as another program. It counts as started only from
     /// [`Guard::mark_started`](crate::Guard::mark_started). Until then nobody skips it, and an unlock
     /// frees the key. Default: `false`, and it counts as started when the lock is taken.
     pub fn explicit_start(self, explicit_start: bool) -> Self {
         Self { explicit_start, ..self }
     }
 
-    /// Ends the lease this long after the grant, even if the holder hangs. Default: no limit.
+    /// Ends the lease this long after the grant, even if the holder hangs.
+    /// [`Guard::extend`](crate::Guard::extend) moves that on. Default: no limit.
     #[inline]
     pub fn max_hold(self, max_hold: Duration) -> Self {
         Self { max_hold: Some(max_hold), ..self }
@@ -162,7 +177,8 @@ impl LockOptions {
 
     #[inline]
     pub(crate) fn reentry(&self) -> Option<bool> {
-        self.reentrant
+        // A nested call would find its own job neither done nor free.
+        if self.once.is_some() { Some(false) } else { self.reentrant }
     }
 
     pub(crate) fn with_new_permit(self) -> Self {
@@ -174,10 +190,6 @@ impl LockOptions {
         self.takes_new_permit
     }
 
-    pub(crate) fn has_min_hold(&self) -> bool {
-        self.min_hold.is_some()
-    }
-
     pub(crate) fn has_explicit_start(&self) -> bool {
         self.explicit_start
     }
@@ -187,9 +199,9 @@ impl LockOptions {
     }
 
     pub(crate) fn for_lease(&self, mode: Mode) -> LeaseOptions {
-        let Self { min_hold, max_hold, .. } = *self;
+        let Self { min_hold, max_hold, once, .. } = *self;
         let ttl = self.ttl.unwrap_or(DEFAULT_TTL);
-        LeaseOptions { mode, ttl: ttl.min(max_hold.unwrap_or(ttl)), min_hold, max_hold }
+        LeaseOptions { mode, ttl: ttl.min(max_hold.unwrap_or(ttl)), min_hold, max_hold, once }
     }
 
     /// Checks these options for a lock of `keys` keys in `mode`.
@@ -205,13 +217,28 @@ impl LockOptions {
             let message = format!("{keys} keys are too many for one lock; the limit is {MAX_KEYS}");
             return Err(Error::usage(message));
         }
-        if mode == Mode::Permits(0) {
-            return Err(Error::usage("with 0 permits nobody could ever enter; give at least 1"));
+        if mode != Mode::Exclusive {
+            validate_shared(mode)?;
+        }
+        if self.once.is_some() {
+            self.validate_once(mode, keys)?;
         }
         match self.min_hold {
             Some(min_hold) => self.validate_min_hold(mode, min_hold),
             None => Ok(()),
         }
+    }
+
+    fn validate_once(&self, mode: Mode, keys: usize) -> Result<(), Error> {
+        check_range("once", self.once)?;
+        if mode != Mode::Exclusive || keys > 1 {
+            return Err(Error::usage("once is for an exclusive lock of one key only"));
+        }
+        if self.min_hold.is_some() {
+            let message = "once retries a job that fails, and min_hold never does; choose one";
+            return Err(Error::usage(message));
+        }
+        Ok(())
     }
 
     fn validate_min_hold(&self, mode: Mode, min_hold: Duration) -> Result<(), Error> {
@@ -236,8 +263,24 @@ impl Default for LockOptions {
     }
 }
 
+fn validate_shared(mode: Mode) -> Result<(), Error> {
+    let problem = match mode {
+        Mode::Permits(0) | Mode::Weighted { permits: 0, .. } => {
+            "with 0 permits nobody could ever enter; give at least 1".to_owned()
+        }
+        Mode::Weighted { permits, weight } if !(1..=permits).contains(&weight) => {
+            format!("the weight is {weight}; it must be from 1 to the number of permits, {permits}")
+        }
+        Mode::Barrier(parties) if !(1..=MAX_PARTIES).contains(&parties) => {
+            format!("the barrier has {parties} parties; it must have from 1 to {MAX_PARTIES}")
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::usage(problem))
+}
+
 #[inline]
-fn check_range(name: &str, time: Option<Duration>) -> Result<(), Error> {
+pub(crate) fn check_range(name: &str, time: Option<Duration>) -> Result<(), Error> {
     match time {
         Some(time) if !LEASE_RANGE.contains(&time) => Err(range_error(name, time)),
         _ => Ok(()),
@@ -256,9 +299,14 @@ pub(crate) struct LeaseOptions {
     ttl: Duration,
     min_hold: Option<Duration>,
     max_hold: Option<Duration>,
+    once: Option<Duration>,
 }
 
 impl LeaseOptions {
+    pub(crate) fn with_mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
+    }
+
     #[inline]
     pub(crate) fn mode(&self) -> Mode {
         self.mode
@@ -275,6 +323,16 @@ impl LeaseOptions {
 
     pub(crate) fn max_hold(&self) -> Option<Duration> {
         self.max_hold
+    }
+
+    /// How long its key is kept as done.
+    pub(crate) fn once(&self) -> Option<Duration> {
+        self.once
+    }
+
+    /// Whether others skip their job on finding it held, so that it must say when its own has started.
+    pub(crate) fn is_job(&self) -> bool {
+        self.min_hold.is_some() || self.once.is_some()
     }
 
     /// Whether a time is measured from the grant, so that the holder must know when that was.

@@ -150,6 +150,79 @@ impl RwLock {
         self.0.run(Mode::Read, body)
     }
 
+    /// Blocks until this thread has a read hold that it can [`upgrade`](Guard::upgrade). Plain readers share
+    /// the lock with it, but only one holder at a time is upgradable, so two upgrades cannot deadlock.
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let _ours = client.rwlock("lock:prices").upgradable_read()?;
+    /// let theirs = server.client().rwlock("lock:prices");
+    /// assert!(theirs.try_upgradable_read()?.is_none());
+    /// assert!(theirs.try_read()?.is_some());
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`read`](Self::read).
+    pub fn upgradable_read(&self) -> Result<Guard, Error> {
+        self.0.take(Mode::Upgradable)
+    }
+
+    /// [`try_read`](Self::try_read) for an upgradable read.
+    ///
+    /// # Errors
+    /// As for `try_read`.
+    pub fn try_upgradable_read(&self) -> Result<Option<Guard>, Error> {
+        self.try_upgradable_read_for(Duration::ZERO)
+    }
+
+    /// [`try_read_for`](Self::try_read_for) for an upgradable read.
+    ///
+    /// # Errors
+    /// As for `try_read_for`.
+    pub fn try_upgradable_read_for(&self, wait: Duration) -> Result<Option<Guard>, Error> {
+        self.0.try_take(Mode::Upgradable, wait)
+    }
+
+    /// [`read_owned`](Self::read_owned) for an upgradable read.
+    ///
+    /// # Errors
+    /// As for `read_owned`.
+    pub fn upgradable_read_owned(&self) -> Result<OwnedGuard, Error> {
+        self.0.take_owned(Mode::Upgradable)
+    }
+
+    /// [`try_read_owned`](Self::try_read_owned) for an upgradable read.
+    ///
+    /// # Errors
+    /// As for `try_read_owned`.
+    pub fn try_upgradable_read_owned(&self) -> Result<Option<OwnedGuard>, Error> {
+        self.try_upgradable_read_owned_for(Duration::ZERO)
+    }
+
+    /// [`try_read_owned_for`](Self::try_read_owned_for) for an upgradable read.
+    ///
+    /// # Errors
+    /// As for `try_read_owned_for`.
+    pub fn try_upgradable_read_owned_for(
+        &self,
+        wait: Duration,
+    ) -> Result<Option<OwnedGuard>, Error> {
+        self.0.try_take_owned(Mode::Upgradable, wait)
+    }
+
+    /// [`run_read`](Self::run_read) for an upgradable read.
+    ///
+    /// # Errors
+    /// As for `run_read`.
+    pub fn run_upgradable_read<T, E: From<Error>>(
+        &self,
+        body: impl FnOnce(&Guard) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.0.run(Mode::Upgradable, body)
+    }
+
     /// Blocks until this thread has the write hold.
     ///
     /// ```

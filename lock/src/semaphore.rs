@@ -28,11 +28,28 @@ use crate::options::LockOptions;
 pub struct Semaphore {
     lock: Lock,
     permits: u32,
+    weight: u32,
 }
 
 impl Semaphore {
     pub(crate) fn new(lock: Lock, permits: u32) -> Self {
-        Self { lock, permits }
+        Self { lock, permits, weight: 1 }
+    }
+
+    /// Has each call take `weight` permits, all or none, as one lease. Callers are served in order, so
+    /// lighter ones never starve a heavy one. From 1 to the number of permits. Default: 1.
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let gigabytes = client.semaphore("lock:memory", 16);
+    /// let _export = gigabytes.clone().weight(12).acquire()?;
+    /// assert!(gigabytes.clone().weight(5).try_acquire()?.is_none());
+    /// assert!(gigabytes.weight(4).try_acquire()?.is_some());
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    pub fn weight(self, weight: u32) -> Self {
+        Self { weight, ..self }
     }
 
     /// Replaces all the options, those that were set before included.
@@ -82,9 +99,9 @@ impl Semaphore {
     ///
     /// # Errors
     /// Any [`ErrorKind`](crate::ErrorKind); `Busy` only with [`wait`](Self::wait). Without one,
-    /// it is `Deadlock` if this thread has every permit.
+    /// it is `Deadlock` if this thread would wait for its own permits.
     pub fn acquire(&self) -> Result<Guard, Error> {
-        self.lock.for_new_permit().take(Mode::Permits(self.permits))
+        self.lock.for_new_permit().take(self.mode())
     }
 
     /// Takes a permit if that needs no wait and overtakes nobody. Otherwise it gives `None`.
@@ -100,7 +117,7 @@ impl Semaphore {
     /// # Errors
     /// As for [`try_acquire`](Self::try_acquire).
     pub fn try_acquire_for(&self, wait: Duration) -> Result<Option<Guard>, Error> {
-        self.lock.for_new_permit().try_take(Mode::Permits(self.permits), wait)
+        self.lock.for_new_permit().try_take(self.mode(), wait)
     }
 
     /// [`acquire`](Self::acquire), with a guard that can move to another thread.
@@ -108,7 +125,7 @@ impl Semaphore {
     /// # Errors
     /// As for `acquire`.
     pub fn acquire_owned(&self) -> Result<OwnedGuard, Error> {
-        self.lock.for_new_permit().take_owned(Mode::Permits(self.permits))
+        self.lock.for_new_permit().take_owned(self.mode())
     }
 
     /// [`try_acquire`](Self::try_acquire), with a guard that can move to another thread.
@@ -124,7 +141,7 @@ impl Semaphore {
     /// # Errors
     /// As for `try_acquire_for`.
     pub fn try_acquire_owned_for(&self, wait: Duration) -> Result<Option<OwnedGuard>, Error> {
-        self.lock.for_new_permit().try_take_owned(Mode::Permits(self.permits), wait)
+        self.lock.for_new_permit().try_take_owned(self.mode(), wait)
     }
 
     /// Runs `body` with a permit, as the attribute does.
@@ -136,12 +153,17 @@ impl Semaphore {
         &self,
         body: impl FnOnce(&Guard) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.lock.run(Mode::Permits(self.permits), body)
+        self.lock.run(self.mode(), body)
+    }
+
+    fn mode(&self) -> Mode {
+        Mode::of_semaphore(self.permits, self.weight)
     }
 }
 
 impl fmt::Debug for Semaphore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.lock.debug("Semaphore", f).field("permits", &self.permits).finish()
+        let mut debug = self.lock.debug("Semaphore", f);
+        debug.field("permits", &self.permits).field("weight", &self.weight).finish()
     }
 }

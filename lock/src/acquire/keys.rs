@@ -11,7 +11,7 @@ use super::waiter::{LEAVE_TIMEOUT, Waiter};
 use crate::deadline::Deadline;
 use crate::error::Error;
 use crate::holds::{Hold, HoldSet, ReentrantHold, ReentrantHolds};
-use crate::leases::{ClientShared, Lease, check_capacity, min_hold};
+use crate::leases::{ClientShared, Lease, check_capacity, job};
 use crate::mode::Mode;
 use crate::options::{LeaseOptions, LockOptions};
 use crate::protocol::Key;
@@ -42,10 +42,12 @@ fn check_capabilities(
     mode: Mode,
     options: &LockOptions,
 ) -> Result<(), Error> {
-    if mode != Mode::Exclusive || options.is_fair() {
-        client.store().capabilities().require_queue("fair, read and permits need")?;
-    }
-    Ok(())
+    let what_needs = match mode {
+        Mode::Exclusive if !options.is_fair() => return Ok(()),
+        Mode::Barrier(_) => "a barrier needs",
+        _ => "fair, read and permits need",
+    };
+    client.store().capabilities().require_queue(what_needs)
 }
 
 /// Takes or re-enters each of `keys`. The `options` are valid, and have the client's defaults.
@@ -73,7 +75,7 @@ pub(crate) fn acquire(
         let mut wait = WaitContext::new(client, deadline, options.cancel_handle());
         let reentered = levels.len();
         let taken = take_new(client, &wanted, mode, options, &mut wait, &mut levels)
-            .and_then(|()| start_job(client, &levels[reentered..], options, &wait, first));
+            .and_then(|()| start_job(client, &levels[reentered..], mode, options, &wait, first));
         if let Err(error) = taken {
             let new_holds: HoldSet = levels.into_iter().filter_map(ReentrantHold::leave).collect();
             new_holds.give_back(deadline.for_requests().max(wait.after(first, LEAVE_TIMEOUT)));
@@ -124,19 +126,24 @@ fn wait_for_renewals(client: &ClientShared, wait: &mut WaitContext) -> Result<()
     Ok(())
 }
 
-/// With `min_hold`, makes the job of the `new` levels one that others skip. `first` is their first key.
+/// With `min_hold` or `once`, makes the job of the `new` levels one that others skip. `first` is their
+/// first key.
 fn start_job(
     client: &ClientShared,
     new: &[ReentrantHold],
+    mode: Mode,
     options: &LockOptions,
     wait: &WaitContext,
     first: &Key,
 ) -> Result<(), Error> {
-    if !options.has_min_hold() {
+    let lease_options = options.for_lease(mode);
+    if !lease_options.is_job() {
         return Ok(());
     }
     let holds: HoldSet = new.iter().map(ReentrantHold::hold).collect();
-    min_hold::reserve(client.store(), &holds.lease_refs(), wait.overtime_deadline(first))?;
+    if lease_options.min_hold().is_some() {
+        job::reserve(client.store(), &holds.lease_refs(), wait.overtime_deadline(first))?;
+    }
     if !options.has_explicit_start() {
         holds.mark_started()?;
     }
@@ -144,9 +151,13 @@ fn start_job(
 }
 
 /// Whether the lease may go from thread to thread, and so uses the local queue. Passing overtakes
-/// waiters, which `fair` forbids, and `min_hold` and `max_hold` count from each holder's own grant.
+/// waiters, which `fair` forbids. `min_hold` and `max_hold` count from each holder's own grant, and
+/// `once` must ask Redis whether the job is done.
 fn can_be_passed(lease: LeaseOptions, options: &LockOptions) -> bool {
-    lease.mode() == Mode::Exclusive && !options.is_fair() && !lease.has_hold_limits()
+    lease.mode() == Mode::Exclusive
+        && !options.is_fair()
+        && !lease.has_hold_limits()
+        && !lease.is_job()
 }
 
 /// Goes straight to Redis. Each round asks for many keys, waits for the first of them if it must,

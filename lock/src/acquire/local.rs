@@ -5,8 +5,9 @@ use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::refusal;
 use super::wait::WaitContext;
-use super::waiter::{Waiter, busy_error};
+use super::waiter::Waiter;
 use crate::error::{Error, ErrorKind};
 use crate::leases::{self, Arrival, ClientShared, LeaderPermit, Lease, LocalWaiter, Wakeup};
 use crate::options::LeaseOptions;
@@ -110,7 +111,9 @@ fn timeout_error(client: &ClientShared, key: &Key, ttl: Duration, deadline: Boot
         KeyState::Free => {
             Error::without_key(ErrorKind::Busy, "busy: another thread of this process is taking it")
         }
-        KeyState::NoExpiry => busy_error(&KeyValue::Foreign),
-        KeyState::Expiring { value, .. } => busy_error(value).with_holder(snapshot.some_holder()),
+        KeyState::NoExpiry => refusal::busy(&KeyValue::Foreign),
+        KeyState::Expiring { value, .. } => {
+            refusal::busy(value).with_holder(snapshot.some_holder())
+        }
     }
 }

@@ -10,15 +10,19 @@
 //! | `waiter` | It joins the queue in Redis, and is handed the lock. | one to join, and its polls |
 //!
 //! `wait` parks the thread between those steps, and `deadlock` looks for a cycle meanwhile.
-//! `monitor` is Java's `wait()`, which gives the lock up and acquires it again.
+//! `monitor` is Java's `wait()`, which gives the lock up and acquires it again. `condition` has the
+//! waits that end without a new lease, which `waiter` runs as well: latches, barriers and upgrades.
 
+pub(crate) mod condition;
 mod deadlock;
 mod fast_path;
 mod keys;
 mod local;
 pub(crate) mod monitor;
 mod orphans;
+mod phase;
 mod poll_timer;
+mod refusal;
 mod wait;
 mod waiter;
 

@@ -22,7 +22,8 @@ use crate::sys::clock::BootInstant;
 pub(crate) fn wait(levels: &[ReentrantHold], until: BootInstant) -> Result<bool, Error> {
     let hold = monitor_hold(levels, "wait")?;
     let (client, old) = (hold.client(), hold.lease());
-    let (key, options, store) = (old.key(), *old.options(), client.store());
+    let (key, options, store) =
+        (old.key(), old.options().with_mode(Mode::Exclusive), client.store());
     // The lock must come back however long that takes.
     let no_limit = Deadline::new(BootInstant::now(), None);
     let mut wait = WaitContext::new(client, no_limit, levels[0].cancel_handle());
@@ -90,9 +91,11 @@ fn monitor_hold(levels: &[ReentrantHold], method: &str) -> Result<Arc<Hold>, Err
     if levels.len() > 1
         || hold.mode() != Mode::Exclusive
         || hold.lease().options().has_hold_limits()
+        || hold.lease().options().is_job()
     {
-        let message =
-            format!("{method} needs an exclusive hold of one key, without min_hold or max_hold");
+        let message = format!(
+            "{method} needs an exclusive hold of one key, without min_hold, max_hold or once"
+        );
         return Err(Error::usage(message));
     }
     hold.client().store().capabilities().require_queue(&format!("{method} needs"))?;

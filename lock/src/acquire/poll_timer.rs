@@ -57,7 +57,8 @@ impl PollTimer {
         self.backoff.pause() + (request_took * 4).mul_f32(fastrand::f32())
     }
 
-    pub(super) fn pause_after_failure(&mut self) -> Duration {
+    /// The pause where nothing says how long the wait may be.
+    pub(super) fn next_pause(&mut self) -> Duration {
         self.backoff.pause()
     }
 }

@@ -6,6 +6,7 @@
 //! | `Sleeping` | A poll finds it notified, or its time is up. | `Queued` |
 //! | any | A request is answered "granted", or a message is proof enough. | a lease |
 //! | any | Redis no longer has the token, the key has no expiry, or a grant comes too late. | `Unqueued` |
+//! | any | The job is done, or the condition that it waits for is met. | no lease |
 //! | any | A request fails. | the same |
 //!
 //! A waiter starts `Unqueued`, or `Sleeping` in Java's `wait()`. One that has no time left, or whose
@@ -15,6 +16,9 @@
 //! into the key, and publishes that on the waiter's channel. Where the message is proof enough, the
 //! waiter enters at once. Otherwise, or if no message comes, its next poll *claims* the lock, which
 //! sets the full expiry and has replicas confirm it. Polls are also the waiter's heartbeat.
+//!
+//! A waiter for a [`Condition`] takes the same steps, with that condition's script. Nothing is handed to
+//! it: a message only prompts its next poll.
 //!
 //! Invariants:
 //!
@@ -28,22 +32,22 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{mem, slice};
 
-use super::fast_path;
 use super::orphans::Orphans;
+use super::phase::{Phase, QueueEntry};
 use super::poll_timer::{PollTimer, WokenBy};
 use super::wait::WaitContext;
+use super::{fast_path, refusal};
 use crate::error::{Error, ErrorKind};
 use crate::leases::{
     Basis, ClientShared, GrantReceiver, LeaderPermit, Lease, Origin, PendingRelease,
 };
-use crate::mode::Mode;
 use crate::options::LeaseOptions;
-use crate::protocol::{AcquireReply, Failure, Key, KeyValue, Layout, Step, Token};
+use crate::protocol::{AcquireReply, Condition, Failure, Key, KeyValue, Layout, Met, Step, Token};
 use crate::sys::clock::BootInstant;
 
 /// How long a key may lack an expiry and still be a lock. Some clients send `SETNX`, then `EXPIRE`.
 const NO_EXPIRY_GRACE: Duration = Duration::from_millis(200);
-/// How long a call with `min_hold` waits, past its `wait`, for another's job to start.
+/// How long a call with `min_hold` or `once` waits, past its `wait`, for another's job to start.
 const JOB_START_GRACE: Duration = Duration::from_secs(1);
 /// How long a call that has failed spends on leaving the queue, before the renewer takes over.
 pub(super) const LEAVE_TIMEOUT: Duration = Duration::from_millis(250);
@@ -61,6 +65,8 @@ pub(super) struct Waiter<'a, 'w> {
     wait: &'a mut WaitContext<'w>,
     /// If other threads wait behind this one in the local queue.
     permit: Option<&'a LeaderPermit<Arc<Lease>>>,
+    /// What it waits for, if that is no lease.
+    condition: Option<Condition<'a>>,
     phase: Phase,
     orphans: Orphans<'a>,
     poll_timer: PollTimer,
@@ -74,64 +80,14 @@ pub(super) struct Waiter<'a, 'w> {
     sleep_timed_out: bool,
     /// The client's, when the last request was made.
     layout: Layout,
+    /// How much was left of a latch's count, by the last reply.
+    latch_left: u32,
 }
 
-/// Where Redis has the waiter's token.
-enum Phase {
-    /// Nowhere. The next request has a new token.
-    Unqueued,
-    /// In the queue, unless it has been handed the lock since. `rank` is from the last reply.
-    Queued { entry: QueueEntry, rank: Option<u32> },
-    /// Among the sleepers, until a notification or `until`.
-    Sleeping { entry: QueueEntry, until: BootInstant },
-}
-
-/// A token that waits in Redis.
-struct QueueEntry {
-    receiver: GrantReceiver,
-    /// When the last request was sent that found it waiting. Any hand-over is later.
-    last_seen: BootInstant,
-}
-
-impl Phase {
-    fn entry(&self) -> Option<&QueueEntry> {
-        match self {
-            Self::Unqueued => None,
-            Self::Queued { entry, .. } | Self::Sleeping { entry, .. } => Some(entry),
-        }
-    }
-
-    /// Leaves `Unqueued` behind.
-    fn take_entry(&mut self) -> Option<QueueEntry> {
-        match mem::replace(self, Self::Unqueued) {
-            Self::Unqueued => None,
-            Self::Queued { entry, .. } | Self::Sleeping { entry, .. } => Some(entry),
-        }
-    }
-
-    fn rank(&self) -> Option<u32> {
-        match self {
-            Self::Queued { rank, .. } => *rank,
-            Self::Unqueued | Self::Sleeping { .. } => None,
-        }
-    }
-
-    /// Takes in that a request that was `sent` then found the token still waiting. Only a token in
-    /// the queue has a `rank`, so a sleeper that has one was notified.
-    fn found_waiting(&mut self, sent: BootInstant, rank: Option<u32>) {
-        if let Self::Queued { entry, .. } | Self::Sleeping { entry, .. } = self {
-            entry.last_seen = sent;
-        }
-        if rank.is_some() {
-            self.move_to_queue(rank);
-        }
-    }
-
-    fn move_to_queue(&mut self, rank: Option<u32>) {
-        if let Some(entry) = self.take_entry() {
-            *self = Self::Queued { entry, rank };
-        }
-    }
+/// What a wait has come to.
+enum Ending {
+    Lease(Arc<Lease>),
+    Met(Met),
 }
 
 impl<'a, 'w> Waiter<'a, 'w> {
@@ -147,6 +103,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
             options,
             wait,
             permit: None,
+            condition: None,
             phase: Phase::Unqueued,
             orphans: Orphans::new(client, options),
             poll_timer: PollTimer::new(options),
@@ -155,6 +112,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
             job_start_grace_end: None,
             sleep_timed_out: false,
             layout: client.store().layout(),
+            latch_left: u32::MAX,
         }
     }
 
@@ -178,7 +136,10 @@ impl<'a, 'w> Waiter<'a, 'w> {
     /// Gets the first of `keys`, which is this waiter's. If that is free, it also gets the free ones
     /// right after it.
     pub(super) fn acquire(mut self, keys: &[Key]) -> Result<Vec<Arc<Lease>>, Error> {
-        if keys.len() > 1 || !self.client.seems_contended(self.key) {
+        // The fast path cannot tell that a job is done, which is what most calls with `once` find.
+        let is_probably_free =
+            self.options.once().is_none() && !self.client.seems_contended(self.key);
+        if keys.len() > 1 || is_probably_free {
             let (sent, deadline) = (BootInstant::now(), self.request_deadline());
             match fast_path::take(self.client, keys, self.options, deadline, &mut self.orphans) {
                 Ok(leases) if leases.is_empty() => {}
@@ -186,7 +147,16 @@ impl<'a, 'w> Waiter<'a, 'w> {
                 Err(error) => self.back_off_or_fail(error, sent, Duration::ZERO)?,
             }
         }
-        Ok(vec![self.run()?])
+        Ok(vec![self.run_to_lease()?])
+    }
+
+    /// Waits until `condition` is met, or never can be.
+    pub(super) fn await_condition(mut self, condition: Condition<'a>) -> Result<Met, Error> {
+        self.condition = Some(condition);
+        match self.run()? {
+            Ending::Met(met) => Ok(met),
+            Ending::Lease(_) => unreachable!("the script of a condition grants no lease"),
+        }
     }
 
     /// For Java's `wait()`, once a request that was `sent` then has added the token of `receiver` to
@@ -197,9 +167,9 @@ impl<'a, 'w> Waiter<'a, 'w> {
         sent: BootInstant,
         until: BootInstant,
     ) -> Result<(Arc<Lease>, bool), Error> {
-        self.phase = Phase::Sleeping { entry: QueueEntry { receiver, last_seen: sent }, until };
+        self.phase = Phase::Sleeping { entry: QueueEntry::new(receiver, sent), until };
         self.park(WokenBy::Message, Duration::MAX)?;
-        Ok((self.run()?, self.sleep_timed_out))
+        Ok((self.run_to_lease()?, self.sleep_timed_out))
     }
 
     /// For Java's `wait()`, once that request has failed. Redis may have the old lease or the
@@ -214,25 +184,33 @@ impl<'a, 'w> Waiter<'a, 'w> {
         self.orphans.add_release(old_lease);
         self.orphans.add(self.key, sleeper);
         self.back_off_or_fail(failure.into_error(), sent, Duration::ZERO)?;
-        self.run()
+        self.run_to_lease()
     }
 
-    fn run(&mut self) -> Result<Arc<Lease>, Error> {
+    fn run_to_lease(&mut self) -> Result<Arc<Lease>, Error> {
+        match self.run()? {
+            Ending::Lease(lease) => Ok(lease),
+            Ending::Met(Met::Done(by)) => Err(refusal::done(&by, self.options)),
+            Ending::Met(met) => unreachable!("only the script of a condition says {met:?}"),
+        }
+    }
+
+    fn run(&mut self) -> Result<Ending, Error> {
         loop {
             let started = BootInstant::now();
             match self.step() {
-                Ok(Some(lease)) => return Ok(lease),
+                Ok(Some(ending)) => return Ok(ending),
                 Ok(None) => {}
                 Err(error) => {
-                    let pause = self.poll_timer.pause_after_failure();
+                    let pause = self.poll_timer.next_pause();
                     self.back_off_or_fail(error, started, pause)?;
                 }
             }
         }
     }
 
-    /// Sends one request for the lock. Unless that gives a lease, it parks until the next is due.
-    fn step(&mut self) -> Result<Option<Arc<Lease>>, Error> {
+    /// Sends one request for the lock. Unless that ends the wait, it parks until the next is due.
+    fn step(&mut self) -> Result<Option<Ending>, Error> {
         if let Some(last_seen) = self.accept_message() {
             return Ok(self.enter(Basis::new(last_seen, None)));
         }
@@ -254,7 +232,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
         let channel = if wants_message { self.client.subscriber().channel(self.key) } else { None };
         let sent = BootInstant::now();
         let reply = match self.phase.entry() {
-            Some(entry) => self.send(entry.receiver.token(), channel.as_deref(), step)?,
+            Some(entry) => self.send(entry.token(), channel.as_deref(), step)?,
             None => self.send_new_token(channel.as_deref(), step, sent)?,
         };
         self.on_reply(reply, sent)
@@ -266,9 +244,12 @@ impl<'a, 'w> Waiter<'a, 'w> {
         channel: Option<&str>,
         step: Step,
     ) -> Result<AcquireReply, Failure> {
-        let call =
-            self.client.store().calls().acquire(self.key, token, self.options, channel, step);
-        self.client.store().run(call, self.request_deadline())
+        let (store, key, options) = (self.client.store(), self.key, self.options);
+        let call = match self.condition {
+            Some(it) => store.calls().await_condition(key, token, options, channel, step, it),
+            None => store.calls().acquire(key, token, options, channel, step),
+        };
+        store.run(call, self.request_deadline())
     }
 
     /// Joins or tries. If Redis keeps the token, in its queue or as the holder, so does the phase.
@@ -279,9 +260,10 @@ impl<'a, 'w> Waiter<'a, 'w> {
         sent: BootInstant,
     ) -> Result<AcquireReply, Error> {
         let store = self.client.store();
-        let token = match step {
-            Step::Join => store.tokens().waiter_token(self.options),
-            Step::Try | Step::Poll => store.tokens().token(self.options),
+        let token = match (self.condition, step) {
+            (Some(condition), _) => condition.token(store.tokens(), self.options),
+            (None, Step::Join) => store.tokens().waiter_token(self.options),
+            (None, Step::Try | Step::Poll) => store.tokens().token(self.options),
         };
         let receiver = self.client.subscriber().register(token.clone(), self.wait.parker());
         let reply = match self.send(&token, channel, step) {
@@ -293,13 +275,12 @@ impl<'a, 'w> Waiter<'a, 'w> {
                 return Err(failure.into_error());
             }
         };
-        if step == Step::Join {
+        if step == Step::Join && self.condition.is_none() {
             let had_to_queue = matches!(reply, AcquireReply::Busy { .. });
             self.client.set_contended(had_to_queue.then_some(self.key));
         }
         if step == Step::Join || matches!(reply, AcquireReply::Granted(_)) {
-            self.phase =
-                Phase::Queued { entry: QueueEntry { receiver, last_seen: sent }, rank: None };
+            self.phase = Phase::Queued { entry: QueueEntry::new(receiver, sent), rank: None };
         } else if store.capabilities().refusal_may_leave_token() {
             self.orphans.add(self.key, token);
         }
@@ -311,7 +292,10 @@ impl<'a, 'w> Waiter<'a, 'w> {
         &mut self,
         reply: AcquireReply,
         sent: BootInstant,
-    ) -> Result<Option<Arc<Lease>>, Error> {
+    ) -> Result<Option<Ending>, Error> {
+        if let AcquireReply::Busy { by, .. } = &reply {
+            self.check_latch(by)?;
+        }
         if reply != AcquireReply::NoExpiry {
             self.no_expiry_since = None;
         }
@@ -325,6 +309,13 @@ impl<'a, 'w> Waiter<'a, 'w> {
                 let basis = Basis::new(sent, excuse);
                 basis.check_in_time(self.options.ttl()).inspect_err(|_| self.abandon_token())?;
                 return Ok(self.enter(basis));
+            }
+            AcquireReply::Met(met) => {
+                // The script has taken the token out, unless its lease was gone.
+                if met != Met::NotHolder {
+                    self.phase = Phase::Unqueued;
+                }
+                return Ok(Some(Ending::Met(met)));
             }
             AcquireReply::SplitVote => self.on_split_vote(sent.elapsed())?,
             AcquireReply::Busy { by, .. } if self.wait.deadline().has_passed() => {
@@ -349,40 +340,38 @@ impl<'a, 'w> Waiter<'a, 'w> {
             AcquireReply::Gone => self.abandon_token(),
             AcquireReply::NoExpiry => self.on_no_expiry(sent)?,
             AcquireReply::Mismatch(by) => {
-                let mode = self.options.mode();
-                return Err(Error::usage(format!(
-                    "asked for as {mode}, but {by}; all its users must agree"
-                )));
+                return Err(refusal::mismatch(&by, self.options.mode(), self.condition));
             }
         }
         Ok(None)
     }
 
-    /// The wait is over, and the lock is taken. With `min_hold`, `Busy` makes the caller skip its job, so
-    /// it must mean that somebody else has started that.
+    /// The wait is over, and the lock is taken. A job gives its holder a moment to start.
     fn on_timeout(&mut self, by: &KeyValue) -> Result<(), Error> {
-        if self.options.min_hold().is_none() {
-            return Err(busy_error(by));
+        if !self.options.is_job() {
+            return Err(refusal::busy(by));
         }
-        match by {
-            KeyValue::Holder(party) if party.mode == Mode::Exclusive => Err(busy_error(by)),
-            KeyValue::MinHold(_) => Err(busy_error(by)),
-            KeyValue::Starting(_) => {
-                let end = self.wait.after(self.key, JOB_START_GRACE);
-                if self.job_start_grace_end.get_or_insert(end).has_passed() {
-                    return Err(Error::unavailable(format!(
-                        "{by}; if that process has died, a forced unlock lets the job run"
-                    )));
-                }
-                self.wait.park_until(BootInstant::after(JOB_START_GRACE / 40))
-            }
-            KeyValue::Holder(_) | KeyValue::Group(_) => {
-                Err(Error::unavailable(format!("{by}, so nobody has started the job")))
-            }
-            KeyValue::Foreign => Err(Error::usage(format!(
-                "{by}, so nothing shows that the job has started; give the job a key of its own"
-            ))),
+        let end = self.wait.after(self.key, JOB_START_GRACE);
+        if !matches!(by, KeyValue::Starting(_))
+            || self.job_start_grace_end.get_or_insert(end).has_passed()
+        {
+            return Err(refusal::busy_job(by));
         }
+        let pause = self.poll_timer.next_pause().min(JOB_START_GRACE / 40);
+        self.wait.park_until(BootInstant::after(pause))
+    }
+
+    /// Names that have counted a latch down will not come again. So if Redis has lost any, the wait
+    /// would never end.
+    fn check_latch(&mut self, value: &KeyValue) -> Result<(), Error> {
+        if let &KeyValue::Latch { left, .. } = value
+            && mem::replace(&mut self.latch_left, left) < left
+        {
+            let message =
+                "the latch has lost counts, by a forced unlock or by Redis losing its data";
+            return Err(Error::without_key(ErrorKind::Broken, message));
+        }
+        Ok(())
     }
 
     /// Contenders that ask a quorum at the same instant can each get a minority. They would do so again
@@ -405,10 +394,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
     fn on_no_expiry(&mut self, sent: BootInstant) -> Result<(), Error> {
         self.abandon_token();
         if self.no_expiry_since.get_or_insert(sent).elapsed() >= NO_EXPIRY_GRACE {
-            return Err(Error::usage(
-                "this key has no expiry, so it holds data and is not a lock; \
-                 lock another key, such as one that starts with \"lock:\"",
-            ));
+            return Err(refusal::no_expiry());
         }
         self.wait.park_until(BootInstant::after(NO_EXPIRY_GRACE / 8))
     }
@@ -430,22 +416,22 @@ impl<'a, 'w> Waiter<'a, 'w> {
 
     /// If a message has come and is proof enough, gives the time that the lease counts from.
     fn accept_message(&self) -> Option<BootInstant> {
-        let QueueEntry { receiver, last_seen } = self.phase.entry()?;
-        let (primary, ttl) = (receiver.take_message()?, self.options.ttl());
+        let ((primary, last_seen), ttl) = (self.phase.entry()?.take_message()?, self.options.ttl());
         // A poll must claim the lock instead if `min_hold` or `max_hold` needs the exact time of the
         // grant, if a lease that counts from `last_seen` would be short, or if the server may not grant
         // alone: the release that made this grant neither waited for replicas nor checked the server.
-        let is_enough = !self.options.has_hold_limits()
+        let is_enough = self.condition.is_none()
+            && !self.options.has_hold_limits()
             && last_seen.elapsed() < ttl / 3
             && primary.grants_alone(ttl);
-        is_enough.then_some(*last_seen)
+        is_enough.then_some(last_seen)
     }
 
     /// Turns the token into a lease.
-    fn enter(&mut self, basis: Basis) -> Option<Arc<Lease>> {
-        let entry = self.phase.take_entry()?;
+    fn enter(&mut self, basis: Basis) -> Option<Ending> {
+        let origin = Origin::Waiter(self.phase.take_entry()?.into_receiver());
         self.failing_since = None;
-        Some(self.client.start_lease(self.key, Origin::Waiter(entry.receiver), self.options, basis))
+        Some(Ending::Lease(self.client.start_lease(self.key, origin, self.options, basis)))
     }
 
     /// Moves a sleeper whose time is up to the queue.
@@ -453,7 +439,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
         if let Phase::Sleeping { entry, until } = &self.phase
             && until.has_passed()
         {
-            let wake = self.client.store().calls().wake(self.key, entry.receiver.token());
+            let wake = self.client.store().calls().wake(self.key, entry.token());
             self.sleep_timed_out = self.client.store().run(wake, BootInstant::NEVER)?;
             self.phase.move_to_queue(None);
         }
@@ -462,7 +448,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
 
     fn abandon_token(&mut self) {
         if let Some(entry) = self.phase.take_entry() {
-            self.orphans.add(self.key, entry.receiver.token().clone());
+            self.orphans.add(self.key, entry.token().clone());
         }
     }
 
@@ -512,8 +498,4 @@ impl Drop for Waiter<'_, '_> {
             let _ = self.orphans.release(self.wait.after(self.key, LEAVE_TIMEOUT));
         }
     }
-}
-
-pub(super) fn busy_error(by: &KeyValue) -> Error {
-    Error::without_key(ErrorKind::Busy, format!("busy: {by}")).with_holder(by.party())
 }

@@ -54,11 +54,7 @@ impl Hold {
 
     #[inline]
     pub(crate) fn mode(&self) -> Mode {
-        if self.is_downgraded.load(Ordering::SeqCst) {
-            Mode::Read
-        } else {
-            self.lease.options().mode()
-        }
+        if self.is_downgraded.load(Ordering::SeqCst) { Mode::Read } else { self.lease.mode() }
     }
 
     /// When it ends unless the lease is renewed. The error says why it is not held.

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::hold::Hold;
 use crate::error::Error;
-use crate::leases::{self, ClientShared, Lease, min_hold, while_held};
+use crate::leases::{self, ClientShared, Lease, job, while_held};
 use crate::mode::Mode;
 use crate::sys::clock::{BootInstant, MAX_PARK};
 use crate::sys::park::Parker;
@@ -16,6 +16,13 @@ use crate::sys::park::Parker;
 /// One hold for each key of a lock, all of one client. It is held until the first of them is not.
 #[derive(Clone, Default)]
 pub(crate) struct HoldSet(SmallVec<[Arc<Hold>; 1]>);
+
+/// What the holder says of its work as it lets go. It matters only with `once`.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Work {
+    Succeeded,
+    Ended,
+}
 
 impl FromIterator<Arc<Hold>> for HoldSet {
     fn from_iter<I: IntoIterator<Item = Arc<Hold>>>(holds: I) -> Self {
@@ -70,25 +77,41 @@ impl HoldSet {
         Ok(self.0.iter().map(|hold| hold.keep_fence(fence)).max().unwrap_or(fence))
     }
 
-    /// Has others skip the job, if it has `min_hold`. The error is a loss.
+    /// Has others skip the job, if it has `min_hold` or `once`. The error is a loss.
     pub(crate) fn mark_started(&self) -> Result<(), Error> {
-        min_hold::mark_started(self.0[0].client(), &self.lease_refs())
+        job::mark_started(self.0[0].client(), &self.lease_refs())
     }
 
     /// Turns an exclusive hold of one key into a read hold.
     pub(crate) fn downgrade(&self) -> Result<(), Error> {
         let result = match &self.0[..] {
-            [hold]
-                if hold.mode() == Mode::Exclusive
-                    && hold.lease().options().min_hold().is_none() =>
-            {
+            [hold] if hold.mode() == Mode::Exclusive && !hold.lease().options().is_job() => {
                 hold.downgrade()
             }
-            _ => {
-                Err(Error::usage("downgrade needs an exclusive hold of one key, without min_hold"))
-            }
+            _ => Err(Error::usage(
+                "downgrade needs an exclusive hold of one key, without min_hold or once",
+            )),
         };
         result.map_err(|error| error.about(self.0[0].key()).with_body_ran(true))
+    }
+
+    /// Moves `max_hold` on to `duration` from now. The error says why it is not held.
+    pub(crate) fn extend(&self, duration: Duration) -> Result<(), Error> {
+        self.deadline()?;
+        let limit = BootInstant::after(duration);
+        for hold in &self.0 {
+            hold.client().renewer().raise_limit(hold.lease(), limit);
+        }
+        Ok(())
+    }
+
+    /// The lowest of its keys.
+    pub(crate) fn key(&self) -> &str {
+        self.0.iter().map(|hold| hold.key()).min().unwrap_or_default()
+    }
+
+    pub(crate) fn first(&self) -> &Hold {
+        &self.0[0]
     }
 
     /// Blocks until it ends, by release or by loss. Returns `false` if `until` came first.
@@ -111,8 +134,9 @@ impl HoldSet {
         self.0.iter().try_for_each(|hold| hold.wait_for_outcome())
     }
 
-    /// Ends the holds, and passes the lease to another thread or else releases it. The error is a loss.
-    pub(crate) fn release(self) -> Result<(), Error> {
+    /// Ends the holds, and passes the lease to another thread or else releases it. The error is a loss,
+    /// or that a success with `once` is not confirmed.
+    pub(crate) fn release(self, work: Work) -> Result<(), Error> {
         let Some(client) = self.0.first().map(|hold| hold.client()) else {
             return Ok(());
         };
@@ -121,7 +145,7 @@ impl HoldSet {
             return self.deadline().map(drop);
         }
         self.0.iter().for_each(|hold| hold.end());
-        let outcome = self.pass_or_release(client);
+        let outcome = self.pass_or_release(client, work);
         self.0.iter().for_each(|hold| hold.set_outcome(&outcome));
         // Last, so that a subscriber that blocks delays neither the release nor a watch.
         for hold in &self.0 {
@@ -130,11 +154,14 @@ impl HoldSet {
         outcome
     }
 
-    fn pass_or_release(&self, client: &ClientShared) -> Result<(), Error> {
+    fn pass_or_release(&self, client: &ClientShared, work: Work) -> Result<(), Error> {
         let [hold] = &self.0[..] else {
             return leases::release(client, &self.leases(), BootInstant::NEVER);
         };
         let lease = hold.lease();
+        if work == Work::Succeeded && lease.options().once().is_some() {
+            return leases::release_as_done(client, lease);
+        }
         if lease.has_permit() && client.local_queues().offer(lease.key().name(), lease) {
             return Ok(());
         }

@@ -16,5 +16,7 @@ mod hold_set;
 mod reentrant;
 
 pub(crate) use self::hold::Hold;
-pub(crate) use self::hold_set::HoldSet;
-pub(crate) use self::reentrant::{ReentrantHold, ReentrantHolds, held_by_this_thread, holds_any};
+pub(crate) use self::hold_set::{HoldSet, Work};
+pub(crate) use self::reentrant::{
+    ReentrantHold, ReentrantHolds, held_by_this_thread, hold_count, holds_any,
+};

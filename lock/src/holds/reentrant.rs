@@ -18,6 +18,7 @@ use crate::error::{Error, ErrorKind};
 use crate::leases::ClientShared;
 use crate::mode::Mode;
 use crate::options::LockOptions;
+use crate::protocol::Key;
 use crate::sys::thread::is_work_stealing;
 
 /// One level of this thread's hold on one key. It cannot leave its thread.
@@ -30,6 +31,7 @@ pub(crate) type ReentrantHolds = SmallVec<[ReentrantHold; 1]>;
 struct ThreadHold {
     /// Replaced when `Guard::wait` gets the lock back.
     hold: RefCell<Arc<Hold>>,
+    key: Key,
     reentry: Option<bool>,
     cancel: Option<Cancel>,
 }
@@ -40,10 +42,11 @@ impl ReentrantHold {
         let (client, key) = (hold.client().id(), hold.lease().key().clone());
         let shared = Rc::new(ThreadHold {
             hold: RefCell::new(hold),
+            key,
             reentry: options.reentry(),
             cancel: options.cancel_handle().cloned(),
         });
-        with_held_locks(|held| held.insert(client, &key, &shared));
+        with_held_locks(|held| held.insert(client, &shared.key, &shared));
         Self(shared)
     }
 
@@ -56,7 +59,7 @@ impl ReentrantHold {
         options: &LockOptions,
     ) -> Option<Result<Self, Error>> {
         let shared = with_held_locks(|held| held.get(client.id(), key).last()?.upgrade())?;
-        if options.takes_new_permit() && shared.hold.borrow().mode() == mode {
+        if options.takes_new_permit() && shared.hold.borrow().mode().shared() == mode.shared() {
             return check_permit_can_come(client, key, mode, options).err().map(Err);
         }
         Some(shared.check_reentry(mode, options).map(|()| Self(shared)))
@@ -74,6 +77,10 @@ impl ReentrantHold {
     #[inline]
     pub(crate) fn depth(&self) -> usize {
         Rc::strong_count(&self.0)
+    }
+
+    pub(crate) fn key(&self) -> &str {
+        self.0.key.as_str()
     }
 
     /// Fails if the hold has been lost.
@@ -110,8 +117,11 @@ impl ThreadHold {
         if reentry.contains(&Some(false)) {
             return deadlock("this thread already holds it, and this use of it is not re-entrant");
         }
-        if held != Mode::Exclusive && held != wanted {
+        if !held.covers(wanted) {
             return match wanted {
+                Mode::Exclusive if held == Mode::Upgradable => {
+                    deadlock("this thread reads it and would wait for itself; upgrade that guard")
+                }
                 Mode::Exclusive => deadlock(
                     "this thread shares it and would wait for itself; take the exclusive lock first",
                 ),
@@ -129,29 +139,44 @@ impl ThreadHold {
     }
 }
 
-/// Fails if this thread has every permit of `key`, and would wait for another without a limit.
+/// Fails if this thread has so many permits of `key` that it would wait for its own without a limit.
 fn check_permit_can_come(
     client: &ClientShared,
     key: &str,
     mode: Mode,
     options: &LockOptions,
 ) -> Result<(), Error> {
-    let has_all = |permits: usize| {
-        with_held_locks(|held| {
-            let own = held.get(client.id(), key);
-            let is_held = |shared: &Rc<ThreadHold>| shared.hold.borrow().deadline().is_ok();
-            own.len() >= permits
-                && own.iter().filter_map(Weak::upgrade).filter(is_held).count() >= permits
-        })
+    let Mode::Permits(permits) = mode.shared() else {
+        return Ok(());
     };
-    match mode {
-        Mode::Permits(permits) if options.waits_without_limit() && has_all(permits as usize) => {
-            let message =
-                "this thread has every permit, and would wait for itself; `run` re-enters one";
-            Err(Error::without_key(ErrorKind::Deadlock, message))
-        }
-        _ => Ok(()),
+    // A weight above the permits is a mistake of its own, which another check names.
+    let (Some(spare), true) = (permits.checked_sub(mode.weight()), options.waits_without_limit())
+    else {
+        return Ok(());
+    };
+    let own: u64 = with_held_locks(|held| {
+        let holds = held.get(client.id(), key).iter().filter_map(Weak::upgrade);
+        let live = holds.map(|shared| shared.hold()).filter(|hold| hold.deadline().is_ok());
+        live.map(|hold| u64::from(hold.mode().weight())).sum()
+    });
+    if own <= spare.into() {
+        return Ok(());
     }
+    let message = format!(
+        "this thread has {own} of the {permits} permits, and would wait for itself; `run` re-enters them"
+    );
+    Err(Error::without_key(ErrorKind::Deadlock, message))
+}
+
+/// How many guards this thread has of an exclusive hold of `key`, unless it has lost that.
+pub(crate) fn hold_count(client: &ClientShared, key: &str) -> usize {
+    let Some(shared) = with_held_locks(|held| held.get(client.id(), key).last()?.upgrade()) else {
+        return 0;
+    };
+    let hold = shared.hold();
+    let is_held = hold.mode() == Mode::Exclusive && hold.deadline().is_ok();
+    // One of the references is this function's.
+    if is_held { Rc::strong_count(&shared) - 1 } else { 0 }
 }
 
 /// Whether this thread holds a lock of any client.

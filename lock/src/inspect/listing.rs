@@ -62,7 +62,7 @@ impl Listing {
                 Err(error) => return Err(error),
             }
         }
-        locks.retain(|status| matches!(status.state, State::Held(_) | State::MinHold));
+        locks.retain(|status| !matches!(status.state, State::Free | State::Foreign | State::Data));
         Ok(Page { locks, scanned, denied })
     }
 }

@@ -1,7 +1,7 @@
 //! The status of one lock, and removing the holders that it shows.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::error::Error;
 use crate::mode::Mode;
@@ -18,10 +18,22 @@ pub(super) const MAX_LISTED: usize = 1000;
 pub enum State {
     /// Nothing.
     Free,
-    /// A lease of this library.
+    /// Leases of this library. Each holder's own mode says whether it is upgradable, or its weight.
     Held(Mode),
     /// The holder has left, and its `min_hold` keeps the key taken.
     MinHold,
+    /// A job with `once` has succeeded. The holder is who did it.
+    Done {
+        /// When, on that process's clock.
+        at: SystemTime,
+    },
+    /// A [`Latch`](crate::Latch).
+    Latch {
+        /// How many names open it.
+        count: u32,
+        /// How many of them are still to come.
+        left: u32,
+    },
     /// Something else that expires: another client's lock, or cached data.
     Foreign,
     /// Something with no expiry, which cannot be locked.
@@ -34,6 +46,8 @@ impl fmt::Display for State {
             Self::Free => f.write_str("free"),
             Self::Held(mode) => write!(f, "held ({mode})"),
             Self::MinHold => f.write_str("kept by min_hold"),
+            Self::Done { .. } => f.write_str("done"),
+            Self::Latch { count, left } => write!(f, "latch ({left} of {count} to go)"),
             Self::Foreign => f.write_str("foreign"),
             Self::Data => f.write_str("data"),
         }
@@ -49,7 +63,7 @@ pub struct Holder {
     /// When its hold ends unless it is renewed.
     pub remaining: Duration,
     /// How long it has held the lock, or at most that if [`includes_wait`](Self::includes_wait).
-    /// `None` for a holder of release 0.1, and for one that has left the key to its `min_hold`.
+    /// `None` for a holder of release 0.1, and for one that has left: to its `min_hold`, or done.
     ///
     /// It runs from when the holder asked, on the holder's clock, to now on the server's. So it is off
     /// by as much as those clocks differ.
@@ -94,8 +108,9 @@ pub struct Status {
     pub waiters: Vec<Party>,
     /// The length of the whole queue.
     pub queued: usize,
-    /// How many threads wait for a notification.
+    /// How many threads wait for a notification, for a latch or at a barrier.
     pub sleeping: usize,
+    value: Token,
 }
 
 impl Status {
@@ -105,9 +120,13 @@ impl Status {
             KeyState::NoExpiry => (State::Data, None),
             KeyState::Expiring { value, remaining } => {
                 let state = match value {
-                    KeyValue::Holder(party) | KeyValue::Starting(party) => State::Held(party.mode),
+                    KeyValue::Holder(party) | KeyValue::Starting(party) => {
+                        State::Held(party.mode.shared())
+                    }
                     KeyValue::Group(mode) => State::Held(*mode),
                     KeyValue::MinHold(_) => State::MinHold,
+                    &KeyValue::Done { at, .. } => State::Done { at },
+                    &KeyValue::Latch { count, left } => State::Latch { count, left },
                     KeyValue::Foreign => State::Foreign,
                 };
                 (state, Some(*remaining))
@@ -126,6 +145,7 @@ impl Status {
             waiters: snapshot.waiters().to_vec(),
             queued: snapshot.queued(),
             sleeping: snapshot.sleeping(),
+            value: snapshot.value().clone(),
         }
     }
 }
@@ -144,7 +164,8 @@ pub(crate) fn force_unlock(store: &Store, seen: &Status) -> Result<bool, Error> 
         return Err(Error::usage(message).about(&seen.key));
     }
     let key = Key::new(store.config().prefix(), &seen.key)?;
-    let tokens = seen.holders.iter().map(|holder| &holder.token);
+    let latch = matches!(seen.state, State::Latch { .. }).then_some(&seen.value);
+    let tokens = seen.holders.iter().map(|holder| &holder.token).chain(latch);
     // A holder's change to `min_hold` may have reached only some members, and both values must go.
     let values: Vec<_> = if store.capabilities().values_may_differ() {
         tokens.flat_map(Token::before_and_after_min_hold).collect()

@@ -11,7 +11,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
@@ -24,10 +24,11 @@ use super::schedule::Timer;
 use super::state::{EndReason, LeaseState};
 use crate::error::{Error, ErrorKind};
 use crate::log::{Event, Log};
+use crate::mode::Mode;
 use crate::options::LeaseOptions;
 use crate::protocol::{Key, Token};
 use crate::stats::{Counters, Stat};
-use crate::sys::clock::{BootInstant, saturating_nanos};
+use crate::sys::clock::{BootInstant, LatestInstant, saturating_nanos};
 use crate::sys::fork::ForkGuard;
 use crate::sys::park::{Latch, LatchSubscription, Parker};
 
@@ -39,13 +40,15 @@ const PASSING_WINDOW: Duration = Duration::from_millis(2);
 pub(crate) struct Lease {
     key: Key,
     token: Token,
-    /// With `min_hold`, its token from when its job has started.
-    started_token: OnceLock<Token>,
+    /// Its token from when its job has started, or its read has been upgraded.
+    token_without_note: OnceLock<Token>,
     options: LeaseOptions,
     /// When the grant arrived here, which is after Redis made it.
     granted: BootInstant,
     /// Where `max_hold` ends it.
-    limit: BootInstant,
+    limit: LatestInstant,
+    /// The limit as it was for the latest grant or renewal that Redis has confirmed.
+    confirmed_limit: LatestInstant,
     /// What its release will need to know.
     usage: Usage,
     state: LeaseState,
@@ -118,16 +121,15 @@ impl Lease {
         Self {
             key,
             token,
-            started_token: OnceLock::new(),
+            token_without_note: OnceLock::new(),
             options,
             granted,
-            limit,
+            limit: limit.into(),
+            confirmed_limit: limit.into(),
             usage: options
                 .min_hold()
                 .map_or(usage, |min_hold| Usage::MinHoldUntil(granted + min_hold)),
-            // The deadline that `max_hold` allows is `limit` less a safety margin, which
-            // is under a tenth of the `ttl`. An expiry that late is put down to `max_hold`.
-            state: LeaseState::new(basis.deadline(options.ttl()), limit - options.ttl() / 10),
+            state: LeaseState::new(basis.deadline(options.ttl()), max_hold_from(limit, options)),
             trusted_length: AtomicU64::new(saturating_nanos(basis.trusted_length(options.ttl()))),
             resources: Mutex::new(Some(Resources {
                 timer: None,
@@ -146,25 +148,35 @@ impl Lease {
     }
 
     pub(crate) fn token(&self) -> &Token {
-        self.started_token.get().unwrap_or(&self.token)
+        self.token_without_note.get().unwrap_or(&self.token)
     }
 
     /// How much of its `min_hold` is left. `None` if it has none.
     pub(super) fn min_hold_left(&self) -> Option<Duration> {
         match self.usage {
             Usage::MinHoldUntil(end) => Some(end.remaining()),
-            Usage::Unused | Usage::Uncontended | Usage::Contended => None,
+            _ => None,
         }
     }
 
-    /// Whether it has `min_hold`, and its job is not yet marked as started.
+    /// Whether it has a job that is not yet marked as started.
     pub(super) fn is_starting(&self) -> bool {
-        self.options.min_hold().is_some() && self.started_token.get().is_none()
+        self.options.is_job() && self.token_without_note.get().is_none()
     }
 
-    /// From now on its release keeps the key for `min_hold`, and its next renewal tells Redis of the start.
-    pub(super) fn mark_started(&self) {
-        self.started_token.get_or_init(|| self.token.started());
+    /// For a job that starts: its release will keep the key for `min_hold`, and its next renewal tells
+    /// Redis of the start. For an upgradable read: Redis has made it the writer.
+    pub(crate) fn remove_note(&self) {
+        self.token_without_note.get_or_init(|| self.token.without_note());
+    }
+
+    /// The mode that it was granted in, or has been upgraded to.
+    #[inline]
+    pub(crate) fn mode(&self) -> Mode {
+        match self.options.mode() {
+            Mode::Upgradable if self.token_without_note.get().is_some() => Mode::Exclusive,
+            mode => mode,
+        }
     }
 
     #[inline]
@@ -224,20 +236,43 @@ impl Lease {
         }
     }
 
-    /// What a renewal that is `sent` then asks for: the `ttl`, or what is left of `max_hold`.
-    pub(super) fn renewal_length(&self, sent: BootInstant) -> Duration {
-        self.options.ttl().min(self.limit - sent)
+    /// Where `max_hold` ends it.
+    pub(super) fn limit(&self) -> BootInstant {
+        self.limit.get()
     }
 
-    /// Takes in a confirmed renewal. One that comes after the deadline changes nothing.
-    pub(super) fn extend(&self, basis: Basis) {
+    /// Lets renewals go on until `limit`, unless they may go on for longer already.
+    pub(super) fn raise_limit(&self, limit: BootInstant) {
+        self.limit.advance(limit);
+        self.state.raise_max_hold(max_hold_from(limit, self.options));
+    }
+
+    /// The latest time for its next renewal, given its `deadline`. That may still be an old limit, and a
+    /// renewal must then get through before it.
+    pub(super) fn renew_by(&self, deadline: BootInstant) -> BootInstant {
+        if self.confirmed_limit.get() < self.limit() {
+            BootInstant::after(deadline.remaining() / 3)
+        } else {
+            deadline
+        }
+    }
+
+    /// What a renewal that is `sent` then asks for: the `ttl`, or what is left until `limit`.
+    pub(super) fn renewal_length(&self, sent: BootInstant, limit: BootInstant) -> Duration {
+        self.options.ttl().min(limit - sent)
+    }
+
+    /// Takes in a confirmed renewal, which was sent with `limit`. One that comes after the deadline
+    /// changes nothing.
+    pub(super) fn confirm_renewal(&self, basis: Basis, limit: BootInstant) {
         let length = saturating_nanos(basis.trusted_length(self.options.ttl()));
         // A reader must never find a short deadline with a long length. So the length falls before
         // the deadline does and rises after it, and the mutex keeps two renewals apart.
         let _resources = self.resources.lock();
         self.trusted_length.fetch_min(length, SeqCst);
         let now = BootInstant::now();
-        self.state.extend(basis.deadline(self.renewal_length(basis.sent())), now);
+        self.state.extend(basis.deadline(self.renewal_length(basis.sent(), limit)), now);
+        self.confirmed_limit.advance(limit);
         self.state.shorten(basis.trusted_until(), now);
         self.trusted_length.store(length, SeqCst);
         self.record_renewal(RenewalAttempt::NoneSent);
@@ -323,6 +358,14 @@ impl Lease {
         self.pending_release(if self.is_starting() { Usage::Unused } else { self.usage })
     }
 
+    /// The release of this lease, after its job has succeeded.
+    pub(super) fn release_after_success(&self) -> PendingRelease {
+        match self.options.once() {
+            Some(keep) => self.pending_release(Usage::Done { at: SystemTime::now(), keep }),
+            None => self.release_after_use(),
+        }
+    }
+
     /// The release of this lease, when no code has run under it. `min_hold` does not apply.
     pub(super) fn release_unused(&self) -> PendingRelease {
         self.pending_release(Usage::Unused)
@@ -332,6 +375,12 @@ impl Lease {
         let expiry = self.options.ttl().max(self.options.min_hold().unwrap_or_default());
         PendingRelease::new(self.key.clone(), self.token().clone(), expiry, usage)
     }
+}
+
+/// The deadline that `max_hold` allows is `limit` less a safety margin, which is under a tenth of the
+/// `ttl`. An expiry that late is put down to `max_hold`.
+fn max_hold_from(limit: BootInstant, options: LeaseOptions) -> BootInstant {
+    limit - options.ttl() / 10
 }
 
 impl Passable for Arc<Lease> {

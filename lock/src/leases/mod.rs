@@ -5,7 +5,7 @@
 //! | `lease`, `state`, `basis` | One lease: its deadline, how it ended, and what it owns until then. |
 //! | `renewer`, `renewals`, `schedule` | Renews leases, and retries releases, in the background. |
 //! | `load` | How many leases a client may have. |
-//! | `min_hold` | Starts a job that must run once. |
+//! | `job` | Starts a job that others are to skip. |
 //! | `while_held` | What a holder asks of Redis: fences, notifications and downgrades. |
 //! | `release`, `pending_release` | Ends leases, and takes tokens out of Redis. |
 //! | `local_queue` | Orders one process's threads at a key, and passes a lease among them. |
@@ -14,10 +14,10 @@
 
 mod basis;
 mod client_shared;
+pub(crate) mod job;
 mod lease;
 mod load;
 mod local_queue;
-pub(crate) mod min_hold;
 mod pending_release;
 mod receiver;
 mod release;
@@ -35,5 +35,5 @@ pub(crate) use self::load::check_capacity;
 pub(crate) use self::local_queue::{Arrival, LeaderPermit, LocalWaiter, Wakeup};
 pub(crate) use self::pending_release::{PendingRelease, PendingReleases};
 pub(crate) use self::receiver::GrantReceiver;
-pub(crate) use self::release::{give_back, release};
+pub(crate) use self::release::{give_back, release, release_as_done};
 pub(crate) use self::state::EndReason;

@@ -8,7 +8,7 @@
 //! 3. The single-key script is for when the full one fails, as it does while a Cluster slot moves.
 //!    It cannot delete a record, so a lock that has one is released after the move.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use std::{iter, mem};
 
 use smallvec::SmallVec;
@@ -43,6 +43,8 @@ pub(super) enum Usage {
     Contended,
     /// It held a lock whose key must stay taken until then.
     MinHoldUntil(BootInstant),
+    /// Its job succeeded `at` that time, and the key is to say so for `keep`.
+    Done { at: SystemTime, keep: Duration },
 }
 
 /// What earlier attempts at a release may have done.
@@ -83,8 +85,8 @@ impl PendingRelease {
     fn suits(&self, script: ReleaseScript) -> bool {
         match (script, self.usage) {
             (ReleaseScript::Full, _) => true,
-            // The other two only delete the key. They cannot take a token out of the queue.
-            (_, Usage::Unused) => false,
+            // The other two only delete the key. They cannot take a token out of the queue, or mark it.
+            (_, Usage::Unused | Usage::Done { .. }) => false,
             (_, Usage::Uncontended) => true,
             (_, Usage::Contended) => script == ReleaseScript::SingleKey,
             (_, Usage::MinHoldUntil(end)) => script == ReleaseScript::SingleKey && end.has_passed(),
@@ -99,6 +101,9 @@ impl PendingRelease {
             (ReleaseScript::Full, Usage::Unused) => calls.withdraw(key, token),
             (ReleaseScript::Full, Usage::MinHoldUntil(end)) => {
                 calls.release(key, token, end.remaining())
+            }
+            (ReleaseScript::Full, Usage::Done { at, keep }) => {
+                calls.mark_done(key, token, at, keep)
             }
             (ReleaseScript::Full, _) => calls.release(key, token, Duration::ZERO),
         };
@@ -172,7 +177,8 @@ impl PendingReleases {
                 }
                 Ok(false) => {}
                 Err(failure) => {
-                    if failure.may_have_run() {
+                    // A mark stays as proof that an attempt has worked.
+                    if failure.may_have_run() && !matches!(release.usage, Usage::Done { .. }) {
                         release.attempts = Attempts::MayHaveRun;
                     }
                     first_error.get_or_insert(failure.into_error());

@@ -42,6 +42,14 @@ impl GrantReceivers {
         inbox.parker.unpark();
         true
     }
+
+    /// Unparks the thread that waits with `token`, so that it polls.
+    pub(super) fn prompt(&self, token: &Token) {
+        let inbox = self.0.lock().get(token).cloned();
+        if let Some(inbox) = inbox {
+            inbox.parker.unpark();
+        }
+    }
 }
 
 impl GrantReceiver {

@@ -4,6 +4,7 @@
 //! Redis gets one attempt, and the renewer takes over what is left unfinished. Last, each lease is
 //! closed, which wakes the next thread in its local queue.
 
+use std::slice;
 use std::sync::Arc;
 
 use super::client_shared::ClientShared;
@@ -13,6 +14,7 @@ use super::state::EndReason;
 use crate::error::Error;
 use crate::log::Event;
 use crate::protocol::Route;
+use crate::sys::backoff::retry;
 use crate::sys::clock::BootInstant;
 
 /// Releases leases that code has run under. It waits for Redis until `deadline` at most.
@@ -23,23 +25,53 @@ pub(crate) fn release(
     leases: &[Arc<Lease>],
     deadline: BootInstant,
 ) -> Result<(), Error> {
-    end_and_free(client, leases, Lease::release_after_use, deadline)
+    end_and_free(client, leases, Lease::release_after_use, deadline, Attempts::One).map(drop)
+}
+
+/// Releases a lease with `once` whose job has succeeded, and marks its key as done.
+///
+/// The error is a loss, or a mark that Redis has not confirmed while the lease would have lasted.
+pub(crate) fn release_as_done(client: &ClientShared, lease: &Arc<Lease>) -> Result<(), Error> {
+    let (leases, release) = (slice::from_ref(lease), Lease::release_after_success);
+    match end_and_free(client, leases, release, BootInstant::NEVER, Attempts::UntilConfirmed)? {
+        Sent::Confirmed => Ok(()),
+        Sent::Failed(cause) => {
+            let message = format!(
+                "the job has succeeded, but may run again: its mark is not confirmed ({cause})"
+            );
+            Err(Error::new(cause.kind(), lease.key().as_str(), message).with_body_ran(true))
+        }
+    }
 }
 
 /// Releases leases that no code has run under, so that a loss is of no interest to the caller.
 pub(crate) fn give_back(client: &ClientShared, leases: &[Arc<Lease>], deadline: BootInstant) {
-    let _loss = end_and_free(client, leases, Lease::release_unused, deadline);
+    let _loss = end_and_free(client, leases, Lease::release_unused, deadline, Attempts::One);
 }
 
-/// `pending_release` says what Redis is to be sent for a lease.
+/// How often the caller tries, before the renewer takes over.
+#[derive(Clone, Copy)]
+enum Attempts {
+    One,
+    UntilConfirmed,
+}
+
+/// What has come of the caller's attempts.
+enum Sent {
+    Confirmed,
+    Failed(Error),
+}
+
+/// `pending_release` says what Redis is to be sent for a lease. The error is a loss.
 fn end_and_free(
     client: &ClientShared,
     leases: &[Arc<Lease>],
     pending_release: fn(&Lease) -> PendingRelease,
     deadline: BootInstant,
-) -> Result<(), Error> {
+    attempts: Attempts,
+) -> Result<Sent, Error> {
     let Some(first) = leases.first() else {
-        return Ok(());
+        return Ok(Sent::Confirmed);
     };
     let (mut releases, mut loss) = (PendingReleases::default(), None);
     // The attempt is worth waiting for only while the leases would still have been held.
@@ -59,10 +91,18 @@ fn end_and_free(
     }
 
     let store = client.store();
-    let deadline = deadline
-        .min(BootInstant::after(store.config().timeout()))
-        .min(store.attempt_deadline(first.key().slot(), worth_until));
-    let sent = releases.send(store, Route::Shared, deadline);
+    let give_up = match attempts {
+        Attempts::One => BootInstant::BOOT,
+        Attempts::UntilConfirmed => {
+            worth_until.min(BootInstant::after(store.config().max_outage()))
+        }
+    };
+    let sent = retry(first.options().backoff(), give_up, || {
+        let deadline = deadline
+            .min(BootInstant::after(store.config().timeout()))
+            .min(store.attempt_deadline(first.key().slot(), worth_until));
+        releases.send(store, Route::Shared, deadline)
+    });
     if let Err(error) = &sent
         && let Some(release) = releases.first_unfinished()
     {
@@ -84,5 +124,9 @@ fn end_and_free(
     if loss.is_some() || sent.is_err() {
         client.log().flush();
     }
-    loss.map_or(Ok(()), Err)
+    match (loss, sent) {
+        (Some(loss), _) => Err(loss),
+        (None, Ok(())) => Ok(Sent::Confirmed),
+        (None, Err(error)) => Ok(Sent::Failed(error)),
+    }
 }

@@ -13,16 +13,21 @@ use super::basis::Basis;
 use super::lease::Lease;
 use crate::error::Error;
 use crate::protocol::{
-    Call, Calls, Failure, Key, RenewReply, ReservedConnections, Route, Store, Token,
+    Call, Calls, Failure, Key, Layout, RenewReply, ReservedConnections, Route, Store, Token,
 };
 use crate::sys::clock::BootInstant;
 
 /// What has come of renewing one lease.
 pub(super) enum Outcome {
-    Renewed(Basis),
+    /// With the lease's limit as it was for the request.
+    Renewed(Basis, BootInstant),
     NotHolder,
     Failed(Error),
 }
+
+/// A lease, and its limit when the batch started. The holder can raise that at any time, and must not
+/// then trust more than Redis was asked for.
+type Due = (Arc<Lease>, BootInstant);
 
 /// The requests of one batch.
 pub(super) struct Renewals<'a> {
@@ -39,67 +44,78 @@ impl<'a> Renewals<'a> {
 
     /// Reports each lease's outcome as soon as it is known. One that ends meanwhile may get none.
     pub(super) fn run(&self, leases: Vec<Arc<Lease>>, mut report: impl FnMut(Arc<Lease>, Outcome)) {
+        let with_limit = |lease: Arc<Lease>| {
+            let limit = lease.limit();
+            (lease, limit)
+        };
         let (mut in_groups, mut in_moving_slots) = (Vec::new(), Vec::new());
-        for (lease, reply) in self.send(leases, Calls::renew) {
+        let has_records = self.store.layout() != Layout::Expiring;
+        for (due, reply) in self.send(leases.into_iter().map(with_limit).collect(), Calls::renew) {
             match reply {
-                Ok(RenewReply::Group) => in_groups.push(lease),
-                Err(failure) if failure.is_in_moving_slot() => in_moving_slots.push(lease),
-                reply => report(lease, self.outcome(reply)),
+                Ok(RenewReply::Group) => in_groups.push(due),
+                Err(failure) if has_records && failure.is_in_moving_slot() => {
+                    in_moving_slots.push(due);
+                }
+                reply => report(due.0, self.outcome(reply, due.1)),
             }
         }
-        for (lease, reply) in self.send(in_groups, Calls::renew_in_group) {
-            report(lease, self.outcome(reply));
+        for ((lease, limit), reply) in self.send(in_groups, Calls::renew_in_group) {
+            report(lease, self.outcome(reply, limit));
         }
         self.run_key_by_key(in_moving_slots, report);
     }
 
     /// The record decides, since the key may have been evicted. But a key that exists stands before its
     /// record, so it must not be left with less time.
-    fn run_key_by_key(&self, leases: Vec<Arc<Lease>>, mut report: impl FnMut(Arc<Lease>, Outcome)) {
+    fn run_key_by_key(&self, leases: Vec<Due>, mut report: impl FnMut(Arc<Lease>, Outcome)) {
         let (mut with_key_done, mut in_groups) = (Vec::new(), Vec::new());
-        for (lease, reply) in self.send(leases, Calls::renew_key) {
+        for (due, reply) in self.send(leases, Calls::renew_key) {
             match reply {
-                Ok(_) => with_key_done.push(lease),
-                Err(failure) => report(lease, Outcome::Failed(failure.into_error())),
+                Ok(_) => with_key_done.push(due),
+                Err(failure) => report(due.0, Outcome::Failed(failure.into_error())),
             }
         }
         // One key alone cannot show a loss.
-        let outcome = |reply| match self.outcome(reply) {
+        let outcome = |reply, limit| match self.outcome(reply, limit) {
             Outcome::NotHolder => Outcome::Failed(Error::unavailable("its slot is moving")),
             outcome => outcome,
         };
-        for (lease, reply) in self.send(with_key_done, Calls::renew_record) {
+        for (due, reply) in self.send(with_key_done, Calls::renew_record) {
             match reply {
-                Ok(RenewReply::Group) => in_groups.push(lease),
-                reply => report(lease, outcome(reply)),
+                Ok(RenewReply::Group) => in_groups.push(due),
+                reply => report(due.0, outcome(reply, due.1)),
             }
         }
-        for (lease, reply) in self.send(in_groups, Calls::renew_member) {
-            report(lease, outcome(reply));
+        for ((lease, limit), reply) in self.send(in_groups, Calls::renew_member) {
+            report(lease, outcome(reply, limit));
         }
     }
 
     /// Sends each lease's `call`, in one pipeline.
     fn send(
         &self,
-        leases: Vec<Arc<Lease>>,
+        leases: Vec<Due>,
         call: fn(Calls<'a>, &Key, &Token, Duration) -> Call<RenewReply>,
-    ) -> Vec<(Arc<Lease>, Result<RenewReply, Failure>)> {
+    ) -> Vec<(Due, Result<RenewReply, Failure>)> {
         // An answer is of use for as long as any of the leases is held.
-        let Some(deadline) = leases.iter().filter_map(|lease| lease.deadline().ok()).max() else {
+        let Some(deadline) = leases.iter().filter_map(|(lease, _)| lease.deadline().ok()).max()
+        else {
             return Vec::new();
         };
-        let calls = leases.iter().map(|lease| {
-            call(self.store.calls(), lease.key(), lease.token(), lease.renewal_length(self.started))
+        let calls = leases.iter().map(|(lease, limit)| {
+            let length = lease.renewal_length(self.started, *limit);
+            call(self.store.calls(), lease.key(), lease.token(), length)
         });
         let route = Route::Reserved(self.connections);
         let replies = self.store.run_all(Vec::from_iter(calls), route, deadline);
         iter::zip(leases, replies).collect()
     }
 
-    fn outcome(&self, reply: Result<RenewReply, Failure>) -> Outcome {
+    fn outcome(&self, reply: Result<RenewReply, Failure>, limit: BootInstant) -> Outcome {
         match reply {
-            Ok(RenewReply::Renewed(excuse)) => Outcome::Renewed(Basis::new(self.started, excuse)),
+            Ok(RenewReply::Renewed(excuse)) => {
+                Outcome::Renewed(Basis::new(self.started, excuse), limit)
+            }
             Ok(RenewReply::NotHolder | RenewReply::Group) => Outcome::NotHolder,
             Err(failure) => Outcome::Failed(failure.into_error()),
         }

@@ -106,6 +106,17 @@ impl Renewer {
         self.set_timer(lease, due, None);
     }
 
+    /// Moves the lease's `max_hold` on to `limit`, and has it renewed before the old one ends it.
+    pub(crate) fn raise_limit(&self, lease: &Arc<Lease>, limit: BootInstant) {
+        lease.raise_limit(limit);
+        if let Ok(deadline) = lease.deadline()
+            && let Some(mut timer) = lease.lock_timer()
+            && timer.as_ref().is_some_and(|timer| timer.due() > lease.renew_by(deadline))
+        {
+            self.replace_timer(&mut timer, lease, lease.renew_by(deadline), None);
+        }
+    }
+
     /// Replaces the lease's timer, or closes the lease if it has been lost.
     fn set_timer(&self, lease: &Arc<Lease>, due: BootInstant, confirmed: Option<BootInstant>) {
         let deadline = match lease.deadline() {
@@ -115,11 +126,21 @@ impl Renewer {
         // The job can run as soon as it is added, and set a timer of its own. Holding the lock
         // across both steps keeps this older timer from replacing that one.
         if let Some(mut timer) = lease.lock_timer() {
-            *timer = None;
-            let renewal = Renewal::new(Arc::clone(lease), lease.trusted_length(), confirmed);
-            let id = self.schedule.add_renewal(self.owner(lease.key()), due.min(deadline), renewal);
-            *timer = Some(Timer::new(Arc::clone(&self.schedule), id));
+            self.replace_timer(&mut timer, lease, due.min(lease.renew_by(deadline)), confirmed);
         }
+    }
+
+    fn replace_timer(
+        &self,
+        timer: &mut Option<Timer<Arc<Lease>>>,
+        lease: &Arc<Lease>,
+        due: BootInstant,
+        confirmed: Option<BootInstant>,
+    ) {
+        *timer = None;
+        let renewal = Renewal::new(Arc::clone(lease), lease.trusted_length(), confirmed);
+        let id = self.schedule.add_renewal(self.owner(lease.key()), due, renewal);
+        *timer = Some(Timer::new(Arc::clone(&self.schedule), id));
     }
 
     fn owner(&self, key: &Key) -> Owner {
@@ -217,9 +238,9 @@ impl Renewer {
     /// Extends the lease, ends it, or schedules another try. Returns the error of a renewal that failed.
     fn conclude(&self, lease: Arc<Lease>, outcome: Outcome) -> Option<Error> {
         match outcome {
-            Outcome::Renewed(basis) => {
+            Outcome::Renewed(basis, limit) => {
                 self.stats.increment(Stat::Renewals);
-                lease.extend(basis);
+                lease.confirm_renewal(basis, limit);
                 self.renew_after(&lease, basis);
                 None
             }

@@ -309,6 +309,10 @@ impl<L> Timer<L> {
     pub(super) fn new(schedule: Arc<Schedule<L>>, id: TimerId) -> Self {
         Self { schedule, id }
     }
+
+    pub(super) fn due(&self) -> BootInstant {
+        self.id.due
+    }
 }
 
 impl<L> Drop for Timer<L> {

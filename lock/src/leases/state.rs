@@ -17,7 +17,7 @@ mod models;
 use std::sync::atomic::Ordering::SeqCst;
 
 use crate::error::LossCause;
-use crate::sys::clock::BootInstant;
+use crate::sys::clock::{BootInstant, LatestInstant};
 use crate::sys::sync::AtomicU64;
 
 /// Why a lease is no longer held. All but `Released` are losses.
@@ -55,12 +55,16 @@ pub(super) struct LeaseState {
     /// An [`EndReason`]'s number, or else the deadline, whose number is always far larger.
     word: AtomicU64,
     /// An expiry at this deadline or a later one is put down to `max_hold`.
-    max_hold_from: BootInstant,
+    max_hold_from: LatestInstant,
 }
 
 impl LeaseState {
     pub(super) fn new(deadline: BootInstant, max_hold_from: BootInstant) -> Self {
-        Self { word: AtomicU64::new(deadline.as_nanos()), max_hold_from }
+        Self { word: AtomicU64::new(deadline.as_nanos()), max_hold_from: max_hold_from.into() }
+    }
+
+    pub(super) fn raise_max_hold(&self, from: BootInstant) {
+        self.max_hold_from.advance(from);
     }
 
     /// The deadline, or why the lease has ended. It takes no lock.
@@ -75,7 +79,7 @@ impl LeaseState {
             if now < deadline {
                 return Ok(deadline);
             }
-            let reason = if deadline >= self.max_hold_from {
+            let reason = if deadline >= self.max_hold_from.get() {
                 EndReason::MaxHold
             } else {
                 EndReason::Expired

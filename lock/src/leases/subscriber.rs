@@ -159,6 +159,10 @@ impl SubscriberThread {
                     ping_is_unanswered = false;
                     self.subscriber.upgrade()?.deliver(token, key, &self.primary);
                 }
+                Received::Prompt(token) => {
+                    ping_is_unanswered = false;
+                    self.subscriber.upgrade()?.receivers.prompt(&token);
+                }
                 Received::Other => ping_is_unanswered = false,
                 Received::TimedOut if ping_is_unanswered => return None,
                 Received::TimedOut => {

@@ -1,12 +1,13 @@
 //! What a holder asks of Redis between the grant and the release.
 
+use std::iter;
 use std::sync::Arc;
-use std::{iter, thread};
 
 use super::lease::Lease;
 use super::state::EndReason;
 use crate::error::Error;
 use crate::protocol::{Call, HolderReply, Reply, Route, Store};
+use crate::sys::backoff::retry;
 use crate::sys::clock::BootInstant;
 
 /// Makes a fence for each of `leases`, and gives the largest. With no lease it is 0.
@@ -65,8 +66,7 @@ where
     };
     let give_up =
         BootInstant::after(first.options().ttl().min(store.config().max_outage())).min(limit);
-    let mut backoff = first.options().backoff();
-    loop {
+    retry(first.options().backoff(), give_up, || {
         let mut held_until = BootInstant::NEVER;
         for lease in leases {
             held_until = held_until.min(lease.deadline().map_err(|reason| lease.error(reason))?);
@@ -82,11 +82,6 @@ where
             }
             Err(failure) => Err(failure.into_error().about(lease.key().as_str())),
         });
-        match results.collect::<Result<_, _>>() {
-            Err(error) if error.is_transient() && !give_up.has_passed() => {
-                thread::sleep(backoff.pause())
-            }
-            result => return result,
-        }
-    }
+        results.collect()
+    })
 }

@@ -2,9 +2,10 @@
 //! its reply. The script's own header says what it does.
 
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::call::{Call, Purpose};
+use super::condition::Condition;
 use super::key::{Helper, Key};
 use super::layout::{CurrentLayout, Layout};
 use super::reply::{AcquireReply, HolderReply, RenewReply, Snapshot, TakeReply, WaitForEdge};
@@ -26,17 +27,17 @@ macro_rules! script {
     }};
 }
 
-/// A script that uses all of `lua/shared/`.
+/// A script that uses the queue, and perhaps further parts.
 macro_rules! queue_script {
-    ($name:literal) => {
-        script!($name, "base", "value", "holders", "queue")
+    ($name:literal $(, $part:literal)*) => {
+        script!($name, "base", "value", "holders", "queue" $(, $part)*)
     };
 }
 
 /// The helpers that such a script expects after the keys of `base.lua`.
 const QUEUE_ROLES: [&str; 4] = ["group", "waiters", "queue", "sleepers"];
 
-/// What a call of [`Calls::acquire`] does.
+/// What a call of [`Calls::acquire`] does. The steps of a wait for a [`Condition`] are alike.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Step {
     /// Takes the lock if that overtakes nobody.
@@ -70,18 +71,62 @@ impl<'a> Calls<'a> {
         channel: Option<&str>,
         step: Step,
     ) -> Call<AcquireReply> {
-        let step = match step {
-            Step::Try => "try",
-            Step::Join => "join",
-            Step::Poll => "poll",
-        };
-        let request = self
-            .with_queue(queue_script!("acquire"), key)
-            .arg(token.as_str())
-            .arg(millis(options.ttl()))
-            .arg(channel.unwrap_or_default())
-            .arg(step);
+        let script = queue_script!("acquire", "step");
+        let request = self.step(script, key, token, options.ttl(), channel, step);
         Call::new(request, Purpose::GrantOrHolder(options.ttl()))
+    }
+
+    /// One step of a wait for `condition`. The token is told on `channel` when to look again.
+    pub(crate) fn await_condition(
+        self,
+        key: &Key,
+        token: &Token,
+        options: LeaseOptions,
+        channel: Option<&str>,
+        step: Step,
+        condition: Condition,
+    ) -> Call<AcquireReply> {
+        let step = |script, length| self.step(script, key, token, length, channel, step);
+        match condition {
+            Condition::LatchOpen { count, keep } => Call::new(
+                step(latch_script(), keep).arg(count).arg(""),
+                Purpose::Grant(options.ttl()),
+            ),
+            Condition::RoundComplete { round, .. } => Call::new(
+                step(queue_script!("barrier", "step"), options.ttl()).arg(round),
+                Purpose::HeldLease,
+            ),
+            Condition::Upgraded { reader } => Call::new(
+                step(queue_script!("upgrade", "step"), options.ttl()).arg(reader.as_str()),
+                Purpose::Grant(options.ttl()),
+            ),
+        }
+    }
+
+    /// Counts `name`, unless it has counted before. The reply is as to a wait that only tries.
+    pub(crate) fn count_down(
+        self,
+        key: &Key,
+        count: u32,
+        keep: Duration,
+        name: &str,
+        options: LeaseOptions,
+    ) -> Call<AcquireReply> {
+        let request = self.step(latch_script(), key, &Token::unchecked(""), keep, None, Step::Try);
+        Call::new(request.arg(count).arg(name), Purpose::Grant(options.ttl()))
+    }
+
+    /// Releases the lock of a job that has succeeded `at` that time, and marks the key as done for
+    /// `keep`. The reply is whether the mark is there.
+    pub(crate) fn mark_done(
+        self,
+        key: &Key,
+        token: &Token,
+        at: SystemTime,
+        keep: Duration,
+    ) -> Call<bool> {
+        let request = self.with_queue(queue_script!("mark_done"), key).arg(token.as_str());
+        Call::new(request.arg(millis(keep)).arg(token.done_mark(at)), Purpose::HeldLease)
     }
 
     /// Frees a lock that the token holds alone and that nobody waits for. The reply is whether it did.
@@ -261,6 +306,25 @@ impl<'a> Calls<'a> {
             .mergeable()
     }
 
+    /// The keys and arguments that `lua/shared/step.lua` expects.
+    fn step(
+        self,
+        script: &'static Script,
+        key: &Key,
+        token: &Token,
+        length: Duration,
+        channel: Option<&str>,
+        step: Step,
+    ) -> Request {
+        let step = match step {
+            Step::Try => "try",
+            Step::Join => "join",
+            Step::Poll => "poll",
+        };
+        let request = self.with_queue(script, key).arg(token.as_str()).arg(millis(length));
+        request.arg(channel.unwrap_or_default()).arg(step)
+    }
+
     fn release_request(self, key: &Key, token: &Token) -> Request {
         self.with_queue(queue_script!("release"), key).arg(token.as_str())
     }
@@ -319,6 +383,10 @@ fn renew_helper(
 ) -> Call<RenewReply> {
     let request = Request::script(script, 1, key.slot()).arg(key.helper(role));
     Call::new(request.arg(token.as_str()).arg(millis(length)), Purpose::HeldLease)
+}
+
+fn latch_script() -> &'static Script {
+    queue_script!("latch", "step")
 }
 
 fn single_key(script: &'static Script, key: &Key) -> Request {

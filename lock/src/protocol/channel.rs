@@ -22,6 +22,8 @@ pub(crate) enum Received {
         token: Token,
         key: Key,
     },
+    /// What `token` waits for may have come about, and it is to poll.
+    Prompt(Token),
     /// Anything else, such as the answer to a ping. It shows that the connection works.
     Other,
     TimedOut,
@@ -58,7 +60,7 @@ impl Channel {
 
     pub(crate) fn receive(&mut self, deadline: BootInstant) -> Received {
         match self.pubsub.receive(deadline) {
-            Ok(payload) => payload.as_deref().and_then(parse_hand_over).unwrap_or(Received::Other),
+            Ok(payload) => payload.as_deref().and_then(parse_message).unwrap_or(Received::Other),
             Err(error) if error.kind() == io::ErrorKind::TimedOut => Received::TimedOut,
             Err(_) => Received::Closed,
         }
@@ -71,7 +73,12 @@ impl Channel {
 }
 
 /// A token has no line break, and a key may.
-fn parse_hand_over(payload: &[u8]) -> Option<Received> {
-    let (token, key) = str::from_utf8(payload).ok()?.split_once('\n')?;
-    Some(Received::HandOver { token: Token::unchecked(token), key: Key::unchecked("", key) })
+fn parse_message(payload: &[u8]) -> Option<Received> {
+    let text = str::from_utf8(payload).ok()?;
+    Some(match text.split_once('\n') {
+        Some((token, key)) => {
+            Received::HandOver { token: Token::unchecked(token), key: Key::unchecked("", key) }
+        }
+        None => Received::Prompt(Token::unchecked(text)),
+    })
 }

@@ -10,6 +10,7 @@ mod call;
 mod calls;
 mod capabilities;
 mod channel;
+mod condition;
 mod key;
 mod layout;
 mod primary;
@@ -24,11 +25,12 @@ mod vote;
 pub(crate) use self::call::Call;
 pub(crate) use self::calls::{Calls, Step};
 pub(crate) use self::channel::{Channel, Received};
+pub(crate) use self::condition::Condition;
 pub(crate) use self::key::Key;
 pub(crate) use self::layout::Layout;
 pub(crate) use self::primary::{Persistence, Primary};
 pub(crate) use self::reply::{
-    AcquireReply, HolderReply, KeyState, RenewReply, Reply, Snapshot, TakeReply, WaitForEdge,
+    AcquireReply, HolderReply, KeyState, Met, RenewReply, Reply, Snapshot, TakeReply, WaitForEdge,
 };
 pub(crate) use self::scan::KeyScan;
 pub(crate) use self::script_probe::{Messages, ScriptProbe};

@@ -82,7 +82,7 @@ impl Reply for RenewReply {
     }
 }
 
-/// The reply to one step towards a lock.
+/// The reply to one step towards a lock, or towards a condition.
 #[derive(Debug, PartialEq)]
 pub(crate) enum AcquireReply {
     Granted(Option<Excuse>),
@@ -103,6 +103,21 @@ pub(crate) enum AcquireReply {
     Mismatch(KeyValue),
     /// No majority of a quorum granted it, and none names one holder.
     SplitVote,
+    /// The wait is over, and the token waits no more.
+    Met(Met),
+}
+
+/// How a wait ends without a lease.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Met {
+    /// The condition holds, or the lock's job is done. This is what is at the key.
+    Done(KeyValue),
+    /// The round of a barrier is complete, and this member was the last to arrive.
+    Leads,
+    /// Another member has left the barrier, or has run out.
+    Broken,
+    /// The lease that the condition is about is gone.
+    NotHolder,
 }
 
 impl Reply for AcquireReply {
@@ -119,6 +134,10 @@ impl Reply for AcquireReply {
             "gone" => Self::Gone,
             "data" => Self::NoExpiry,
             "mismatch" => Self::Mismatch(by),
+            "done" => Self::Met(Met::Done(by)),
+            "leads" => Self::Met(Met::Leads),
+            "broken" => Self::Met(Met::Broken),
+            "lost" => Self::Met(Met::NotHolder),
             _ => Self::Busy {
                 by,
                 expires_in,
@@ -193,6 +212,7 @@ pub(crate) enum KeyState {
 /// All that Redis has of one lock, at one instant.
 pub(crate) struct Snapshot {
     key_state: KeyState,
+    value: Token,
     holders: Vec<(Party, Token, Duration)>,
     waiters: Vec<Party>,
     queued: usize,
@@ -205,9 +225,15 @@ impl Snapshot {
         &self.key_state
     }
 
-    /// Each with its value in Redis, and the time that it has left. A `min_hold` counts as one.
+    /// Each with its value in Redis, and the time that it has left. A `min_hold` counts as one, and so
+    /// does a job that is done.
     pub(crate) fn holders(&self) -> &[(Party, Token, Duration)] {
         &self.holders
+    }
+
+    /// What is at the key, in the form that removes it.
+    pub(crate) fn value(&self) -> &Token {
+        &self.value
     }
 
     /// The holder, or one of several.
@@ -249,10 +275,8 @@ impl Reply for Snapshot {
             },
         };
         let mut holders = Vec::new();
-        if let KeyState::Expiring {
-            value: KeyValue::Holder(party) | KeyValue::Starting(party) | KeyValue::MinHold(party),
-            remaining,
-        } = &key_state
+        if let KeyState::Expiring { value, remaining } = &key_state
+            && let Some(party) = value.party()
         {
             holders.push((party.clone(), Token::unchecked(&text), *remaining));
         }
@@ -262,6 +286,7 @@ impl Reply for Snapshot {
         let waiters = queue.iter().filter_map(|token| Party::parse(token)).collect();
         Ok(Self {
             key_state,
+            value: Token::unchecked(&text),
             holders,
             waiters,
             queued,

@@ -1,12 +1,13 @@
 //! Tokens, and the other values at a lock's key.
 //!
 //! A token is `rs1 <mode> <ttl in ms> <client>.<serial>.<stamp> <pid> <host> <label>`. A dot says that
-//! its owner deletes a record when it releases. The stamp says when it was made.
+//! its owner deletes a record when it releases. The stamp says when it was made. A tab and a note may
+//! follow, which to release 0.1 are part of the label. No label has a control character.
 
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use uuid::Uuid;
 
@@ -18,7 +19,11 @@ use crate::party::Party;
 pub(super) const MAGIC: &str = "rs1 ";
 /// Goes before a holder's token when it has left, and its `min_hold` keeps the key.
 const MIN_HOLD_PREFIX: &str = "rs1 kept ";
-/// Ends the token of a job with `min_hold`, until that has started. No label has a control character.
+/// Goes before the time at which a job with `once` succeeded, and its token.
+const DONE_PREFIX: &str = "rs1 done ";
+/// Goes before a latch's count, and how much of that is left.
+const LATCH_PREFIX: &str = "rs1 latch ";
+/// The note of a job with `min_hold` or `once`, until that has started.
 const STARTING: &str = "\tstarting";
 
 /// Starts the stamp of a token that is granted at once or never.
@@ -46,9 +51,9 @@ impl Token {
     }
 
     /// When it was made, as Unix time on its owner's clock, and whether it may have waited since. A
-    /// token of release 0.1 does not say, and a value that `min_hold` keeps has no holder left.
+    /// token of release 0.1 does not say, and a value that a job has left behind has no holder.
     pub(crate) fn stamp(&self) -> Option<(Duration, bool)> {
-        if self.0.starts_with(MIN_HOLD_PREFIX) {
+        if self.0.starts_with(MIN_HOLD_PREFIX) || self.0.starts_with(DONE_PREFIX) {
             return None;
         }
         let id = self.0.split(' ').nth(3)?;
@@ -59,15 +64,25 @@ impl Token {
         Some((Duration::from_millis(millis.parse().ok()?), may_have_waited))
     }
 
-    /// The same holder's token once its job has started.
-    pub(crate) fn started(&self) -> Self {
-        Self(self.0.strip_suffix(STARTING).unwrap_or(&self.0).into())
+    /// The same holder's token once its job has started, or its read has been upgraded.
+    pub(crate) fn without_note(&self) -> Self {
+        Self(split_note(&self.0).0.into())
+    }
+
+    pub(super) fn with_note(&self, note: &str) -> Self {
+        Self(format!("{}\t{note}", self.0).into())
+    }
+
+    /// The value that says that this token's job has succeeded `at` that time.
+    pub(super) fn done_mark(&self, at: SystemTime) -> String {
+        let millis = at.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
+        format!("{DONE_PREFIX}{millis} {}", split_note(&self.0).0)
     }
 
     /// A holder's value before and after it leaves the key to its `min_hold`, given either.
     pub(crate) fn before_and_after_min_hold(&self) -> [Self; 2] {
         let token = self.0.strip_prefix(MIN_HOLD_PREFIX).unwrap_or(&self.0);
-        let token = Self(token.into()).started();
+        let token = Self(token.into()).without_note();
         let kept = Self(format!("{MIN_HOLD_PREFIX}{}", token.0).into());
         [token, kept]
     }
@@ -107,34 +122,60 @@ impl TokenGenerator {
         let mut token = String::with_capacity(112 + self.signature.len());
         let mut number = itoa::Buffer::new();
         match options.mode() {
-            Mode::Exclusive => token.push_str("rs1 x"),
             Mode::Read => token.push_str("rs1 r"),
             Mode::Permits(permits) => token.extend(["rs1 p", number.format(permits)]),
+            // Release 0.1 serves the same queue, and must let nobody in beside a mode that it does not know.
+            Mode::Exclusive | Mode::Upgradable | Mode::Weighted { .. } | Mode::Barrier(_) => {
+                token.push_str("rs1 x");
+            }
         }
         let serial = self.serial.fetch_add(1, Ordering::Relaxed);
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         token.extend([" ", number.format(millis(options.ttl()))]);
         token.extend([" ", &self.client, ".", number.format(serial)]);
         token.extend([stamp, number.format(now), " ", &self.signature]);
-        if options.min_hold().is_some() {
-            token.push_str(STARTING);
+        match options.mode() {
+            Mode::Exclusive if options.is_job() => token.push_str(STARTING),
+            Mode::Exclusive | Mode::Read | Mode::Permits(_) => {}
+            Mode::Upgradable => token.push_str("\tr+1"),
+            Mode::Weighted { permits, weight } => token += &format!("\tp{permits}+{}", weight - 1),
+            Mode::Barrier(parties) => token += &format!("\tb{parties}+0"),
         }
         Token(token.into())
     }
 }
 
+fn split_note(token: &str) -> (&str, &str) {
+    token.split_once('\t').unwrap_or((token, ""))
+}
+
 /// The mode of a token, or of a group's marker.
 fn parse_mode(value: &str) -> Option<Mode> {
-    match value.strip_prefix(MAGIC)?.split(' ').next()? {
-        "x" => Some(Mode::Exclusive),
-        "r" => Some(Mode::Read),
-        code => code.strip_prefix('p')?.parse().ok().map(Mode::Permits),
+    if let Some((code, surplus)) = split_note(value).1.split_once('+') {
+        return match (parse_code(code)?, surplus.parse::<u32>()) {
+            (Mode::Read, _) => Some(Mode::Upgradable),
+            (Mode::Permits(permits), surplus) => {
+                Some(Mode::Weighted { permits, weight: surplus.ok()?.checked_add(1)? })
+            }
+            (mode, _) => Some(mode),
+        };
+    }
+    parse_code(value.strip_prefix(MAGIC)?.trim_start_matches(':').split([' ', ':']).next()?)
+}
+
+fn parse_code(code: &str) -> Option<Mode> {
+    match code.split_at_checked(1)? {
+        ("x", "") => Some(Mode::Exclusive),
+        ("r", "") => Some(Mode::Read),
+        ("p", permits) => permits.parse().ok().map(Mode::Permits),
+        ("b", parties) => parties.parse().ok().map(Mode::Barrier),
+        _ => None,
     }
 }
 
 impl Party {
     pub(super) fn parse(token: &str) -> Option<Self> {
-        let mut words = token.strip_suffix(STARTING).unwrap_or(token).splitn(7, ' ').skip(4);
+        let mut words = split_note(token).0.splitn(7, ' ').skip(4);
         let (pid, host, label) = (words.next()?.parse().ok()?, words.next()?, words.next()?);
         Some(Self { host: host.to_owned(), pid, label: label.to_owned(), mode: parse_mode(token)? })
     }
@@ -144,11 +185,20 @@ impl Party {
 #[derive(Debug, PartialEq)]
 pub(crate) enum KeyValue {
     Holder(Party),
-    /// A holder with `min_hold` whose job may not have started.
+    /// A holder with `min_hold` or `once` whose job may not have started.
     Starting(Party),
     /// Its holder has left, and `min_hold` keeps the key.
     MinHold(Party),
-    /// Several readers or permits share it.
+    /// A job with `once` has succeeded.
+    Done {
+        by: Party,
+        at: SystemTime,
+    },
+    Latch {
+        count: u32,
+        left: u32,
+    },
+    /// Several readers, permits or members of a barrier share it.
     Group(Mode),
     /// This library did not write it.
     Foreign,
@@ -159,18 +209,33 @@ impl KeyValue {
     pub(crate) fn party(&self) -> Option<&Party> {
         match self {
             Self::Holder(party) | Self::Starting(party) | Self::MinHold(party) => Some(party),
-            Self::Group(_) | Self::Foreign => None,
+            Self::Done { by, .. } => Some(by),
+            Self::Latch { .. } | Self::Group(_) | Self::Foreign => None,
         }
     }
 
     pub(super) fn parse(value: &str) -> Self {
+        Self::parse_own(value).unwrap_or(Self::Foreign)
+    }
+
+    fn parse_own(value: &str) -> Option<Self> {
         if let Some(token) = value.strip_prefix(MIN_HOLD_PREFIX) {
-            Party::parse(token).map_or(Self::Foreign, Self::MinHold)
-        } else if let Some(party) = Party::parse(value) {
-            if value.ends_with(STARTING) { Self::Starting(party) } else { Self::Holder(party) }
-        } else {
-            parse_mode(value).map_or(Self::Foreign, Self::Group)
+            return Party::parse(token).map(Self::MinHold);
         }
+        if let Some(mark) = value.strip_prefix(DONE_PREFIX) {
+            let (millis, token) = mark.split_once(' ')?;
+            let at = UNIX_EPOCH.checked_add(Duration::from_millis(millis.parse().ok()?))?;
+            return Some(Self::Done { by: Party::parse(token)?, at });
+        }
+        if let Some(numbers) = value.strip_prefix(LATCH_PREFIX) {
+            let (count, left) = numbers.split_once(' ')?;
+            return Some(Self::Latch { count: count.parse().ok()?, left: left.parse().ok()? });
+        }
+        Some(match Party::parse(value) {
+            Some(party) if value.ends_with(STARTING) => Self::Starting(party),
+            Some(party) => Self::Holder(party),
+            None => Self::Group(parse_mode(value)?),
+        })
     }
 }
 
@@ -181,6 +246,10 @@ impl fmt::Display for KeyValue {
             Self::Holder(party) => write!(f, "held ({}) by {party} and maybe others", party.mode),
             Self::Starting(party) => write!(f, "held by {party}, whose job may not have started"),
             Self::MinHold(party) => write!(f, "kept by the min_hold of {party}"),
+            Self::Done { by, .. } => write!(f, "marked as done by {by}"),
+            Self::Latch { count, left } => {
+                write!(f, "a latch with a count of {count}, and {left} to go")
+            }
             Self::Group(mode) => write!(f, "held ({mode}) by several holders"),
             Self::Foreign => {
                 f.write_str("held by another kind of Redis client, or the key is cached data")
@@ -198,7 +267,14 @@ mod tests {
     fn a_token_gives_back_who_made_it() {
         for label in ["", "billing", "two  spaces "] {
             let tokens = TokenGenerator::new(label);
-            for mode in [Mode::Exclusive, Mode::Read, Mode::Permits(u32::MAX)] {
+            for mode in [
+                Mode::Exclusive,
+                Mode::Read,
+                Mode::Upgradable,
+                Mode::Permits(u32::MAX),
+                Mode::Weighted { permits: u32::MAX, weight: u32::MAX },
+                Mode::Barrier(3),
+            ] {
                 let party = Party::parse(tokens.token(LockOptions::new().for_lease(mode)).as_str())
                     .unwrap();
                 assert_eq!(
@@ -225,6 +301,16 @@ mod tests {
         for foreign in ["", "rs1", "rs1 ? group", "rs1 kept ", "a b c d 1 e f"] {
             assert_eq!(KeyValue::parse(foreign), KeyValue::Foreign, "{foreign:?}");
         }
+    }
+
+    #[test]
+    fn the_values_that_format_version_2_adds_are_read() {
+        let token = Token::unchecked("rs1 x 10000 6f1c.42.t5 1234 web-3 billing\tstarting");
+        let (by, at) = (Party::parse(&token.0).unwrap(), UNIX_EPOCH + Duration::from_millis(7));
+        assert_eq!(KeyValue::parse(&token.done_mark(at)), KeyValue::Done { by, at });
+        assert_eq!(KeyValue::parse("rs1 latch 5 2"), KeyValue::Latch { count: 5, left: 2 });
+        assert_eq!(KeyValue::parse("rs1 :p9:2:4 group"), KeyValue::Group(Mode::Permits(9)));
+        assert_eq!(KeyValue::parse("rs1 :b4:4:1:id group"), KeyValue::Group(Mode::Barrier(4)));
     }
 
     #[test]

@@ -1,10 +1,11 @@
 //! The pause before each retry or poll.
 
-use std::iter;
 use std::sync::LazyLock;
 use std::time::Duration;
+use std::{iter, thread};
 
 use super::clock::BootInstant;
+use crate::error::Error;
 
 /// Pauses that double up to a cap, or that stay the same.
 #[derive(Clone, Copy)]
@@ -64,6 +65,22 @@ impl Backoff {
                 *next = step * 2;
                 step
             }
+        }
+    }
+}
+
+/// Makes `attempt`, which must be safe to repeat, again while Redis is unavailable, until `give_up`.
+pub(crate) fn retry<T>(
+    mut backoff: Backoff,
+    give_up: BootInstant,
+    mut attempt: impl FnMut() -> Result<T, Error>,
+) -> Result<T, Error> {
+    loop {
+        match attempt() {
+            Err(error) if error.is_transient() && !give_up.has_passed() => {
+                thread::sleep(backoff.pause());
+            }
+            result => return result,
         }
     }
 }

@@ -69,6 +69,12 @@ impl BootInstant {
 #[derive(Default)]
 pub(crate) struct LatestInstant(AtomicU64);
 
+impl From<BootInstant> for LatestInstant {
+    fn from(instant: BootInstant) -> Self {
+        Self(AtomicU64::new(instant.0))
+    }
+}
+
 impl LatestInstant {
     pub(crate) fn get(&self) -> BootInstant {
         BootInstant(self.0.load(Relaxed))

@@ -105,7 +105,7 @@ fn each_acquire_takes_a_permit_of_its_own() {
     let semaphore = client.semaphore("k", 2);
     let mut permits: Vec<_> = (0..5).filter_map(|_| semaphore.try_acquire().unwrap()).collect();
     assert_eq!(permits.len(), 2);
-    assert_fails(semaphore.acquire(), Deadlock, "every permit");
+    assert_fails(semaphore.acquire(), Deadlock, "has 2 of the 2 permits");
 
     permits.remove(0).unlock().unwrap();
     let owned = semaphore.acquire_owned().unwrap();

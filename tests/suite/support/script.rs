@@ -12,8 +12,8 @@ macro_rules! lua {
 }
 
 macro_rules! lua_with_queue {
-    ($name:literal) => {
-        lua!("shared/base", "shared/value", "shared/holders", "shared/queue", $name)
+    ($($name:literal),+) => {
+        lua!("shared/base", "shared/value", "shared/holders", "shared/queue", $($name),+)
     };
 }
 
@@ -22,7 +22,7 @@ pub(crate) const UNCONTENDED: &str = lua!("fast_path");
 /// Releases a lock by its key alone.
 pub(crate) const RELEASE_ONE_KEY: &str = lua!("release_single_key");
 pub(crate) const RENEW: &str = lua!("renew");
-pub(crate) const ACQUIRE: &str = lua_with_queue!("acquire");
+pub(crate) const ACQUIRE: &str = lua_with_queue!("shared/step", "acquire");
 pub(crate) const RELEASE: &str = lua_with_queue!("release");
 pub(crate) const WAKE: &str = lua_with_queue!("wake");
 

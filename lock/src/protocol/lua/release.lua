@@ -6,7 +6,7 @@ local was_holder = holds(token)
 
 if was_holder then
   if entered then call('HDEL', waiters, 'notified') end
-  remove_holder(token)
+  remove_holder(token, entered)
   if min_hold > 0 then add_holder('rs1 kept ' .. token, min_hold) end
 else
   local entry = read_entry(token)

@@ -5,9 +5,9 @@ local lock, token = KEYS[1], ARGV[1]
 local value = redis.pcall('GET', lock)
 if type(value) ~= 'string' then return 0 end
 
--- The token of a job with min_hold loses this ending when the job starts, and stays the same holder's.
+-- A token without its note is the same holder's, as in shared/value.lua.
 local has_started = value == token .. '\tstarting'
-if value == token or has_started or token == value .. '\tstarting' then
+if value == token or has_started or token:match('^[^\t]*') == value then
   -- PEXPIRE comes first, since a server that is over maxmemory refuses a script that starts with SET.
   local ms = math.max(redis.call('PTTL', lock), tonumber(ARGV[2]), 1)
   redis.call('PEXPIRE', lock, string.format('%.0f', ms))

@@ -5,7 +5,7 @@ local token = ARGV[1]
 local deadline, recorded = (call('GET', KEYS[1]) or ''):match('^(%d+) (.*)$')
 if not deadline or tonumber(deadline) <= now() then return 0 end
 if recorded == token .. '\tstarting' then recorded = token end
-local is_own = token == recorded or token == recorded .. '\tstarting'
+local is_own = token == recorded or token:match('^[^\t]*') == recorded
 if not is_own and not recorded:find('^rs1 %S+ group$') then return 0 end
 
 deadline = math.max(tonumber(deadline), now() + tonumber(ARGV[2]))

@@ -4,6 +4,6 @@ if value ~= own_token then return 0 end
 heartbeat(ARGV[2], ARGV[3], false)
 append(sleepers, ARGV[2])
 call('HDEL', waiters, 'notified')
-remove_holder(own_token)
+remove_holder(own_token, true)
 grant_next()
 return 1

@@ -1,10 +1,23 @@
 -- Who holds a lock. One holder of any mode is its token as the value. Several are a marker as the
 -- value and a sorted set of tokens by expiry, which counts only while the marker is there.
+--
+-- A holder's surplus is what it takes beyond one place: its weight less 1, or 1 for an upgradable read.
+-- The marker of a group with a surplus has the count of its members and their total surplus. That of a
+-- barrier has how many have joined and its last complete round.
 
 local group = KEYS[4]
 
+-- The mode of a token or a marker, and a token's surplus. Release 0.1 knows neither a surplus nor a
+-- barrier, so such a token says x, and has the truth in its note.
 local function mode_of(value)
-  return value:match('^rs1 (%S+)')
+  local mode = value:match('^rs1 :?([^ :]+)')
+  if mode ~= 'x' or not value:find('\t', 1, true) then return mode, 0 end
+  local noted, surplus = value:match('\t([rpb]%d*)%+(%d+)$')
+  return noted or 'x', tonumber(surplus or 0)
+end
+
+local function is_barrier(mode)
+  return mode:sub(1, 1) == 'b'
 end
 
 local function is_group()
@@ -37,27 +50,67 @@ local function prune_group()
   set_value(value, left + 1)
 end
 
--- Turns the one holder into a group of one. `prune_group` must follow, which stores the marker.
-local function form_group(mode)
+-- Turns the one holder into a group of one. A marker must follow, and `prune_group`, which stores it.
+local function form_group()
   local left = time_left()
   call('DEL', group)
   call('ZADD', group, digits(now() + left), value)
   keep(group, left + 1)
-  value = 'rs1 ' .. mode .. ' group'
 end
 
-local function has_room(mode)
+local function marker(mode, count, number, leader)
+  if number == 0 and not is_barrier(mode) then return 'rs1 ' .. mode .. ' group' end
+  return 'rs1 :' .. table.concat({ mode, digits(count), digits(number), leader }, ':') .. ' group'
+end
+
+-- The two numbers in the marker. A holder that is alone has no marker yet.
+local function marked()
+  local count, number = value:match('^rs1 :[^:]+:(%d+):(%d+)')
+  return tonumber(count or 1), tonumber(number or 0)
+end
+
+local function count_holders()
+  return is_group() and call('ZCOUNT', group, '(' .. digits(now()), '+inf') or 1
+end
+
+-- How many hold the lock, and their total surplus.
+local function tally()
+  if not is_group() then return 1, select(2, mode_of(value)) end
+  local holders, count, total = count_holders(), marked()
+  -- The marker is out of date only if members have run out, or were of release 0.1 and have left.
+  if total == 0 or count == holders then return holders, total end
+  total = 0
+  for _, token in ipairs(call('ZRANGEBYSCORE', group, '(' .. digits(now()), '+inf', 'LIMIT', 0, holders)) do
+    total = total + select(2, mode_of(token))
+  end
+  return holders, total
+end
+
+local function has_room(token)
   if not value then return true end
+  local mode, surplus = mode_of(token)
   if mode == 'x' or mode ~= mode_of(value) then return false end
-  if mode == 'r' then return true end
-  local holders = is_group() and call('ZCOUNT', group, '(' .. digits(now()), '+inf') or 1
-  return holders < tonumber(mode:sub(2))
+  if mode == 'r' then return surplus == 0 or select(2, tally()) == 0 end
+  local size = tonumber(mode:sub(2))
+  if is_barrier(mode) then return marked() < size and marked() == count_holders() end
+  local holders, total = tally()
+  return holders + total + 1 + surplus <= size
+end
+
+-- The marker once `token` has come (`change` is 1) or gone (-1).
+local function next_marker(token, change)
+  local mode, surplus = mode_of(value), select(2, mode_of(token))
+  if is_barrier(mode) then return marker(mode, marked() + change, 0) end
+  local holders, total = tally()
+  return marker(mode, holders + change, total + change * surplus)
 end
 
 local function add_holder(token, ms)
   if not value then return set_value(token, ms) end
-  if not is_group() then form_group(mode_of(token)) end
+  local new_marker = next_marker(token, 1)
+  if not is_group() then form_group() end
   call('ZADD', group, digits(now() + ms), token)
+  value = new_marker
   prune_group()
 end
 
@@ -75,8 +128,11 @@ local function extend(token, ms)
   return 1
 end
 
-local function remove_holder(token)
+local function remove_holder(token, entered)
   if value == token then return delete_value() end
+  -- A barrier goes on counting a member that has left, which is how the others find it broken.
+  local breaks = is_barrier(mode_of(value)) and (entered or select(2, marked()) > 0)
+  if not breaks then value = next_marker(token, -1) end
   call('ZREM', group, token)
   prune_group()
 end

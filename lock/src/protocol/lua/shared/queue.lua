@@ -10,6 +10,8 @@ local HEARTBEAT_TIMEOUT_MS = 2000
 local CLAIM_WINDOW_MS = 750
 -- How long the three keys outlast their last use.
 local KEEP_MS = 2 * HEARTBEAT_TIMEOUT_MS
+-- The most waiters that one script serves, since it blocks the server. Later scripts go on from there.
+local BATCH = 100
 
 local function ttl_of(token)
   return tonumber(token:match('^rs1 %S+ (%d+)'))
@@ -84,11 +86,25 @@ local function remove_waiter(token)
   call('ZREM', queue, token)
 end
 
--- Removes up to 100 waiters from `rank` of `set` on, until one that is not long dead. A waiter is
+-- Tells a waiter to poll now. Unlike a hand-over, the message has no key.
+local function prompt(token, entry)
+  if entry and entry.channel ~= '' then redis.pcall('PUBLISH', entry.channel, token) end
+end
+
+-- Ends the wait of a batch of those in `set` whose score is at most `last`. Their polls do the next.
+local function dismiss(set, last)
+  for _, token in ipairs(call('ZRANGEBYSCORE', set, '-inf', last, 'LIMIT', 0, BATCH)) do
+    prompt(token, read_entry(token))
+    call('HDEL', waiters, token)
+    call('ZREM', set, token)
+  end
+end
+
+-- Removes a batch of waiters from `rank` of `set` on, until one that is not long dead. A waiter is
 -- otherwise removed only when its turn comes, which behind a long holder may be never. After a stall
 -- of the server every heartbeat is late, so one that has only just run out proves nothing.
 local function remove_dead(set, rank)
-  for _ = 1, 100 do
+  for _ = 1, BATCH do
     local token = call('ZRANGE', set, rank, rank)[1]
     if not token then return end
     local entry = read_entry(token)
@@ -109,7 +125,10 @@ local function grant_next(caller)
     if not token then return true end
     local entry = read_entry(token)
     local state = token == caller and 'polls' or presence(entry)
-    if state and not has_room(mode_of(token)) then return false end
+    if state and not has_room(token) then
+      if token:sub(-8) == '\tupgrade' and count_holders() == 1 then prompt(token, entry) end
+      return false
+    end
     remove_waiter(token)
     if state then
       local ttl = ttl_of(token)

@@ -14,11 +14,16 @@ if record and not value then
   end
 end
 
--- The token of a job with min_hold loses this ending when the job starts, and stays the same holder's.
+-- A token may end in a tab and a note. It loses that when its job starts or its read is upgraded, and
+-- stays the same holder's.
+local function without_note(token)
+  return token:sub(1, (token:find('\t', 1, true) or 0) - 1)
+end
+
 local own_token = ARGV[1]
-if value and own_token then
+if value and own_token and value ~= own_token then
   if value == own_token .. '\tstarting' then value = own_token end
-  if own_token == value .. '\tstarting' then own_token = value end
+  if without_note(own_token) == value then own_token = value end
 end
 
 -- As PTTL gives it.
@@ -30,7 +35,7 @@ local function set_value(new_value, ms)
   value, recorded_until = new_value, nil
   call('SET', lock, value, 'PX', digits(ms))
   -- A token with no dot in its id is of release 0.1, which would leave its record behind.
-  if index and not value:find('^rs1 %S+ %d+ [^. ]+ ') then
+  if index and not value:find('^rs1 [xrp]%d* %d+ [^. ]+ ') then
     set_for(record, digits(now() + ms) .. ' ' .. value, ms)
   end
 end

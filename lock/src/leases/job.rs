@@ -1,5 +1,6 @@
-//! Starts a job that has `min_hold`. It must run at most once, and others must skip it only if it has
-//! started. A request can run without its answer arriving, so no one request can do both:
+//! Starts a job that has `min_hold` or `once`. Others must skip it only if it has started, and with
+//! `min_hold` it must run at most once. A request can run without its answer arriving, so no one
+//! request can do both:
 //!
 //! | Step | In Redis | If its process dies then, others |
 //! |---|---|---|
@@ -7,7 +8,8 @@
 //! | [`reserve`] | the same, for `min_hold` | are told that it may not have started |
 //! | [`mark_started`] | the plain token | skip it |
 //!
-//! The job runs once `reserve` is confirmed, whatever comes of the last request.
+//! The job runs once `reserve` is confirmed, whatever comes of the last request. With `once` a job may
+//! run again, so that step is left out.
 
 use std::sync::Arc;
 
@@ -38,7 +40,7 @@ pub(crate) fn mark_started(client: &ClientShared, leases: &[&Arc<Lease>]) -> Res
     let Some(first) = starting.first() else {
         return Ok(());
     };
-    starting.iter().for_each(|lease| lease.mark_started());
+    starting.iter().for_each(|lease| lease.remove_note());
     // Waiting must not use up the lease, or a job that others skip would not run after all.
     let store = client.store();
     let time =

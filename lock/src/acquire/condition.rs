@@ -1,0 +1,162 @@
+//! The waits that end without a new lease: for a latch, at a barrier, and to upgrade a read.
+//!
+//! Each is a [`Waiter`] with a script of its own. So it has a waiter's polls and messages, and ends as
+//! any wait does on a timeout, a cancellation or an outage.
+
+use std::time::Duration;
+
+use super::refusal;
+use super::wait::WaitContext;
+use super::waiter::Waiter;
+use crate::cancel::Cancel;
+use crate::deadline::Deadline;
+use crate::error::{Error, ErrorKind};
+use crate::holds::Hold;
+use crate::leases::{ClientShared, EndReason};
+use crate::mode::Mode;
+use crate::options::{LeaseOptions, LockOptions};
+use crate::protocol::{AcquireReply, Condition, Key, KeyState, KeyValue, Met};
+use crate::sys::backoff::retry;
+use crate::sys::clock::BootInstant;
+
+/// One latch, for one call.
+pub(crate) struct LatchCall<'a> {
+    client: &'a ClientShared,
+    key: Key,
+    count: u32,
+    keep: Duration,
+    deadline: Deadline,
+}
+
+impl<'a> LatchCall<'a> {
+    pub(crate) fn new(
+        client: &'a ClientShared,
+        key: &str,
+        count: u32,
+        keep: Duration,
+        deadline: Deadline,
+    ) -> Result<Self, Error> {
+        client.store().capabilities().require_queue("a latch needs")?;
+        let key = Key::new(client.store().config().prefix(), key)?;
+        Ok(Self { client, key, count, keep, deadline })
+    }
+
+    /// The error is `Busy` if the latch is still closed at the deadline.
+    pub(crate) fn wait(&self, cancel: Option<&Cancel>) -> Result<(), Error> {
+        wait_for(self.client, &self.key, self.options(), self.condition(), self.deadline, cancel)
+            .map(drop)
+    }
+
+    /// Counts `name`, and returns how much is left. A cancellation does not end it, since a worker that
+    /// is shutting down must still be able to report what it has finished.
+    pub(crate) fn count_down(&self, name: &str) -> Result<u32, Error> {
+        let (store, options) = (self.client.store(), self.options());
+        let give_up = self.deadline.in_outage(self.deadline.started(), store.config().max_outage());
+        let reply = retry(options.backoff(), give_up, || {
+            let call = store.calls().count_down(&self.key, self.count, self.keep, name, options);
+            Ok(store.run(call, BootInstant::NEVER)?)
+        })?;
+        match reply {
+            AcquireReply::Met(Met::Done(by))
+            | AcquireReply::Busy { by, .. }
+            | AcquireReply::Mismatch(by) => self.left_of(&by),
+            _ => Err(refusal::no_expiry()),
+        }
+    }
+
+    /// How much is left. It changes nothing.
+    pub(crate) fn left(&self) -> Result<u32, Error> {
+        let store = self.client.store();
+        match store.run(store.calls().status(&self.key, 1), BootInstant::NEVER)?.key_state() {
+            KeyState::Free => Ok(self.count),
+            KeyState::NoExpiry => Err(refusal::no_expiry()),
+            KeyState::Expiring { value, .. } => self.left_of(value),
+        }
+    }
+
+    fn left_of(&self, value: &KeyValue) -> Result<u32, Error> {
+        match *value {
+            KeyValue::Latch { count, left } if count == self.count => Ok(left),
+            _ => Err(refusal::mismatch(value, Mode::Exclusive, Some(self.condition()))),
+        }
+    }
+
+    fn condition(&self) -> Condition<'static> {
+        Condition::LatchOpen { count: self.count, keep: self.keep }
+    }
+
+    /// A waiter polls several times in each `ttl`, and that must keep the latch.
+    fn options(&self) -> LeaseOptions {
+        let ttl = self.client.store().config().default_ttl().min(self.keep);
+        LockOptions::new().ttl(ttl).for_lease(Mode::Exclusive)
+    }
+}
+
+/// Waits until every member of a barrier has arrived at `round`. Returns whether `member` leads it.
+pub(crate) fn await_round(
+    member: &Hold,
+    round: u64,
+    deadline: Deadline,
+    cancel: Option<&Cancel>,
+) -> Result<bool, Error> {
+    let condition = Condition::RoundComplete { member: member.lease().token(), round };
+    match wait_while_held(member, condition, deadline, cancel)? {
+        Met::Broken => {
+            let message = "the barrier is broken: another member has left it, or has died";
+            Err(Error::without_key(ErrorKind::Broken, message))
+        }
+        met => Ok(met == Met::Leads),
+    }
+}
+
+/// Waits until an upgradable `reader` is the only holder, and makes it the writer.
+pub(crate) fn upgrade(
+    reader: &Hold,
+    deadline: Deadline,
+    cancel: Option<&Cancel>,
+) -> Result<(), Error> {
+    match reader.mode() {
+        Mode::Exclusive => {}
+        Mode::Upgradable => {
+            let condition = Condition::Upgraded { reader: reader.lease().token() };
+            wait_while_held(reader, condition, deadline, cancel)?;
+            reader.lease().remove_note();
+        }
+        mode => {
+            return Err(Error::usage(format!(
+                "held as {mode}, and only an upgradable read can be upgraded"
+            )));
+        }
+    }
+    reader.deadline().map(drop)
+}
+
+/// [`wait_for`] a condition that is about `hold`. If that is lost, so is the wait.
+fn wait_while_held(
+    hold: &Hold,
+    condition: Condition,
+    deadline: Deadline,
+    cancel: Option<&Cancel>,
+) -> Result<Met, Error> {
+    hold.deadline()?;
+    let lease = hold.lease();
+    let options = lease.options().with_mode(Mode::Exclusive);
+    let result = wait_for(hold.client(), lease.key(), options, condition, deadline, cancel);
+    if result == Ok(Met::NotHolder) {
+        lease.mark_lost(EndReason::KeyGone);
+    }
+    hold.deadline().and(result)
+}
+
+fn wait_for(
+    client: &ClientShared,
+    key: &Key,
+    options: LeaseOptions,
+    condition: Condition,
+    deadline: Deadline,
+    cancel: Option<&Cancel>,
+) -> Result<Met, Error> {
+    let mut wait = WaitContext::new(client, deadline, cancel);
+    wait.check_cancel()?;
+    Waiter::new(client, key, options, &mut wait).await_condition(condition)
+}

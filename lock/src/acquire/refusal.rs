@@ -1,0 +1,50 @@
+//! The errors for a key that a waiter does not get.
+
+use crate::error::{Error, ErrorKind};
+use crate::mode::Mode;
+use crate::options::LeaseOptions;
+use crate::protocol::{Condition, KeyValue};
+
+pub(super) fn busy(by: &KeyValue) -> Error {
+    Error::without_key(ErrorKind::Busy, format!("busy: {by}")).with_holder(by.party())
+}
+
+/// For a job, `Busy` makes the caller skip it, so it must mean that somebody else has started it.
+pub(super) fn busy_job(by: &KeyValue) -> Error {
+    match by {
+        KeyValue::Holder(party) if party.mode == Mode::Exclusive => busy(by),
+        KeyValue::MinHold(_) | KeyValue::Done { .. } => busy(by),
+        KeyValue::Starting(_) => Error::unavailable(format!(
+            "{by}; if that process has died, a forced unlock lets the job run"
+        )),
+        KeyValue::Holder(_) | KeyValue::Group(_) => {
+            Error::unavailable(format!("{by}, so nobody has started the job"))
+        }
+        KeyValue::Latch { .. } | KeyValue::Foreign => Error::usage(format!(
+            "{by}, so nothing shows that the job has started; give the job a key of its own"
+        )),
+    }
+}
+
+/// The key has the mark of a job with `once`.
+pub(super) fn done(by: &KeyValue, options: LeaseOptions) -> Error {
+    match options.once() {
+        Some(_) => Error::without_key(ErrorKind::Done, by.to_string()).with_holder(by.party()),
+        None => Error::usage(format!("{by}; all its users must have once")),
+    }
+}
+
+pub(super) fn mismatch(by: &KeyValue, mode: Mode, condition: Option<Condition>) -> Error {
+    let asked = match condition {
+        Some(Condition::LatchOpen { count, .. }) => format!("a latch with a count of {count}"),
+        _ => mode.to_string(),
+    };
+    Error::usage(format!("asked for as {asked}, but {by}; all its users must agree"))
+}
+
+pub(super) fn no_expiry() -> Error {
+    Error::usage(
+        "this key has no expiry, so it holds data and is not a lock; \
+         lock another key, such as one that starts with \"lock:\"",
+    )
+}
