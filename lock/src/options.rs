@@ -38,6 +38,7 @@ pub struct LockOptions {
     ttl: Option<Duration>,
     wait: Option<Duration>,
     fair: bool,
+    unlock: Unlock,
     /// `None` unless it was set.
     reentrant: Option<bool>,
     /// Whether a thread that has a permit takes another, and does not re-enter.
@@ -46,7 +47,7 @@ pub struct LockOptions {
     min_hold: Option<Duration>,
     max_hold: Option<Duration>,
     once: Option<Duration>,
-    name: &'static str,
+    name: Option<&'static str>,
     cancel: Option<Cancel>,
 }
 
@@ -57,13 +58,14 @@ impl LockOptions {
             ttl: None,
             wait: None,
             fair: false,
+            unlock: Unlock::Waits,
             reentrant: None,
             takes_new_permit: false,
             explicit_start: false,
             min_hold: None,
             max_hold: None,
             once: None,
-            name: "unnamed",
+            name: None,
             cancel: None,
         }
     }
@@ -84,10 +86,29 @@ impl LockOptions {
     }
 
     /// Queues every call in Redis, for strict arrival order among all threads of all processes, at
-    /// the cost of round trips. Reads and permits always queue there. Default: `false`.
+    /// the cost of round trips. Default: `false`.
     #[inline]
     pub fn fair(self, fair: bool) -> Self {
         Self { fair, ..self }
+    }
+
+    /// Makes a short hold one round trip. One that ends within 2 ms of its grant writes its release, and does
+    /// not wait for the answer. So a call that only tries can find the lock taken just after the unlock, and a
+    /// deleted key goes unreported. Default: `false`.
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let options = redis_synchronized::LockOptions::new().background_release(true);
+    /// client.mutex("lock:counter").with_options(options).lock()?.unlock()?;
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    #[inline]
+    pub fn background_release(self, background_release: bool) -> Self {
+        Self {
+            unlock: if background_release { Unlock::InBackground } else { Unlock::Waits },
+            ..self
+        }
     }
 
     /// With `false`, re-entry is a [`Deadlock`](crate::ErrorKind::Deadlock). With `true` it is also allowed
@@ -148,7 +169,7 @@ impl LockOptions {
     /// ```
     #[inline]
     pub fn name(self, name: &'static str) -> Self {
-        Self { name, ..self }
+        Self { name: Some(name), ..self }
     }
 
     /// These options, with a client's `ttl` and `wait` where they have none.
@@ -157,7 +178,7 @@ impl LockOptions {
     }
 
     pub(crate) fn template(&self) -> &'static str {
-        self.name
+        self.name.unwrap_or("unnamed")
     }
 
     #[inline]
@@ -173,6 +194,10 @@ impl LockOptions {
     #[inline]
     pub(crate) fn is_fair(&self) -> bool {
         self.fair
+    }
+
+    pub(crate) fn unlock(&self) -> Unlock {
+        self.unlock
     }
 
     #[inline]
@@ -199,9 +224,9 @@ impl LockOptions {
     }
 
     pub(crate) fn for_lease(&self, mode: Mode) -> LeaseOptions {
-        let Self { min_hold, max_hold, once, .. } = *self;
+        let Self { min_hold, max_hold, once, name, .. } = *self;
         let ttl = self.ttl.unwrap_or(DEFAULT_TTL);
-        LeaseOptions { mode, ttl: ttl.min(max_hold.unwrap_or(ttl)), min_hold, max_hold, once }
+        LeaseOptions { mode, ttl: ttl.min(max_hold.unwrap_or(ttl)), min_hold, max_hold, once, name }
     }
 
     /// Checks these options for a lock of `keys` keys in `mode`.
@@ -292,6 +317,13 @@ fn range_error(name: &str, time: Duration) -> Error {
     Error::usage(format!("{name} is {time:?}; it must be {LEASE_RANGE_TEXT}"))
 }
 
+/// Whether an unlock waits for the answer to its release.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Unlock {
+    Waits,
+    InBackground,
+}
+
 /// The part of [`LockOptions`] that a lease keeps, with the mode that it was asked for in.
 #[derive(Clone, Copy)]
 pub(crate) struct LeaseOptions {
@@ -300,6 +332,7 @@ pub(crate) struct LeaseOptions {
     min_hold: Option<Duration>,
     max_hold: Option<Duration>,
     once: Option<Duration>,
+    name: Option<&'static str>,
 }
 
 impl LeaseOptions {
@@ -310,6 +343,10 @@ impl LeaseOptions {
     #[inline]
     pub(crate) fn mode(&self) -> Mode {
         self.mode
+    }
+
+    pub(crate) fn name(&self) -> Option<&'static str> {
+        self.name
     }
 
     /// At most `max_hold`.

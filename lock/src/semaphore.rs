@@ -10,7 +10,7 @@ use crate::lock::Lock;
 use crate::mode::Mode;
 use crate::options::LockOptions;
 
-/// A lock for a fixed number of holders. Each permit is a lease of its own.
+/// A lock for a fixed number of holders.
 ///
 /// Each form of `acquire` takes a new permit, as in Java. [`run`](Self::run) and the attribute re-enter a
 /// permit that their thread has.
@@ -65,6 +65,11 @@ impl Semaphore {
     /// The longest wait. See [`LockOptions::wait`].
     pub fn wait(self, wait: Duration) -> Self {
         Self { lock: self.lock.map_options(|options| options.wait(wait)), ..self }
+    }
+
+    /// Whether threads enter strictly in order. See [`LockOptions::fair`].
+    pub fn fair(self, fair: bool) -> Self {
+        Self { lock: self.lock.map_options(|options| options.fair(fair)), ..self }
     }
 
     /// The longest hold. See [`LockOptions::max_hold`].

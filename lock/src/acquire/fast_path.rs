@@ -27,12 +27,18 @@ pub(super) fn take(
     let store = client.store();
     let tokens: SmallVec<[_; 1]> = keys.iter().map(|_| store.tokens().token(options)).collect();
     let calls: SmallVec<[_; 1]> = iter::zip(keys, &tokens)
-        .map(|(key, token)| store.calls().take(key, token, options))
+        .map(|(key, token)| {
+            if keys.len() == 1 && client.wants_fences(key, &options) {
+                store.calls().take_with_fences(key, token, options)
+            } else {
+                store.calls().take(key, token, options)
+            }
+        })
         .collect();
     let sent = BootInstant::now();
     let mut replies = store.run_all(calls, Route::Shared, deadline).peekable();
     let first_error = match replies.peek() {
-        Some(Ok(TakeReply::Granted(excuse))) => {
+        Some(Ok(TakeReply::Granted { excuse, .. })) => {
             Basis::new(sent, *excuse).check_in_time(options.ttl()).err()
         }
         Some(Err(failure)) => Some(failure.error().clone()),
@@ -43,15 +49,13 @@ pub(super) fn take(
     for (index, ((key, token), reply)) in iter::zip(keys, tokens).zip(replies).enumerate() {
         let has_all_before = leases.len() == index && first_error.is_none();
         match reply {
-            Ok(TakeReply::Granted(excuse)) if has_all_before => {
-                leases.push(client.start_lease(
-                    key,
-                    Origin::FastPath(token),
-                    options,
-                    Basis::new(sent, excuse),
-                ));
+            Ok(TakeReply::Granted { excuse, fences }) if has_all_before => {
+                let basis = Basis::new(sent, excuse);
+                let lease = client.start_lease(key, Origin::FastPath(token), options, basis);
+                lease.add_fences(fences);
+                leases.push(lease);
             }
-            Ok(TakeReply::Granted(_)) => orphans.add(key, token),
+            Ok(TakeReply::Granted { .. }) => orphans.add(key, token),
             Ok(TakeReply::Refused) if store.capabilities().refusal_may_leave_token() => {
                 orphans.add(key, token)
             }

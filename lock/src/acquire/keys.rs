@@ -99,7 +99,9 @@ fn take_new(
     wait_for_renewals(client, wait)?;
     let is_one_key = keys.len() + levels.len() == 1;
     // Each key is entered as soon as it is granted, so that deadlock detection sees it as held.
-    let mut enter = |lease| levels.push(ReentrantHold::new(Hold::new(client, lease), options));
+    let mut enter = |lease| {
+        levels.push(ReentrantHold::new(Hold::new(client, lease, options.unlock()), options))
+    };
     if is_one_key && can_be_passed(lease_options, options) {
         enter(local::acquire(client, &keys[0], lease_options, wait)?);
     } else {
@@ -152,9 +154,9 @@ fn start_job(
 
 /// Whether the lease may go from thread to thread, and so uses the local queue. Passing overtakes
 /// waiters, which `fair` forbids. `min_hold` and `max_hold` count from each holder's own grant, and
-/// `once` must ask Redis whether the job is done.
+/// `once` must ask Redis whether the job is done. The other modes are not alike for every thread that waits.
 fn can_be_passed(lease: LeaseOptions, options: &LockOptions) -> bool {
-    lease.mode() == Mode::Exclusive
+    matches!(lease.mode(), Mode::Exclusive | Mode::Read | Mode::Permits(_))
         && !options.is_fair()
         && !lease.has_hold_limits()
         && !lease.is_job()

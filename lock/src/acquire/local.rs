@@ -1,7 +1,6 @@
 //! Takes a lock through the local queue, whose own file has the algorithm. This is the waiting
 //! thread's side: it parks until it is passed the lease, or until it may go to Redis.
 
-use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +8,10 @@ use super::refusal;
 use super::wait::WaitContext;
 use super::waiter::Waiter;
 use crate::error::{Error, ErrorKind};
-use crate::leases::{self, Arrival, ClientShared, LeaderPermit, Lease, LocalWaiter, Wakeup};
+use crate::leases::{
+    self, Arrival, ClientShared, LeaderPermit, Lease, LocalWaiter, QueueId, Wakeup,
+};
+use crate::mode::Mode;
 use crate::options::LeaseOptions;
 use crate::protocol::{Key, KeyState, KeyValue};
 use crate::stats::Stat;
@@ -24,7 +26,7 @@ enum Admission {
     TimedOut,
 }
 
-/// Gets a lease from another thread, or else from Redis as the leader.
+/// Gets a lease from another thread, or else from Redis as a leader.
 pub(super) fn acquire(
     client: &ClientShared,
     key: &Key,
@@ -32,22 +34,15 @@ pub(super) fn acquire(
     wait: &mut WaitContext,
 ) -> Result<Arc<Lease>, Error> {
     wait.begin(key, options.ttl())?;
-    let admission = match client.local_queues().arrive(
-        key.name(),
-        options.ttl(),
-        wait.deadline(),
-        wait.parker(),
-    ) {
-        Arrival::Leader(permit) => Admission::Leader(permit),
-        Arrival::Passed(lease) => Admission::Passed(lease),
-        Arrival::Queued(waiter) => wait_in_queue(client, key, waiter, wait)?,
-        Arrival::TimedOut => Admission::TimedOut,
-    };
-    match admission {
+    match admit(client, key, options, wait)? {
         Admission::Leader(permit) => {
             // On an error the permit is dropped here, which makes the next thread the leader.
             let lease = Waiter::new(client, key, options, wait).leading(&permit).acquire_one()?;
-            lease.adopt_permit(permit);
+            if options.mode() == Mode::Read {
+                permit.share(&lease);
+            } else {
+                lease.adopt_permit(permit);
+            }
             Ok(lease)
         }
         Admission::Passed(lease) => {
@@ -57,45 +52,65 @@ pub(super) fn acquire(
         Admission::Outage(since) => {
             Waiter::new(client, key, options, wait).failing_since(since).acquire_one()
         }
-        Admission::TimedOut => {
+        Admission::TimedOut if options.mode() == Mode::Exclusive => {
             Err(timeout_error(client, key, options.ttl(), wait.request_deadline(key)))
+        }
+        // The lock may have room beside the threads that are taking it, so this one tries.
+        Admission::TimedOut => Waiter::new(client, key, options, wait).acquire_one(),
+    }
+}
+
+/// Returns when this thread is through the local queue. The error is a cancellation or a deadlock.
+fn admit(
+    client: &ClientShared,
+    key: &Key,
+    options: LeaseOptions,
+    wait: &mut WaitContext,
+) -> Result<Admission, Error> {
+    loop {
+        let id = QueueId::new(key.name(), options.mode());
+        match client.local_queues().arrive(id, options.ttl(), wait.deadline(), wait.parker()) {
+            Arrival::Leader(permit) => return Ok(Admission::Leader(permit)),
+            Arrival::Passed(lease) => return Ok(Admission::Passed(lease)),
+            Arrival::TimedOut => return Ok(Admission::TimedOut),
+            Arrival::Queued(waiter) => {
+                if let Some(admission) = wait_in_queue(client, key, waiter, wait)? {
+                    return Ok(admission);
+                }
+            }
         }
     }
 }
 
-/// Parks until this thread is out of the local queue. The error is a cancellation or a deadlock.
+/// Parks until this thread is out of the local queue. `None` if it was offered a lease that has been lost, and
+/// whose permit has gone to another thread, so that it must arrive again.
 fn wait_in_queue(
     client: &ClientShared,
     key: &Key,
     waiter: LocalWaiter<Arc<Lease>>,
     wait: &mut WaitContext,
-) -> Result<Admission, Error> {
+) -> Result<Option<Admission>, Error> {
     let deadline = wait.deadline();
-    // No thread runs under an offered lease, so nobody needs to hear if it was lost.
-    let release_offer = |lease: Arc<Lease>| {
-        let _loss = leases::release(client, slice::from_ref(&lease), deadline.for_requests());
-    };
     let mut pause = Duration::MAX;
     let result = loop {
         if let Err(error) = wait.check_and_park(key, pause) {
             break Err(error);
         }
         pause = match waiter.check() {
-            Wakeup::Leader(permit) => return Ok(Admission::Leader(permit)),
-            Wakeup::Passed(lease) => return Ok(Admission::Passed(lease)),
-            Wakeup::Outage(since) => return Ok(Admission::Outage(since)),
+            Wakeup::Leader(permit) => return Ok(Some(Admission::Leader(permit))),
+            Wakeup::Passed(lease) => return Ok(Some(Admission::Passed(lease))),
+            Wakeup::Outage(since) => return Ok(Some(Admission::Outage(since))),
             Wakeup::StaleOffer(lease) => {
-                // This closes the lease, which makes this thread the leader and unparks it.
-                release_offer(lease);
-                Duration::MAX
+                let permit = lease.take_permit();
+                // No thread runs under an offered lease, so nobody needs to hear if it was lost.
+                let _loss = leases::release(client, &[lease], deadline.for_requests());
+                return Ok(permit.map(Admission::Leader));
             }
-            Wakeup::Park(_) if deadline.has_passed() => break Ok(Admission::TimedOut),
+            Wakeup::Park(_) if deadline.has_passed() => break Ok(Some(Admission::TimedOut)),
             Wakeup::Park(pause) => pause,
         };
     };
-    if let Some(lease) = waiter.leave() {
-        release_offer(lease);
-    }
+    leases::give_back(client, waiter.leave().as_slice(), deadline.for_requests());
     result
 }
 

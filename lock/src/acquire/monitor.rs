@@ -71,7 +71,7 @@ pub(crate) fn wait(levels: &[ReentrantHold], until: BootInstant) -> Result<bool,
             )
         }
     };
-    let new_hold = Hold::new(client, lease);
+    let new_hold = Hold::new(client, lease, hold.unlock());
     if let Some(template) = template {
         new_hold.set_report(Report::hold(&[key.as_str()], Mode::Exclusive, template));
     }

@@ -5,9 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use crate::error::Error;
+use crate::error::{Error, LossCause};
 use crate::leases::{ClientShared, EndReason, Lease, while_held};
 use crate::mode::Mode;
+use crate::options::Unlock;
 use crate::report::{Outcome, Report};
 use crate::sys::clock::BootInstant;
 use crate::sys::park::{Latch, LatchSubscription, Parker};
@@ -16,6 +17,7 @@ use crate::sys::park::{Latch, LatchSubscription, Parker};
 pub(crate) struct Hold {
     client: ClientShared,
     lease: Arc<Lease>,
+    unlock: Unlock,
     /// Set when the thread lets go. The lease may live on, with another thread.
     ended: Latch,
     /// What came of letting go. It is set after `ended`, since Redis's answer can show a loss.
@@ -27,10 +29,11 @@ pub(crate) struct Hold {
 }
 
 impl Hold {
-    pub(crate) fn new(client: &ClientShared, lease: Arc<Lease>) -> Arc<Self> {
+    pub(crate) fn new(client: &ClientShared, lease: Arc<Lease>, unlock: Unlock) -> Arc<Self> {
         Arc::new(Self {
             client: client.clone(),
             lease,
+            unlock,
             ended: Latch::default(),
             outcome: OnceLock::new(),
             report: Mutex::default(),
@@ -45,6 +48,10 @@ impl Hold {
 
     pub(crate) fn lease(&self) -> &Arc<Lease> {
         &self.lease
+    }
+
+    pub(crate) fn unlock(&self) -> Unlock {
+        self.unlock
     }
 
     /// The key as the user wrote it.
@@ -82,6 +89,22 @@ impl Hold {
     /// The thread lets go. [`set_outcome`](Self::set_outcome) must follow, since watches wait for that.
     pub(crate) fn end(&self) {
         self.ended.set();
+    }
+
+    /// Its thread has ended, and left it behind. Other threads that read under the lease go on.
+    pub(super) fn abandon(&self) {
+        if !self.client.is_forked() && !self.lease.abandon() {
+            self.end();
+            self.set_outcome(&Err(self.lease.error(EndReason::Abandoned)));
+        }
+    }
+
+    /// Fails if it was abandoned while others read on, and so has no part in its lease any more.
+    pub(super) fn check_not_abandoned(&self) -> Result<(), Error> {
+        match self.outcome.get() {
+            Some(Err(loss)) if loss.loss_cause() == Some(LossCause::Abandoned) => Err(loss.clone()),
+            _ => Ok(()),
+        }
     }
 
     /// Only the first outcome counts.

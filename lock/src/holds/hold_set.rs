@@ -8,8 +8,9 @@ use smallvec::SmallVec;
 
 use super::hold::Hold;
 use crate::error::Error;
-use crate::leases::{self, ClientShared, Lease, job, while_held};
+use crate::leases::{self, ClientShared, Lease, LetGo, job, while_held};
 use crate::mode::Mode;
+use crate::options::Unlock;
 use crate::sys::clock::{BootInstant, MAX_PARK};
 use crate::sys::park::Parker;
 
@@ -57,11 +58,11 @@ impl HoldSet {
             return Err(error.about(shared.key()));
         }
         self.deadline()?;
-        let store = self.0[0].client().store();
+        let (client, store) = (self.0[0].client(), self.0[0].client().store());
         // A key that this thread has re-entered may have a fence already.
         let without_fence = self.0.iter().filter(|hold| hold.known_fence().is_none());
-        let new =
-            while_held::new_fence(store, &Vec::from_iter(without_fence.map(|hold| hold.lease())))?;
+        let leases: SmallVec<[_; 1]> = without_fence.map(|hold| hold.lease()).collect();
+        let new = while_held::new_fence(client, &leases)?;
         let fence = self.0.iter().filter_map(|hold| hold.known_fence()).fold(new, u64::max);
 
         // The fence is the largest of several, and the next holder may ask only a key or a server
@@ -71,7 +72,7 @@ impl HoldSet {
         if is_largest_of_several && self.0.iter().any(|hold| hold.known_fence() != Some(fence)) {
             while_held::record_fence(store, &self.lease_refs(), fence)?;
         }
-        // A watch can ask while the holder passes the lease on. A fence that Redis made after that
+        // A watch can ask while the holder passes the lease on. A fence that was taken after that
         // could be above the next holder's, and must not be given out.
         self.deadline()?;
         Ok(self.0.iter().map(|hold| hold.keep_fence(fence)).max().unwrap_or(fence))
@@ -162,10 +163,16 @@ impl HoldSet {
         if work == Work::Succeeded && lease.options().once().is_some() {
             return leases::release_as_done(client, lease);
         }
-        if lease.has_permit() && client.local_queues().offer(lease.key().name(), lease) {
-            return Ok(());
+        hold.check_not_abandoned()?;
+        match (leases::let_go(client, lease), hold.unlock()) {
+            (LetGo::Passed(held), _) => held,
+            (LetGo::MustRelease, Unlock::Waits) => {
+                leases::release(client, slice::from_ref(lease), BootInstant::NEVER)
+            }
+            (LetGo::MustRelease, Unlock::InBackground) => {
+                leases::release_in_background(client, lease)
+            }
         }
-        leases::release(client, slice::from_ref(lease), BootInstant::NEVER)
     }
 
     /// Releases holds that no code has run under. It waits for Redis until `deadline` at most.

@@ -218,7 +218,7 @@ struct ThreadEnd;
 impl Drop for ThreadEnd {
     fn drop(&mut self) {
         with_held_locks(|held| {
-            held.all().for_each(|shared| shared.hold().lease().abandon());
+            held.all().for_each(|shared| shared.hold().abandon());
             held.stop_caching();
         });
     }

@@ -7,6 +7,7 @@ use std::{mem, thread};
 use parking_lot::Mutex;
 
 use super::basis::Basis;
+use super::fences::FenceDemand;
 use super::lease::{Lease, LeaseContext, Origin};
 use super::local_queue::LocalQueues;
 use super::renewer::Renewer;
@@ -15,6 +16,7 @@ use crate::cancel::{Cancel, Cancels};
 use crate::config::Config;
 use crate::error::Error;
 use crate::log::Log;
+use crate::mode::Mode;
 use crate::options::LeaseOptions;
 use crate::protocol::{Key, Store};
 use crate::stats::{Counters, Stat};
@@ -40,6 +42,7 @@ struct Parts {
     subscriber: Arc<Subscriber>,
     /// A hint with one entry: the hash slot of the last lock that a waiter had to queue for.
     contended_slot: Mutex<Option<u16>>,
+    fence_demand: FenceDemand,
     /// Cancelled once the client takes no more locks.
     shutdown: Cancel,
     fork_guard: ForkGuard,
@@ -70,6 +73,7 @@ impl ClientShared {
             local_queues: LocalQueues::new(),
             renewer,
             contended_slot: Mutex::default(),
+            fence_demand: FenceDemand::new(),
             shutdown,
             fork_guard,
         })))
@@ -139,6 +143,18 @@ impl ClientShared {
         let lease = Arc::new(Lease::new(key.clone(), origin, options, basis, context));
         self.0.renewer.add(&lease, basis);
         lease
+    }
+
+    /// Notes that a holder of `lease` has asked for its fence.
+    pub(super) fn record_fence_demand(&self, lease: &Lease) {
+        self.0.fence_demand.record(lease.key(), lease.options());
+    }
+
+    /// Whether a grant that is about to be asked for is to come with fences.
+    pub(crate) fn wants_fences(&self, key: &Key, options: &LeaseOptions) -> bool {
+        options.mode() == Mode::Exclusive
+            && !self.store().capabilities().needs_fence_written_back()
+            && self.0.fence_demand.spend(key, options)
     }
 
     /// Whether the last waiter that asked to join a queue had to, and for a key in this slot. The

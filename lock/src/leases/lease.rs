@@ -9,6 +9,7 @@
 //! - A lost lease is closed by the renewer, whose timer for it is due by its deadline, or by a thread
 //!   that sends a request for it first. `is_held` and `check` only read the state, and close nothing.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
@@ -16,9 +17,11 @@ use std::time::{Duration, SystemTime};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::basis::Basis;
+use super::fences::SpareFences;
 use super::load::renewal_load;
-use super::local_queue::{LeaderPermit, Passable};
+use super::local_queue::{LeaderPermit, Passable, QueueId};
 use super::pending_release::{PendingRelease, Usage};
+use super::readers::Readers;
 use super::receiver::GrantReceiver;
 use super::schedule::Timer;
 use super::state::{EndReason, LeaseState};
@@ -36,7 +39,7 @@ use crate::sys::park::{Latch, LatchSubscription, Parker};
 /// that keeps other processes waiting.
 const PASSING_WINDOW: Duration = Duration::from_millis(2);
 
-/// One grant of one key by Redis. Several threads may use it, one after another.
+/// One grant of one key by Redis. Several threads may use it: one after another, or as readers together.
 pub(crate) struct Lease {
     key: Key,
     token: Token,
@@ -57,6 +60,8 @@ pub(crate) struct Lease {
     /// `None` once it is closed.
     resources: Mutex<Option<Resources>>,
     closed: Latch,
+    readers: Readers,
+    fences: SpareFences,
     renewal: Mutex<RenewalAttempt>,
     context: Arc<LeaseContext>,
 }
@@ -137,6 +142,8 @@ impl Lease {
                 _receiver: receiver,
             })),
             closed: Latch::default(),
+            readers: Readers::new(),
+            fences: SpareFences::default(),
             renewal: Mutex::new(RenewalAttempt::NoneSent),
             context,
         }
@@ -149,6 +156,28 @@ impl Lease {
 
     pub(crate) fn token(&self) -> &Token {
         self.token_without_note.get().unwrap_or(&self.token)
+    }
+
+    pub(super) fn queue_id(&self) -> QueueId {
+        QueueId::new(self.key.name(), self.options.mode())
+    }
+
+    /// Whether it is still within the passing window.
+    pub(super) fn is_new(&self) -> bool {
+        self.granted.elapsed() < PASSING_WINDOW
+    }
+
+    pub(super) fn readers(&self) -> &Readers {
+        &self.readers
+    }
+
+    pub(super) fn fences(&self) -> &SpareFences {
+        &self.fences
+    }
+
+    /// For the fences that came with its grant.
+    pub(crate) fn add_fences(&self, fences: Range<u64>) {
+        self.fences.add(fences);
     }
 
     /// How much of its `min_hold` is left. `None` if it has none.
@@ -302,10 +331,15 @@ impl Lease {
         }
     }
 
-    /// Ends the lease from a thread-local's destructor, where `exit` may be under way and no thread
-    /// should be started for the log. The renewer closes it when its timer is due.
-    pub(crate) fn abandon(&self) {
-        let _ended = self.state.end(EndReason::Abandoned, BootInstant::now());
+    /// Ends the lease, unless other threads still read under it, and returns whether it did. The renewer closes
+    /// it when its timer is due: in a thread-local's destructor `exit` may be under way, and no thread should
+    /// be started for the log.
+    pub(crate) fn abandon(&self) -> bool {
+        let is_last = self.readers.abandon();
+        if is_last {
+            let _ended = self.state.end(EndReason::Abandoned, BootInstant::now());
+        }
+        is_last
     }
 
     /// Gives up what a lease that has ended still owns. Only the first call does anything.
@@ -338,7 +372,7 @@ impl Lease {
         }
     }
 
-    pub(crate) fn has_permit(&self) -> bool {
+    pub(super) fn has_permit(&self) -> bool {
         self.resources.lock().as_ref().is_some_and(|resources| resources.permit.is_some())
     }
 
@@ -385,8 +419,14 @@ fn max_hold_from(limit: BootInstant, options: LeaseOptions) -> BootInstant {
 
 impl Passable for Arc<Lease> {
     fn can_pass_to(&self, ttl: Duration) -> bool {
-        self.options.ttl() == ttl
-            && self.granted.elapsed() < PASSING_WINDOW
-            && self.deadline().is_ok()
+        self.options.ttl() == ttl && self.is_new() && self.deadline().is_ok()
+    }
+
+    fn add_reader(&self) -> bool {
+        self.readers.add()
+    }
+
+    fn has_readers(&self) -> bool {
+        self.readers.any()
     }
 }

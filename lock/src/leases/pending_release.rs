@@ -7,6 +7,9 @@
 //!    not have the token.
 //! 3. The single-key script is for when the full one fails, as it does while a Cluster slot moves.
 //!    It cannot delete a record, so a lock that has one is released after the move.
+//!
+//! A release can first be *posted*: the full script is written, and nobody waits for its answer. Unless that
+//! has come a moment later, the release is sent again in the usual way.
 
 use std::time::{Duration, SystemTime};
 use std::{iter, mem};
@@ -14,12 +17,14 @@ use std::{iter, mem};
 use smallvec::SmallVec;
 
 use crate::error::Error;
-use crate::protocol::{Call, Calls, Key, Layout, MAX_TRUST, Route, Store, Token};
+use crate::protocol::{Call, Calls, Key, Layout, MAX_TRUST, Receipt, Route, Store, Token};
 use crate::sys::clock::BootInstant;
 
 /// A release is retried for as long as Redis could still have the token, within these bounds.
 const RETRY_AT_LEAST: Duration = Duration::from_secs(5);
 const RETRY_AT_MOST: Duration = Duration::from_secs(300);
+/// The answers to posted releases are looked for this often, so that many share one wake-up of the renewer.
+const RECEIPT_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A token that is to be taken out of Redis.
 pub(crate) struct PendingRelease {
@@ -30,6 +35,8 @@ pub(crate) struct PendingRelease {
     /// How long Redis keeps the token if the release is lost.
     expiry: Duration,
     give_up: BootInstant,
+    /// If it has been posted.
+    receipt: Option<Receipt>,
 }
 
 /// What was done under a token.
@@ -71,7 +78,7 @@ impl PendingRelease {
 
     pub(super) fn new(key: Key, token: Token, expiry: Duration, usage: Usage) -> Self {
         let give_up = BootInstant::after(expiry.clamp(RETRY_AT_LEAST, RETRY_AT_MOST));
-        Self { key, token, usage, attempts: Attempts::NoneRan, expiry, give_up }
+        Self { key, token, usage, attempts: Attempts::NoneRan, expiry, give_up, receipt: None }
     }
 
     pub(super) fn key(&self) -> &Key {
@@ -80,6 +87,20 @@ impl PendingRelease {
 
     pub(super) fn is_worth_retrying(&self) -> bool {
         !self.give_up.has_passed()
+    }
+
+    /// When the renewer is to take it up, after its caller.
+    pub(super) fn due(&self, store: &Store) -> BootInstant {
+        if self.receipt.is_none() {
+            return BootInstant::now();
+        }
+        let answered = BootInstant::after(store.round_trip(self.key.slot()) * 2 + RECEIPT_INTERVAL);
+        answered.floor(RECEIPT_INTERVAL) + RECEIPT_INTERVAL
+    }
+
+    /// Whether it was posted, and Redis has run it. It never blocks.
+    pub(super) fn is_confirmed(&self, store: &Store) -> bool {
+        self.receipt.as_ref().is_some_and(|receipt| store.is_confirmed(self.key.slot(), receipt))
     }
 
     fn suits(&self, script: ReleaseScript) -> bool {
@@ -130,6 +151,18 @@ impl From<Vec<PendingRelease>> for PendingReleases {
 impl PendingReleases {
     pub(crate) fn push(&mut self, release: PendingRelease) {
         self.unfinished.push(release);
+    }
+
+    /// Posts the release, if there is only one and that is possible. It stays unfinished.
+    pub(super) fn post(&mut self, store: &Store, deadline: BootInstant) -> bool {
+        let [release] = &mut self.unfinished[..] else {
+            return false;
+        };
+        release.receipt = store.post(release.call(store.calls(), ReleaseScript::Full), deadline);
+        if release.receipt.is_some() {
+            release.attempts = Attempts::MayHaveRun;
+        }
+        release.receipt.is_some()
     }
 
     /// Makes one attempt at each release. It fails if any is left unfinished.

@@ -28,6 +28,18 @@ pub(crate) fn release(
     end_and_free(client, leases, Lease::release_after_use, deadline, Attempts::One).map(drop)
 }
 
+/// [`release`] for `background_release`. Within the passing window it writes the request if it can, and leaves
+/// the answer to the renewer. A job's release does more than free the key, and is always waited for.
+pub(crate) fn release_in_background(
+    client: &ClientShared,
+    lease: &Arc<Lease>,
+) -> Result<(), Error> {
+    let can_post = lease.is_new() && !lease.options().is_job();
+    let (leases, attempts) =
+        (slice::from_ref(lease), if can_post { Attempts::Posted } else { Attempts::One });
+    end_and_free(client, leases, Lease::release_after_use, BootInstant::NEVER, attempts).map(drop)
+}
+
 /// Releases a lease with `once` whose job has succeeded, and marks its key as done.
 ///
 /// The error is a loss, or a mark that Redis has not confirmed while the lease would have lasted.
@@ -45,13 +57,15 @@ pub(crate) fn release_as_done(client: &ClientShared, lease: &Arc<Lease>) -> Resu
 }
 
 /// Releases leases that no code has run under, so that a loss is of no interest to the caller.
-pub(crate) fn give_back(client: &ClientShared, leases: &[Arc<Lease>], deadline: BootInstant) {
+pub(super) fn release_unused(client: &ClientShared, leases: &[Arc<Lease>], deadline: BootInstant) {
     let _loss = end_and_free(client, leases, Lease::release_unused, deadline, Attempts::One);
 }
 
 /// How often the caller tries, before the renewer takes over.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Attempts {
+    /// One, whose answer it waits for only if the request cannot be posted.
+    Posted,
     One,
     UntilConfirmed,
 }
@@ -92,7 +106,7 @@ fn end_and_free(
 
     let store = client.store();
     let give_up = match attempts {
-        Attempts::One => BootInstant::BOOT,
+        Attempts::Posted | Attempts::One => BootInstant::BOOT,
         Attempts::UntilConfirmed => {
             worth_until.min(BootInstant::after(store.config().max_outage()))
         }
@@ -101,6 +115,9 @@ fn end_and_free(
         let deadline = deadline
             .min(BootInstant::after(store.config().timeout()))
             .min(store.attempt_deadline(first.key().slot(), worth_until));
+        if attempts == Attempts::Posted && loss.is_none() && releases.post(store, deadline) {
+            return Ok(());
+        }
         releases.send(store, Route::Shared, deadline)
     });
     if let Err(error) = &sent

@@ -83,7 +83,8 @@ impl Renewer {
     /// Takes over the releases that their caller could not finish.
     pub(crate) fn take_over(&self, releases: &mut PendingReleases) {
         for release in releases.take_unfinished() {
-            self.release_at(release, BootInstant::now());
+            let due = release.due(&self.store);
+            self.release_at(release, due);
         }
     }
 
@@ -199,8 +200,9 @@ impl Renewer {
         &self,
         batch: Batch,
         mut leases: Vec<Arc<Lease>>,
-        releases: Vec<PendingRelease>,
+        mut releases: Vec<PendingRelease>,
     ) {
+        releases.retain(|release| !release.is_confirmed(&self.store));
         leases.retain(|lease| match lease.deadline() {
             Ok(deadline) => {
                 let hedged_retry = self.store.attempt_deadline(lease.key().slot(), deadline);

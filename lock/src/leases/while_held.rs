@@ -3,25 +3,44 @@
 use std::iter;
 use std::sync::Arc;
 
+use super::client_shared::ClientShared;
 use super::lease::Lease;
 use super::state::EndReason;
 use crate::error::Error;
-use crate::protocol::{Call, HolderReply, Reply, Route, Store};
+use crate::protocol::{Call, Fences, HolderReply, Reply, Route, Store};
 use crate::sys::backoff::retry;
 use crate::sys::clock::BootInstant;
 
-/// Makes a fence for each of `leases`, and gives the largest. With no lease it is 0.
-pub(crate) fn new_fence(store: &Store, leases: &[&Arc<Lease>]) -> Result<u64, Error> {
-    let fences = retry_while_held(store, leases, |lease| {
-        store.calls().fence(lease.key(), lease.token(), None)
+/// Takes a fence for each of `leases`, and gives the largest. With no lease it is 0.
+pub(crate) fn new_fence(client: &ClientShared, leases: &[&Arc<Lease>]) -> Result<u64, Error> {
+    if let [lease] = leases {
+        client.record_fence_demand(lease);
+    }
+    let (store, mut largest, mut lacking) = (client.store(), 0, Vec::new());
+    for &lease in leases {
+        match lease.fences().take() {
+            Some(fence) => largest = largest.max(fence),
+            None => lacking.push(lease),
+        }
+    }
+    // A range is of no use where the largest fence of several keys or servers counts.
+    let is_one_of_several = leases.len() > 1 || store.capabilities().needs_fence_written_back();
+    let wanted = if is_one_of_several { Fences::One } else { Fences::Range };
+    let ranges = retry_while_held(store, &lacking, |lease| {
+        store.calls().fence(lease.key(), lease.token(), wanted)
     })?;
-    Ok(fences.into_iter().max().unwrap_or(0))
+    for (lease, range) in iter::zip(lacking, ranges) {
+        largest = largest.max(range.start);
+        lease.add_fences(range.start + 1..range.end);
+    }
+    Ok(largest)
 }
 
 /// Makes later fences of each of `leases` rise above `fence`.
 pub(crate) fn record_fence(store: &Store, leases: &[&Arc<Lease>], fence: u64) -> Result<(), Error> {
+    leases.iter().for_each(|lease| lease.fences().discard_through(fence));
     retry_while_held(store, leases, |lease| {
-        store.calls().fence(lease.key(), lease.token(), Some(fence))
+        store.calls().fence(lease.key(), lease.token(), Fences::Known(fence))
     })
     .map(drop)
 }

@@ -1,6 +1,7 @@
 //! One method for each script in `lua/`. It gives the script's keys and arguments, and the type of
 //! its reply. The script's own header says what it does.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
@@ -48,6 +49,16 @@ pub(crate) enum Step {
     Poll,
 }
 
+/// What a call of [`Calls::fence`] asks for.
+#[derive(Clone, Copy)]
+pub(crate) enum Fences {
+    One,
+    /// Enough for the holders that a lease is passed to.
+    Range,
+    /// None: this one is known from elsewhere, and later ones must be above it.
+    Known(u64),
+}
+
 /// Makes calls with the keys that a client's layout has at present.
 #[derive(Clone, Copy)]
 pub(crate) struct Calls<'a>(&'a CurrentLayout);
@@ -60,6 +71,18 @@ impl<'a> Calls<'a> {
     /// Takes a lock that is free and that nobody waits for.
     pub(crate) fn take(self, key: &Key, token: &Token, options: LeaseOptions) -> Call<TakeReply> {
         Call::new(self.fast_path(key, token, millis(options.ttl())), Purpose::Grant(options.ttl()))
+    }
+
+    /// [`take`](Self::take), with a range of fences for the lease.
+    pub(crate) fn take_with_fences(
+        self,
+        key: &Key,
+        token: &Token,
+        options: LeaseOptions,
+    ) -> Call<TakeReply> {
+        let script = script!("take_with_fences", "base", "value", "fences");
+        let request = self.for_grant(script, key, &["fence", "waiters"]).arg(token.as_str());
+        Call::new(request.arg(millis(options.ttl())), Purpose::Grant(options.ttl()))
     }
 
     /// One step towards a lock. A hand-over to the token is announced on `channel`.
@@ -213,15 +236,26 @@ impl<'a> Calls<'a> {
         renew_helper(script!("renew_member", "base"), key, "group", token, length)
     }
 
-    /// Makes a new fence, or records one that is `known` from elsewhere.
     pub(crate) fn fence(
         self,
         key: &Key,
         token: &Token,
-        known: Option<u64>,
-    ) -> Call<HolderReply<u64>> {
-        let request = self.for_holder(script!("fence", "base", "value"), key, "fence");
-        Call::new(request.arg(token.as_str()).arg(known.unwrap_or(0)), Purpose::HeldLease)
+        fences: Fences,
+    ) -> Call<HolderReply<Range<u64>>> {
+        let script = script!("fence", "base", "value", "fences");
+        let request = self.for_holder(script, key, "fence").arg(token.as_str());
+        let request = match fences {
+            Fences::One => request.arg("one"),
+            Fences::Range => request.arg("range"),
+            Fences::Known(fence) => request.arg(fence),
+        };
+        Call::new(request, Purpose::HeldLease)
+    }
+
+    /// Whether the token holds the lock, alone or in a group.
+    pub(crate) fn holds(self, key: &Key, token: &Token) -> Call<bool> {
+        let request = self.for_holder(script!("holds", "base", "value", "holders"), key, "group");
+        Call::new(request.arg(token.as_str()), Purpose::Other)
     }
 
     pub(crate) fn downgrade(self, key: &Key, token: &Token) -> Call<HolderReply<()>> {
@@ -333,11 +367,15 @@ impl<'a> Calls<'a> {
         self.for_holder(script!("blocked", "base", "value"), key, "blocked")
     }
 
+    fn with_queue(self, script: &'static Script, key: &Key) -> Request {
+        self.for_grant(script, key, &QUEUE_ROLES)
+    }
+
     /// A script that may grant looks for a record on any server, since the policy can change before
     /// this client hears of it.
-    fn with_queue(self, script: &'static Script, key: &Key) -> Request {
+    fn for_grant(self, script: &'static Script, key: &Key, roles: &[&'static str]) -> Request {
         let helpers = self.0.index(key.slot()).map_or(Helpers::Record, Helpers::RecordAndIndex);
-        with_base(script, key, helpers, &QUEUE_ROLES)
+        with_base(script, key, helpers, roles)
     }
 
     /// While a slot moves, a script that names a missing key cannot run. So this one names a record

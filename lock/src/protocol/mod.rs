@@ -23,7 +23,7 @@ mod token;
 mod vote;
 
 pub(crate) use self::call::Call;
-pub(crate) use self::calls::{Calls, Step};
+pub(crate) use self::calls::{Calls, Fences, Step};
 pub(crate) use self::channel::{Channel, Received};
 pub(crate) use self::condition::Condition;
 pub(crate) use self::key::Key;
@@ -42,6 +42,6 @@ pub(crate) use crate::transport::Listener;
 #[cfg(all(feature = "testing", unix))]
 pub(crate) use crate::transport::NEW_TEST_SERVER;
 pub(crate) use crate::transport::{
-    Excuse, Failure, Interrupter, MAX_TRUST, NodeId, Pause, ReservedConnections, Route, Run,
-    SubscribeError,
+    Excuse, Failure, Interrupter, MAX_TRUST, NodeId, Pause, Receipt, ReservedConnections, Route,
+    Run, SubscribeError,
 };

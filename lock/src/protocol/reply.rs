@@ -1,5 +1,6 @@
 //! What the scripts' replies mean.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use redis::Value;
@@ -17,7 +18,7 @@ pub(crate) trait Reply: Sized {
     fn decode(answer: Answer) -> Result<Self, Error>;
 }
 
-/// Every script says yes with a positive number. A quorum's votes are counted by the same rule.
+/// A script says yes with a positive number, unless it gives a range of fences. A quorum's votes are counted by the same rule.
 pub(super) fn positive(value: &Value) -> Option<u64> {
     match value {
         Value::Int(number @ 1..) => Some(number.cast_unsigned()),
@@ -45,22 +46,36 @@ impl Reply for HolderReply<()> {
     }
 }
 
-impl Reply for HolderReply<u64> {
+impl Reply for HolderReply<Range<u64>> {
     fn decode(answer: Answer) -> Result<Self, Error> {
-        Ok(positive(answer.value()).map_or(Self::NotHolder, Self::Done))
+        let one = positive(answer.value()).map(|fence| fence..fence + 1);
+        Ok(one.or_else(|| fence_range(answer.value())).map_or(Self::NotHolder, Self::Done))
     }
+}
+
+/// A list of the first fence and the last.
+fn fence_range(value: &Value) -> Option<Range<u64>> {
+    let [first, last] = value.as_sequence()? else {
+        return None;
+    };
+    Some(positive(first)?..positive(last)? + 1)
 }
 
 /// The reply of the fast path to a take. Here and below, a write that not every replica has
 /// acknowledged comes with the excuse that it rests on.
 pub(crate) enum TakeReply {
-    Granted(Option<Excuse>),
+    /// The range of fences is empty unless they were asked for.
+    Granted {
+        excuse: Option<Excuse>,
+        fences: Range<u64>,
+    },
     Refused,
 }
 
 impl Reply for TakeReply {
     fn decode(answer: Answer) -> Result<Self, Error> {
-        Ok(positive(answer.value()).map_or(Self::Refused, |_| Self::Granted(answer.excuse())))
+        let fences = positive(answer.value()).map(|_| 0..0).or_else(|| fence_range(answer.value()));
+        Ok(fences.map_or(Self::Refused, |fences| Self::Granted { excuse: answer.excuse(), fences }))
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::slice;
 use std::time::Duration;
 
-use super::calls::Step;
+use super::calls::{Fences, Step};
 use super::channel::{Channel, Received};
 use super::key::Key;
 use super::primary::Primary;
@@ -88,7 +88,7 @@ impl<'a> ScriptProbe<'a> {
         let mut requests = vec![
             calls.take(key, &first, options).into_request(),
             calls.renew(key, &first, options.ttl()).into_request(),
-            calls.fence(key, &first, None).into_request(),
+            calls.fence(key, &first, Fences::Range).into_request(),
             calls.read_edge(key).into_request(),
             acquire(&second, Step::Join),
             calls.status(key, 1).into_request(),

@@ -17,7 +17,7 @@ use super::vote;
 use crate::config::Config;
 use crate::error::Error;
 use crate::sys::clock::BootInstant;
-use crate::transport::{Failure, Node, NodeId, Route, Servers};
+use crate::transport::{Failure, Node, NodeId, Receipt, Route, Servers};
 
 /// The least time that one attempt gets, in round trips and on the clock.
 const MIN_ATTEMPT_ROUND_TRIPS: u32 = 8;
@@ -119,6 +119,27 @@ impl Store {
         outcomes.into_iter().map(|outcome| R::decode(outcome?).map_err(Failure::unknown))
     }
 
+    /// Writes `call`, and does not wait for its reply. `None` if it was not sent, and is to be run instead.
+    pub(crate) fn post<R>(&self, call: Call<R>, deadline: BootInstant) -> Option<Receipt> {
+        let request = call.into_request();
+        self.servers.owner(request.slot())?.post(&request, deadline)
+    }
+
+    /// Whether a call for `slot` that was posted is known to have run. It never blocks.
+    pub(crate) fn is_confirmed(&self, slot: u16, receipt: &Receipt) -> bool {
+        if !receipt.is_confirmed()
+            && let Some(node) = self.servers.owner(slot)
+        {
+            node.read_receipts();
+        }
+        receipt.is_confirmed()
+    }
+
+    /// How long a request for `slot` takes, as far as that is known.
+    pub(crate) fn round_trip(&self, slot: u16) -> Duration {
+        self.servers.round_trip(slot)
+    }
+
     /// The primary that owns `slot`. In a quorum no one server does.
     pub(crate) fn owner(&self, slot: u16) -> Option<Primary> {
         self.servers.owner(slot).map(Primary::new)
@@ -160,6 +181,6 @@ impl Store {
     /// The least time that a request for `slot` must get, with a new connection and a script that the
     /// server has yet to learn.
     pub(crate) fn shortest_attempt(&self, slot: u16) -> Duration {
-        MIN_ATTEMPT.max(self.servers.round_trip(slot) * MIN_ATTEMPT_ROUND_TRIPS)
+        MIN_ATTEMPT.max(self.round_trip(slot) * MIN_ATTEMPT_ROUND_TRIPS)
     }
 }

@@ -91,6 +91,11 @@ impl Combiner {
         self.callers.fetch_add(1, Relaxed);
         Caller { combiner: self, max_writers }
     }
+
+    /// Whether the callers are so many that they share their writes.
+    pub(super) fn is_crowded(&self) -> bool {
+        self.callers.load(Relaxed) > FEW_CALLERS
+    }
 }
 
 impl Caller<'_> {
@@ -132,10 +137,10 @@ impl Caller<'_> {
     }
 
     fn permits(&self) -> usize {
-        if self.combiner.callers.load(Relaxed) <= FEW_CALLERS {
-            self.max_writers.max(FEW_CALLERS)
-        } else {
+        if self.combiner.is_crowded() {
             self.max_writers
+        } else {
+            self.max_writers.max(FEW_CALLERS)
         }
     }
 }

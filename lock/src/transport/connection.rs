@@ -3,12 +3,17 @@
 //! The `redis` crate encodes and parses. Its own connection is not used: that has no deadline
 //! across a pipeline, gives up on EINTR, and cannot be interrupted.
 
+use std::collections::VecDeque;
 use std::io::{self, Read, Write};
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use redis::{Cmd, Parser, Value};
 use rustix::io::Errno;
 
 use super::memory;
+use super::request::{Request, Script};
 use super::socket::Socket;
 use super::stream::Stream;
 use super::tls::Tls;
@@ -25,6 +30,20 @@ pub(super) struct Connection {
     stream: Box<dyn Stream>,
     parser: Parser,
     outgoing: Vec<u8>,
+    /// Of the requests that were posted, and whose replies come before any other.
+    unread: VecDeque<Receipt>,
+    /// The script that was last posted, and that the server therefore knows.
+    posted_script: Option<&'static Script>,
+}
+
+/// Tells whether a request that was posted has been answered, and with no error.
+#[derive(Clone, Default)]
+pub(crate) struct Receipt(Arc<AtomicBool>);
+
+impl Receipt {
+    pub(crate) fn is_confirmed(&self) -> bool {
+        self.0.load(Relaxed)
+    }
 }
 
 impl Connection {
@@ -38,7 +57,13 @@ impl Connection {
             (Some(tls), Address::Tcp(host, _)) => tls.wrap(host, open_socket(address, by)?)?,
             _ => Box::new(open_socket(address, by)?),
         };
-        Ok(Self { stream, parser: Parser::new(), outgoing: Vec::new() })
+        Ok(Self {
+            stream,
+            parser: Parser::new(),
+            outgoing: Vec::new(),
+            unread: VecDeque::new(),
+            posted_script: None,
+        })
     }
 
     pub(super) fn stream(&mut self) -> &mut dyn Stream {
@@ -56,12 +81,52 @@ impl Connection {
         count: usize,
         deadline: BootInstant,
     ) -> io::Result<Vec<Value>> {
+        self.write(deadline)?;
+        self.read_receipts(deadline)?;
+        (0..count).map(|_| self.receive(deadline)).collect()
+    }
+
+    /// Writes `request`, and leaves its reply for whoever uses the connection next.
+    pub(super) fn post(&mut self, request: &Request, deadline: BootInstant) -> io::Result<Receipt> {
+        // The process may exit at once, and so never hear that the server lacks the script.
+        match request.called_script() {
+            Some(script) if self.posted_script.is_none_or(|posted| !ptr::eq(posted, script)) => {
+                self.posted_script = Some(script);
+                self.push(&request.with_source(script));
+            }
+            _ => self.push(request.command()),
+        }
+        self.write(deadline)?;
+        let receipt = Receipt::default();
+        self.unread.push_back(receipt.clone());
+        Ok(receipt)
+    }
+
+    /// Between requests: whether the server is still there, as far as that shows without blocking.
+    pub(super) fn is_open(&mut self) -> bool {
+        match self.read_receipts(BootInstant::BOOT) {
+            Ok(()) => self.stream.is_quiet(),
+            Err(error) => error.kind() == io::ErrorKind::TimedOut,
+        }
+    }
+
+    fn write(&mut self, deadline: BootInstant) -> io::Result<()> {
         self.stream.set_deadline(deadline);
         self.stream.write_all(&self.outgoing)?;
         self.stream.flush()?;
         self.outgoing.clear();
         self.outgoing.shrink_to(MAX_IDLE_BUFFER);
-        (0..count).map(|_| self.receive(deadline)).collect()
+        Ok(())
+    }
+
+    fn read_receipts(&mut self, deadline: BootInstant) -> io::Result<()> {
+        while !self.unread.is_empty() {
+            let has_run = !matches!(self.receive(deadline)?, Value::ServerError(_));
+            if let Some(receipt) = self.unread.pop_front() {
+                receipt.0.store(has_run, Relaxed);
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn receive(&mut self, deadline: BootInstant) -> io::Result<Value> {

@@ -44,6 +44,7 @@ mod topology;
 #[cfg(feature = "tls")]
 mod verifier;
 
+pub(crate) use self::connection::Receipt;
 #[cfg(feature = "memory")]
 pub(crate) use self::memory::Listener;
 pub(crate) use self::node::{Node, NodeId, Route};

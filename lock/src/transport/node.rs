@@ -7,6 +7,7 @@ use std::time::Duration;
 use redis::FromRedisValue;
 
 use super::combiner::{Combiner, Role};
+use super::connection::Receipt;
 use super::dialer::Dialer;
 use super::latency::Latency;
 use super::outcome::{Failure, Outcome};
@@ -252,6 +253,31 @@ impl Node {
             },
             Route::Reserved(reserved) => self.send_reserved(requests, reserved, deadline),
         }
+    }
+
+    /// Writes `request` on an idle connection, and does not wait for its reply. On `None` it may have to be sent
+    /// in the usual way. That is quicker too when callers are many, since one write then serves them all.
+    pub(crate) fn post(&self, request: &Request, deadline: BootInstant) -> Option<Receipt> {
+        let needs_replicas =
+            request.consistency() != Consistency::None && self.required_replicas().0 > 0;
+        if needs_replicas || self.combiner.is_crowded() {
+            return None;
+        }
+        let mut loan = self.pool.try_check_out()?;
+        let ConnectionSlot::Open { connection, .. } = loan.slot() else {
+            return None;
+        };
+        let posted = connection.post(request, deadline);
+        if posted.is_err() {
+            *loan.slot() = ConnectionSlot::Empty;
+        }
+        posted.ok()
+    }
+
+    /// Reads the replies to posted requests on the connection that was used last. It never blocks.
+    pub(crate) fn read_receipts(&self) {
+        // The pool checks a connection that has been idle, and that reads them.
+        drop(self.pool.try_check_out());
     }
 
     /// Takes the first connection that can be had: an open one of `reserved`, an idle one of the

@@ -124,7 +124,7 @@ impl Request {
         &self.command
     }
 
-    pub(super) fn slot(&self) -> u16 {
+    pub(crate) fn slot(&self) -> u16 {
         self.slot
     }
 

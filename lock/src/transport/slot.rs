@@ -119,7 +119,7 @@ impl SlotManager {
         Arc::ptr_eq(dialer, &self.dialer)
             && *run == dialer.server_info().run()
             && *last_worked >= self.retired_at.get()
-            && (last_worked.elapsed() < CHECK_AFTER_IDLE || connection.stream().is_quiet())
+            && (last_worked.elapsed() < CHECK_AFTER_IDLE || connection.is_open())
     }
 
     /// Makes every connection unusable that has not worked since now.

@@ -9,27 +9,36 @@ if theirs == 'done' then
 end
 if theirs == 'latch' then return reply('mismatch') end
 
+-- While the queue is still being served, the waiter is to ask again at once.
+local function busy(served)
+  return reply('busy', queue, served == 'unfinished' and 0)
+end
+
 if step == 'poll' then
+  local served
   if not holds(token) then
     local entry = read_entry(token)
     -- The sorted sets can expire before the entries do, so an entry alone proves nothing.
     local is_waiting = entry and (call('ZSCORE', queue, token) or call('ZSCORE', sleepers, token))
     if not is_waiting then return reply('gone') end
     go_on_waiting(entry)
-    grant_next(token)
+    served = grant_next(token)
   end
-  return holds(token) and extend(token, ms) or reply('busy', queue)
+  return holds(token) and extend(token, ms) or busy(served)
 end
 
 if mode ~= 'x' and theirs and theirs:find('^[rpb]') and theirs ~= mode then
   return reply('mismatch')
 end
-if grant_next() and has_room(token) then
+local served = grant_next()
+if served == 'open' and has_room(token) then
   add_holder(token, ms)
   return 1
 end
+-- All the waiters that are left may be dead, so a try has no answer yet.
+if step == 'try' and served == 'unfinished' then return reply('gone') end
 if step == 'join' and time_left() ~= -1 then
   go_on_waiting()
   append(queue, token)
 end
-return reply('busy', queue)
+return busy(served)

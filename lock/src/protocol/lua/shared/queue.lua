@@ -116,19 +116,26 @@ local function remove_dead(set, rank)
 end
 
 -- Hands the lock to the head of the queue for as long as there is room. `caller` is alive whatever
--- its entry says. Returns true if nobody is queued and nobody holds the lock exclusively.
+-- its entry says. Returns 'open' if nobody is queued and nobody holds the lock exclusively, 'unfinished'
+-- if it has served a batch and the next script must go on, and otherwise 'full'.
 local function grant_next(caller)
   -- A notified holder whose lease ran out may not have acted on its notification.
   if not value and call('HDEL', waiters, 'notified') == 1 then notify(1) end
+  local served = 0
   while not (value and (value == '' or mode_of(value) == 'x')) do
     local token = call('ZRANGE', queue, 0, 0)[1]
-    if not token then return true end
+    if not token then return 'open' end
     local entry = read_entry(token)
     local state = token == caller and 'polls' or presence(entry)
     if state and not has_room(token) then
       if token:sub(-8) == '\tupgrade' and count_holders() == 1 then prompt(token, entry) end
-      return false
+      return 'full'
     end
+    if served == BATCH then
+      if token ~= caller then prompt(token, entry) end
+      return 'unfinished'
+    end
+    served = served + 1
     remove_waiter(token)
     if state then
       local ttl = ttl_of(token)
@@ -142,7 +149,7 @@ local function grant_next(caller)
       notify(1)
     end
   end
-  return false
+  return 'full'
 end
 
 -- One holder's token, a min_hold's value, or '' for another client's.
