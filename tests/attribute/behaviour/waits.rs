@@ -57,7 +57,7 @@ fn a_thread_does_not_wait_for_its_own_permits_without_a_limit() {
         [ErrorKind::Deadlock; 2]
     );
     assert!(
-        by_acquire.to_string().contains("every permit"),
+        by_acquire.to_string().contains("1 of the 1 permits"),
         "{by_acquire}"
     );
 }
