@@ -19,15 +19,19 @@ pub(crate) struct Arguments {
     pub(crate) wait: Option<Time>,
     pub(crate) min_hold: Option<Time>,
     pub(crate) max_hold: Option<Time>,
+    pub(crate) once: Option<Time>,
     pub(crate) cancel: Option<Expr>,
     pub(crate) on_busy: Option<Expr>,
+    pub(crate) on_done: Option<Expr>,
     pub(crate) on_error: Option<Expr>,
     pub(crate) on_lost: Option<Expr>,
     pub(crate) guard: Option<Ident>,
     pub(crate) fair: Option<bool>,
     pub(crate) reentrant: Option<bool>,
     pub(crate) read: bool,
+    pub(crate) upgradable: bool,
     pub(crate) permits: Option<Expr>,
+    pub(crate) weight: Option<Expr>,
     /// The argument `name`.
     pub(crate) lock_name: Option<LitStr>,
     pub(crate) client: Option<Expr>,
@@ -45,6 +49,18 @@ impl Arguments {
 
     pub(crate) fn has_inherited_keys(&self) -> bool {
         self.is_inherited("key") || self.is_inherited("keys")
+    }
+
+    /// The name `read` or `upgradable`, whichever is on.
+    pub(crate) fn reader(&self) -> Option<&Ident> {
+        let read = self.name("read").filter(|_| self.read);
+        read.or(self.name("upgradable").filter(|_| self.upgradable))
+    }
+
+    /// The name `key` or `keys`, if it gives a list.
+    pub(crate) fn key_list(&self) -> Option<&Ident> {
+        let is_list = matches!(self.keys, Some(Keys::List { .. } | Keys::RunTime(_)));
+        self.name("key").or(self.name("keys")).filter(|_| is_list)
     }
 
     /// The keys that are written out one by one.
@@ -72,12 +88,13 @@ impl Arguments {
         })
     }
 
-    pub(crate) fn times(&self) -> [(&'static str, &Option<Time>); 4] {
+    pub(crate) fn times(&self) -> [(&'static str, &Option<Time>); 5] {
         [
             ("ttl", &self.ttl),
             ("wait", &self.wait),
             ("min_hold", &self.min_hold),
             ("max_hold", &self.max_hold),
+            ("once", &self.once),
         ]
     }
 
@@ -106,9 +123,11 @@ impl Arguments {
         for (name, value) in [
             ("cancel", &self.cancel),
             ("on_busy", &self.on_busy),
+            ("on_done", &self.on_done),
             ("on_error", &self.on_error),
             ("on_lost", &self.on_lost),
             ("permits", &self.permits),
+            ("weight", &self.weight),
             ("client", &self.client),
         ] {
             all.extend(value.iter().map(|value| (name, value)));
@@ -118,8 +137,10 @@ impl Arguments {
 
     /// A method's arguments, with those of its `block` that they do not replace.
     pub(crate) fn inherit(self, block: Self) -> Self {
-        // `read` and `permits` are one choice, so `read = false` is exclusive in any block.
-        let has_own_mode = self.name("read").or(self.name("permits")).is_some();
+        // These are one choice, so `read = false` is exclusive in any block.
+        let has_own_mode =
+            ["read", "upgradable", "permits"].iter().any(|name| self.name(name).is_some());
+        let is_never_weighted = has_own_mode && self.permits.is_none();
         let is_never_busy = self.unlimited_wait().is_some();
         // The block's `name` stands for the block's keys.
         let has_keys_of_block = self.keys.is_none();
@@ -127,7 +148,8 @@ impl Arguments {
         inherited_names.retain(|name| match name.to_string().as_str() {
             "key" | "keys" => has_keys_of_block,
             "name" if !has_keys_of_block => false,
-            "read" | "permits" => !has_own_mode,
+            "read" | "upgradable" | "permits" => !has_own_mode,
+            "weight" if is_never_weighted => false,
             "on_busy" if is_never_busy => false,
             name => self.name(name).is_none(),
         });
@@ -139,15 +161,19 @@ impl Arguments {
             wait: self.wait.or(block.wait),
             min_hold: self.min_hold.or(block.min_hold),
             max_hold: self.max_hold.or(block.max_hold),
+            once: self.once.or(block.once),
             cancel: self.cancel.or(block.cancel),
             on_busy: self.on_busy.or(block.on_busy.filter(|_| !is_never_busy)),
+            on_done: self.on_done.or(block.on_done),
             on_error: self.on_error.or(block.on_error),
             on_lost: self.on_lost.or(block.on_lost),
             guard: self.guard.or(block.guard),
             fair: self.fair.or(block.fair),
             reentrant: self.reentrant.or(block.reentrant),
             read: if has_own_mode { self.read } else { block.read },
+            upgradable: if has_own_mode { self.upgradable } else { block.upgradable },
             permits: if has_own_mode { self.permits } else { block.permits },
+            weight: self.weight.or(block.weight.filter(|_| !is_never_weighted)),
             lock_name: self.lock_name.or(block.lock_name.filter(|_| has_keys_of_block)),
             client: self.client.or(block.client),
             library: self.library.or(block.library),

@@ -2,16 +2,17 @@
 //! computed values are known too.
 
 mod impl_block;
+mod mode;
+mod once;
 
 use std::fmt::Display;
-use std::num::NonZeroU32;
 use std::time::Duration;
 
 use proc_macro2::{Ident, Span};
 use quote::ToTokens;
 use rules::{LEASE_RANGE, LEASE_RANGE_TEXT, MAX_KEY_BYTES};
 use syn::ext::IdentExt;
-use syn::{Error, Expr, Lit, Result, Signature, Type};
+use syn::{Error, Expr, Result, Signature, Type};
 
 pub(crate) use self::impl_block::{block, no_second_marker, same_sharing};
 use crate::arguments::{Arguments, Key, Keys, Time, literal, ungrouped};
@@ -46,6 +47,8 @@ pub(crate) fn function(function: &Function, arguments: &Arguments) -> Result<()>
     }
     variables(function, arguments)?;
     values(arguments)?;
+    mode::weight_has_permits(arguments)?;
+    once::function(function, arguments)?;
     wait_limit(arguments)
 }
 
@@ -99,7 +102,8 @@ fn values(arguments: &Arguments) -> Result<()> {
     keys(arguments)?;
     times(arguments)?;
     on_lost(arguments)?;
-    mode(arguments)
+    once::values(arguments)?;
+    mode::values(arguments)
 }
 
 fn keys(arguments: &Arguments) -> Result<()> {
@@ -182,56 +186,6 @@ fn on_lost(arguments: &Arguments) -> Result<()> {
         (closure.inputs.len() != 2).then_some(closure),
         "`on_lost` gets the body's result and the error; write `|value, error| ..`",
     )
-}
-
-fn mode(arguments: &Arguments) -> Result<()> {
-    let read = arguments.name("read").filter(|_| arguments.read);
-    let permits = arguments.name("permits");
-    refuse(
-        read.and(permits),
-        "`read` admits any number of holders and `permits` a fixed number; keep one of them",
-    )?;
-    let count = arguments.permits.as_ref().and_then(literal);
-    refuse(
-        count.filter(|count| permit_count(count).is_none()),
-        "`permits` is how many may hold the key at once; write a whole number, 1 or more",
-    )?;
-    let Some(shared) = read.or(permits) else {
-        return Ok(());
-    };
-    if arguments.is_inherited("min_hold") {
-        let message = format!(
-            "the block's `min_hold` is for exclusive locks; \
-             remove `{shared}`, or move `min_hold` to the methods that need it"
-        );
-        return Err(Error::new(shared.span(), message));
-    }
-    refuse(
-        arguments.name("min_hold"),
-        &format!("`min_hold` is for exclusive locks; remove it or `{shared}`"),
-    )?;
-    if !matches!(arguments.keys, Some(Keys::List { .. } | Keys::RunTime(_))) {
-        return Ok(());
-    }
-    if arguments.is_inherited(&shared.to_string()) {
-        return refuse(
-            arguments.name("key").or(arguments.name("keys")),
-            &format!(
-                "a list of keys is locked exclusively, and the block has `{shared}`; \
-                 add `read = false`, or give one key"
-            ),
-        );
-    }
-    let message =
-        format!("a list of keys is locked exclusively; remove `{shared}`, or give one key");
-    Err(Error::new(shared.span(), message))
-}
-
-fn permit_count(written: &Lit) -> Option<NonZeroU32> {
-    match written {
-        Lit::Int(count) => count.base10_parse().ok(),
-        _ => None,
-    }
 }
 
 /// The tokens of a literal duration that is `wrong`.

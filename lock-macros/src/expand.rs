@@ -66,6 +66,8 @@ pub(crate) fn synchronized(function: &Function, arguments: &Arguments, site: Spa
         None => hidden!(declared => |error| returns.fail(error)),
     };
     let on_busy = arguments.on_busy.iter();
+    let Ending { preparation, on_done, release } = ending(arguments, declared, &private);
+    let on_done = on_done.iter();
     let guard = (arguments.guard.as_ref()).map_or(hidden!(_), ToTokens::to_token_stream);
     let client = match &arguments.client {
         Some(client) => hidden!(in site, client => #private::client(&(#client))),
@@ -88,23 +90,46 @@ pub(crate) fn synchronized(function: &Function, arguments: &Arguments, site: Spa
             match entered {
                 ::core::result::Result::Ok(#guard) => #locked_body
                 #(::core::result::Result::Err(error) if #private::is_busy(&error) => #on_busy,)*
+                #(::core::result::Result::Err(error) if #private::is_done(&error) => #on_done,)*
                 ::core::result::Result::Err(error) => on_error(error),
             }
         }
     };
     let run = match &arguments.on_lost {
         Some(on_lost) => {
-            hidden!(#private::run_with_on_lost(&returns, #on_error, #closure, #on_lost))
+            hidden!(#private::run_with_on_lost(&returns, #on_error, #closure, #release, #on_lost))
         }
-        None => hidden!(#private::run(returns.is_err(), #on_error, #closure)),
+        None => hidden!(#private::run(returns.is_err(), #on_error, #closure, #release)),
     };
     let statements = hidden! {
         #(#inner_attributes)*
         let returns = #private::#marker::NEW;
-        if false { returns.infer() } else { #run }
+        if false { returns.infer() } else { #preparation #run }
     };
     let body = block(body.span(), statements);
     quote!(#head #signature #body)
+}
+
+/// The code that differs with `once`.
+struct Ending {
+    /// A statement that does not compile unless the return type suits `once`.
+    preparation: Option<TokenStream>,
+    /// What is returned when the job is found done.
+    on_done: Option<TokenStream>,
+    /// The function that lets go of the lock, given the body's result.
+    release: TokenStream,
+}
+
+fn ending(arguments: &Arguments, declared: Option<&Type>, private: &TokenStream) -> Ending {
+    if arguments.once.is_none() {
+        return Ending { preparation: None, on_done: None, release: hidden!(#private::unlock) };
+    }
+    let (preparation, on_done) = match &arguments.on_done {
+        Some(on_done) => (hidden!(declared => returns.check_once();), on_done.to_token_stream()),
+        None => (hidden!(declared => let on_done = returns.default_on_done();), hidden!(on_done())),
+    };
+    let release = hidden!(#private::mark_done_unless(returns.is_err()));
+    Ending { preparation: Some(preparation), on_done: Some(on_done), release }
 }
 
 /// The body. A block names the guard for all its methods, so it is no mistake that one leaves it unused.
@@ -249,10 +274,14 @@ fn settings(arguments: &Arguments, private: &TokenStream, site: Span) -> TokenSt
     let fair = arguments.fair.iter();
     let reentrant = arguments.reentrant.iter();
     let read = arguments.read.then(|| hidden!(.read()));
-    let permits = arguments.permits.iter();
+    let upgradable = arguments.upgradable.then(|| hidden!(.upgradable()));
+    let permits = arguments.permits.as_ref().map(|permits| match &arguments.weight {
+        Some(weight) => hidden!(in site, .weighted(#permits, #weight)),
+        None => hidden!(in site, .permits(#permits)),
+    });
     hidden! { in site,
         #private::Settings::DEFAULT #(#times)* #(.cancel(#cancel))*
-            #(.fair(#fair))* #(.reentrant(#reentrant))* #read #(.permits(#permits))*
+            #(.fair(#fair))* #(.reentrant(#reentrant))* #read #upgradable #permits
     }
 }
 

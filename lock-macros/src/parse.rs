@@ -9,7 +9,7 @@ use crate::arguments::{Arguments, Key, Keys, Time, literal, unborrowed, ungroupe
 use crate::template::Template;
 
 /// Every argument, with a value to show in messages.
-const EXAMPLES: [(&str, &str); 18] = [
+const EXAMPLES: [(&str, &str); 22] = [
     ("key", "\"lock:account:{id}\""),
     ("keys", "names"),
     ("ttl", "10"),
@@ -22,7 +22,11 @@ const EXAMPLES: [(&str, &str); 18] = [
     ("fair", "true"),
     ("reentrant", "false"),
     ("read", "true"),
+    ("upgradable", "true"),
     ("permits", "3"),
+    ("weight", "2"),
+    ("once", "\"48h\""),
+    ("on_done", "Ok(None)"),
     ("min_hold", "\"5m\""),
     ("max_hold", "\"1h\""),
     ("name", "\"shard\""),
@@ -69,15 +73,19 @@ impl Arguments {
             "wait" => self.wait = Some(value.time()?),
             "min_hold" => self.min_hold = Some(value.time()?),
             "max_hold" => self.max_hold = Some(value.time()?),
+            "once" => self.once = Some(value.time()?),
             "cancel" => self.cancel = Some(value.expression()?),
             "on_busy" => self.on_busy = Some(value.expression()?),
+            "on_done" => self.on_done = Some(value.expression()?),
             "on_error" => self.on_error = Some(value.expression()?),
             "on_lost" => self.on_lost = Some(value.expression()?),
             "guard" => self.guard = Some(value.parse(|input| input.parse())?),
             "fair" => self.fair = Some(value.switch()?),
             "reentrant" => self.reentrant = Some(value.switch()?),
             "read" => self.read = value.switch()?,
+            "upgradable" => self.upgradable = value.switch()?,
             "permits" => self.permits = Some(value.expression()?),
+            "weight" => self.weight = Some(value.expression()?),
             "name" => self.lock_name = Some(value.parse(|input| input.parse())?),
             "client" => self.client = Some(value.expression()?),
             "crate" => self.library = Some(value.parse(Path::parse_mod_style)?),

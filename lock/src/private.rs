@@ -4,6 +4,8 @@
 // This module is itself loaded through `#[path]`, so its children would be looked for beside it.
 #[path = "private/keys.rs"]
 mod keys;
+#[path = "private/once.rs"]
+mod once;
 #[path = "private/returns.rs"]
 mod returns;
 #[path = "private/time.rs"]
@@ -14,6 +16,7 @@ use std::time::Duration;
 pub use redis_synchronized_macros::synchronized;
 
 pub use self::keys::{BorrowedKeys, IteratedKeys, Key, KeyList, Keys, NotKeys, format};
+pub use self::once::{NeedsNoOnDone, SuitsOnce, is_done, mark_done_unless};
 pub use self::returns::{FromLockError, Returns, ReturnsValue};
 pub use self::time::{Time, WaitLimit};
 use crate::body::BodyScope;
@@ -33,14 +36,11 @@ pub fn run<R, F: Fn(Error) -> R>(
     is_err: fn(&R) -> bool,
     on_error: F,
     function: impl FnOnce(&mut GuardCell, &F) -> R,
+    release: impl FnOnce(Guard, &R) -> Result<(), Error>,
 ) -> R {
-    call_and_unlock(
-        &on_error,
-        function,
-        |value, lost| {
-            if is_err(&value) { value } else { on_error(lost) }
-        },
-    )
+    call_and_unlock(&on_error, function, release, |value, lost| {
+        if is_err(&value) { value } else { on_error(lost) }
+    })
 }
 
 /// Runs a function that has `on_lost`. The marker settles `R` before the closures are checked.
@@ -49,9 +49,10 @@ pub fn run_with_on_lost<R, F: Fn(Error) -> R>(
     _marker: &ReturnsValue<R>,
     on_error: F,
     function: impl FnOnce(&mut GuardCell, &F) -> R,
+    release: impl FnOnce(Guard, &R) -> Result<(), Error>,
     on_lost: impl FnOnce(R, Error) -> R,
 ) -> R {
-    call_and_unlock(&on_error, function, on_lost)
+    call_and_unlock(&on_error, function, release, on_lost)
 }
 
 /// Calls `function`, which locks into the cell and runs the body, and unlocks once all that it
@@ -61,14 +62,21 @@ pub fn run_with_on_lost<R, F: Fn(Error) -> R>(
 fn call_and_unlock<R, F>(
     on_error: &F,
     function: impl FnOnce(&mut GuardCell, &F) -> R,
+    release: impl FnOnce(Guard, &R) -> Result<(), Error>,
     on_lost: impl FnOnce(R, Error) -> R,
 ) -> R {
     let mut cell = GuardCell(None);
     let value = function(&mut cell, on_error);
-    match cell.0.map(|(_body, guard)| guard.unlock()) {
+    match cell.0.map(|(_body, guard)| release(guard, &value)) {
         Some(Err(lost)) => on_lost(value, lost),
         _ => value,
     }
+}
+
+/// The release of a function without `once`, whose result makes no difference.
+#[inline]
+pub fn unlock<R>(guard: Guard, _value: &R) -> Result<(), Error> {
+    guard.unlock()
 }
 
 /// Keeps the guard outside the closure that runs the body.
@@ -161,6 +169,11 @@ impl Settings {
     }
 
     #[inline]
+    pub fn once(self, time: &impl Time) -> Self {
+        self.time("once", time.to_duration(), LockOptions::once)
+    }
+
+    #[inline]
     pub fn cancel(self, cancel: &Cancel) -> Self {
         Self { options: self.options.cancel(cancel), ..self }
     }
@@ -181,8 +194,19 @@ impl Settings {
     }
 
     #[inline]
+    pub fn upgradable(self) -> Self {
+        Self { mode: Mode::Upgradable, ..self }
+    }
+
+    #[inline]
     pub fn permits(self, permits: u32) -> Self {
         Self { mode: Mode::Permits(permits), ..self }
+    }
+
+    /// For `permits` with a `weight`.
+    #[inline]
+    pub fn weighted(self, permits: u32, weight: u32) -> Self {
+        Self { mode: Mode::of_semaphore(permits, weight), ..self }
     }
 
     /// For a key that is a constant, in a function with these `parameters`. A macro cannot read a

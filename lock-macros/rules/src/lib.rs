@@ -5,7 +5,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-/// The values that `ttl`, `min_hold` and `max_hold` may have.
+/// The values that `ttl`, `min_hold`, `max_hold` and `once` may have.
 pub const LEASE_RANGE: RangeInclusive<Duration> =
     Duration::from_millis(50)..=Duration::from_secs(30 * 24 * 3600);
 

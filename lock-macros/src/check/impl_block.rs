@@ -3,8 +3,9 @@
 use proc_macro2::{Ident, Span};
 use syn::{Error, Result};
 
-use super::{missing_key, permit_count, refuse, unknown_parameter, unknown_variable, values};
-use crate::arguments::{Arguments, literal};
+use super::mode::literal_count;
+use super::{missing_key, refuse, unknown_parameter, unknown_variable, values};
+use crate::arguments::Arguments;
 use crate::function::Function;
 use crate::impl_block::ImplBlock;
 use crate::marker::{self, Marker};
@@ -73,16 +74,15 @@ pub(crate) fn same_sharing(own: &Arguments, block: &Arguments) -> Result<()> {
     }
     let remedy = "a key is shared in one way at a time; \
                   give this method a `key` of its own, or write `read = false` to run it alone";
-    let count = |arguments: &Arguments| permit_count(literal(arguments.permits.as_ref()?)?);
+    let count = |arguments: &Arguments| literal_count(&arguments.permits);
     let has_other_count = count(own).zip(count(block)).is_some_and(|(own, block)| own != block);
     refuse(
-        own.name("read").filter(|_| own.read && block.permits.is_some()),
+        own.reader().filter(|_| block.permits.is_some()),
         &format!("the block has `permits`, and {remedy}"),
     )?;
-    refuse(
-        own.name("permits").filter(|_| block.read),
-        &format!("the block has `read`, and {remedy}"),
-    )?;
+    if let Some(reader) = block.reader() {
+        refuse(own.name("permits"), &format!("the block has `{reader}`, and {remedy}"))?;
+    }
     refuse(
         own.permits.as_ref().filter(|_| has_other_count),
         &format!("the block has another number of `permits`, and {remedy}"),

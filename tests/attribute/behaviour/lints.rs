@@ -17,6 +17,7 @@
 )]
 
 use ::core::option::Option::None;
+use ::core::result::Result::Ok;
 use ::redis_synchronized::{Cancel, redis_synchronized, testing};
 
 const TTL: u64 = 30;
@@ -43,6 +44,17 @@ fn listed(names: &[&str], stop: &Cancel) -> usize {
 #[redis_synchronized(keys = names)]
 fn moved(names: impl ::core::iter::IntoIterator<Item = &'static str>) {}
 
+#[redis_synchronized(key = "lints:once", once = TTL)]
+fn job() {}
+
+#[redis_synchronized(key = "lints:count", once = 60, on_done = Ok(only_when_done))]
+fn counted_job(only_when_done: u8) -> ::redis_synchronized::Result<u8> {
+    Ok(0)
+}
+
+#[redis_synchronized(key = "lints:weight", permits = 3, weight = only_in_weight)]
+fn weighted(only_in_weight: u32) {}
+
 struct Monitor(&'static str);
 
 #[redis_synchronized(key = "lints:{self.0.len()}", guard = guard, ttl = TTL)]
@@ -64,6 +76,9 @@ fn forbidden_lints_stay_quiet() {
     ::core::assert_eq!(mutated(1, (2, 0)), 3);
     ::core::assert_eq!(listed(&["lints:d"], &Cancel::new()), 1);
     moved(["lints:d"]);
+    job();
+    ::core::assert_eq!(counted_job(1), Ok(0));
+    weighted(2);
     ::core::assert!(Monitor("e").with_guard());
     Monitor("e").without_guard();
 }

@@ -12,8 +12,10 @@ mod key_lists;
 mod keys;
 mod lints;
 mod losses;
+mod once;
 mod options;
 mod shapes;
+mod sharing;
 mod waits;
 
 use std::panic::{UnwindSafe, catch_unwind};

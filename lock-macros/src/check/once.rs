@@ -1,0 +1,46 @@
+//! The checks of `once` and `on_done`. A macro cannot see through an alias, so the compiler judges the
+//! return type, by the bounds in the library's `__private` module.
+
+use proc_macro2::Ident;
+use syn::{Result, Type};
+
+use super::refuse;
+use crate::arguments::Arguments;
+use crate::function::{Function, return_type};
+
+pub(super) fn values(arguments: &Arguments) -> Result<()> {
+    let Some(once) = arguments.name("once") else {
+        return Ok(());
+    };
+    // Where one of the two is the block's, the error points at the method's.
+    let conflict = |other: Option<&Ident>| {
+        other.map(|other| if arguments.is_inherited("once") { other } else { once }.clone())
+    };
+    refuse(
+        conflict(arguments.name("min_hold")),
+        "`once` retries a job that fails, and `min_hold` never does; keep one of them",
+    )?;
+    refuse(
+        conflict(arguments.key_list()),
+        "`once` marks one key as done; give the job one key, as in `key = \"lock:report:{day}\"`",
+    )?;
+    refuse(
+        conflict(arguments.name("reentrant").filter(|_| arguments.reentrant == Some(true))),
+        "a job with `once` cannot be entered again while it runs; write `reentrant = false`",
+    )
+}
+
+/// Apart from [`values`], since a block may leave `once` to its methods.
+pub(super) fn function(function: &Function, arguments: &Arguments) -> Result<()> {
+    if arguments.once.is_none() {
+        return refuse(
+            arguments.name("on_done"),
+            "`on_done` is returned when a job with `once` has succeeded before; \
+             add how long to remember that, as in `once = \"48h\"`",
+        );
+    }
+    refuse(
+        return_type(&function.signature).filter(|declared| matches!(declared, Type::ImplTrait(_))),
+        "`once` is for a function that returns a `Result` or `()`; write `Result<impl .., E>`",
+    )
+}

@@ -1,0 +1,6 @@
+use redis_synchronized::redis_synchronized;
+
+#[redis_synchronized(key = "a", once = 60, reentrant)]
+fn first() {}
+
+fn main() {}
