@@ -1,7 +1,7 @@
 //! What the examples share: a place for their data, and copies of themselves to contend with.
 
 use std::env;
-use std::process::Command;
+use std::process::{Child, Command};
 
 use anyhow::{Context, Result, ensure};
 
@@ -11,19 +11,24 @@ pub fn store() -> Result<redis::Connection> {
     Ok(redis::Client::open(url)?.get_connection()?)
 }
 
-/// The part that this process plays, if [`run_copies`] started it.
+/// The part that this process plays, if [`start_copies`] started it.
 pub fn role() -> Option<String> {
     env::var("EXAMPLE_ROLE").ok()
 }
 
-/// Runs this program once for each of `roles`, all at the same time, and waits for them.
-pub fn run_copies(roles: &[&str]) -> Result<()> {
+/// Starts this program once for each of `roles`.
+pub fn start_copies(roles: &[&str]) -> Result<Vec<Child>> {
     let mut copies = Vec::new();
     for role in roles {
         let mut command = Command::new(env::current_exe()?);
         copies.push(command.args(env::args().skip(1)).env("EXAMPLE_ROLE", role).spawn()?);
     }
-    for mut copy in copies {
+    Ok(copies)
+}
+
+/// Runs this program once for each of `roles`, all at the same time, and waits for them.
+pub fn run_copies(roles: &[&str]) -> Result<()> {
+    for mut copy in start_copies(roles)? {
         ensure!(copy.wait()?.success(), "a process failed");
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! Each example runs, and prints what it should.
 
+mod partitions;
 mod service;
 
 use std::process::Command;
@@ -14,7 +15,11 @@ fn command(program: &str, server: &Server) -> Command {
 }
 
 fn output(program: &str, arguments: &[&str]) -> String {
-    let output = command(program, &Server::start()).args(arguments).output().unwrap();
+    output_on(&Server::start(), program, arguments)
+}
+
+fn output_on(server: &Server, program: &str, arguments: &[&str]) -> String {
+    let output = command(program, server).args(arguments).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
 }
