@@ -41,6 +41,19 @@ pub enum Work {
     PingPong,
     /// Takes this many locks, and then only keeps them.
     HoldMany(usize),
+    /// Lets all the threads wait, and then times them through.
+    Drain(Queue),
+}
+
+/// What the threads of [`Work::Drain`] wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Queue {
+    /// To write, each with a place in Redis.
+    Writers,
+    /// To read, each with a place in Redis.
+    Readers,
+    Latch,
+    Once,
 }
 
 /// A blocking way to guard a section.
@@ -53,6 +66,16 @@ pub enum Lock {
     Fence,
     Read,
     Permit,
+    Background,
+    /// Takes an upgradable read, and upgrades it.
+    Upgraded,
+    Weighted,
+    /// A job that is new each time.
+    Job,
+    /// A job that has been done.
+    DoneJob,
+    /// No lock: one call on a latch.
+    CountDown,
     /// This many keys with `mutex_all`.
     Together(usize),
     /// This many keys, one after the other.
@@ -91,6 +114,13 @@ pub struct Shape {
     pub hold: Nanos,
     /// Slept between sections.
     pub pause: Nanos,
+}
+
+impl Lock {
+    /// Whether two sections on one key must never overlap.
+    pub fn is_exclusive(self) -> bool {
+        !matches!(self, Self::Read | Self::Permit | Self::Weighted)
+    }
 }
 
 impl Shape {
@@ -135,6 +165,14 @@ pub struct Tally {
     pub waits: Vec<(Nanos, u64)>,
     pub releases: Vec<(Nanos, u64)>,
     pub hold_many: Option<HoldManyResult>,
+    pub drain: Option<DrainResult>,
+}
+
+/// What came of [`Work::Drain`].
+#[derive(Serialize, Deserialize)]
+pub struct DrainResult {
+    pub time: Nanos,
+    pub longest_script: Nanos,
 }
 
 /// What came of [`Work::HoldMany`].

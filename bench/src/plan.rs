@@ -52,6 +52,8 @@ pub enum Metric {
     Release,
     /// How far the process that is furthest from an equal share of the sections is from it.
     Imbalance,
+    /// The longest that one script has blocked the server, if that is 0.5 ms or more.
+    LongestScript,
     Lost,
     BytesEach,
     MoreThreads,
@@ -60,6 +62,8 @@ pub enum Metric {
     ClientCpu,
     ServerCpu,
     RelayCpu,
+    ClientCpuEach,
+    ServerCpuEach,
 }
 
 pub type Figures = BTreeMap<Metric, f64>;

@@ -117,6 +117,7 @@ fn heading(metric: Metric) -> &'static str {
         Metric::Longest => "Longest wait",
         Metric::Release => "Median release",
         Metric::Imbalance => "Off an equal share",
+        Metric::LongestScript => "Longest script",
         Metric::Lost => "Lost",
         Metric::BytesEach => "Bytes each",
         Metric::MoreThreads => "More threads",
@@ -125,13 +126,21 @@ fn heading(metric: Metric) -> &'static str {
         Metric::ClientCpu => "Client CPU",
         Metric::ServerCpu => "Server CPU",
         Metric::RelayCpu => "Relay CPU",
+        Metric::ClientCpuEach => "Client CPU each",
+        Metric::ServerCpuEach => "Server CPU each",
     }
 }
 
 fn show(metric: Metric, value: f64) -> String {
     match metric {
         Metric::Rate => format!("{}/s", number(value)),
-        Metric::Time | Metric::P99 | Metric::Longest | Metric::Release => match value {
+        Metric::Time
+        | Metric::P99
+        | Metric::Longest
+        | Metric::Release
+        | Metric::LongestScript
+        | Metric::ClientCpuEach
+        | Metric::ServerCpuEach => match value {
             ..1e3 => format!("{} ns", number(value)),
             ..1e6 => format!("{} µs", number(value / 1e3)),
             _ => format!("{} ms", number(value / 1e6)),

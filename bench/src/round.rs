@@ -72,7 +72,7 @@ impl Round<'_> {
         for worker in workers {
             assert!(worker.finish().success(), "a worker failed");
         }
-        figures.extend(self.digest(&tallies, commands.flatten()));
+        figures.extend(self.digest(&tallies, commands.flatten(), &figures));
         figures
     }
 
@@ -103,7 +103,7 @@ impl Round<'_> {
             }
             HarnessHolds::Readers(count) => {
                 let client = client();
-                let lock = client.rwlock(&keys[0]);
+                let lock = client.rwlock(&keys[0]).fair(true);
                 let guards = (0..count).map(|_| lock.read_owned()).collect();
                 let status = client.status(&keys[0]).expect("no status");
                 assert_eq!(status.holders.len(), count, "the readers in Redis");
@@ -145,12 +145,16 @@ impl Round<'_> {
         shares.collect()
     }
 
-    fn digest(&self, tallies: &[Tally], commands: Option<usize>) -> Figures {
+    fn digest(&self, tallies: &[Tally], commands: Option<usize>, cpu: &Figures) -> Figures {
         let mut figures = Figures::new();
         if let Some(hold_many) = &tallies[0].hold_many {
             figures.insert(Metric::Lost, hold_many.lost as f64);
             figures.insert(Metric::BytesEach, hold_many.bytes_each);
             figures.insert(Metric::MoreThreads, hold_many.more_threads);
+        }
+        if let Some(drain) = &tallies[0].drain {
+            figures.insert(Metric::Time, drain.time as f64);
+            figures.insert(Metric::LongestScript, drain.longest_script as f64);
         }
         let sections = tallies.iter().map(|tally| tally.sections).sum::<u64>() as f64;
         if sections == 0.0 {
@@ -159,6 +163,12 @@ impl Round<'_> {
         let time = self.length as f64 / sections;
         figures.insert(Metric::Time, time);
         figures.insert(Metric::Rate, SECOND as f64 / time);
+
+        for (share, each) in
+            [(Metric::ClientCpu, Metric::ClientCpuEach), (Metric::ServerCpu, Metric::ServerCpuEach)]
+        {
+            figures.extend(cpu.get(&share).map(|share| (each, share * time)));
+        }
 
         let share = |tally: &Tally| tally.sections as f64 * tallies.len() as f64 / sections;
         let imbalances = tallies.iter().map(|tally| (share(tally) - 1.0).abs());

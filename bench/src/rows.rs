@@ -4,8 +4,8 @@ use kit::Topology::{self, Cluster, ClusterWithoutReplicas, Quorum, Replicated, S
 
 use crate::environment::Network;
 use crate::job::Lock::*;
-use crate::job::Work::{self, HoldMany, PingPong, Python, Reentry, Rslock, Sections};
-use crate::job::{MICROSECOND, MILLISECOND, Nanos, Pick, SECOND, Shape};
+use crate::job::Work::{self, Drain, HoldMany, PingPong, Python, Reentry, Rslock, Sections};
+use crate::job::{MICROSECOND, MILLISECOND, Nanos, Pick, Queue, SECOND, Shape};
 use crate::plan::Base::{Absolute, BestPeer, Of};
 use crate::plan::Bound::{AtLeast, AtMost, Unbounded};
 use crate::plan::Metric::*;
@@ -45,6 +45,10 @@ pub fn all() -> Vec<Row> {
     let long = |shape| Shape { key_bytes: 1024, ..shape };
     let skewed = Shape { keys: 1_000, pick: Pick::Zipf, ..one_key(64) };
     let kind = |lock| [("ours", Sections(lock)), MUTEX];
+    let background = [("ours", Sections(Background)), MUTEX, RECIPE, RSLOCK];
+    let fair = [("ours", Sections(Fair)), RECIPE];
+    let replicated = Network::Loopback(Replicated);
+    let linear = [Target(Time, AtMost(12.0), Of("a-tenth")), Target(LongestScript, AtMost(10e6), Absolute)];
 
     vec![
         row("one-thread", "1 thread, free lock", alone, ALL_AND_PINGS, &[near(0.95, "pings"), Target(Rate, Unbounded, BestPeer)]),
@@ -94,10 +98,17 @@ pub fn all() -> Vec<Row> {
 
         row("kind-plain", "`mutex.lock()`, free", alone, &kind(Plain), &[beside("mutex")]),
         row("kind-owned", "`mutex.lock_owned()`, free", alone, &kind(Owned), &[beside("mutex")]),
-        row("kind-fence", "A free lock and its fence", alone, &kind(Fence), &[beside("mutex")]),
+        row("kind-fence", "A free lock and its fence", alone, &kind(Fence), &[near(0.95, "mutex")]),
         row("kind-read", "A free read lock", alone, &kind(Read), &[near(0.85, "mutex")]),
         row("kind-permit", "A free permit", alone, &kind(Permit), &[near(0.85, "mutex")]),
-        row("kind-fair", "`fair`: 16 threads, one key, 5 µs held", one_key(16), &[("ours", Sections(Fair)), RECIPE], &[beside("recipe")]),
+        row("kind-weight", "Two free permits as one weight", alone, &kind(Weighted), &[beside("mutex")]),
+        row("kind-upgrade", "A free upgradable read, and its upgrade", alone, &kind(Upgraded), &[beside("mutex")]),
+        row("kind-once", "A new job with `once`", alone, &kind(Job), &[beside("mutex")]),
+        row("kind-done", "A job with `once` that is done", alone, &kind(DoneJob), &[beside("mutex")]),
+        row("kind-count-down", "`count_down` on a latch", alone, &kind(CountDown), &[beside("mutex")]),
+        row("passed-weight", "`permits = 4, weight = 2`: 16 threads, one key, 5 µs held", one_key(16), &kind(Weighted), &[beside("mutex")]),
+        row("kind-fair", "`fair`: 16 threads, one key, 5 µs held", one_key(16), &fair, &[near(1.0, "recipe")]),
+        row("relay-fair", "`fair`: 16 threads, one key, 5 µs held, 0.5 ms away", one_key(16), &fair, &[near(1.0, "recipe")]).relayed(),
         row("kind-100-keys", "100 free keys at once", alone, &[("ours", Sections(Together(100))), ("in-turn", Sections(InTurn(100)))],
             &[Target(Time, AtMost(0.1), Of("in-turn"))]),
         row("relay-100-keys", "100 free keys at once, 0.5 ms away", alone, &[("ours", Sections(Together(100))), ("in-turn", Sections(InTurn(100)))],
@@ -111,6 +122,36 @@ pub fn all() -> Vec<Row> {
         row("release-readers", "A release beside 1,000 readers", alone, &[("ours", Sections(Read))], &[flat("10-readers")])
             .each(|many| many.harness_holds = HarnessHolds::Readers(1_000))
             .against("10-readers", |few| few.harness_holds = HarnessHolds::Readers(10)),
+
+        row("relay-fence", "A free lock and its fence, 0.5 ms away", alone, &kind(Fence), &[near(0.95, "mutex")]).relayed(),
+        row("fence-own-keys", "With the fence: 64 threads, own keys", own_keys(64), &kind(Fence), &[beside("mutex")]),
+        row("passed-fence", "With the fence: 16 threads, one key, 5 µs held", one_key(16), &kind(Fence), &[near(0.9, "mutex")]),
+        row("passed-read", "`read`: 16 threads, one key, 5 µs held", one_key(16), &kind(Read), &[near(1.0, "mutex")]),
+        row("passed-permit", "`permits = 4`: 16 threads, one key, 5 µs held", one_key(16), &kind(Permit), &[near(1.0, "mutex")]),
+        row("relay-passed-fence", "With the fence: 16 threads, one key, 0.5 ms away", one_key(16), &kind(Fence), &[near(0.9, "mutex")]).relayed(),
+        row("relay-passed-read", "`read`: 16 threads, one key, 0.5 ms away", one_key(16), &kind(Read), &[near(1.0, "mutex")]).relayed(),
+        row("relay-passed-permit", "`permits = 4`: 16 threads, one key, 0.5 ms away", one_key(16), &kind(Permit), &[near(1.0, "mutex")]).relayed(),
+        row("replicas-passed-fence", "With the fence: 16 threads, one key, 2 replicas", one_key(16), &kind(Fence), &[near(0.9, "mutex")]).on(replicated),
+        row("replicas-passed-read", "`read`: 16 threads, one key, 2 replicas", one_key(16), &kind(Read), &[near(1.0, "mutex")]).on(replicated),
+        row("replicas-passed-permit", "`permits = 4`: 16 threads, one key, 2 replicas", one_key(16), &kind(Permit), &[near(1.0, "mutex")]).on(replicated),
+        row("shape-passed-fence", "With the fence: 4 processes × 8 threads, one key", fleet, &kind(Fence), &[near(0.9, "mutex")]),
+        row("shape-passed-read", "`read`: 4 processes × 8 threads, one key", fleet, &kind(Read), &[near(1.0, "mutex")]),
+        row("shape-passed-permit", "`permits = 4`: 4 processes × 8 threads, one key", fleet, &kind(Permit), &[near(1.0, "mutex")]),
+        row("shape-passed-read-3", "`read`: 3 threads, one key", one_key(3), &kind(Read), &[near(1.0, "mutex")]),
+        row("shape-passed-read-200", "`read`: 200 threads, one key", one_key(200), &kind(Read), &[near(1.0, "mutex")]),
+        row("shape-passed-permit-200", "`permits = 4`: 200 threads, one key", one_key(200), &kind(Permit), &[near(1.0, "mutex")]),
+
+        row("background-one-thread", "`background_release`: 1 thread, free lock", alone, &background, &[near(1.4, "recipe"), beside("mutex")]),
+        row("background-own-keys", "`background_release`: 64 threads, own keys", own_keys(64), &background, &[near(1.5, "rslock"), beside("mutex")]),
+        row("relay-background-one-thread", "`background_release`: 1 thread, 0.5 ms away", alone, &background, &[near(1.9, "recipe"), beside("mutex")]).relayed(),
+        row("relay-background-own-keys", "`background_release`: 64 threads, 0.5 ms away", own_keys(64), &background, &[near(1.5, "rslock"), beside("mutex")]).relayed(),
+        row("replicas-background", "`background_release`: 1 thread, 2 replicas", alone, &kind(Background), &[beside("mutex")]).on(replicated),
+        row("shape-background-4", "`background_release`: 4 threads, own keys", own_keys(4), &kind(Background), &[beside("mutex")]),
+
+        drain("drain-writers", "5,000 `fair` writers get through", Queue::Writers, 5_000, &linear),
+        drain("drain-readers", "5,000 `fair` readers get through", Queue::Readers, 5_000, &linear),
+        drain("drain-latch", "1,000 waiters leave a latch", Queue::Latch, 1_000, &linear),
+        drain("drain-once", "200 callers return once their job is done", Queue::Once, 200, &[Target(Time, AtMost(50e6), Absolute)]),
 
         row("harness", "The harness's own cost for a section, with no lock", alone, &[("ours", Sections(Nothing))], &[Target(Time, Unbounded, Absolute)]),
     ]
@@ -153,6 +194,19 @@ fn row(
         targets: targets.to_vec(),
         timing: rounds_of(SECOND / 2),
     }
+}
+
+/// Against a tenth as many waiters. The warm-up outlasts the climb of their backoff.
+fn drain(
+    name: &'static str,
+    title: &'static str,
+    queue: Queue,
+    waiters: usize,
+    targets: &[Target],
+) -> Row {
+    row(name, title, one_key(waiters), &[("ours", Drain(queue))], targets)
+        .against("a-tenth", |few| few.shape.threads = waiters / 10)
+        .timed(Timing::Rounds { warm_up: SECOND / 2, length: SECOND / 2 })
 }
 
 fn rounds_of(length: Nanos) -> Timing {

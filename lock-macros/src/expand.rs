@@ -272,6 +272,7 @@ fn settings(arguments: &Arguments, private: &TokenStream, site: Span) -> TokenSt
     });
     let cancel = arguments.cancel.iter().map(|cancel| hidden!(in site, cancel => &(#cancel)));
     let fair = arguments.fair.iter();
+    let background_release = arguments.background_release.iter();
     let reentrant = arguments.reentrant.iter();
     let read = arguments.read.then(|| hidden!(.read()));
     let upgradable = arguments.upgradable.then(|| hidden!(.upgradable()));
@@ -281,6 +282,7 @@ fn settings(arguments: &Arguments, private: &TokenStream, site: Span) -> TokenSt
     });
     hidden! { in site,
         #private::Settings::DEFAULT #(#times)* #(.cancel(#cancel))*
+            #(.background_release(#background_release))*
             #(.fair(#fair))* #(.reentrant(#reentrant))* #read #upgradable #permits
     }
 }

@@ -9,7 +9,7 @@ use crate::arguments::{Arguments, Key, Keys, Time, literal, unborrowed, ungroupe
 use crate::template::Template;
 
 /// Every argument, with a value to show in messages.
-const EXAMPLES: [(&str, &str); 22] = [
+const EXAMPLES: [(&str, &str); 23] = [
     ("key", "\"lock:account:{id}\""),
     ("keys", "names"),
     ("ttl", "10"),
@@ -20,6 +20,7 @@ const EXAMPLES: [(&str, &str); 22] = [
     ("on_lost", "|value, error| .."),
     ("guard", "guard"),
     ("fair", "true"),
+    ("background_release", "true"),
     ("reentrant", "false"),
     ("read", "true"),
     ("upgradable", "true"),
@@ -81,6 +82,7 @@ impl Arguments {
             "on_lost" => self.on_lost = Some(value.expression()?),
             "guard" => self.guard = Some(value.parse(|input| input.parse())?),
             "fair" => self.fair = Some(value.switch()?),
+            "background_release" => self.background_release = Some(value.switch()?),
             "reentrant" => self.reentrant = Some(value.switch()?),
             "read" => self.read = value.switch()?,
             "upgradable" => self.upgradable = value.switch()?,

@@ -184,6 +184,11 @@ impl Settings {
     }
 
     #[inline]
+    pub fn background_release(self, background_release: bool) -> Self {
+        Self { options: self.options.background_release(background_release), ..self }
+    }
+
+    #[inline]
     pub fn reentrant(self, reentrant: bool) -> Self {
         Self { options: self.options.reentrant(reentrant), ..self }
     }

@@ -24,6 +24,15 @@ pub fn open(lock: Lock, urls: &[String]) -> Result<Section, Box<dyn std::error::
         Lock::Fence => Box::new(|key, body| Ok(fenced(key, body)?)),
         Lock::Read => Box::new(|key, body| Ok(read(key, body)?)),
         Lock::Permit => Box::new(|key, body| Ok(permit(key, body)?)),
+        Lock::Background => Box::new(|key, body| Ok(background(key, body)?)),
+        Lock::Upgraded => Box::new(|key, body| Ok(upgraded(key, body)?)),
+        Lock::Weighted => Box::new(|key, body| Ok(weighted(key, body)?)),
+        Lock::Job => Box::new(|key, body| Ok(job(key, fastrand::u64(..), body)?)),
+        Lock::DoneJob => Box::new(|key, body| Ok(job(key, 0, body)?)),
+        Lock::CountDown => Box::new(|key, body| {
+            global()?.latch(format!("{key}:latch"), 2).count_down("the same")?;
+            Ok(body())
+        }),
         Lock::Plain => Box::new(|key, body| under([global()?.mutex(key).lock()?], body)),
         Lock::Owned => Box::new(|key, body| {
             let guard = global()?.mutex(key).lock_owned()?;
@@ -90,8 +99,29 @@ fn read(key: &str, body: Body) -> Result<Span, Error> {
     Ok(body())
 }
 
-#[redis_synchronized(key = "{key}", permits = 3)]
+#[redis_synchronized(key = "{key}", permits = 4)]
 fn permit(key: &str, body: Body) -> Result<Span, Error> {
+    Ok(body())
+}
+
+#[redis_synchronized(key = "{key}", background_release)]
+fn background(key: &str, body: Body) -> Result<Span, Error> {
+    Ok(body())
+}
+
+#[redis_synchronized(key = "{key}", upgradable, guard = guard)]
+fn upgraded(key: &str, body: Body) -> Result<Span, Error> {
+    guard.upgrade()?;
+    Ok(body())
+}
+
+#[redis_synchronized(key = "{key}", permits = 4, weight = 2)]
+fn weighted(key: &str, body: Body) -> Result<Span, Error> {
+    Ok(body())
+}
+
+#[redis_synchronized(key = "{key}:{id}", once = 60, on_done = Ok(body()))]
+fn job(key: &str, id: u64, body: Body) -> Result<Span, Error> {
     Ok(body())
 }
 

@@ -1,5 +1,6 @@
 //! A contender's process: takes a [`Job`], warms up, and works through a [`Schedule`].
 
+mod drain;
 mod locks;
 pub mod meter;
 mod scenarios;
@@ -29,6 +30,7 @@ pub fn main() {
         Work::Reentry => scenarios::reenter(),
         Work::PingPong => scenarios::ping_pong(job, &cells[0]),
         Work::HoldMany(locks) => scenarios::hold_many(job, locks),
+        Work::Drain(queue) => drain::run(job, queue),
         Work::Python => unreachable!("python_lock.py does this work"),
     };
     println!("{}", serde_json::to_string(&tally).expect("plain data"));

@@ -23,7 +23,8 @@ pub fn on_threads(job: &'static Job, cells: &'static [Cell], lock: Lock) -> Tall
         connected.wait();
         let mut runner = Runner::new(job, cells, thread, *schedule.wait());
         while let Some(key) = runner.next_key() {
-            let span = section(key, &|| runner.body()).expect("the lock failed");
+            let body = || if lock.is_exclusive() { runner.body() } else { hold(job.shape.hold) };
+            let span = section(key, &body).expect("the lock failed");
             runner.finish(span);
         }
         runner.meter

@@ -113,6 +113,25 @@ fn fair_reaches_a_deployment_that_has_no_queue() {
 }
 
 #[test]
+fn background_release_returns_without_the_answer_that_would_show_a_loss() {
+    #[redis_synchronized(key = "options:background", client = client, background_release)]
+    fn loses_its_key(client: &Client, connection: &mut redis::Connection) -> Result<(), Error> {
+        redis::cmd("DEL")
+            .arg("options:background")
+            .exec(connection)
+            .unwrap();
+        Ok(())
+    }
+    let server = Server::start();
+    let client = server.client();
+    let mut connection = redis::Client::open(server.url())
+        .and_then(|client| client.get_connection())
+        .unwrap();
+    // Only a call that takes under 2 ms does, and a busy machine allows that only now and then.
+    assert!((0..10_000).any(|_| loses_its_key(&client, &mut connection).is_ok()));
+}
+
+#[test]
 fn read_admits_readers_and_no_writer() {
     #[redis_synchronized(key = "options:read", read)]
     fn admits() -> Result<(bool, bool), Error> {

@@ -56,3 +56,52 @@ fn one_whose_reply_is_lost_is_asked_for_again() {
     guard.unlock().unwrap();
     assert!(earlier < fence && fence < hold(&fixture.theirs).fence().unwrap());
 }
+
+#[test]
+fn a_lock_that_has_asked_for_one_gets_the_next_with_its_grant_and_no_other_lock_does() {
+    let fixture = Fixture::start();
+    let lock = |key: &str, name| fixture.ours.mutex(key).name(name).lock().unwrap();
+    lock("a:0", "a").fence().unwrap();
+    fixture.relay.take_requests();
+    for key in ["a:1", "a:2", "a:3"] {
+        lock(key, "a").fence().unwrap();
+    }
+    assert_eq!(fixture.count(is::fence), 0);
+
+    // The last fence that was asked for pays for one more.
+    for key in ["a:4", "a:5", "a:6"] {
+        lock(key, "a").unlock().unwrap();
+    }
+    assert_eq!(fixture.server.keys().iter().filter(|key| key.contains(":~fence:")).count(), 5);
+}
+
+#[test]
+fn a_grant_that_comes_with_its_fence_overtakes_no_waiter() {
+    let (server, client) = server_and_client();
+    hold(&client).fence().unwrap();
+    // No script runs when another kind of client lets go, so the key is free while the waiter is still queued.
+    server.run(&["SET", KEY, "foreign", "PX", "120000"]);
+    let waiter = queued_worker(&server, &client, &format!("lock {KEY}"));
+    waiter.pause();
+    server.run(&["DEL", KEY]);
+    assert_taken(&client);
+}
+
+#[test]
+fn no_range_is_ahead_of_the_clock_so_they_rise_across_lost_data() {
+    let (server, client) = server_and_client();
+    let mut last = 0;
+    for round in 0..300 {
+        let fence = hold(&client).fence().unwrap();
+        assert!(fence > last);
+        last = fence;
+        if round % 3 == 0 {
+            let record = server.keys().remove(0);
+            let script =
+                "return {redis.call('GET', KEYS[1]), redis.call('TIME'), redis.call('FLUSHALL')}";
+            let (top, (seconds, micros), _): (u64, (u64, u64), String) =
+                server.query(&["EVAL", script, "1", &record]);
+            assert!(top <= seconds * 1_000_000 + micros);
+        }
+    }
+}

@@ -197,3 +197,40 @@ fn cancel_leaves_holders_and_other_waiters_alone() {
     guard.unlock().unwrap();
     outcome(uncancelled).unwrap().unlock().unwrap();
 }
+
+/// More waiters than one script serves.
+const CROWD: usize = 250;
+
+#[test]
+fn a_crowd_of_readers_enters_together() {
+    let (_server, client) = server_and_client();
+    let (writer, lock) = (hold(&client), client.rwlock(KEY).fair(true));
+    let guards: Vec<_> = thread::scope(|scope| {
+        let readers = Vec::from_iter((0..CROWD).map(|_| scope.spawn(|| lock.read_owned())));
+        until_queued(&client, CROWD);
+        writer.unlock().unwrap();
+        readers.into_iter().map(|reader| reader.join().unwrap().unwrap()).collect()
+    });
+    assert_eq!(client.status(KEY).unwrap().holders.len(), guards.len());
+}
+
+#[test]
+fn a_try_gets_a_free_lock_behind_a_crowd_of_dead_waiters() {
+    let Fixture { ours, theirs, relay, server } = Fixture::start();
+    // No script runs when another kind of client lets go.
+    server.run(&["SET", KEY, "foreign", "PX", "120000"]);
+    let cancel = Cancel::new();
+    let lock = ours.mutex(KEY).fair(true).cancel(&cancel);
+    thread::scope(|scope| {
+        for _ in 0..CROWD {
+            scope.spawn(|| lock.lock().unwrap_err());
+        }
+        until_queued(&theirs, CROWD);
+        relay.block();
+        until_queued(&theirs, 0);
+        server.run(&["DEL", KEY]);
+        let guard = theirs.mutex(KEY).try_lock();
+        cancel.cancel();
+        assert!(guard.unwrap().is_some());
+    });
+}

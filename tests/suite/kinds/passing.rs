@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use kit::{Admin, Deployment, Topology, until};
 use parking_lot::Mutex;
-use redis_synchronized::{Client, Guard, Watch};
+use redis_synchronized::{Client, Error, Guard, Watch};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::*;
@@ -19,19 +19,28 @@ fn under_load(
     section: impl Fn(usize, &Guard) + Sync,
     meanwhile: impl FnOnce(),
 ) {
+    under_load_of(|| mutex.lock(), section, meanwhile);
+}
+
+/// [`under_load`] with any kind of lock.
+pub(super) fn under_load_of(
+    lock: impl Fn() -> Result<Guard, Error> + Sync,
+    section: impl Fn(usize, &Guard) + Sync,
+    meanwhile: impl FnOnce(),
+) {
     struct Stop<'a>(&'a AtomicBool);
     impl Drop for Stop<'_> {
         fn drop(&mut self) {
             self.0.store(true, SeqCst);
         }
     }
-    let (stop, section) = (&AtomicBool::new(false), &section);
+    let (stop, lock, section) = (&AtomicBool::new(false), &lock, &section);
     thread::scope(|scope| {
         let _stop = Stop(stop);
         for index in 0..THREADS {
             scope.spawn(move || {
                 while !stop.load(SeqCst) {
-                    let guard = mutex.lock().unwrap();
+                    let guard = lock().unwrap();
                     section(index, &guard);
                     guard.unlock().unwrap();
                 }
@@ -41,7 +50,7 @@ fn under_load(
     });
 }
 
-fn await_passes(client: &Client, count: u64) {
+pub(super) fn await_passes(client: &Client, count: u64) {
     until("leases are passed", || client.stats().passed >= count);
 }
 
@@ -115,12 +124,42 @@ fn each_receiver_has_a_higher_fence_and_a_watch_of_its_own() {
 }
 
 #[test]
+fn the_holders_of_one_lease_get_their_fences_without_a_request_each() {
+    let fixture = Fixture::start();
+    let section = |_, guard: &Guard| _ = guard.fence().unwrap();
+    under_load(&fixture.ours.mutex("k"), section, || await_passes(&fixture.ours, 5000));
+    let stats = fixture.ours.stats();
+    // Each range lasts for as long as it took to get it, at a fence a microsecond.
+    assert!((fixture.count(is::fence) as u64) < (stats.acquired - stats.passed) * 3);
+}
+
+#[test]
+fn a_fence_that_came_from_another_key_is_below_the_next_receivers() {
+    let (server, client) = server_and_client();
+    let last = AtomicU64::new(client.mutex("other").lock().unwrap().fence().unwrap());
+    let ahead = (last.load(SeqCst) + 3_600_000_000).to_string();
+    let record = server.keys().remove(0);
+    server.run(&["SET", &record, &ahead, "KEEPTTL"]);
+    let section = |index: usize, guard: &Guard| {
+        let mut fence = guard.fence().unwrap();
+        assert!(last.load(SeqCst) < fence);
+        if index == 0 {
+            // So that this fence is above any range that "k" has.
+            server.run(&["INCRBY", &record, "10000"]);
+            fence = client.mutex_all(["k", "other"]).lock().unwrap().fence().unwrap();
+        }
+        last.store(fence, SeqCst);
+    };
+    under_load(&client.mutex("k"), section, || await_passes(&client, 2000));
+}
+
+#[test]
 fn a_downgraded_lease_is_never_passed_to_a_writer() {
     let (_server, client) = server_and_client();
-    // Redis gives a fence only to an exclusive holder.
+    // Redis takes a notification only from an exclusive holder.
     let section = |index: usize, guard: &Guard| match index % 2 {
         0 => guard.downgrade().unwrap(),
-        _ => assert!(guard.fence().unwrap() > 0),
+        _ => guard.notify_one().unwrap(),
     };
     under_load(&client.mutex("k"), section, || {
         until("it is used", || client.stats().acquired > 2000)
@@ -168,12 +207,17 @@ fn waits_that_run_out_in_the_local_queue_leave_no_lease_behind() {
     let (server, client) = server_and_client();
     thread::scope(|scope| {
         for seed in 0..THREADS as u64 {
-            let mutex = client.mutex("k");
+            let (lock, permits) = (client.rwlock("k"), client.semaphore("p", 2));
             scope.spawn(move || {
                 let mut random = fastrand::Rng::with_seed(seed);
-                for _ in 0..300 {
-                    let _guard =
-                        mutex.try_lock_for(Duration::from_micros(random.u64(..400))).unwrap();
+                for round in 0..900 {
+                    let wait = Duration::from_micros(random.u64(..400));
+                    let _guard = match round / 300 {
+                        0 => lock.try_write_for(wait).unwrap(),
+                        1 => permits.try_acquire_for(wait).unwrap(),
+                        _ if seed == 0 => lock.try_write_for(wait).unwrap(),
+                        _ => lock.try_read_for(wait).unwrap(),
+                    };
                     thread::sleep(Duration::from_micros(random.u64(..50)));
                 }
             });

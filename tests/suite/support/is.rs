@@ -31,9 +31,20 @@ pub(crate) fn renewal(request: &Request) -> bool {
 
 /// A release by any of the three scripts that can do one.
 pub(crate) fn release(request: &Request) -> bool {
+    uncontended_release(request) || full_release(request) || runs(request, script::RELEASE_ONE_KEY)
+}
+
+pub(crate) fn uncontended_release(request: &Request) -> bool {
     uncontended_lengths(request).any(|length| length == "0")
-        || runs(request, script::RELEASE)
-        || runs(request, script::RELEASE_ONE_KEY)
+}
+
+pub(crate) fn full_release(request: &Request) -> bool {
+    runs(request, script::RELEASE)
+}
+
+/// A request for fences that is not part of a take.
+pub(crate) fn fence(request: &Request) -> bool {
+    runs(request, script::FENCE)
 }
 
 /// What a sleeper sends when its time is up.

@@ -22,6 +22,7 @@ pub(crate) const UNCONTENDED: &str = lua!("fast_path");
 /// Releases a lock by its key alone.
 pub(crate) const RELEASE_ONE_KEY: &str = lua!("release_single_key");
 pub(crate) const RENEW: &str = lua!("renew");
+pub(crate) const FENCE: &str = lua!("shared/base", "shared/value", "shared/fences", "fence");
 pub(crate) const ACQUIRE: &str = lua_with_queue!("shared/step", "acquire");
 pub(crate) const RELEASE: &str = lua_with_queue!("release");
 pub(crate) const WAKE: &str = lua_with_queue!("wake");

@@ -1,0 +1,91 @@
+//! `background_release` applies only to a hold that is over within 2 ms, which a busy machine does not always
+//! allow. So these tests lock again and again until it has applied.
+
+use std::process::{self, Command};
+use std::time::Instant;
+
+use kit::{Admin, Fault, Server, Trap, until};
+use redis_synchronized::{Client, ErrorKind, LockOptions, Mutex};
+
+use crate::support::*;
+
+fn mutex(client: &Client) -> Mutex {
+    client.mutex(KEY).with_options(LockOptions::new().background_release(true).ttl(LONG))
+}
+
+/// Locks and unlocks until a release has been posted, which then meets `fault`.
+fn post_release(fixture: &Fixture, fault: Fault) -> Trap {
+    // A release that is waited for starts with the uncontended script.
+    let trap = fixture.relay.once(is::full_release, fault);
+    until("a release is posted", || {
+        let waited_for = fixture.count(is::uncontended_release);
+        mutex(&fixture.ours).lock().unwrap().unlock().unwrap();
+        fixture.count(is::uncontended_release) == waited_for || trap.hits() == 1
+    });
+    until("it has met the fault", || trap.hits() == 1);
+    trap
+}
+
+#[test]
+fn a_release_that_is_lost_or_refused_is_sent_again() {
+    for fault in [Fault::DropRequest, Fault::CutBefore, Fault::Error("NOSCRIPT No matching script")]
+    {
+        let fixture = Fixture::start();
+        post_release(&fixture, fault);
+        assert_free(&fixture.theirs);
+        assert_eq!(fixture.ours.stats().lost, 0);
+    }
+}
+
+#[test]
+fn a_shutdown_waits_for_a_release_that_has_no_answer() {
+    let fixture = Fixture::start();
+    post_release(&fixture, Fault::CutBefore);
+    assert!(fixture.ours.shutdown(PROMPTLY));
+    assert_eq!(token(&fixture.server), None);
+}
+
+#[test]
+fn releases_that_are_answered_are_not_sent_again() {
+    const HOLDS: usize = 500;
+    let fixture = Fixture::start();
+    for _ in 0..HOLDS {
+        mutex(&fixture.ours).lock().unwrap().unlock().unwrap();
+    }
+    assert!(fixture.ours.shutdown(PROMPTLY));
+    // An answer that a busy machine has held up counts as none.
+    assert!(fixture.count(is::full_release) > 0 && fixture.count(is::release) < HOLDS * 2);
+}
+
+#[test]
+fn a_longer_hold_still_hears_that_its_key_was_deleted() {
+    let (server, client) = server_and_client();
+    let (guard, since) = (mutex(&client).lock().unwrap(), Instant::now());
+    server.run(&["DEL", KEY]);
+    until("the hold is past its first 2 ms", || since.elapsed() > ms(2));
+    assert_fails(guard.unlock(), ErrorKind::Lost, "deleted");
+}
+
+/// Tells the child's own exit from that of the test harness.
+const EXITED: i32 = 7;
+
+/// Runs in a child of the next test.
+#[test]
+#[ignore = "a part of another test"]
+fn unlocks_and_exits() {
+    let client = Client::connect(&std::env::var("SERVER").unwrap()).unwrap();
+    mutex(&client).lock().unwrap().unlock().unwrap();
+    process::exit(EXITED);
+}
+
+#[test]
+fn a_release_survives_an_immediate_exit_on_a_server_that_does_not_know_its_script() {
+    let server = Server::start();
+    for _ in 0..10 {
+        server.run(&["SCRIPT", "FLUSH"]);
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        child.args(["unlocks_and_exits", "--ignored"]).env("SERVER", server.url());
+        assert_eq!(child.output().unwrap().status.code(), Some(EXITED));
+        until("the key is free", || token(&server).is_none());
+    }
+}
