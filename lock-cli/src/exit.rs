@@ -14,6 +14,7 @@ pub(crate) const UNAVAILABLE: u8 = 69;
 pub(crate) const SYSTEM: u8 = 71;
 pub(crate) const BUSY: u8 = 75;
 pub(crate) const LOST: u8 = 76;
+pub(crate) const BROKEN: u8 = 77;
 pub(crate) const CANNOT_RUN: u8 = 126;
 pub(crate) const NOT_FOUND: u8 = 127;
 
@@ -52,6 +53,8 @@ impl From<Error> for Failure {
         let status = match error.kind() {
             ErrorKind::Busy | ErrorKind::Deadlock => BUSY,
             ErrorKind::Lost => LOST,
+            ErrorKind::Done => OK,
+            ErrorKind::Broken => BROKEN,
             ErrorKind::Usage | ErrorKind::Config => USAGE,
             _ => UNAVAILABLE,
         };

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use console::Term;
-use redis_synchronized::{Client, Error, ErrorKind, Status};
+use redis_synchronized::{Client, Error, ErrorKind, State, Status};
 use serde::Serialize;
 
 use crate::args::{Format, Server};
@@ -128,7 +128,8 @@ pub(crate) fn unlock(client: &Client, key: &str, yes: bool, format: Format) -> O
     }
 
     let seen = client.status(key)?;
-    let held = !seen.holders.is_empty();
+    let is_latch = matches!(seen.state, State::Latch { .. });
+    let held = is_latch || !seen.holders.is_empty();
     if held && !yes {
         confirm(&seen)?;
     } else if !format.json {
@@ -142,7 +143,8 @@ pub(crate) fn unlock(client: &Client, key: &str, yes: bool, format: Format) -> O
         print("unlocked\n")?;
     }
     if held && !unlocked {
-        let message = "that holder has left since, so nothing was removed; look again";
+        let change = if is_latch { "the latch has changed" } else { "that holder has left" };
+        let message = format!("{change} since, so nothing was removed; look again");
         return Err(Error::new(ErrorKind::Busy, key, message).into());
     }
     Ok(exit::OK)
@@ -154,8 +156,12 @@ fn confirm(seen: &Status) -> Result<(), Failure> {
         let message = "there is no terminal to ask on; give --yes to unlock";
         return Err(Failure::new(exit::USAGE, message));
     }
-    let question = "A live holder works on until its next renewal. Unlock? [y/N] ";
-    write!(io::stderr(), "{question}")?;
+    let consequence = match seen.state {
+        State::Done { .. } => "The job will run again.",
+        State::Latch { .. } => "Every name will have to count again.",
+        _ => "A live holder works on until its next renewal.",
+    };
+    write!(io::stderr(), "{consequence} Unlock? [y/N] ")?;
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     match answer.trim().to_lowercase().as_str() {

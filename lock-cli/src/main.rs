@@ -5,11 +5,17 @@
 #[cfg(unix)]
 mod args;
 #[cfg(unix)]
+mod barrier;
+#[cfg(unix)]
 mod doctor;
 #[cfg(unix)]
 mod exit;
 #[cfg(unix)]
 mod inspect;
+#[cfg(unix)]
+mod interrupt;
+#[cfg(unix)]
+mod latch;
 #[cfg(unix)]
 mod output;
 #[cfg(unix)]
@@ -51,6 +57,8 @@ fn dispatch(Cli { server, action }: Cli) -> Outcome {
     }
     match action {
         Action::Run(run) => run::run(server.builder()?, &run, server.verbose),
+        Action::Latch(action) => latch::latch(&server, &action),
+        Action::Barrier(arguments) => barrier::barrier(server.builder()?, &arguments),
         Action::Status { key, format } => inspect::status(&server.observer()?, &key, format),
         Action::List { prefix, watch, format } => match watch {
             true => inspect::watch(&server, &prefix, format),

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::{Display, Write as _};
 use std::io::{self, Write};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use console::Term;
 use nix::sys::signal::Signal;
@@ -92,6 +92,15 @@ pub(crate) fn time(time: Duration) -> String {
     match time.as_secs() {
         0..60 => format!("{:.1}s", time.as_secs_f32()),
         seconds => humantime::format_duration(Duration::from_secs(seconds)).to_string(),
+    }
+}
+
+/// In UTC, to the second. It may come from Redis, and the format ends with the year 9999.
+pub(crate) fn date(date: SystemTime) -> String {
+    let mut text = String::new();
+    match write!(text, "{}", humantime::format_rfc3339_seconds(date.max(SystemTime::UNIX_EPOCH))) {
+        Ok(()) => text,
+        Err(_) => "an impossible time".into(),
     }
 }
 

@@ -1,9 +1,11 @@
 //! A lock's status as a table and as JSON.
 
+use std::time::UNIX_EPOCH;
+
 use redis_synchronized::{Holder, Mode, Party, State, Status};
 use serde::Serialize;
 
-use crate::output::{table, time, word};
+use crate::output::{date, table, time, word};
 
 /// The JSON form of a [`Status`].
 #[derive(Serialize)]
@@ -11,11 +13,21 @@ pub(crate) struct Lock<'a> {
     key: &'a str,
     state: &'static str,
     permits: Option<u32>,
+    parties: Option<u32>,
+    latch: Option<Latch>,
+    done_at_ms: Option<u128>,
     remaining_ms: Option<u128>,
     holders: Vec<Process<'a>>,
     waiters: Vec<Process<'a>>,
     queued: usize,
     sleeping: usize,
+}
+
+/// The JSON form of a latch's count.
+#[derive(Serialize)]
+struct Latch {
+    count: u32,
+    left: u32,
 }
 
 /// The JSON form of a holder or a waiter.
@@ -25,6 +37,7 @@ struct Process<'a> {
     pid: u32,
     label: &'a str,
     mode: &'static str,
+    weight: Option<u32>,
     #[serde(flatten)]
     hold: Option<Hold>,
 }
@@ -54,6 +67,7 @@ impl<'a> From<&'a Status> for Lock<'a> {
             pid: party.pid,
             label: &party.label,
             mode: name(State::Held(party.mode)),
+            weight: weight(party.mode),
             hold,
         };
         let holders = status.holders.iter().map(|it| process(&it.party, Some(it.into())));
@@ -62,6 +76,18 @@ impl<'a> From<&'a Status> for Lock<'a> {
             state: name(status.state),
             permits: match status.state {
                 State::Held(Mode::Permits(permits)) => Some(permits),
+                _ => None,
+            },
+            parties: match status.state {
+                State::Held(Mode::Barrier(parties)) => Some(parties),
+                _ => None,
+            },
+            latch: match status.state {
+                State::Latch { count, left } => Some(Latch { count, left }),
+                _ => None,
+            },
+            done_at_ms: match status.state {
+                State::Done { at } => at.duration_since(UNIX_EPOCH).ok().map(|it| it.as_millis()),
                 _ => None,
             },
             remaining_ms: status.remaining.map(|it| it.as_millis()),
@@ -78,10 +104,43 @@ fn name(state: State) -> &'static str {
         State::Free => "free",
         State::Held(Mode::Exclusive) => "exclusive",
         State::Held(Mode::Read) => "shared",
-        State::Held(Mode::Permits(_)) => "permits",
+        State::Held(Mode::Upgradable) => "upgradable",
+        State::Held(Mode::Permits(_) | Mode::Weighted { .. }) => "permits",
+        State::Held(Mode::Barrier(_)) => "barrier",
+        State::Done { .. } => "done",
+        State::Latch { .. } => "latch",
         State::MinHold => "min-hold",
         State::Data => "data",
         _ => "foreign",
+    }
+}
+
+/// [`name`] for a table, with the numbers that have no column of their own.
+fn cell(state: State) -> String {
+    let detail = match state {
+        State::Held(Mode::Weighted { permits, weight }) => format!("{weight} of {permits}"),
+        State::Held(Mode::Barrier(parties)) => format!("{parties} parties"),
+        State::Done { at } => date(at),
+        State::Latch { count, left } => format!("{left} of {count} to go"),
+        _ => return name(state).into(),
+    };
+    format!("{} ({detail})", name(state))
+}
+
+/// How many permits it takes, if it is a semaphore's.
+fn weight(mode: Mode) -> Option<u32> {
+    match mode {
+        Mode::Permits(_) => Some(1),
+        Mode::Weighted { weight, .. } => Some(weight),
+        _ => None,
+    }
+}
+
+/// Those who share a lock may differ in mode, which the state of the whole does not show.
+fn state_of(holder: &Holder, status: &Status) -> State {
+    match status.state {
+        State::Held(_) => State::Held(holder.party.mode),
+        state => state,
     }
 }
 
@@ -105,6 +164,16 @@ pub(crate) fn summary(status: &Status) -> String {
         State::Held(Mode::Exclusive) => format!("held by {holder}"),
         State::Held(Mode::Read) => format!("shared by {holder}"),
         State::Held(Mode::Permits(permits)) => format!("{permits} permits, held by {holder}"),
+        State::Held(Mode::Barrier(parties)) => {
+            format!("a barrier of {parties}, with {} present", status.holders.len())
+        }
+        State::Done { at } => format!("done by {holder} at {}, kept for {left} more", date(at)),
+        State::Latch { count, left: 0 } => {
+            format!("an open latch of {count}, kept for {left} more")
+        }
+        State::Latch { count, left: to_go } => {
+            format!("a latch with {to_go} of {count} to go, kept for {left} more")
+        }
         State::MinHold => format!("kept for {left} more by the min-hold of {holder}"),
         State::Data => "data with no expiry, not a lock".into(),
         _ => format!("foreign (another kind of client's lock, or a cached value), {left} left"),
@@ -113,11 +182,12 @@ pub(crate) fn summary(status: &Status) -> String {
 
 pub(crate) fn details(status: &Status) -> String {
     let row = |role: String, party: &Party, held: String, left: String| {
-        let (mode, host) = (name(State::Held(party.mode)), word(&party.host));
+        let (mode, host) = (cell(State::Held(party.mode)), word(&party.host));
         let (pid, label) = (party.pid, word(&party.label));
         format!("{role}\t{mode}\t{host}\t{pid}\t{held}\t{left}\t{label}")
     };
-    let holders = status.holders.iter();
+    // Whoever did a job holds nothing, and the summary names them.
+    let holders = status.holders.iter().filter(|_| !matches!(status.state, State::Done { .. }));
     let holders = holders.map(|it| row("holder".into(), &it.party, held(it), time(it.remaining)));
     let waiters = status.waiters.iter().zip(1..);
     let waiters =
@@ -129,9 +199,12 @@ pub(crate) fn details(status: &Status) -> String {
         text += &table("ROLE\tMODE\tHOST\tPID\tHELD\tLEFT\tLABEL", rows);
     }
     let unlisted = status.queued.saturating_sub(status.waiters.len());
-    for (count, what) in
-        [(unlisted, "more in the queue"), (status.sleeping, "waiting for a notification")]
-    {
+    let sleeping = match status.state {
+        State::Latch { .. } => "waiting for it to open",
+        State::Held(Mode::Barrier(_)) => "waiting for the others",
+        _ => "waiting for a notification",
+    };
+    for (count, what) in [(unlisted, "more in the queue"), (status.sleeping, sleeping)] {
         if count > 0 {
             text += &format!("{count} {what}\n");
         }
@@ -139,16 +212,21 @@ pub(crate) fn details(status: &Status) -> String {
     text
 }
 
-/// One row for each holder.
+/// One row for each holder, and one for a latch, which has none.
 pub(crate) fn overview(locks: &[Status]) -> String {
-    let rows = locks.iter().flat_map(|status| {
-        let (key, state, queued) = (word(&status.key), name(status.state), status.queued);
-        status.holders.iter().map(move |holder| {
+    let mut rows = Vec::new();
+    for status in locks {
+        let (key, queued) = (word(&status.key), status.queued);
+        if let State::Latch { .. } = status.state {
+            let (state, left) = (cell(status.state), time(status.remaining.unwrap_or_default()));
+            rows.push(format!("{key}\t{state}\t-\t-\t-\t{left}\t{}", status.sleeping));
+        }
+        for holder in &status.holders {
             let Party { host, pid, label, .. } = &holder.party;
-            let (host, label) = (word(host), word(label));
+            let (state, host, label) = (cell(state_of(holder, status)), word(host), word(label));
             let (held, left) = (held(holder), time(holder.remaining));
-            format!("{key}\t{state}\t{host}\t{pid}\t{held}\t{left}\t{queued}\t{label}")
-        })
-    });
+            rows.push(format!("{key}\t{state}\t{host}\t{pid}\t{held}\t{left}\t{queued}\t{label}"));
+        }
+    }
     table("KEY\tSTATE\tHOST\tPID\tHELD\tLEFT\tWAITERS\tLABEL", rows)
 }

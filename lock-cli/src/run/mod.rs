@@ -12,9 +12,10 @@ mod group_leader;
 mod job;
 mod link;
 mod nesting;
+mod once;
 mod process_tree;
 mod resources;
-mod signals;
+pub(crate) mod signals;
 mod sys;
 mod terminal;
 mod title;
@@ -43,7 +44,7 @@ use crate::exit::{self, Failure, Outcome};
 use crate::output;
 
 /// How long the command stays for a release that did not get through at once.
-const RELEASE_GRACE: Duration = Duration::from_secs(2);
+pub(crate) const RELEASE_GRACE: Duration = Duration::from_secs(2);
 
 pub(crate) fn run(builder: ClientBuilder, run: &Run, verbose: bool) -> Outcome {
     let (signals, inherited) = signals::block()?;
@@ -123,12 +124,14 @@ impl<'a> Wrapper<'a> {
         terminal: Terminal,
         signals: SigSet,
     ) -> Result<Self, Failure> {
+        let link = Arc::clone(&watchdog.link);
+        let to_job = move |signal| link.send(&ToWatchdog::Signal(signal as i32));
         Ok(Self {
             run,
             verbose,
             watchdog,
             terminal,
-            relay: SignalRelay::start(signals, Arc::clone(&watchdog.link))?,
+            relay: SignalRelay::start(signals, to_job)?,
             deadlines: watchdog.report_deadlines()?,
             client: OnceCell::new(),
             spare_descriptors: Cell::new(Some(resources::pipe()?)),
@@ -146,13 +149,7 @@ impl<'a> Wrapper<'a> {
                 interrupt.then(|| self.die_of_interrupt(Pid::this()));
                 return Ok(exit::by_signal(signal as i32));
             }
-            (Err(error), _) if error.kind() == ErrorKind::Busy => {
-                return Err(match self.run.conflict_exit_code {
-                    exit::OK if !self.verbose => Failure::silent(exit::OK),
-                    status => Failure::new(status, error),
-                });
-            }
-            (Err(error), _) => return Err(error.into()),
+            (Err(error), _) => return Err(self.refused(error)),
         };
         let granted = Instant::now();
         self.tell(format_args!(
@@ -168,6 +165,20 @@ impl<'a> Wrapper<'a> {
         self.watchdog.link.send(&ToWatchdog::Start { fence });
         let _ = self.deadlines.send(guard.watch());
         self.conclude(self.follow(&guard)?, guard, granted)
+    }
+
+    /// How to exit without the lock. Cron mails any output, so a skip that was asked for is quiet.
+    fn refused(&self, error: Error) -> Failure {
+        match (error.kind(), self.run.conflict_exit_code) {
+            (ErrorKind::Done, _) if !self.has_audience() => Failure::silent(exit::OK),
+            (ErrorKind::Busy, exit::OK) if !self.verbose => Failure::silent(exit::OK),
+            (ErrorKind::Busy, status) => Failure::new(status, error),
+            _ => error.into(),
+        }
+    }
+
+    fn has_audience(&self) -> bool {
+        self.verbose || io::stderr().is_terminal()
     }
 
     /// A release that failed is retried in the background, which ends with the process.
@@ -206,11 +217,17 @@ impl<'a> Wrapper<'a> {
         if let Some(min_hold) = run.min_hold {
             options = options.min_hold(min_hold).explicit_start(true);
         }
+        if let Some(keep) = run.once {
+            options = options.once(keep).explicit_start(true);
+        }
         if let Some(max_hold) = run.max_hold {
             options = options.max_hold(max_hold);
         }
         match run.permits {
-            Some(permits) => client.semaphore(&run.key, permits).with_options(options).acquire(),
+            Some(permits) => {
+                let semaphore = client.semaphore(&run.key, permits).weight(run.weight());
+                semaphore.with_options(options).acquire()
+            }
             None if run.shared => client.rwlock(&run.key).with_options(options).read(),
             None => client.mutex(&run.key).with_options(options).lock(),
         }
@@ -222,7 +239,7 @@ impl<'a> Wrapper<'a> {
             match report {
                 // A loss reaches the watchdog with the next deadline.
                 FromWatchdog::Started => drop(guard.mark_started()),
-                FromWatchdog::LeftRunning if self.verbose || io::stderr().is_terminal() => {
+                FromWatchdog::LeftRunning if self.has_audience() => {
                     output::warn(
                         "the command has exited and left processes running, which keep the lock \
                          until they end; with --close they would not",
@@ -245,6 +262,9 @@ impl<'a> Wrapper<'a> {
     fn conclude(&self, reason: EndReason, guard: Guard, granted: Instant) -> Outcome {
         let lease_end = granted.elapsed() + guard.remaining();
         let lease_length = guard.watch().lease_length();
+        if self.run.once.is_some() && matches!(reason, EndReason::Exited(exit::OK)) {
+            return once::conclude(guard, self.relay.asked_to_end.get().copied());
+        }
         let unlocked = guard.unlock();
         match reason {
             EndReason::Exited(status) => Ok(unlocked.map(|()| status)?),

@@ -32,10 +32,24 @@ pub(super) fn check(client: &Client, run: &Run) -> Result<(), Error> {
     // The same key may be on another server. If this one does not answer, the wait will say so.
     let holders = client.status(&run.key).map(|status| status.holders).unwrap_or_default();
     let mut own = holders.iter().filter(|holder| holder.party.pid.to_string() == wrapper);
-    if own.any(|holder| run.is_exclusive() || holder.party.mode == Mode::Exclusive) {
+    if own.any(|holder| leaves_no_room(holder.party.mode, run)) {
         let message =
             "the `redis-lock run` that started this one holds it until this one has ended";
         return Err(Error::new(ErrorKind::Usage, &run.key, message));
     }
     Ok(())
+}
+
+fn leaves_no_room(outer: Mode, inner: &Run) -> bool {
+    // Different numbers of permits are another mistake, which the library names.
+    let too_heavy = |permits: u32, taken: u32| {
+        inner.permits == Some(permits) && inner.weight() > permits.saturating_sub(taken)
+    };
+    match outer {
+        _ if inner.is_exclusive() => true,
+        Mode::Exclusive => true,
+        Mode::Permits(permits) => too_heavy(permits, 1),
+        Mode::Weighted { permits, weight } => too_heavy(permits, weight),
+        _ => false,
+    }
 }

@@ -1,6 +1,6 @@
 //! The wrapper's signals. They are blocked in every thread, and one thread takes them in turn.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 use std::{io, thread};
 
@@ -12,7 +12,6 @@ use nix::sys::signal::{SigSet, SigmaskHow, kill, raise};
 use nix::unistd::Pid;
 use redis_synchronized::Cancel;
 
-use super::link::{FromWatchdog, Link, ToWatchdog};
 use super::{resources, sys};
 use crate::exit::Failure;
 
@@ -25,7 +24,7 @@ const OTHERS: [Signal; 4] = [SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH];
 const AFTER_STOP: Duration = Duration::from_millis(20);
 
 /// Returns the signals to relay, and the mask that the job should inherit.
-pub(super) fn block() -> io::Result<(SigSet, SigSet)> {
+pub(crate) fn block() -> io::Result<(SigSet, SigSet)> {
     let all = || ENDING.into_iter().chain(STOPPING).chain(OTHERS);
     let inherited = SigSet::from_iter(all().chain([SIGCHLD]));
     let inherited = inherited.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
@@ -54,19 +53,25 @@ enum Phase {
 
 /// Handles the wrapper's signals: before the job starts they cancel the wait for the lock, and
 /// afterwards they go to the watchdog, which sends them to the job.
-pub(super) struct SignalRelay {
-    pub(super) cancel: Cancel,
+pub(crate) struct SignalRelay {
+    pub(crate) cancel: Cancel,
     phase: Mutex<Phase>,
-    link: Arc<Link<ToWatchdog, FromWatchdog>>,
+    /// The first signal that asked the running job to end.
+    pub(super) asked_to_end: OnceLock<Signal>,
+    to_job: Box<dyn Fn(Signal) + Send + Sync>,
 }
 
 impl SignalRelay {
-    pub(super) fn start(
+    pub(crate) fn start(
         signals: SigSet,
-        link: Arc<Link<ToWatchdog, FromWatchdog>>,
+        to_job: impl Fn(Signal) + Send + Sync + 'static,
     ) -> Result<Arc<Self>, Failure> {
-        let relay =
-            Arc::new(Self { cancel: Cancel::new(), phase: Mutex::new(Phase::Waiting), link });
+        let relay = Arc::new(Self {
+            cancel: Cancel::new(),
+            phase: Mutex::new(Phase::Waiting),
+            asked_to_end: OnceLock::new(),
+            to_job: Box::new(to_job),
+        });
         let shared = Arc::clone(&relay);
         resources::spawn_thread(move || {
             while let Ok(signal) = signals.wait() {
@@ -74,6 +79,14 @@ impl SignalRelay {
             }
         })?;
         Ok(relay)
+    }
+
+    /// The signal that has ended the wait.
+    pub(crate) fn cancelled_by(&self) -> Option<Signal> {
+        match *self.phase.lock().expect("no holder panics") {
+            Phase::Cancelled(signal) => Some(signal),
+            _ => None,
+        }
     }
 
     /// From now on signals are the job's, unless one has ended the wait.
@@ -98,10 +111,13 @@ impl SignalRelay {
                 raise_default(signal);
                 thread::sleep(AFTER_STOP);
                 *phase = Phase::Running;
-                self.link.send(&ToWatchdog::Signal(SIGCONT as i32));
+                (self.to_job)(SIGCONT);
             }
             Phase::Running | Phase::Suspending => {
-                self.link.send(&ToWatchdog::Signal(signal as i32))
+                if ENDING.contains(&signal) {
+                    self.asked_to_end.get_or_init(|| signal);
+                }
+                (self.to_job)(signal);
             }
             _ if STOPPING.contains(&signal) || signal == SIGWINCH => raise_default(signal),
             Phase::Waiting => {
@@ -122,7 +138,7 @@ pub(super) fn signal_target(by_terminal: bool) -> Pid {
 }
 
 /// A shell abandons its loop or script after Ctrl-C only if its child died of the signal.
-pub(super) fn die_of_interrupt(target: Pid) {
+pub(crate) fn die_of_interrupt(target: Pid) {
     let _ = kill(target, SIGINT);
     raise_default(SIGINT);
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use kit::{Admin, Deployment, Process, Server, Topology, until};
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Wrapper, cli, program, typed, until_queued};
+use crate::support::{BINARY, Wrapper, assert_safe, cli, program, typed, until_queued};
 
 fn keys(listing: &Value) -> Vec<&str> {
     let locks = listing.as_array().unwrap().iter();
@@ -65,10 +65,6 @@ fn odd_keys_are_locked_listed_and_shown_safely() {
     server.run(&["SET", "forged", forged, "EX", "600"]);
     let client = server.client();
     let _held = client.mutex_all(odd).lock().unwrap();
-    let assert_safe = |text: &str| {
-        let acts = |it: char| it != '\n' && (it.is_control() || it == '\u{202e}');
-        assert!(!text.contains(acts), "{text:?}");
-    };
     for key in odd.into_iter().chain(["forged"]) {
         assert_eq!(keys(&cli(&url, &["list", "--json", "--", key]).json()), [key]);
         assert_safe(&cli(&url, &["status", "--", key]).ok());

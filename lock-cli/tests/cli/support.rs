@@ -60,7 +60,7 @@ pub(crate) fn typed(url: &str, line: &str) -> Done {
     Done::of(program(BINARY, url).args(line.split(' ')))
 }
 
-/// A `redis-lock run` that is under way.
+/// A `redis-lock` that is under way.
 pub(crate) struct Wrapper {
     pub(crate) process: Process,
     errors: NamedTempFile,
@@ -73,9 +73,17 @@ impl Wrapper {
     }
 
     pub(crate) fn through(mut command: Command, options: &str, script: &str) -> Self {
-        let errors = NamedTempFile::new().unwrap();
         command.arg("run").args(options.split_whitespace());
-        command.args(["job", "--", "sh", "-c", script]);
+        Self::spawn(command.args(["job", "--", "sh", "-c", script]))
+    }
+
+    /// [`typed`], in the background.
+    pub(crate) fn typed(url: &str, line: &str) -> Self {
+        Self::spawn(program(BINARY, url).args(line.split(' ')))
+    }
+
+    fn spawn(command: &mut Command) -> Self {
+        let errors = NamedTempFile::new().unwrap();
         let process = Process::spawn(command.stderr(errors.reopen().unwrap()));
         Self { process, errors }
     }
@@ -126,4 +134,15 @@ pub(crate) fn signal(pid: i32, which: Signal) {
 
 pub(crate) fn until_queued(client: &Client, count: usize) {
     until("the queue has that length", || client.status("job").unwrap().queued == count);
+}
+
+/// Until that many wait for the latch, or at the barrier.
+pub(crate) fn until_sleeping(client: &Client, count: usize) {
+    until("that many wait", || client.status("job").unwrap().sleeping == count);
+}
+
+#[track_caller]
+pub(crate) fn assert_safe(text: &str) {
+    let acts = |it: char| it != '\n' && (it.is_control() || it == '\u{202e}');
+    assert!(!text.contains(acts), "{text:?}");
 }

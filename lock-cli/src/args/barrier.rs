@@ -1,0 +1,38 @@
+//! The arguments of `barrier`.
+
+use std::time::Duration;
+
+use clap::Args;
+use redis_synchronized::parse_duration;
+
+use super::at_least_one;
+
+pub(super) const EXAMPLES: &str = "\
+Example, on each of three hosts:
+  ./load.sh
+  role=$(redis-lock barrier --parties 3 -w 1h lock:loaded) || exit
+  if [ $role = leader ]; then ./index.sh; fi
+
+Exit status: 0, or
+  64 bad usage or settings   69 Redis unavailable   75 not all came in time
+  76 membership lost   77 broken: another member has left or died";
+
+/// The arguments of `barrier`.
+#[derive(Args)]
+#[command(allow_negative_numbers = true)]
+pub(crate) struct Barrier {
+    /// How many pass together; all of them must agree
+    #[arg(long, value_name = "N", value_parser = at_least_one)]
+    pub(crate) parties: u32,
+    /// Give up after this long, which breaks the barrier for the others [default: no limit]
+    #[arg(short, long, alias = "timeout", value_name = "TIME", value_parser = parse_duration)]
+    pub(crate) wait: Option<Duration>,
+    /// How long this member's death can go unnoticed [default: the URL's ttl, or 10s]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub(crate) ttl: Option<Duration>,
+    /// Shown beside the host and the pid, to those who look at the barrier
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) label: Option<String>,
+    /// The barrier's key
+    pub(crate) key: String,
+}

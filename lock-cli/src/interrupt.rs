@@ -1,0 +1,31 @@
+//! Lets a signal end a wait that has no job, so that nothing of it stays in Redis.
+
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+use redis_synchronized::{Client, ClientBuilder, Error};
+
+use crate::exit::{self, Failure};
+use crate::run::RELEASE_GRACE;
+use crate::run::signals::{self, SignalRelay};
+
+/// Connects and calls `wait`, which a signal cancels. The process must have no other thread yet,
+/// since that would not have the signals blocked.
+pub(crate) fn until_signal<T>(
+    builder: ClientBuilder,
+    wait: impl FnOnce(&Client) -> Result<T, Error>,
+) -> Result<T, Failure> {
+    let (signals, _) = signals::block()?;
+    let relay = SignalRelay::start(signals, drop)?;
+    let result = builder.cancel(&relay.cancel).connect().and_then(|client| {
+        let result = wait(&client);
+        client.shutdown(RELEASE_GRACE);
+        result
+    });
+    let Some(signal) = relay.cancelled_by() else {
+        return Ok(result?);
+    };
+    if signal == Signal::SIGINT {
+        signals::die_of_interrupt(Pid::this());
+    }
+    Err(Failure::silent(exit::by_signal(signal as i32)))
+}
