@@ -47,7 +47,7 @@ fn busy_names_the_holder() {
     let (server, client) = server_and_client();
     let theirs = connect(&server.url(), "label=billing");
     let _alone = hold(&theirs);
-    let _readers = [(); 2].map(|()| theirs.rwlock("shared").read_owned().unwrap());
+    let _readers = [(); 2].map(|()| theirs.rwlock("shared").fair(true).read_owned().unwrap());
     server.run(&["SET", "foreign", "x", "EX", "100"]);
     assert_eq!(holder_label(client.mutex(KEY)).unwrap(), "billing");
     assert_eq!(holder_label(theirs.mutex(KEY)).unwrap(), "billing", "behind another thread");

@@ -12,8 +12,8 @@ fn it_runs_on_through_renewals_for_every_kind() {
     let before = Instant::now();
     let _guards = [
         client.mutex("alone").ttl(TTL * 2).lock_owned().unwrap(),
-        client.rwlock("shared").ttl(TTL * 2).read_owned().unwrap(),
-        client.rwlock("shared").ttl(TTL * 2).read_owned().unwrap(),
+        client.rwlock("shared").fair(true).ttl(TTL * 2).read_owned().unwrap(),
+        client.rwlock("shared").fair(true).ttl(TTL * 2).read_owned().unwrap(),
     ];
     let after = Instant::now();
     until("they are renewed twice", || client.stats().renewals >= 6);

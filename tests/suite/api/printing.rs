@@ -21,5 +21,8 @@ fn debug_shows_what_the_user_gave() {
             .starts_with(r#"Semaphore { keys: ["lock:a"], options: LockOptions { ttl: Some(120s)"#),
         "{shown}"
     );
-    assert!(shown.ends_with("cancel: Some(Cancel { cancelled: true }) }, permits: 2 }"), "{shown}");
+    assert!(
+        shown.ends_with("cancel: Some(Cancel { cancelled: true }) }, permits: 2, weight: 1 }"),
+        "{shown}"
+    );
 }

@@ -142,7 +142,8 @@ fn a_lock_is_renewed_and_released_while_its_slot_moves() {
     let (client, other) = (deployment.client(), deployment.client());
     let [stays, moves] =
         ["{k}stays", "{k}moves"].map(|key| client.mutex(key).ttl(TTL).lock().unwrap());
-    let readers = [(); 2].map(|()| client.rwlock("{k}shared").ttl(TTL).read_owned().unwrap());
+    let readers =
+        [(); 2].map(|()| client.rwlock("{k}shared").fair(true).ttl(TTL).read_owned().unwrap());
     let source = deployment.primary_of("k");
     let migration = deployment.move_slot("k");
     let mut moving = migration.keys();

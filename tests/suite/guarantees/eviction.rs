@@ -33,7 +33,8 @@ fn every_kind_of_hold_outlasts_the_eviction_of_its_key() {
     let server = cache();
     let (client, rival) = (server.client(), server.client());
     let alone = hold(&client);
-    let readers = [(); 2].map(|()| client.rwlock("read").ttl(LONG).read_owned().unwrap());
+    let readers =
+        [(); 2].map(|()| client.rwlock("read").fair(true).ttl(LONG).read_owned().unwrap());
     let permits =
         [(); 2].map(|()| client.semaphore("permit", 2).ttl(LONG).acquire_owned().unwrap());
     client.mutex("job").min_hold(HOUR).try_lock().unwrap().unwrap().unlock().unwrap();
@@ -96,7 +97,7 @@ fn renewal_and_release_run_on_a_server_that_has_nothing_left_to_evict() {
     let server = cache();
     let client = server.client();
     let alone = client.mutex(KEY).ttl(TTL).lock_owned().unwrap();
-    let readers = [(); 2].map(|()| client.rwlock("read").ttl(TTL).read_owned().unwrap());
+    let readers = [(); 2].map(|()| client.rwlock("read").fair(true).ttl(TTL).read_owned().unwrap());
     server.run(&["CONFIG", "SET", "maxmemory", "1"]);
     assert!(!alone.watch().wait_for(TTL * 2));
     readers.into_iter().chain([alone]).for_each(|it| it.unlock().unwrap());
@@ -150,7 +151,7 @@ fn a_sweep_spares_a_live_lock_and_a_fence_whatever_the_index_says() {
     let server = cache();
     let client = server.client();
     hold(&client).fence().unwrap();
-    let _readers = [(); 2].map(|()| client.rwlock(KEY).ttl(LONG).read_owned().unwrap());
+    let _readers = [(); 2].map(|()| client.rwlock(KEY).fair(true).ttl(LONG).read_owned().unwrap());
     let [index, record, group, fence] =
         ["index", "record", "group", "fence"].map(|it| helper(&server, it).unwrap());
     server.run(&["ZADD", &index, "1", &record, "1", &group, "1", &fence]);
@@ -175,11 +176,12 @@ fn new_clients_of_a_cluster_sweep_every_slot_between_them() {
     until("only the records are left", || (count("many:"), count(":~record:")) == (500, 500));
     // The holder's claim on its first step would keep the others from that for minutes.
     cluster.servers().iter().for_each(evict_all);
-    // One client's round takes minutes. Each new one takes its first step at once, and anywhere.
+    // One client's round takes minutes. Each new one takes its first step at once, and anywhere. It takes
+    // some 300 of them to hit all 64 steps, and now and then three times as many.
     let mut clients: Vec<Client> = Vec::new();
     until("all is swept", || {
-        clients.truncate(15);
-        clients.insert(0, cluster.client());
+        clients.truncate(10);
+        clients.splice(..0, [(); 10].map(|()| cluster.client()));
         count("many:") + count(":~index:") == 0
     });
 }
@@ -189,7 +191,7 @@ fn locks_with_records_are_renewed_while_their_slot_moves() {
     let args = CacheLoad::server_args("volatile-lru");
     let cluster = Deployment::start_with(Topology::ClusterWithoutReplicas, &args);
     let (client, source) = (cluster.client(), cluster.primary_of("k"));
-    let read = || client.rwlock("{k}read").ttl(TTL).read_owned().unwrap();
+    let read = || client.rwlock("{k}read").fair(true).ttl(TTL).read_owned().unwrap();
     let starting = LockOptions::new().ttl(TTL).min_hold(HOUR).explicit_start(true);
     let job = client.mutex("{k}job").with_options(starting).try_lock_owned().unwrap().unwrap();
     let guards = [job, client.mutex("{k}alone").ttl(TTL).lock_owned().unwrap(), read(), read()];
@@ -215,7 +217,7 @@ fn a_client_that_keeps_no_records_leaves_a_group_safe_from_eviction() {
     server.run(&["ACL", "SETUSER", "blind", "on", ">secret", "~*", "+@all", "-info"]);
     let blind = connect(&url_as(&server, "blind:secret"), "allow_eviction=true");
     let client = server.client();
-    let _readers = [(); 2].map(|()| client.rwlock(KEY).ttl(LONG).read_owned().unwrap());
+    let _readers = [(); 2].map(|()| client.rwlock(KEY).fair(true).ttl(LONG).read_owned().unwrap());
     blind.rwlock(KEY).read().unwrap().unlock().unwrap();
     evict_all(&server);
     assert_taken(&server.client());

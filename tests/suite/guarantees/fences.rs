@@ -48,7 +48,7 @@ fn a_holder_whose_key_was_taken_gets_none() {
 #[test]
 fn one_whose_reply_is_lost_is_asked_for_again() {
     let fixture = Fixture::start();
-    let earlier = hold(&fixture.ours).fence().unwrap();
+    let earlier = hold(&fixture.theirs).fence().unwrap();
     let guard = hold(&fixture.ours);
     let trap = fixture.relay.nth(1, Fault::CutAfter);
     let fence = guard.fence().unwrap();

@@ -144,7 +144,9 @@ fn exactly_a_killed_holders_permit_returns() {
 #[test]
 fn readers_keep_plain_clients_out_for_as_long_as_the_last_lasts() {
     let (server, client) = server_and_client();
-    let read = |seconds| client.rwlock("k").ttl(Duration::from_secs(seconds)).read_owned().unwrap();
+    let read = |seconds| {
+        client.rwlock("k").fair(true).ttl(Duration::from_secs(seconds)).read_owned().unwrap()
+    };
     let (long, short) = (read(600), read(20));
     assert_eq!(server.query::<Option<String>>(&["SET", "k", "x", "NX", "PX", "1000"]), None);
     assert!(server.pttl("k") > 500_000);
@@ -157,7 +159,7 @@ fn readers_keep_plain_clients_out_for_as_long_as_the_last_lasts() {
 #[test]
 fn members_of_a_deleted_group_are_not_members_of_the_next() {
     let (server, client) = server_and_client();
-    let read = || client.rwlock("k").read_owned().unwrap();
+    let read = || client.rwlock("k").fair(true).read_owned().unwrap();
     let old = [read(), read()];
     server.run(&["DEL", "k"]);
     let new = [read(), read()];
