@@ -116,7 +116,8 @@ impl Guard {
     /// The fencing token: a number above that of every earlier holder of this key. A store that
     /// refuses writes with a lower one than it has seen is safe even from a holder that froze.
     ///
-    /// The first call is a round trip. Later ones, and nested guards, give the same number.
+    /// Every call, and every nested guard, gives the same number. It takes a round trip unless it has come
+    /// with the grant, as it does once earlier holders of the lock have asked for theirs.
     ///
     /// ```
     /// # let server = redis_synchronized::testing::Server::start();
@@ -189,7 +190,8 @@ impl Guard {
 
     /// Releases the lock, and waits until Redis has freed it. If Redis is out of reach while the
     /// lease still runs, this succeeds and the release is retried in the background. Within 2 ms of
-    /// the grant, it may instead pass the lock to a waiting thread of the same client.
+    /// the grant, it may instead pass the lock to a waiting thread of the same client. Readers of one client
+    /// that share a lease leave its release to the last of them.
     ///
     /// # Errors
     /// [`Lost`](crate::ErrorKind::Lost), if the lock was not held all along.

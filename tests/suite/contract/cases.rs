@@ -198,7 +198,7 @@ pub(super) fn notify_wakes_a_sleeper(lock: &LockUnderTest) {
 
 pub(super) fn shared_holds_overlap_within_their_limit(lock: &LockUnderTest) {
     let ttl = Duration::from_millis(1200);
-    let rwlock = lock.client.rwlock(&lock.key).ttl(ttl);
+    let rwlock = lock.client.rwlock(&lock.key).fair(true).ttl(ttl);
     let readers = [(); 3].map(|()| rwlock.read_owned().unwrap());
     let semaphore = lock.client.semaphore(lock.other_key(), 2).ttl(ttl);
     let [first, second] = [(); 2].map(|()| semaphore.acquire_owned().unwrap());
