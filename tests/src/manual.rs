@@ -20,7 +20,7 @@ macro_rules! pages {
     };
 }
 
-pages!(java locks services testing);
+pages!(batch java locks services testing);
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
