@@ -59,6 +59,29 @@ const STRANGERS: [&str; 4] = [
     "redis.call('DEL', 'lock') redis.call('HSET', 'lock', 'a', 1) redis.call('PEXPIRE', 'lock', 900)",
 ];
 
+/// The mode and the note of each of the four tokens in a sequence.
+const CASTS: [[(&str, &str); 4]; 8] = [
+    [("x", ""); 4],
+    [("x", ""), ("r", ""), ("r", ""), ("r", "")],
+    [("p2", ""); 4],
+    [("x", ""), ("x", ""), ("r", ""), ("p2", "")],
+    [("x", "\tstarting"), ("x", "\tstarting"), ("x", ""), ("x", "")],
+    [("x", "\tr+1"), ("x", "\tr+1"), ("r", ""), ("r", "")],
+    [("x", "\tp4+1"), ("x", "\tp4+2"), ("p4", ""), ("p4", "")],
+    [("x", "\tb2+0"); 4],
+];
+
+/// The ends of a wait that the sequences must reach. Any other step of these scripts gets a reply too.
+const ENDINGS: [&str; 7] = [
+    "acquire done",
+    "barrier broken",
+    "barrier done",
+    "barrier leads",
+    "latch done",
+    "upgrade busy",
+    "upgrade done",
+];
+
 /// A call of one of the library's scripts.
 struct Call {
     name: &'static str,
@@ -70,13 +93,15 @@ struct Call {
 
 /// Most scripts do nothing for a token that is not the `holder`, so half of the calls are its own.
 fn random_call(rng: &mut Rng, tokens: &[String], holder: Option<&String>, has_index: bool) -> Call {
-    const ALL: &[&str] = &["base", "value", "holders", "queue"];
+    const STEP: &[&str] = &["base", "value", "holders", "queue", "step"];
+    const ALL: &[&str] = STEP.split_at(4).0;
     let [token, other] = [(); 2].map(|()| rng.choice(tokens).unwrap().as_str());
     let token = holder.filter(|_| rng.bool()).map_or(token, String::as_str);
     let mut pick = |choices: &[&'static str]| *rng.choice(choices).unwrap();
     let (ms, channel) = (pick(&["50", "1000", "10000"]), pick(&["", "nobody"]));
     let (step, count) = (pick(&["try", "join", "join", "poll", "poll"]), pick(&["1", "3"]));
     let (min_hold, entered) = (pick(&["0", "0", "0", "500"]), pick(&["0", "1"]));
+    let (round, name) = (pick(&["1", "1", "2"]), pick(&["", "east", "west", "north"]));
     let role = pick(&["record", "group", "waiters", "queue", "fence"]);
     let (base, take, free) = match has_index {
         true => ("lock record index", "lock waiters record index", "lock waiters record index"),
@@ -89,7 +114,9 @@ fn random_call(rng: &mut Rng, tokens: &[String], holder: Option<&String>, has_in
         keys: keys.to_owned(),
         arguments: arguments.iter().map(|&word| word.to_owned()).collect(),
     };
-    match rng.u32(..34) {
+    let (sleeper, writer) = (format!("{token}\twaits"), "rs1 x 3000 a.9 1 h \tupgrade");
+    let plain = token.split('\t').next().unwrap();
+    match rng.u32(..50) {
         0 => call("fast_path", &[], take, &[token, ms]),
         1 => call("fast_path", &[], free, &[token, "0"]),
         2 => call("fast_path", &[], &format!("{free} {take}"), &[token, "0", other, ms]),
@@ -110,7 +137,17 @@ fn random_call(rng: &mut Rng, tokens: &[String], holder: Option<&String>, has_in
         19 => call("status", ALL, queue, &[count]),
         20..24 => call("release", ALL, queue, &[token, min_hold, entered]),
         24 | 25 => call("renew_member", &ALL[..1], "group", &[token, ms]),
-        _ => call("acquire", ALL, queue, &[token, ms, channel, step]),
+        26 => call("mark_done", ALL, queue, &[token, "50", &format!("rs1 done 7 {plain}")]),
+        27 => call("latch", STEP, queue, &[token, "50", channel, step, count, name]),
+        // A job that starts renews without its note.
+        28 => call("renew", &[], "lock", &[plain, ms]),
+        29..41 if token.ends_with("b2+0") => {
+            call("barrier", STEP, queue, &[&sleeper, ms, channel, step, round])
+        }
+        29..41 if token.ends_with("r+1") => {
+            call("upgrade", STEP, queue, &[writer, ms, channel, step, token])
+        }
+        _ => call("acquire", STEP, queue, &[token, ms, channel, step]),
     }
 }
 
@@ -163,17 +200,17 @@ impl Pair {
 #[test]
 fn random_scripts_do_the_same_in_memory_as_on_redis() {
     let server = Server::start();
-    let mut succeeded = BTreeSet::new();
-    for seed in 0..16 {
+    let (mut succeeded, mut endings) = (BTreeSet::new(), BTreeSet::new());
+    for seed in 0..24 {
         server.run(&["FLUSHALL"]);
         let (redis, memory) = (server.connect().unwrap(), MemoryStore::new());
         let history = vec![format!("seed {seed}")];
         let mut pair =
             Pair { redis, memory, now: 1_700_000_000_000, history, digests: HashMap::new() };
         let mut rng = Rng::with_seed(seed);
-        let modes = [["x"; 4], ["x", "r", "r", "r"], ["p2"; 4], ["x", "x", "r", "p2"]];
-        let modes = modes[seed as usize / 2 % 4].iter().enumerate();
-        let tokens = Vec::from_iter(modes.map(|(id, mode)| format!("rs1 {mode} 3000 a.{id} 1 h ")));
+        let cast = CASTS[seed as usize / 3].iter().enumerate();
+        let token = |(id, &(mode, note))| format!("rs1 {mode} 3000 a.{id} 1 h {note}");
+        let tokens = Vec::from_iter(cast.map(token));
         let fields = [&tokens[..], &["notified".to_owned()]].concat();
 
         for _ in 0..200 {
@@ -196,6 +233,11 @@ fn random_scripts_do_the_same_in_memory_as_on_redis() {
                     let call = random_call(&mut rng, &tokens, holder, seed % 2 == 1);
                     pair.history.push(format!("{} {:?}", call.name, call.arguments));
                     let reply = pair.run(&call.source(), &call.keys, &call.arguments);
+                    if let Some(Value::Array(fields)) = &reply
+                        && let Some(Value::BulkString(state)) = fields.first()
+                    {
+                        endings.insert(format!("{} {}", call.name, String::from_utf8_lossy(state)));
+                    }
                     if reply.is_some_and(|reply| !matches!(reply, Value::Nil | Value::Int(0))) {
                         succeeded.insert(format!("{}.lua", call.name));
                     }
@@ -205,6 +247,8 @@ fn random_scripts_do_the_same_in_memory_as_on_redis() {
         }
     }
 
+    let missed = Vec::from_iter(ENDINGS.into_iter().filter(|it| !endings.contains(*it)));
+    assert_eq!(missed, [""; 0], "no sequence came to these");
     let files = fs::read_dir(SCRIPTS).unwrap().map(|file| file.unwrap().file_name());
     let scripts = files.map(|name| name.into_string().unwrap()).filter(|name| name != "shared");
     assert_eq!(succeeded, scripts.collect(), "each script must have got past its first check");
