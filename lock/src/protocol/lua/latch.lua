@@ -10,7 +10,11 @@ local kept = math.max(ms, time_left())
 if not value then call('DEL', group) end
 call('ZADD', group, digits(now() + kept), '')
 keep(group, kept + 1)
-if name ~= '' and left > 0 then left = left - call('ZADD', group, 0, name) end
+if left > 0 then
+  if name ~= '' then call('ZADD', group, 0, name) end
+  -- The names decide. If Redis has lost only them, a number that just falls would count one twice.
+  left = math.max(tonumber(count) - (call('ZCARD', group) - 1), 0)
+end
 set_value(prefix .. digits(left), kept)
 
 if left == 0 then

@@ -129,7 +129,14 @@ local function extend(token, ms)
 end
 
 local function remove_holder(token, entered)
-  if value == token then return delete_value() end
+  if value == token then
+    -- A forced unlock of a latch. Its names would otherwise stay for as long as it was to be kept.
+    if token:sub(1, 10) == 'rs1 latch ' then
+      call('DEL', group)
+      if index then call('ZREM', index, group) end
+    end
+    return delete_value()
+  end
   -- A barrier goes on counting a member that has left, which is how the others find it broken.
   local breaks = is_barrier(mode_of(value)) and (entered or select(2, marked()) > 0)
   if not breaks then value = next_marker(token, -1) end
