@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::time::UNIX_EPOCH;
 
-use redis_synchronized::{Client, ClientBuilder, Error, Guard, parse_duration};
+use redis_synchronized::{
+    Client, ClientBuilder, Error, Guard, LockOptions, Member, parse_duration,
+};
 
 /// Obeys each of `lines`, and gives `answer` one line for it.
 pub fn obey_worker_commands(
@@ -11,15 +13,20 @@ pub fn obey_worker_commands(
     lines: impl IntoIterator<Item = String>,
     answer: impl Fn(String),
 ) {
-    let mut guards = Vec::new();
+    let (mut guards, mut member) = (Vec::new(), None);
     for line in lines {
         let words: Vec<&str> = line.split_whitespace().collect();
-        let outcome = obey(client, &mut guards, &words);
+        let outcome = obey(client, &mut guards, &mut member, &words);
         answer(outcome.unwrap_or_else(|error| format!("{:?}: {error}", error.kind())));
     }
 }
 
-fn obey(client: &Client, guards: &mut Vec<Guard>, words: &[&str]) -> Result<String, Error> {
+fn obey(
+    client: &Client,
+    guards: &mut Vec<Guard>,
+    member: &mut Option<Member>,
+    words: &[&str],
+) -> Result<String, Error> {
     let top = || guards.last().expect("no guard is held");
     match *words {
         [verb @ ("lock" | "try"), ref rest @ ..] => match acquire(client, verb, rest)? {
@@ -27,6 +34,14 @@ fn obey(client: &Client, guards: &mut Vec<Guard>, words: &[&str]) -> Result<Stri
             None => return Ok("busy".into()),
         },
         ["unlock"] => guards.pop().expect("no guard is held").unlock()?,
+        ["mark_done"] => guards.pop().expect("no guard is held").mark_done()?,
+        ["upgrade"] => top().upgrade()?,
+        ["join", key, parties, ttl] => {
+            let barrier = client.barrier(key, parties.parse().expect("parties is a number"));
+            *member = Some(barrier.ttl(parse_duration(ttl)?).join()?);
+        }
+        ["arrive"] => return Ok(member.as_mut().expect("it is no member").wait()?.to_string()),
+        ["leave"] => *member = None,
         ["check"] => top().check()?,
         ["downgrade"] => top().downgrade()?,
         ["wait"] => top().wait()?,
@@ -52,10 +67,16 @@ fn acquire(client: &Client, verb: &str, words: &[&str]) -> Result<Option<Guard>,
     let keys: Vec<&str> = words.iter().copied().filter(|w| !w.contains('=')).collect();
     let mut options: HashMap<_, _> = words.iter().filter_map(|w| w.split_once('=')).collect();
 
+    let mut base = LockOptions::new();
+    if let Some(keep) = options.remove("once") {
+        base = base.once(parse_duration(keep)?);
+    }
+    let weight = options.remove("weight").map_or(1, |it| it.parse().expect("weight is a number"));
+
     // The lock types share method names, but no trait.
     macro_rules! take {
         ($lock:expr, $block:ident, $try:ident $(, $fair:ident, $min_hold:ident)?) => {{
-            let mut lock = $lock;
+            let mut lock = $lock.with_options(base);
             for (name, value) in options {
                 lock = match name {
                     "ttl" => lock.ttl(parse_duration(value)?),
@@ -74,12 +95,15 @@ fn acquire(client: &Client, verb: &str, words: &[&str]) -> Result<Option<Guard>,
         (None, None, &[key]) => take!(client.mutex(key), lock, try_lock, fair, min_hold),
         (None, None, _) => take!(client.mutex_all(keys), lock, try_lock, fair, min_hold),
         (Some("read"), None, &[key]) => take!(client.rwlock(key), read, try_read, fair, min_hold),
+        (Some("upgradable"), None, &[key]) => {
+            take!(client.rwlock(key), upgradable_read, try_upgradable_read)
+        }
         (Some("write"), None, &[key]) => {
             take!(client.rwlock(key), write, try_write, fair, min_hold)
         }
         (None, Some(permits), &[key]) => {
             let permits = permits.parse().expect("permits is a number");
-            take!(client.semaphore(key, permits), acquire, try_acquire)
+            take!(client.semaphore(key, permits).weight(weight), acquire, try_acquire)
         }
         _ => panic!("no such lock: {words:?}"),
     }

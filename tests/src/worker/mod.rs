@@ -20,17 +20,19 @@ use crate::Process;
 /// |---|---|
 /// | `lock KEY… OPTION…` | `ok` |
 /// | `try KEY… OPTION…` | `ok` or `busy` |
-/// | `unlock`, `check`, `downgrade`, `wait`, `notify_one`, `notify_all` | `ok` |
+/// | `unlock`, `mark_done`, `check`, `upgrade`, `downgrade`, `wait`, `notify_one`, `notify_all` | `ok` |
 /// | `is_held`, `wait_for DURATION` | `true` or `false` |
+/// | `join KEY PARTIES TTL`, `leave` | `ok`; it is a member of one barrier at a time |
+/// | `arrive` | `true` if it leads the round, or `false` |
 /// | `fence` | the number |
 /// | `forbid threads`, `forbid descriptors` | `ok`, and from then on it gets no new one |
 /// | `connect` | `ok`, once it has made another client |
 /// | `clock` | its wall clock, in seconds since 1970 |
 /// | `watch` | `ended`, once the hold has |
 ///
-/// The options are `ttl=`, `wait=`, `max_hold=`, `min_hold=`, `fair=true`, `reentrant=false`,
-/// `permits=N`, and `mode=read` or `mode=write` for an `RwLock`. Guards form a stack, and the other
-/// commands use its top. A failure is answered with its kind and message: `Lost: …`.
+/// The options are `ttl=`, `wait=`, `max_hold=`, `min_hold=`, `once=`, `fair=true`, `reentrant=false`,
+/// `permits=N`, `weight=N`, and `mode=` with `read`, `upgradable` or `write` for an `RwLock`. Guards form
+/// a stack, and the other commands use its top. A failure is answered with its kind and message: `Lost: …`.
 #[derive(Debug)]
 pub struct Worker(Host);
 

@@ -99,8 +99,14 @@ fn what_needs_a_queue_is_refused() {
         guard.wait().err(),
         guard.notify_one().err(),
         guard.downgrade().err(),
+        client.rwlock("other").upgradable_read().err(),
+        client.semaphore("other", 3).weight(2).acquire().err(),
+        client.barrier("other", 2).join().err(),
+        client.latch("other", 2).count_down("east").err(),
+        client.latch("other", 2).wait().err(),
+        client.latch("other", 2).count().err(),
     ];
-    assert_eq!(errors.map(|error| error.unwrap().kind()), [ErrorKind::Config; 6]);
+    assert_eq!(errors.map(|error| error.unwrap().kind()), [ErrorKind::Config; 12]);
 }
 
 #[test]

@@ -1,12 +1,19 @@
 //! What is particular to each kind of lock, on one server.
 
 mod background_release;
+mod barrier;
 mod deadlock;
 mod explicit_start;
+mod extend;
+mod hold_count;
+mod latch;
 mod min_hold;
 mod monitor;
+mod once;
 mod passing;
 mod passing_shared;
 mod several_keys;
 mod shared;
+mod upgradable;
+mod weights;
 mod work_stealing;

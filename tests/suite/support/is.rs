@@ -51,3 +51,21 @@ pub(crate) fn fence(request: &Request) -> bool {
 pub(crate) fn wake(request: &Request) -> bool {
     runs(request, script::WAKE)
 }
+
+pub(crate) fn mark_done(request: &Request) -> bool {
+    runs(request, script::MARK_DONE)
+}
+
+/// A count down, or a step of a wait for a latch.
+pub(crate) fn latch(request: &Request) -> bool {
+    runs(request, script::LATCH)
+}
+
+/// A step of a member's wait at a barrier.
+pub(crate) fn arrival(request: &Request) -> bool {
+    runs(request, script::BARRIER)
+}
+
+pub(crate) fn upgrade(request: &Request) -> bool {
+    runs(request, script::UPGRADE)
+}

@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 pub(crate) use kit::until_subscribed;
-use kit::{Admin, Process, Relay, Request, Server, Worker, until};
+use kit::{Admin, Deployment, Process, Relay, Request, Server, Topology, Worker, until};
 use redis_synchronized::{Client, Error, ErrorKind, Mutex, OwnedGuard, Status};
 
 pub(crate) const KEY: &str = "lock:a";
@@ -19,6 +19,8 @@ pub(crate) const TTL: Duration = Duration::from_secs(1);
 pub(crate) const LONG: Duration = Duration::from_secs(120);
 /// Far less than [`LONG`], and far more than a busy machine needs.
 pub(crate) const PROMPTLY: Duration = Duration::from_secs(3);
+/// More waiters than one script wakes, which is `BATCH` in `queue.lua`.
+pub(crate) const CROWD: usize = 130;
 /// What a busy machine may add to a time that a test expects. It is for tests of a promised time:
 /// where an order of events or a count of requests proves the same, check that instead.
 pub(crate) const SLACK: Duration = Duration::from_millis(900);
@@ -61,6 +63,13 @@ pub(crate) fn server_and_client() -> (Server, Client) {
     let server = Server::start();
     let client = server.client();
     (server, client)
+}
+
+/// A primary whose clients need both its replicas, so that pausing one leaves every write unconfirmed.
+pub(crate) fn replicated_and_client() -> (Deployment, Client) {
+    let deployment = Deployment::start(Topology::Replicated);
+    let client = Client::connect(&deployment.url_with("replicas=2")).unwrap();
+    (deployment, client)
 }
 
 /// A new process that has taken a lock with `command`.
@@ -183,6 +192,11 @@ pub(crate) fn until_status(client: &Client, key: &str, condition: impl Fn(Status
 #[track_caller]
 pub(crate) fn until_queued(client: &Client, waiters: usize) {
     until("the queue has that length", || client.status(KEY).unwrap().queued == waiters);
+}
+
+#[track_caller]
+pub(crate) fn until_sleeping(client: &Client, waiters: usize) {
+    until_status(client, KEY, |status| status.sleeping == waiters);
 }
 
 /// Waits until a lease of [`TTL`] at [`KEY`] has run out. Nothing may extend it meanwhile, except

@@ -25,6 +25,10 @@ pub(crate) const RENEW: &str = lua!("renew");
 pub(crate) const FENCE: &str = lua!("shared/base", "shared/value", "shared/fences", "fence");
 pub(crate) const ACQUIRE: &str = lua_with_queue!("shared/step", "acquire");
 pub(crate) const RELEASE: &str = lua_with_queue!("release");
+pub(crate) const MARK_DONE: &str = lua_with_queue!("mark_done");
+pub(crate) const LATCH: &str = lua_with_queue!("shared/step", "latch");
+pub(crate) const BARRIER: &str = lua_with_queue!("shared/step", "barrier");
+pub(crate) const UPGRADE: &str = lua_with_queue!("shared/step", "upgrade");
 pub(crate) const WAKE: &str = lua_with_queue!("wake");
 
 /// The arguments after the keys, if `request` runs the script `source`.

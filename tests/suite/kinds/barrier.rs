@@ -1,0 +1,145 @@
+//! A barrier lets its members pass together, round after round, until one of them is gone.
+
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::thread::{self, JoinHandle};
+
+use kit::{Admin, Fault};
+use redis_synchronized::ErrorKind::{Broken, Busy, Lost, Unavailable, Usage};
+use redis_synchronized::{Client, Error, Member};
+
+use crate::support::*;
+
+fn join<const PARTIES: usize>(client: &Client) -> [Member; PARTIES] {
+    [(); PARTIES].map(|()| client.barrier(KEY, PARTIES as u32).join().unwrap())
+}
+
+/// Waits for one round on another thread, and then leaves.
+fn wait_elsewhere(mut member: Member) -> JoinHandle<Result<bool, Error>> {
+    thread::spawn(move || member.wait())
+}
+
+#[test]
+fn each_round_waits_for_all_and_has_one_leader() {
+    const PARTIES: usize = 4;
+    let (server, client) = server_and_client();
+    let rounds = [(); 10].map(|()| (AtomicUsize::new(0), AtomicUsize::new(0)));
+    thread::scope(|scope| {
+        for _ in 0..PARTIES {
+            scope.spawn(|| {
+                let mut member = client.barrier(KEY, PARTIES as u32).join().unwrap();
+                for (arrived, leaders) in &rounds {
+                    arrived.fetch_add(1, SeqCst);
+                    leaders.fetch_add(member.wait().unwrap().into(), SeqCst);
+                    assert_eq!(arrived.load(SeqCst), PARTIES);
+                }
+            });
+        }
+    });
+    assert_eq!(rounds.map(|(_, leaders)| leaders.into_inner()), [1; 10]);
+    assert_eq!(server.keys(), [""; 0]);
+}
+
+#[test]
+fn a_member_that_is_killed_breaks_it_for_all_and_then_the_key_serves_again() {
+    let (server, client) = server_and_client();
+    let victim = holding_worker(&server, &format!("join {KEY} 3 1"));
+    let [waiting, mut late] = [(); 2].map(|()| client.barrier(KEY, 3).join().unwrap());
+    let waiter = wait_elsewhere(waiting);
+    until_sleeping(&client, 1);
+    victim.kill();
+    assert_fails(outcome(waiter), Broken, "has died");
+    assert_fails(client.barrier(KEY, 3).wait(ms(0)).join(), Busy, "barrier of 3");
+    assert_fails(late.wait(), Broken, "has died");
+    drop(late);
+
+    let leads = join::<3>(&client).map(wait_elsewhere).map(|it| outcome(it).unwrap());
+    assert_eq!(leads.iter().filter(|&&leads| leads).count(), 1);
+}
+
+#[test]
+fn a_member_that_leaves_before_the_first_round_is_not_replaced() {
+    let (_server, client) = server_and_client();
+    let [mut stays, leaves] = join(&client);
+    drop(leaves);
+    assert_fails(client.barrier(KEY, 2).wait(ms(0)).join(), Busy, "barrier of 2");
+    assert_fails(stays.wait_for(ms(0)), Broken, "has left");
+}
+
+#[test]
+fn one_party_too_many_joins_the_next_barrier() {
+    let (_server, client) = server_and_client();
+    let (members, barrier) = (join::<2>(&client), client.barrier(KEY, 2));
+    let extra = thread::spawn(move || barrier.join()?.wait());
+    until_queued(&client, 1);
+    drop(members);
+    let leads = client.barrier(KEY, 2).join().unwrap().wait().unwrap();
+    assert_eq!(outcome(extra), Ok(!leads));
+}
+
+#[test]
+fn a_member_whose_wait_has_timed_out_has_not_arrived() {
+    let (_server, client) = server_and_client();
+    let [mut first, mut second] = join(&client);
+    for limit in [ms(0), ms(50)] {
+        assert_eq!((first.wait_for(limit), second.wait_for(limit)), (Ok(None), Ok(None)));
+    }
+    let waiter = wait_elsewhere(first);
+    until_sleeping(&client, 1);
+    assert_eq!((second.wait(), outcome(waiter)), (Ok(true), Ok(false)));
+}
+
+#[test]
+fn the_arrival_of_a_member_of_an_earlier_barrier_does_not_count() {
+    let (server, client) = server_and_client();
+    let earlier = holding_worker(&server, &format!("join {KEY} 2 2m"));
+    earlier.send("arrive");
+    until_sleeping(&client, 1);
+    earlier.kill();
+    server.delete_lock(KEY);
+    let [mut first, _second] = join(&client);
+    assert_eq!(first.wait_for(ms(0)), Ok(None));
+}
+
+#[test]
+fn a_leader_whose_reply_is_lost_still_leads() {
+    let fixture = Fixture::start();
+    let [other, mut leader] =
+        [&fixture.theirs, &fixture.ours].map(|client| client.barrier(KEY, 2).join().unwrap());
+    let waiter = wait_elsewhere(other);
+    until_sleeping(&fixture.theirs, 1);
+    let trap = fixture.relay.once(is::arrival, Fault::CutAfter);
+    assert_eq!((leader.wait(), outcome(waiter), trap.hits()), (Ok(true), Ok(false), 1));
+}
+
+#[test]
+fn a_round_is_not_passed_until_the_replicas_have_it() {
+    let (deployment, client) = replicated_and_client();
+    let mut member = client.barrier(KEY, 1).ttl(LONG).join().unwrap();
+    let [primary, replica, ..] = deployment.servers() else { unreachable!() };
+    replica.pause();
+    assert_fails(member.wait_for(ms(0)), Unavailable, "replicas");
+    // `WAIT` on a new connection knows nothing of the write that completed the round.
+    primary.run(&["CLIENT", "KILL", "TYPE", "normal"]);
+    assert_eq!(member.wait_for(ms(500)).map_err(|error| error.kind()), Err(Unavailable));
+    replica.resume();
+    assert_eq!(member.wait(), Ok(true));
+}
+
+#[test]
+fn a_waiting_member_is_told_of_its_own_loss() {
+    let (server, client) = server_and_client();
+    let waiter = wait_elsewhere(client.barrier(KEY, 2).ttl(LONG).join().unwrap());
+    until_sleeping(&client, 1);
+    server.delete_lock(KEY);
+    assert_fails(outcome(waiter), Lost, "deleted");
+    assert_eq!(server.keys(), [""; 0]);
+}
+
+#[test]
+fn misuse_is_refused() {
+    let (_server, client) = server_and_client();
+    assert_fails(client.barrier(KEY, 0).join(), Usage, "0 parties");
+    let _member = client.barrier(KEY, 2).join().unwrap();
+    assert_fails(client.barrier(KEY, 3).join(), Usage, "barrier of 3, but held (barrier of 2)");
+    assert_fails(client.semaphore(KEY, 2).acquire(), Usage, "barrier of 2");
+}
