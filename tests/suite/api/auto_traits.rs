@@ -4,20 +4,24 @@
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use redis_synchronized::{
-    Cancel, Client, ClientBuilder, Error, Guard, Listing, LockOptions, Mutex, OwnedGuard, RwLock,
-    Semaphore, Status, Watch,
+    Barrier, Cancel, Client, ClientBuilder, Error, Guard, Latch, Listing, LockOptions, Member,
+    Mutex, Once, OwnedGuard, RwLock, Semaphore, Status, Watch,
 };
 
 const fn assert_send_and_sync<T: Send + Sync>() {}
 
 const _: () = {
+    assert_send_and_sync::<Barrier>();
     assert_send_and_sync::<Cancel>();
     assert_send_and_sync::<Client>();
     assert_send_and_sync::<ClientBuilder>();
     assert_send_and_sync::<Error>();
+    assert_send_and_sync::<Latch>();
     assert_send_and_sync::<Listing>();
     assert_send_and_sync::<LockOptions>();
+    assert_send_and_sync::<Member>();
     assert_send_and_sync::<Mutex>();
+    assert_send_and_sync::<Once>();
     assert_send_and_sync::<OwnedGuard>();
     assert_send_and_sync::<RwLock>();
     assert_send_and_sync::<Semaphore>();
@@ -29,9 +33,12 @@ const fn assert_unwind_safe<T: UnwindSafe + RefUnwindSafe>() {}
 
 // The attribute panics where it cannot return an error, so programs catch panics around locks.
 const _: () = {
+    assert_unwind_safe::<Barrier>();
     assert_unwind_safe::<Cancel>();
     assert_unwind_safe::<Client>();
+    assert_unwind_safe::<Latch>();
     assert_unwind_safe::<Mutex>();
+    assert_unwind_safe::<Once>();
     assert_unwind_safe::<RwLock>();
     assert_unwind_safe::<Semaphore>();
 };

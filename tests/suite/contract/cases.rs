@@ -45,13 +45,10 @@ pub(super) fn busy_names_the_holder(lock: &LockUnderTest) {
 
 pub(super) fn reentry_holds_until_the_last_guard(lock: &LockUnderTest) {
     let other = lock.new_client();
-    if lock.kind == Kind::Permit {
+    if matches!(lock.kind, Kind::Permit | Kind::Weighted) {
         // Only `run` re-enters a permit.
         let outer = lock.take(&other).unwrap();
-        other
-            .semaphore(&lock.key, 1)
-            .run(|_| outer.unlock().map(|()| assert!(!lock.is_free())))
-            .unwrap();
+        lock.semaphore(&other).run(|_| outer.unlock().map(|()| assert!(!lock.is_free()))).unwrap();
         return assert!(lock.is_free());
     }
     let (outer, inner) = (lock.take(&other).unwrap(), lock.take(&other).unwrap());

@@ -2,13 +2,15 @@
 
 mod backend;
 mod cases;
+mod coordination;
 mod same_replies;
 
 use std::thread;
+use std::time::Duration;
 
 use kit::{CacheLoad, Deployment, Service, StandIn, Topology, Worker, until};
 use redis_synchronized::testing::MemoryStore;
-use redis_synchronized::{Client, Error, Guard};
+use redis_synchronized::{Client, Error, Guard, LockOptions, Semaphore};
 
 use self::backend::Backend;
 
@@ -18,9 +20,23 @@ enum Kind {
     Fair,
     Write,
     Read,
+    Upgradable,
     Permit,
+    /// Two of three permits.
+    Weighted,
     Several,
+    /// A job that never succeeds.
+    Once,
 }
+
+impl Kind {
+    fn needs_a_queue(self) -> bool {
+        !matches!(self, Self::Mutex | Self::Write | Self::Several | Self::Once)
+    }
+}
+
+/// For how long a job's mark is kept.
+const HOUR: Duration = Duration::from_secs(3600);
 
 /// A case's own key on a deployment that other cases share.
 struct LockUnderTest<'a> {
@@ -43,8 +59,19 @@ impl LockUnderTest<'_> {
             Kind::Fair => client.mutex(&self.key).fair(true).lock(),
             Kind::Write => client.rwlock(&self.key).write(),
             Kind::Read => client.rwlock(&self.key).read(),
-            Kind::Permit => client.semaphore(&self.key, 1).acquire(),
+            Kind::Upgradable => client.rwlock(&self.key).upgradable_read(),
+            Kind::Permit | Kind::Weighted => self.semaphore(client).acquire(),
+            Kind::Once => {
+                client.mutex(&self.key).with_options(LockOptions::new().once(HOUR)).lock()
+            }
             Kind::Several => client.mutex_all([self.other_key(), self.key.clone()]).lock(),
+        }
+    }
+
+    fn semaphore(&self, client: &Client) -> Semaphore {
+        match self.kind {
+            Kind::Weighted => client.semaphore(&self.key, 3).weight(2),
+            _ => client.semaphore(&self.key, 1),
         }
     }
 
@@ -55,7 +82,10 @@ impl LockUnderTest<'_> {
             Kind::Fair => "fair=true",
             Kind::Write => "mode=write",
             Kind::Read => "mode=read",
+            Kind::Upgradable => "mode=upgradable",
             Kind::Permit => "permits=1",
+            Kind::Weighted => "permits=3 weight=2",
+            Kind::Once => "once=1h",
             Kind::Several => &self.other_key(),
         };
         format!("lock {} {kind} {options}", self.key)
@@ -100,6 +130,13 @@ impl LockUnderTest<'_> {
     fn may_be_evicted(&self) -> bool {
         self.backend.may_evict(&self.key)
     }
+
+    /// On a cache, does at once what eviction may do at any time.
+    fn evict(&self) {
+        if self.may_be_evicted() {
+            self.on_key("DEL", &[]);
+        }
+    }
 }
 
 /// Runs `case` for each of `kinds` at once, less those that need a queue if this is a quorum.
@@ -109,7 +146,7 @@ fn run(backend: Backend, url: &str, name: &str, kinds: &[Kind], case: fn(&LockUn
         for &kind in kinds {
             let key = format!("{name}:{kind:?}");
             let lock = LockUnderTest { backend, url, client: client.clone(), kind, key };
-            if !(backend.is_quorum() && matches!(kind, Kind::Fair | Kind::Read | Kind::Permit)) {
+            if !(backend.is_quorum() && kind.needs_a_queue()) {
                 let thread = thread::Builder::new().name(lock.key.clone());
                 thread.spawn_scoped(scope, move || case(&lock)).unwrap();
             }
@@ -117,22 +154,33 @@ fn run(backend: Backend, url: &str, name: &str, kinds: &[Kind], case: fn(&LockUn
     });
 }
 
-const ALL: &[Kind] =
-    &[Kind::Mutex, Kind::Fair, Kind::Write, Kind::Read, Kind::Permit, Kind::Several];
+const ALL: &[Kind] = &[
+    Kind::Mutex,
+    Kind::Fair,
+    Kind::Write,
+    Kind::Read,
+    Kind::Upgradable,
+    Kind::Permit,
+    Kind::Weighted,
+    Kind::Several,
+    Kind::Once,
+];
+/// All but the last, since a job does not re-enter.
+const REENTRANT: &[Kind] = ALL.split_at(ALL.len() - 1).0;
 const EXCLUSIVE: &[Kind] = &[Kind::Mutex, Kind::Fair, Kind::Write, Kind::Several];
 const MUTEX: &[Kind] = &[Kind::Mutex];
 
 /// The cases run in turn, so that one server is not swamped. A failure names its case's thread.
 fn contract_at(backend: Backend, url: &str) {
     macro_rules! cases {
-        ($($case:ident: $kinds:ident,)*) => {
-            $(run(backend, url, stringify!($case), $kinds, cases::$case);)*
+        ($module:ident { $($case:ident: $kinds:ident),* $(,)? }) => {
+            $(run(backend, url, stringify!($case), $kinds, $module::$case);)*
         };
     }
-    cases! {
+    cases!(cases {
         no_update_is_lost: ALL,
         busy_names_the_holder: ALL,
-        reentry_holds_until_the_last_guard: ALL,
+        reentry_holds_until_the_last_guard: REENTRANT,
         lives_with_its_holder_and_dies_with_it: ALL,
         a_deleted_key_is_a_loss: ALL,
         max_hold_ends_the_lease: ALL,
@@ -143,13 +191,20 @@ fn contract_at(backend: Backend, url: &str) {
         cancel_ends_a_wait: MUTEX,
         an_owned_guard_changes_threads: MUTEX,
         a_cycle_fails_one_member: MUTEX,
-    }
+    });
+    cases!(coordination { a_job_runs_until_it_has_succeeded: MUTEX });
     if !backend.is_quorum() {
-        cases! {
+        cases!(cases {
             serves_in_order_of_arrival: ALL,
             notify_wakes_a_sleeper: MUTEX,
             shared_holds_overlap_within_their_limit: MUTEX,
-        }
+        });
+        cases!(coordination {
+            a_latch_opens_with_its_last_name: MUTEX,
+            a_barrier_has_rounds_until_a_member_leaves: MUTEX,
+            weights_are_added_up: MUTEX,
+            an_upgrade_waits_for_the_other_readers: MUTEX,
+        });
     }
 }
 

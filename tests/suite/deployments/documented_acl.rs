@@ -41,6 +41,38 @@ fn use_every_kind_of_lock([a, b]: &[Client; 2]) -> Result<(), Error> {
 
     a.mutex(KEY).min_hold(LONG).wait(ms(0)).lock()?.unlock()?;
     assert!(b.force_unlock(&b.status(KEY)?)?);
+    coordinate(a, b)
+}
+
+/// Uses a weight, an upgrade, a barrier, a job and a latch, each with a waiter where it can have one.
+fn coordinate(a: &Client, b: &Client) -> Result<(), Error> {
+    let permits = [2, 1, 1].map(|weight| a.semaphore(KEY, 3).weight(weight).try_acquire());
+    assert!(matches!(permits, [Ok(Some(_)), Ok(Some(_)), Ok(None)]), "{permits:?}");
+    drop(permits);
+
+    let (upgradable, reader) = (a.rwlock(KEY).upgradable_read()?, b.rwlock(KEY).read()?);
+    assert!(!upgradable.try_upgrade_for(ms(50))?);
+    reader.unlock().and(upgradable.upgrade()).and(upgradable.unlock())?;
+
+    let (mut first, mut last) = (a.barrier(KEY, 2).join()?, b.barrier(KEY, 2).join()?);
+    let waiter = thread::spawn(move || first.wait());
+    assert_ne!(last.wait()?, outcome(waiter)?);
+    drop(last);
+
+    let job = b.once(KEY, LONG);
+    let waiter = a.once(KEY, LONG).run(|_| {
+        let waiter = thread::spawn(move || job.run(|_| Ok::<_, Error>(())));
+        until_queued(a, 1);
+        Ok::<_, Error>(waiter)
+    })?;
+    assert_eq!(outcome(waiter.unwrap())?, None);
+    assert!(b.force_unlock(&b.status(KEY)?)?);
+
+    let latch = b.latch(KEY, 1);
+    let waiter = thread::spawn(move || latch.wait());
+    until_sleeping(a, 1);
+    a.latch(KEY, 1).count_down("last").and(outcome(waiter))?;
+    assert!(b.force_unlock(&b.status(KEY)?)?);
     Ok(())
 }
 
