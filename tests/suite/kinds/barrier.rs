@@ -118,7 +118,7 @@ fn a_round_is_not_passed_until_the_replicas_have_it() {
     let [primary, replica, ..] = deployment.servers() else { unreachable!() };
     replica.pause();
     assert_fails(member.wait_for(ms(0)), Unavailable, "replicas");
-    // `WAIT` on a new connection knows nothing of the write that completed the round.
+    // On Redis 8, `WAIT` on a new connection does not cover the write that completed the round.
     primary.run(&["CLIENT", "KILL", "TYPE", "normal"]);
     assert_eq!(member.wait_for(ms(500)).map_err(|error| error.kind()), Err(Unavailable));
     replica.resume();

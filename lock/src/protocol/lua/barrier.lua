@@ -40,9 +40,10 @@ if complete < round then
   end
   if not is_group() then form_group() end
   value = marker(mode, joined, round, id)
-  prune_group()
 end
 
+-- It stores the marker even if the round was complete already, so that WAIT counts it.
+prune_group()
 stop_waiting(sleepers)
 dismiss(sleepers, digits(round))
 return reply(value:find(':' .. id .. ' ', 1, true) and 'leads' or 'done')
