@@ -45,6 +45,12 @@ pub(crate) fn in_both_directions(user: User, case: fn(&Fleet, Release, Release))
     }
 }
 
+/// Runs `case` as the user that 0.1 had with messages, and then on a cache, each time on a new server.
+pub(crate) fn with_and_without_records(case: fn(&Fleet)) {
+    case(&Fleet::start(User::AclLineWithMessages));
+    case(&Fleet::start(User::OfACache));
+}
+
 impl User {
     fn login(self, url: &str) -> String {
         match self {

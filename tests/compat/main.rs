@@ -1,10 +1,12 @@
 //! Today's code runs beside release 0.1, and compiles the programs that were written for it.
 //!
-//! To add a case, write a function in `cases.rs` and name it in `cases_for!` below. This is a test
+//! To add a case, write a function in `cases.rs` and name it in `cases_for!` below. What only today's
+//! code can do is in `new_states.rs`. This is a test
 //! binary of its own because it runs a compiler, which would starve the suite's timed tests.
 
 mod cases;
 mod fleet;
+mod new_states;
 mod release;
 
 use std::fs;
