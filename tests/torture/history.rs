@@ -26,10 +26,12 @@ pub(crate) fn now() -> Time {
 pub(crate) enum Mode {
     Exclusive,
     Read,
-    Permit,
+    Upgradable,
+    /// With this weight.
+    Permits(u32),
 }
 
-/// One stay under a lock. A downgrade or a `wait` ends one and starts the next.
+/// One stay under a lock. An upgrade, a downgrade or a `wait` ends one and starts the next.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Hold {
     /// Which of the testbed's processes, or of their successors.
@@ -53,6 +55,8 @@ pub(crate) struct Hold {
     pub(crate) notified: Option<Time>,
     /// The earliest end of a `wait_for` that followed this hold and timed out.
     pub(crate) timed_out: Option<Time>,
+    /// Before a `mark_done` that succeeded.
+    pub(crate) done: Option<Time>,
     /// `None` if its process was killed.
     pub(crate) end: Option<End>,
 }
@@ -89,6 +93,7 @@ impl Hold {
             fenced: None,
             notified: None,
             timed_out: None,
+            done: None,
             end: None,
         }
     }
@@ -107,6 +112,26 @@ impl Hold {
         let end = self.end.as_ref().filter(|end| end.outcome == outcome);
         end.map(|end| &end.call)
     }
+}
+
+/// One step at a gate, which lets nobody pass until enough have arrived. A latch is one, and so are a
+/// round of a barrier and a job, at which to succeed is to arrive and to find it done is to pass.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct GateEvent {
+    pub(crate) kind: Kind,
+    pub(crate) gate: String,
+    /// Before an arrival, and after a pass.
+    pub(crate) at: Time,
+    pub(crate) step: GateStep,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum GateStep {
+    /// Under this name, which counts once.
+    Arrived(u64),
+    Passed,
+    /// Passed as the leader of a round.
+    Led,
 }
 
 #[derive(Clone, Debug)]
@@ -152,6 +177,7 @@ pub(crate) enum Overlap {
 #[derive(Default)]
 pub(crate) struct History {
     pub(crate) holds: Vec<Hold>,
+    pub(crate) gate_events: Vec<GateEvent>,
     pub(crate) faults: Vec<Fault>,
     /// For how long clients trust a lease that a replica has not confirmed.
     pub(crate) trust: Duration,
@@ -167,6 +193,7 @@ pub(crate) struct History {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Entry {
     Hold(u64, Box<Hold>),
+    Gate(GateEvent),
     Stall(Option<usize>, Span),
     Complaint(String),
 }
@@ -206,6 +233,10 @@ impl Journal {
 }
 
 impl History {
+    pub(crate) fn passes(&self) -> impl Iterator<Item = &GateEvent> {
+        self.gate_events.iter().filter(|event| !matches!(event.step, GateStep::Arrived(_)))
+    }
+
     /// Adds the journals in `dir`.
     pub(crate) fn read(&mut self, dir: &Path) {
         for file in fs::read_dir(dir).expect("cannot list the journals") {
@@ -215,6 +246,7 @@ impl History {
             for line in text.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
                 match serde_json::from_str(line).expect("a journal is corrupt") {
                     Entry::Hold(number, hold) => drop(holds.insert(number, *hold)),
+                    Entry::Gate(event) => self.gate_events.push(event),
                     Entry::Stall(client, span) => self.stalls.push((client, span)),
                     Entry::Complaint(text) => self.complaints.push(text),
                 }

@@ -5,11 +5,17 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+use crate::history::now;
+
 /// The `ttl` of most holds: short, so that many faults outlast it.
 pub(crate) const TTL: Duration = Duration::from_secs(1);
 pub(crate) const MIN_HOLD: Duration = Duration::from_millis(100);
 pub(crate) const MAX_HOLD: Duration = Duration::from_millis(150);
-pub(crate) const PERMITS: u32 = 2;
+pub(crate) const PERMITS: u32 = 3;
+/// How many open a latch, and how many a barrier is for.
+pub(crate) const PARTIES: u32 = 2;
+/// A job that is done and a latch that is open stay so. Their kinds and barriers move to a new key this often.
+const EPOCH: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
 pub(crate) enum Kind {
@@ -17,9 +23,9 @@ pub(crate) enum Kind {
     Mutex,
     /// A mutex in strict order
     Fair,
-    /// Readers and writers, with downgrades
+    /// Readers and writers, with upgrades and downgrades
     Rwlock,
-    /// Two permits
+    /// Three permits, taken one or two at a time
     Semaphore,
     /// Several keys at once
     Several,
@@ -31,6 +37,12 @@ pub(crate) enum Kind {
     MaxHold,
     /// Waiting and notifying
     Monitor,
+    /// Jobs that run until they have succeeded
+    Once,
+    /// Latches that two names open
+    Latch,
+    /// Barriers of two, for a few rounds
+    Barrier,
     /// Locks that one process holds for the whole run, and the others try to take
     Standing,
     /// As standing, but held and left free for seconds at a time, so that a replica can miss a grant
@@ -39,7 +51,15 @@ pub(crate) enum Kind {
 
 impl Kind {
     pub(crate) fn works_on_a_quorum(self) -> bool {
-        !matches!(self, Self::Fair | Self::Rwlock | Self::Semaphore | Self::Monitor)
+        !matches!(
+            self,
+            Self::Fair
+                | Self::Rwlock
+                | Self::Semaphore
+                | Self::Monitor
+                | Self::Latch
+                | Self::Barrier
+        )
     }
 
     /// Whether one process holds it with a long `ttl`, while the others only try it.
@@ -47,14 +67,18 @@ impl Kind {
         matches!(self, Self::Standing | Self::Intermittent)
     }
 
-    /// Whether threads ever wait for it. The others can stay taken for long.
+    /// Whether threads ever wait for it without a limit. The others can stay taken or closed for long.
     pub(crate) fn is_waited_for(self) -> bool {
-        !self.is_long() && !matches!(self, Self::MinHold | Self::MaxHold)
+        !self.is_long()
+            && !matches!(self, Self::MinHold | Self::MaxHold | Self::Latch | Self::Barrier)
     }
 
     /// Few, so that they are contended. `Several` shares its keys with `Mutex`.
     pub(crate) fn keys(self) -> Vec<String> {
         let (name, count) = match self {
+            Self::Once | Self::Latch | Self::Barrier => {
+                return vec![format!("{self:?}:{}", now().as_millis() / EPOCH.as_millis())];
+            }
             Self::Mutex | Self::Several => (Self::Mutex, 4),
             Self::Standing | Self::Intermittent => (self, 4),
             Self::MaxHold | Self::Monitor => (self, 1),

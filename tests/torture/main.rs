@@ -5,6 +5,7 @@
 
 mod check;
 mod client;
+mod gate;
 mod history;
 mod host;
 mod kind;
@@ -93,6 +94,8 @@ fn main() -> ExitCode {
         }
         println!("{target:?}: {totals}");
         print_counts(history.holds.iter().map(|hold| hold.kind));
+        print!("  passed or found done:");
+        print_counts(history.passes().map(|pass| pass.kind));
         print_counts(history.faults.iter().map(|fault| fault.what));
         let share = 100.0 * check::share_cut_off(&history);
         println!(

@@ -5,10 +5,11 @@ use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
-use redis_synchronized::{Client, Error, ErrorKind, Guard, OwnedGuard};
+use redis_synchronized::{Client, Error, ErrorKind, Guard, LockOptions, OwnedGuard};
 
 use crate::client::Context;
-use crate::history::{End, Entry, Hold, Mode, Outcome, now};
+use crate::gate::Visitor;
+use crate::history::{End, Entry, GateStep, Hold, Mode, Outcome, now};
 use crate::kind::{Kind, MAX_HOLD, MIN_HOLD, PERMITS, TTL};
 use crate::store::Store;
 
@@ -135,7 +136,20 @@ impl<'a> Actor<'a> {
         let mutex = client.mutex(key).ttl(TTL).wait(wait);
         let rwlock = || client.rwlock(key).ttl(TTL).wait(wait);
         let semaphore = || client.semaphore(key, PERMITS).ttl(TTL).wait(wait);
+        let mut visitor = Visitor::new(&self.context.journal, kind, key, self.rng.fork());
         let (guard, mode) = match kind {
+            Kind::Latch => return visitor.count_down_and_wait(client),
+            Kind::Barrier => return visitor.join_and_wait(client),
+            // A mark outlasts the lease in which it may be sent again.
+            Kind::Once => {
+                match mutex.with_options(LockOptions::new().once(TTL)).ttl(TTL).wait(wait).lock() {
+                    Err(error) if error.kind() == ErrorKind::Done => {
+                        visitor.record(key, GateStep::Passed);
+                        return Ok(());
+                    }
+                    taken => (taken?, Mode::Exclusive),
+                }
+            }
             Kind::Mutex | Kind::Monitor | Kind::Standing | Kind::Intermittent => {
                 (mutex.lock()?, Mode::Exclusive)
             }
@@ -144,8 +158,14 @@ impl<'a> Actor<'a> {
             Kind::MaxHold => (mutex.ttl(MAX_HOLD).max_hold(MAX_HOLD).lock()?, Mode::Exclusive),
             Kind::Several => (client.mutex_all(&keys).ttl(TTL).wait(wait).lock()?, Mode::Exclusive),
             Kind::Rwlock if self.rng.u8(..3) == 0 => (rwlock().write()?, Mode::Exclusive),
+            Kind::Rwlock if self.rng.u8(..3) == 0 => {
+                (rwlock().upgradable_read()?, Mode::Upgradable)
+            }
             Kind::Rwlock => (rwlock().read()?, Mode::Read),
-            Kind::Semaphore => (semaphore().acquire()?, Mode::Permit),
+            Kind::Semaphore => {
+                let weight = self.rng.u32(1..=2);
+                (semaphore().weight(weight).acquire()?, Mode::Permits(weight))
+            }
             Kind::Owned => {
                 let guard = mutex.lock_owned()?;
                 self.enter(Mode::Exclusive);
@@ -159,7 +179,22 @@ impl<'a> Actor<'a> {
         };
         self.enter(mode);
         self.stay(&guard);
-        match (kind, mode, self.rng.bool()) {
+        if mode == Mode::Upgradable {
+            match self.leave(|| guard.try_upgrade_for(wait)) {
+                Some(true) => self.resume(Mode::Exclusive, &guard),
+                Some(false) => self.resume(Mode::Upgradable, &guard),
+                None => return Ok(()),
+            }
+        }
+        match (kind, self.hold.mode, self.rng.bool()) {
+            // Most runs fail, so that a job has several holders in turn.
+            (Kind::Once, _, true) if self.rng.u8(..4) == 0 => {
+                visitor.record(key, GateStep::Arrived(0));
+                let before = now();
+                self.hold.done = self.leave(|| guard.mark_done()).map(|()| before);
+                self.record();
+                return Ok(());
+            }
             (Kind::Mutex, _, true) => match client.mutex(key).wait(Duration::ZERO).lock() {
                 Ok(inner) => drop(self.observe(&inner)),
                 Err(error) if guard.is_held() => self.complain(format!("no re-entry: {error}")),
@@ -198,7 +233,11 @@ impl<'a> Actor<'a> {
             _ => Duration::ZERO,
         };
         self.observe(guard);
-        if self.hold.mode == Mode::Exclusive && self.rng.u8(..4) == 0 {
+        // A job's key is soon out of use, and its fence would stay.
+        if self.hold.mode == Mode::Exclusive
+            && self.hold.kind != Kind::Once
+            && self.rng.u8(..4) == 0
+        {
             self.hold.fence = guard.fence().map_err(|error| self.judge(&error)).ok();
             self.hold.fenced = Some(now());
         }

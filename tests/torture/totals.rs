@@ -24,7 +24,7 @@ pub(crate) struct Totals {
 impl Totals {
     pub(crate) fn add(&mut self, history: &History, verdict: &Verdict) {
         let History { holds, faults, .. } = history;
-        self.sections += holds.len();
+        self.sections += holds.len() + history.passes().count();
         self.losses += holds.iter().filter(|hold| hold.is_lost()).count();
         self.faults += faults.len();
         for failover in faults.iter().filter(|fault| fault.failover) {

@@ -100,13 +100,14 @@ fn on_two_primaries(sleeper: &Hold, notifier: &Hold, history: &History) -> bool 
 }
 
 fn has_room<'a>(inside: impl Iterator<Item = &'a Claim<'a>>, mode: Mode) -> bool {
-    let modes: Vec<_> = inside.map(|claim| claim.hold.mode).collect();
-    let room = match mode {
-        Mode::Exclusive => 1,
-        Mode::Permit => PERMITS as usize,
-        Mode::Read => usize::MAX,
-    };
-    modes.len() < room && modes.iter().all(|&other| other == mode)
+    let mut others = inside.map(|claim| claim.hold.mode);
+    let weight_of = |other| if let Mode::Permits(weight) = other { weight } else { PERMITS };
+    match mode {
+        Mode::Exclusive => others.next().is_none(),
+        Mode::Read => others.all(|other| matches!(other, Mode::Read | Mode::Upgradable)),
+        Mode::Upgradable => others.all(|other| other == Mode::Read),
+        Mode::Permits(weight) => weight + others.map(weight_of).sum::<u32>() <= PERMITS,
+    }
 }
 
 /// Where someone deleted the key, its lease may seem valid for up to one `ttl` more, and promises
@@ -115,7 +116,8 @@ fn claim<'a>(hold: &'a Hold, deletions: &[&Fault]) -> Option<Claim<'a>> {
     let seen = hold.seen_held?;
     let mut until = match hold.kind {
         Kind::MinHold => seen.max(hold.asked + MIN_HOLD),
-        _ => seen,
+        // A mark is kept for longer, but a restart may take it. The pause after that covers this much.
+        _ => hold.done.map_or(seen, |done| done + MIN_HOLD),
     };
     let mut assured = hold.ended(Outcome::Kept).map_or(until, |call| call.start);
     for Fault { span, .. } in deletions {

@@ -2,6 +2,7 @@
 
 mod exclusion;
 mod excuse;
+mod gates;
 mod loss;
 mod outage;
 #[cfg(test)]
@@ -16,8 +17,12 @@ pub(crate) use outage::share_cut_off;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Breach {
-    /// More holders than the mode allows, or a holder within another's `min_hold`.
+    /// More holders than the mode allows, or a holder within another's `min_hold` or after its success.
     Overlap,
+    /// A latch or a barrier let someone pass before enough had arrived, or a job was done with no success.
+    PassedEarly,
+    /// A round of a barrier had more than one.
+    ExtraLeader,
     FenceDidNotRise,
     LostUpdate,
     LostNotification,
@@ -74,6 +79,7 @@ pub(crate) fn judge(history: &History) -> Verdict {
         exclusion::check(key, &holds, history, &mut verdict);
     }
     let found = &mut verdict.violations;
+    found.extend(gates::check(history));
     let judge = |hold| loss::check(hold, history).map(|breach| breach.by(hold));
     found.extend(history.holds.iter().filter_map(judge));
     let counters = history.counters.iter();

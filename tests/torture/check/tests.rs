@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::Breach::{self, *};
-use crate::history::{Effect, End, Fault, History, Hold, Mode, Outcome, Overlap as Allowed};
+use crate::history::{
+    Effect, End, Fault, GateEvent, GateStep, History, Hold, Mode, Outcome, Overlap as Allowed,
+};
 use crate::kind::{Kind, TTL};
 use crate::nemesis::FaultKind;
 
@@ -99,9 +101,53 @@ fn readers_share_only_with_readers() {
 
 #[test]
 fn there_are_only_so_many_permits() {
-    let permit = |from| Hold { mode: Mode::Permit, ..hold(from, from + 10) };
-    expect(&[permit(0), permit(5), permit(11)], &[], &[]);
-    expect(&[permit(0), permit(5), permit(9)], &[], &[Overlap]);
+    let permits = |weight, from| Hold { mode: Mode::Permits(weight), ..hold(from, from + 10) };
+    expect(&[permits(2, 0), permits(1, 5), permits(2, 11)], &[], &[]);
+    expect(&[permits(2, 0), permits(1, 5), permits(1, 9)], &[], &[Overlap]);
+    expect(&[permits(2, 0), permits(2, 5)], &[], &[Overlap]);
+    expect(&[hold(0, 10), permits(1, 5)], &[], &[Overlap]);
+}
+
+#[test]
+fn an_upgradable_read_shares_only_with_plain_readers() {
+    let shared = |mode, from| Hold { mode, ..hold(from, 10) };
+    let upgradable = |from| shared(Mode::Upgradable, from);
+    expect(&[shared(Mode::Read, 0), upgradable(1), shared(Mode::Read, 2)], &[], &[]);
+    expect(&[upgradable(0), upgradable(1)], &[], &[Overlap]);
+    expect(&[upgradable(0), hold(5, 6)], &[], &[Overlap]);
+}
+
+#[test]
+fn a_job_does_not_run_after_its_success() {
+    let success = Hold { kind: Kind::Once, done: Some(at(2)), ..hold(0, 1) };
+    expect(&[Hold { done: None, ..success.clone() }, hold(50, 51)], &[], &[]);
+    expect(&[success, hold(50, 51)], &[], &[Overlap]);
+}
+
+/// The breaches at one gate, whose `steps` are a millisecond apart.
+fn at_a_gate(kind: Kind, steps: &[GateStep], faults: &[Fault]) -> Vec<Breach> {
+    let event = |(&step, time)| GateEvent { kind, gate: "gate".into(), at: at(time), step };
+    let gate_events = steps.iter().zip(3000..).map(event).collect();
+    breaches(&History { gate_events, ..history(&[], faults) })
+}
+
+#[test]
+fn nobody_passes_a_gate_before_enough_names_have_arrived() {
+    use GateStep::{Arrived, Passed};
+    assert_eq!(at_a_gate(Kind::Latch, &[Arrived(0), Arrived(1), Passed], &[]), []);
+    assert_eq!(at_a_gate(Kind::Latch, &[Arrived(0), Passed, Arrived(1)], &[]), [PassedEarly]);
+    assert_eq!(at_a_gate(Kind::Latch, &[Arrived(0), Arrived(0), Passed], &[]), [PassedEarly]);
+    assert_eq!(at_a_gate(Kind::Once, &[Arrived(0), Passed], &[]), []);
+    assert_eq!(at_a_gate(Kind::Once, &[Passed, Arrived(0)], &[]), [PassedEarly]);
+}
+
+#[test]
+fn a_round_has_one_leader_unless_a_promotion_has_lost_it() {
+    use GateStep::{Arrived, Led, Passed};
+    assert_eq!(at_a_gate(Kind::Barrier, &[Arrived(0), Arrived(1), Led, Passed], &[]), []);
+    let two_leaders = [Arrived(0), Arrived(1), Led, Led];
+    assert_eq!(at_a_gate(Kind::Barrier, &two_leaders, &[]), [ExtraLeader]);
+    assert_eq!(at_a_gate(Kind::Barrier, &two_leaders, &[promotion(Allowed::WhileTrusted)]), []);
 }
 
 #[test]
