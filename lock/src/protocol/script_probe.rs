@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::slice;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::calls::{Fences, Step};
 use super::channel::{Channel, Received};
+use super::condition::Condition;
 use super::key::Key;
 use super::primary::Primary;
 use super::store::Store;
@@ -109,7 +110,38 @@ impl<'a> ScriptProbe<'a> {
         ];
         let permits = [Mode::Permits(2); 3].map(token);
         requests.extend(permits.iter().map(|permit| acquire(permit, Step::Try)));
+        requests.extend(permits.iter().map(release));
+        requests.extend(self.coordination_requests());
         requests
+    }
+
+    /// An upgrade, a barrier, a job and a latch, one after another on the free key.
+    fn coordination_requests(&self) -> Vec<Request> {
+        let (key, options) = (&self.key, LockOptions::new().for_lease(Mode::Exclusive));
+        let (calls, tokens) = (self.store.calls(), self.store.tokens());
+        let token = |mode| tokens.token(options.with_mode(mode));
+        let [reader, member, job] =
+            [Mode::Upgradable, Mode::Barrier(1), Mode::Exclusive].map(token);
+        let take = |token: &Token| calls.take(key, token, options).into_request();
+        let withdraw = |token: &Token| calls.withdraw(key, token).into_request();
+        let wait_for = |condition: Condition| {
+            let token = condition.token(tokens, options);
+            calls.await_condition(key, &token, options, None, Step::Join, condition).into_request()
+        };
+        let (done_at, keep) = (SystemTime::now(), options.ttl());
+        vec![
+            take(&reader),
+            wait_for(Condition::Upgraded { reader: &reader }),
+            withdraw(&reader),
+            take(&member),
+            wait_for(Condition::RoundComplete { member: &member, round: 1 }),
+            withdraw(&member),
+            take(&job),
+            calls.mark_done(key, &job, done_at, keep).into_request(),
+            withdraw(&Token::unchecked(&job.done_mark(done_at))),
+            wait_for(Condition::LatchOpen { count: 1, keep }),
+            calls.count_down(key, 1, keep, "doctor", options).into_request(),
+        ]
     }
 
     fn send(&self, request: &Request) -> Result<(), Error> {
