@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
 
-use kit::{Admin, Fault};
+use kit::{Admin, Fault, WAIT_LIMIT};
 use redis_synchronized::ErrorKind::{Broken, Busy, Lost, Unavailable, Usage};
 use redis_synchronized::{Client, Error, Member};
 
@@ -11,6 +11,11 @@ use crate::support::*;
 
 fn join<const PARTIES: usize>(client: &Client) -> [Member; PARTIES] {
     [(); PARTIES].map(|()| client.barrier(KEY, PARTIES as u32).join().unwrap())
+}
+
+/// [`Member::wait`], for a test that must fail and not hang.
+fn pass(member: &mut Member) -> Result<bool, Error> {
+    member.wait_for(WAIT_LIMIT).map(|leads| leads.expect("the round never completed"))
 }
 
 /// Waits for one round on another thread, and then leaves.
@@ -29,7 +34,7 @@ fn each_round_waits_for_all_and_has_one_leader() {
                 let mut member = client.barrier(KEY, PARTIES as u32).join().unwrap();
                 for (arrived, leaders) in &rounds {
                     arrived.fetch_add(1, SeqCst);
-                    leaders.fetch_add(member.wait().unwrap().into(), SeqCst);
+                    leaders.fetch_add(pass(&mut member).unwrap().into(), SeqCst);
                     assert_eq!(arrived.load(SeqCst), PARTIES);
                 }
             });
@@ -49,7 +54,7 @@ fn a_member_that_is_killed_breaks_it_for_all_and_then_the_key_serves_again() {
     victim.kill();
     assert_fails(outcome(waiter), Broken, "has died");
     assert_fails(client.barrier(KEY, 3).wait(ms(0)).join(), Busy, "barrier of 3");
-    assert_fails(late.wait(), Broken, "has died");
+    assert_fails(pass(&mut late), Broken, "has died");
     drop(late);
 
     let leads = join::<3>(&client).map(wait_elsewhere).map(|it| outcome(it).unwrap());
@@ -72,7 +77,7 @@ fn one_party_too_many_joins_the_next_barrier() {
     let extra = thread::spawn(move || barrier.join()?.wait());
     until_queued(&client, 1);
     drop(members);
-    let leads = client.barrier(KEY, 2).join().unwrap().wait().unwrap();
+    let leads = pass(&mut client.barrier(KEY, 2).join().unwrap()).unwrap();
     assert_eq!(outcome(extra), Ok(!leads));
 }
 
@@ -85,7 +90,7 @@ fn a_member_whose_wait_has_timed_out_has_not_arrived() {
     }
     let waiter = wait_elsewhere(first);
     until_sleeping(&client, 1);
-    assert_eq!((second.wait(), outcome(waiter)), (Ok(true), Ok(false)));
+    assert_eq!((pass(&mut second), outcome(waiter)), (Ok(true), Ok(false)));
 }
 
 #[test]
@@ -108,7 +113,7 @@ fn a_leader_whose_reply_is_lost_still_leads() {
     let waiter = wait_elsewhere(other);
     until_sleeping(&fixture.theirs, 1);
     let trap = fixture.relay.once(is::arrival, Fault::CutAfter);
-    assert_eq!((leader.wait(), outcome(waiter), trap.hits()), (Ok(true), Ok(false), 1));
+    assert_eq!((pass(&mut leader), outcome(waiter), trap.hits()), (Ok(true), Ok(false), 1));
 }
 
 #[test]
@@ -122,7 +127,7 @@ fn a_round_is_not_passed_until_the_replicas_have_it() {
     primary.run(&["CLIENT", "KILL", "TYPE", "normal"]);
     assert_eq!(member.wait_for(ms(500)).map_err(|error| error.kind()), Err(Unavailable));
     replica.resume();
-    assert_eq!(member.wait(), Ok(true));
+    assert_eq!(pass(&mut member), Ok(true));
 }
 
 #[test]

@@ -115,13 +115,14 @@ fn a_cancellation_or_a_shutdown_ends_a_wait_and_stops_no_count() {
 #[test]
 fn misuse_is_refused() {
     let (server, client) = server_and_client();
-    assert_fails(client.latch(KEY, 0).wait(), Usage, "the count is 0");
-    assert_fails(client.latch(KEY, 2).keep(ms(0)).wait(), Usage, "keep");
+    assert_fails(client.latch(KEY, 0).count(), Usage, "the count is 0");
+    assert_fails(client.latch(KEY, 2).keep(ms(0)).count(), Usage, "keep");
     assert_fails(client.latch(KEY, 2).count_down(""), Usage, "0 bytes");
 
     client.latch(KEY, 2).count_down("east").unwrap();
     let other = client.latch(KEY, 3);
-    for result in [other.count_down("west"), other.count(), other.wait().map(|()| 0)] {
+    for result in [other.count_down("west"), other.count(), other.wait_for(PROMPTLY).map(u32::from)]
+    {
         assert_fails(result, Usage, "a count of 3, but a latch with a count of 2");
     }
     assert_fails(client.mutex(KEY).lock(), Usage, "a latch");
