@@ -7,6 +7,7 @@ mod connection_count;
 mod credentials;
 mod credentials_callback;
 mod defaults;
+mod doctor;
 mod error_values;
 mod events;
 mod global_client;
