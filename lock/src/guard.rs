@@ -239,7 +239,7 @@ impl Guard {
     ///
     /// # Errors
     /// [`Usage`](crate::ErrorKind::Usage) for any other hold, `Lost`, `Cancelled` or `Unavailable`. After
-    /// the last two it is still an upgradable read.
+    /// the last two it is still an upgradable read, though Redis may keep other readers out until the unlock.
     pub fn upgrade(&self) -> Result<(), Error> {
         self.try_upgrade_for(Duration::MAX).map(drop)
     }

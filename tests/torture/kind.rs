@@ -23,7 +23,7 @@ pub(crate) enum Kind {
     Mutex,
     /// A mutex in strict order
     Fair,
-    /// Readers and writers, with upgrades and downgrades
+    /// Readers that share leases and writers, with upgrades and downgrades
     Rwlock,
     /// Three permits, taken one or two at a time
     Semaphore,

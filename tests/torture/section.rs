@@ -133,23 +133,22 @@ impl<'a> Actor<'a> {
         self.ask(kind, keys.clone(), if kind == Kind::MaxHold { MAX_HOLD } else { TTL });
 
         let (client, key) = (self.client, keys[0].as_str());
-        let mutex = client.mutex(key).ttl(TTL).wait(wait);
-        let rwlock = || client.rwlock(key).ttl(TTL).wait(wait);
-        let semaphore = || client.semaphore(key, PERMITS).ttl(TTL).wait(wait);
+        let options = LockOptions::new().ttl(TTL).wait(wait).background_release(self.rng.bool());
+        let mutex = client.mutex(key).with_options(options.clone());
+        let rwlock = || client.rwlock(key).with_options(options.clone());
+        let semaphore = || client.semaphore(key, PERMITS).with_options(options.clone());
         let mut visitor = Visitor::new(&self.context.journal, kind, key, self.rng.fork());
         let (guard, mode) = match kind {
             Kind::Latch => return visitor.count_down_and_wait(client),
             Kind::Barrier => return visitor.join_and_wait(client),
             // A mark outlasts the lease in which it may be sent again.
-            Kind::Once => {
-                match mutex.with_options(LockOptions::new().once(TTL)).ttl(TTL).wait(wait).lock() {
-                    Err(error) if error.kind() == ErrorKind::Done => {
-                        visitor.record(key, GateStep::Passed);
-                        return Ok(());
-                    }
-                    taken => (taken?, Mode::Exclusive),
+            Kind::Once => match mutex.with_options(options.clone().once(TTL)).lock() {
+                Err(error) if error.kind() == ErrorKind::Done => {
+                    visitor.record(key, GateStep::Passed);
+                    return Ok(());
                 }
-            }
+                taken => (taken?, Mode::Exclusive),
+            },
             Kind::Mutex | Kind::Monitor | Kind::Standing | Kind::Intermittent => {
                 (mutex.lock()?, Mode::Exclusive)
             }

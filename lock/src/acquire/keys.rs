@@ -154,9 +154,9 @@ fn start_job(
 
 /// Whether the lease may go from thread to thread, and so uses the local queue. Passing overtakes
 /// waiters, which `fair` forbids. `min_hold` and `max_hold` count from each holder's own grant, and
-/// `once` must ask Redis whether the job is done. The other modes are not alike for every thread that waits.
+/// `once` must ask Redis whether the job is done. An upgrade changes the lease, and a barrier counts its members.
 fn can_be_passed(lease: LeaseOptions, options: &LockOptions) -> bool {
-    matches!(lease.mode(), Mode::Exclusive | Mode::Read | Mode::Permits(_))
+    !matches!(lease.mode(), Mode::Upgradable | Mode::Barrier(_))
         && !options.is_fair()
         && !lease.has_hold_limits()
         && !lease.is_job()

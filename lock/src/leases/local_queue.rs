@@ -1,7 +1,7 @@
 //! The local queue: the threads that share a client take turns at a lock, so that only those wait in Redis
 //! that it could admit together. Each key has one for each mode.
 //!
-//! A queue has one [`LeaderPermit`], or for a semaphore as many as that has permits. A thread that gets one
+//! A queue has one [`LeaderPermit`], or for a semaphore as many as that has room for. A thread that gets one
 //! is a *leader* and goes to Redis, and later arrivals park here. When Redis grants the lock, the lease takes
 //! over the permit. When the lease is closed, by a release or by a loss, the permit is dropped, and that makes
 //! the first thread in the queue the next leader and unparks it. So a thread that hangs with a lost lock
@@ -61,8 +61,9 @@ impl QueueId {
         Self(Arc::clone(key), mode)
     }
 
+    /// As many as can hold the lock at once, each with a lease of its own.
     fn leader_permits(&self) -> u32 {
-        if let Mode::Permits(permits) = self.1 { permits } else { 1 }
+        if let Mode::Permits(permits) = self.1.shared() { permits / self.1.weight() } else { 1 }
     }
 }
 

@@ -95,6 +95,7 @@ struct Call {
 fn random_call(rng: &mut Rng, tokens: &[String], holder: Option<&String>, has_index: bool) -> Call {
     const STEP: &[&str] = &["base", "value", "holders", "queue", "step"];
     const ALL: &[&str] = STEP.split_at(4).0;
+    const FENCES: &[&str] = &["base", "value", "fences"];
     let [token, other] = [(); 2].map(|()| rng.choice(tokens).unwrap().as_str());
     let token = holder.filter(|_| rng.bool()).map_or(token, String::as_str);
     let mut pick = |choices: &[&'static str]| *rng.choice(choices).unwrap();
@@ -102,6 +103,7 @@ fn random_call(rng: &mut Rng, tokens: &[String], holder: Option<&String>, has_in
     let (step, count) = (pick(&["try", "join", "join", "poll", "poll"]), pick(&["1", "3"]));
     let (min_hold, entered) = (pick(&["0", "0", "0", "500"]), pick(&["0", "1"]));
     let (round, name) = (pick(&["1", "1", "2"]), pick(&["", "east", "west", "north"]));
+    let fences = pick(&["one", "range", "500"]);
     let role = pick(&["record", "group", "waiters", "queue", "fence"]);
     let (base, take, free) = match has_index {
         true => ("lock record index", "lock waiters record index", "lock waiters record index"),
@@ -116,7 +118,7 @@ fn random_call(rng: &mut Rng, tokens: &[String], holder: Option<&String>, has_in
     };
     let (sleeper, writer) = (format!("{token}\twaits"), "rs1 x 3000 a.9 1 h \tupgrade");
     let plain = token.split('\t').next().unwrap();
-    match rng.u32(..50) {
+    match rng.u32(..52) {
         0 => call("fast_path", &[], take, &[token, ms]),
         1 => call("fast_path", &[], free, &[token, "0"]),
         2 => call("fast_path", &[], &format!("{free} {take}"), &[token, "0", other, ms]),
@@ -126,7 +128,7 @@ fn random_call(rng: &mut Rng, tokens: &[String], holder: Option<&String>, has_in
         6 => call("due", &ALL[..1], "index", &[entered, count]),
         7 => call("sweep", &ALL[..1], &format!("{role} {role} index"), &[role]),
         8 => call("restore", &ALL[..2], base, &[token, ms]),
-        9 => call("fence", &ALL[..2], &format!("{base} fence"), &[token, min_hold]),
+        9 => call("fence", FENCES, &format!("{base} fence"), &[token, fences]),
         10 => call("blocked", &ALL[..2], &format!("{base} blocked"), &[token, "an edge"]),
         11 => call("blocked", &ALL[..2], &format!("{base} blocked"), &[]),
         12 => call("extend", &ALL[..3], &format!("{base} group"), &[token, ms]),
@@ -147,6 +149,8 @@ fn random_call(rng: &mut Rng, tokens: &[String], holder: Option<&String>, has_in
         29..41 if token.ends_with("r+1") => {
             call("upgrade", STEP, queue, &[writer, ms, channel, step, token])
         }
+        50 => call("take_with_fences", FENCES, &format!("{base} fence waiters"), &[token, ms]),
+        51 => call("holds", &ALL[..3], &format!("{base} group"), &[token]),
         _ => call("acquire", STEP, queue, &[token, ms, channel, step]),
     }
 }

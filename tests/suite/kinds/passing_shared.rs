@@ -132,13 +132,15 @@ fn permits_that_are_passed_are_never_more_than_there_are_and_all_come_to_another
 }
 
 #[test]
-fn fair_and_timed_shares_are_never_passed() {
+fn fair_timed_and_upgradable_shares_are_never_passed() {
     let (_server, client) = server_and_client();
     let (lock, permits) = (client.rwlock(KEY), client.semaphore(KEY, 2));
     let (fair, timed) = (lock.clone().fair(true), lock.max_hold(LONG));
-    let (fair_permits, heavy) = (permits.clone().fair(true), permits.weight(2));
+    let (fair_permits, upgradable) = (permits.fair(true), client.rwlock(KEY));
     let kinds: [&(dyn Fn() -> _ + Sync); 4] =
-        [&|| fair.read(), &|| timed.read(), &|| fair_permits.acquire(), &|| heavy.acquire()];
+        [&|| fair.read(), &|| timed.read(), &|| fair_permits.acquire(), &|| {
+            upgradable.upgradable_read()
+        }];
     for take in kinds {
         let goal = client.stats().acquired + 200;
         under_load_of(take, |_, _| {}, || until("it is used", || client.stats().acquired > goal));
