@@ -41,6 +41,8 @@ pub enum Work {
     PingPong,
     /// Takes this many locks, and then only keeps them.
     HoldMany(usize),
+    /// The threads read without a break, and another client writes now and then. Only its waits count.
+    WriteAmongReaders,
     /// Lets all the threads wait, and then times them through.
     Drain(Queue),
 }

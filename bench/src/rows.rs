@@ -4,7 +4,9 @@ use kit::Topology::{self, Cluster, ClusterWithoutReplicas, Quorum, Replicated, S
 
 use crate::environment::Network;
 use crate::job::Lock::*;
-use crate::job::Work::{self, Drain, HoldMany, PingPong, Python, Reentry, Rslock, Sections};
+use crate::job::Work::{
+    self, Drain, HoldMany, PingPong, Python, Reentry, Rslock, Sections, WriteAmongReaders,
+};
 use crate::job::{MICROSECOND, MILLISECOND, Nanos, Pick, Queue, SECOND, Shape};
 use crate::plan::Base::{Absolute, BestPeer, Of};
 use crate::plan::Bound::{AtLeast, AtMost, Unbounded};
@@ -131,6 +133,8 @@ pub fn all() -> Vec<Row> {
         row("relay-passed-fence", "With the fence: 16 threads, one key, 0.5 ms away", one_key(16), &kind(Fence), &[near(0.9, "mutex")]).relayed(),
         row("relay-passed-read", "`read`: 16 threads, one key, 0.5 ms away", one_key(16), &kind(Read), &[near(1.0, "mutex")]).relayed(),
         row("relay-passed-permit", "`permits = 4`: 16 threads, one key, 0.5 ms away", one_key(16), &kind(Permit), &[near(1.0, "mutex")]).relayed(),
+        row("writer", "A writer beside 16 threads that read without a break", one_key(16), &[("ours", WriteAmongReaders)], &[Target(P99, AtMost(5.1e6), Absolute)]).lasting(SECOND),
+        row("relay-writer", "A writer beside 16 threads that read without a break, 0.5 ms away", one_key(16), &[("ours", WriteAmongReaders)], &[Target(P99, AtMost(6.3e6), Absolute)]).relayed().lasting(SECOND),
         row("replicas-passed-fence", "With the fence: 16 threads, one key, 2 replicas", one_key(16), &kind(Fence), &[near(0.9, "mutex")]).on(replicated),
         row("replicas-passed-read", "`read`: 16 threads, one key, 2 replicas", one_key(16), &kind(Read), &[near(1.0, "mutex")]).on(replicated),
         row("replicas-passed-permit", "`permits = 4`: 16 threads, one key, 2 replicas", one_key(16), &kind(Permit), &[near(1.0, "mutex")]).on(replicated),

@@ -30,6 +30,7 @@ pub fn main() {
         Work::Reentry => scenarios::reenter(),
         Work::PingPong => scenarios::ping_pong(job, &cells[0]),
         Work::HoldMany(locks) => scenarios::hold_many(job, locks),
+        Work::WriteAmongReaders => scenarios::write_among_readers(job),
         Work::Drain(queue) => drain::run(job, queue),
         Work::Python => unreachable!("python_lock.py does this work"),
     };

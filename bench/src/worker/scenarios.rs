@@ -3,12 +3,13 @@
 use std::hint::black_box;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
-use std::{fs, mem};
+use std::{fs, mem, thread};
 
-use redis_synchronized::{Error, global, redis_synchronized};
+use redis_synchronized::{ClientBuilder, Error, global, redis_synchronized};
 
 use super::meter::Meter;
 use super::ready;
+use super::sections::hold;
 use crate::job::{HoldManyResult, Job, Tally, now, sleep_until};
 use crate::shared_memory::Cell;
 
@@ -54,6 +55,32 @@ pub fn ping_pong(job: &Job, cell: &Cell) -> Tally {
         let woken = guard.wait_for(Duration::from_nanos(left));
         woken.expect("cannot wait");
     }
+    Meter::total([meter])
+}
+
+pub fn write_among_readers(job: &Job) -> Tally {
+    let lock = global().expect("cannot connect").rwlock(&job.keys[0]);
+    let other = ClientBuilder::from_env().and_then(ClientBuilder::connect).expect("cannot connect");
+    let (mutex, schedule) = (other.mutex(&job.keys[0]), ready());
+    let mut meter = Meter::new(schedule);
+    thread::scope(|scope| {
+        for _ in 0..job.shape.threads {
+            scope.spawn(|| {
+                while now() < schedule.stop {
+                    lock.run_read(|_| Ok::<_, Error>(hold(job.shape.hold)))
+                        .expect("the read failed");
+                }
+            });
+        }
+        while now() < schedule.stop {
+            let asked = now();
+            let span =
+                mutex.run(|_| Ok::<_, Error>(hold(job.shape.hold))).expect("the write failed");
+            meter.record(asked, span, now());
+            // At random, so that it comes at any point in a read lease.
+            thread::sleep(Duration::from_micros(fastrand::u64(2000..6000)));
+        }
+    });
     Meter::total([meter])
 }
 

@@ -130,7 +130,7 @@ impl Runner {
     }
 }
 
-fn hold(time: Nanos) -> Span {
+pub fn hold(time: Nanos) -> Span {
     let entered = now();
     let mut left = entered;
     while left < entered + time {

@@ -360,7 +360,11 @@ impl<'a> Calls<'a> {
     }
 
     fn release_request(self, key: &Key, token: &Token) -> Request {
-        self.with_queue(queue_script!("release"), key).arg(token.as_str())
+        self.with_queue(
+            script!("release", "base", "value", "release_at_once", "holders", "queue"),
+            key,
+        )
+        .arg(token.as_str())
     }
 
     fn edge_request(self, key: &Key) -> Request {

@@ -96,6 +96,7 @@ fn random_call(rng: &mut Rng, tokens: &[String], holder: Option<&String>, has_in
     const STEP: &[&str] = &["base", "value", "holders", "queue", "step"];
     const ALL: &[&str] = STEP.split_at(4).0;
     const FENCES: &[&str] = &["base", "value", "fences"];
+    const RELEASE: &[&str] = &["base", "value", "release_at_once", "holders", "queue"];
     let [token, other] = [(); 2].map(|()| rng.choice(tokens).unwrap().as_str());
     let token = holder.filter(|_| rng.bool()).map_or(token, String::as_str);
     let mut pick = |choices: &[&'static str]| *rng.choice(choices).unwrap();
@@ -137,7 +138,7 @@ fn random_call(rng: &mut Rng, tokens: &[String], holder: Option<&String>, has_in
         16 => call("wake", ALL, queue, &[token]),
         17 | 18 => call("notify", ALL, queue, &[token, count]),
         19 => call("status", ALL, queue, &[count]),
-        20..24 => call("release", ALL, queue, &[token, min_hold, entered]),
+        20..24 => call("release", RELEASE, queue, &[token, min_hold, entered]),
         24 | 25 => call("renew_member", &ALL[..1], "group", &[token, ms]),
         26 => call("mark_done", ALL, queue, &[token, "50", &format!("rs1 done 7 {plain}")]),
         27 => call("latch", STEP, queue, &[token, "50", channel, step, count, name]),

@@ -24,7 +24,14 @@ pub(crate) const RELEASE_ONE_KEY: &str = lua!("release_single_key");
 pub(crate) const RENEW: &str = lua!("renew");
 pub(crate) const FENCE: &str = lua!("shared/base", "shared/value", "shared/fences", "fence");
 pub(crate) const ACQUIRE: &str = lua_with_queue!("shared/step", "acquire");
-pub(crate) const RELEASE: &str = lua_with_queue!("release");
+pub(crate) const RELEASE: &str = lua!(
+    "shared/base",
+    "shared/value",
+    "shared/release_at_once",
+    "shared/holders",
+    "shared/queue",
+    "release"
+);
 pub(crate) const MARK_DONE: &str = lua_with_queue!("mark_done");
 pub(crate) const LATCH: &str = lua_with_queue!("shared/step", "latch");
 pub(crate) const BARRIER: &str = lua_with_queue!("shared/step", "barrier");

@@ -11,7 +11,7 @@ local CLAIM_WINDOW_MS = 750
 -- How long the three keys outlast their last use.
 local KEEP_MS = 2 * HEARTBEAT_TIMEOUT_MS
 -- The most waiters that one script serves, since it blocks the server. Later scripts go on from there.
-local BATCH = 100
+local BATCH = 50
 
 local function ttl_of(token)
   return tonumber(token:match('^rs1 %S+ (%d+)'))
