@@ -24,7 +24,7 @@ pub fn run(job: &Job, queue: Queue) -> Tally {
         }
         sleep_until(ready().stop);
         redis::cmd("CONFIG")
-            .arg(&["SET", "slowlog-log-slower-than", "500"])
+            .arg(&["SET", "slowlog-log-slower-than", "500", "slowlog-max-len", "100000"])
             .exec(&mut server)
             .expect("no CONFIG");
         redis::cmd("SLOWLOG").arg("RESET").exec(&mut server).expect("no SLOWLOG");

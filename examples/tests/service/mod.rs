@@ -95,10 +95,10 @@ fn on_sigterm_waiters_are_turned_away_and_the_holder_finishes() {
         let holder = scope.spawn(move || ask("POST /accounts/1/deposit/5"));
         until("the body has its fence", || server.keys().iter().any(|key| key.contains("~fence")));
         let mut waiters = Vec::new();
-        // Each of these has a place of its own in a queue, so Redis shows that it waits.
+        // Each of these has a place of its own in a queue, so Redis shows that it waits. A second reader
+        // or writer of one key would wait behind the first, inside the service.
         for (request, key, queued) in [
             ("GET /accounts/1", "lock:account:1", 1),
-            ("GET /accounts/1", "lock:account:1", 2),
             ("POST /accounts/2/deposit/5", "lock:account:2", 1),
             ("GET /accounts/2", "lock:account:2", 2),
         ] {

@@ -119,7 +119,7 @@ fn random_call(rng: &mut Rng, tokens: &[String], holder: Option<&String>, has_in
     };
     let (sleeper, writer) = (format!("{token}\twaits"), "rs1 x 3000 a.9 1 h \tupgrade");
     let plain = token.split('\t').next().unwrap();
-    match rng.u32(..52) {
+    match rng.u32(..55) {
         0 => call("fast_path", &[], take, &[token, ms]),
         1 => call("fast_path", &[], free, &[token, "0"]),
         2 => call("fast_path", &[], &format!("{free} {take}"), &[token, "0", other, ms]),
@@ -127,7 +127,7 @@ fn random_call(rng: &mut Rng, tokens: &[String], holder: Option<&String>, has_in
         4 => call("renew", &[], "lock", &[token, ms]),
         5 => call("renew_record", &ALL[..1], "record", &[token, ms]),
         6 => call("due", &ALL[..1], "index", &[entered, count]),
-        7 => call("sweep", &ALL[..1], &format!("{role} {role} index"), &[role]),
+        7 | 52.. => call("sweep", &ALL[..1], &format!("{role} {role} index"), &[role]),
         8 => call("restore", &ALL[..2], base, &[token, ms]),
         9 => call("fence", FENCES, &format!("{base} fence"), &[token, fences]),
         10 => call("blocked", &ALL[..2], &format!("{base} blocked"), &[token, "an edge"]),
@@ -206,14 +206,14 @@ impl Pair {
 fn random_scripts_do_the_same_in_memory_as_on_redis() {
     let server = Server::start();
     let (mut succeeded, mut endings) = (BTreeSet::new(), BTreeSet::new());
-    for seed in 0..24 {
+    for seed in 0..48 {
         server.run(&["FLUSHALL"]);
         let (redis, memory) = (server.connect().unwrap(), MemoryStore::new());
         let history = vec![format!("seed {seed}")];
         let mut pair =
             Pair { redis, memory, now: 1_700_000_000_000, history, digests: HashMap::new() };
         let mut rng = Rng::with_seed(seed);
-        let cast = CASTS[seed as usize / 3].iter().enumerate();
+        let cast = CASTS[seed as usize / 6].iter().enumerate();
         let token = |(id, &(mode, note))| format!("rs1 {mode} 3000 a.{id} 1 h {note}");
         let tokens = Vec::from_iter(cast.map(token));
         let fields = [&tokens[..], &["notified".to_owned()]].concat();
@@ -233,8 +233,11 @@ fn random_scripts_do_the_same_in_memory_as_on_redis() {
                 }
                 _ => {
                     let value = query_memory(&pair.memory, &["GET", "lock"]);
-                    let holder =
+                    let alone =
                         tokens.iter().find(|it| value == Value::BulkString(it.as_bytes().into()));
+                    let members = query_memory(&pair.memory, &["ZRANGE", "group", "0", "-1"]);
+                    let members: Vec<String> = redis::from_redis_value(members).unwrap();
+                    let holder = alone.or(rng.choice(&members).filter(|it| tokens.contains(it)));
                     let call = random_call(&mut rng, &tokens, holder, seed % 2 == 1);
                     pair.history.push(format!("{} {:?}", call.name, call.arguments));
                     let reply = pair.run(&call.source(), &call.keys, &call.arguments);
