@@ -135,17 +135,13 @@ fn the_holders_of_one_lease_get_their_fences_without_a_request_each() {
 
 #[test]
 fn a_fence_that_came_from_another_key_is_below_the_next_receivers() {
-    let (server, client) = server_and_client();
-    let last = AtomicU64::new(client.mutex("other").lock().unwrap().fence().unwrap());
-    let ahead = (last.load(SeqCst) + 3_600_000_000).to_string();
-    let record = server.keys().remove(0);
-    server.run(&["SET", &record, &ahead, "KEEPTTL"]);
+    let (_server, client) = server_and_client();
+    let last = AtomicU64::new(0);
     let section = |index: usize, guard: &Guard| {
         let mut fence = guard.fence().unwrap();
         assert!(last.load(SeqCst) < fence);
         if index == 0 {
-            // So that this fence is above any range that "k" has.
-            server.run(&["INCRBY", &record, "10000"]);
+            // This one is the server's clock, and so above the range that "k" got earlier.
             fence = client.mutex_all(["k", "other"]).lock().unwrap().fence().unwrap();
         }
         last.store(fence, SeqCst);
