@@ -190,8 +190,9 @@ impl Guard {
 
     /// Releases the lock, and waits until Redis has freed it. If Redis is out of reach while the
     /// lease still runs, this succeeds and the release is retried in the background. Within 2 ms of
-    /// the grant, it may instead pass the lock to a waiting thread of the same client. Readers of one client
-    /// that share a lease leave its release to the last of them.
+    /// the grant, it may instead pass the lock to a waiting thread of the same client, or with
+    /// [`background_release`](LockOptions::background_release) return before the answer. Readers of
+    /// one client that share a lease leave its release to the last of them.
     ///
     /// # Errors
     /// [`Lost`](crate::ErrorKind::Lost), if the lock was not held all along.

@@ -17,7 +17,7 @@ const DEFAULT_KEEP: Duration = Duration::from_secs(24 * 3600);
 /// Redis frees all the names of a latch in one step, which blocks it.
 const MAX_COUNT: u32 = 100_000;
 
-/// A gate that opens for good once a number of distinct names have counted it down.
+/// A count-down latch, which opens for good once a number of distinct names have counted it down.
 ///
 /// A name counts once, so a worker that is retried does no harm. The first use makes the latch, and all its
 /// users must give the same count. [`Client::force_unlock`](crate::Client::force_unlock) resets it.

@@ -13,7 +13,8 @@
 //! # Ok::<(), Error>(())
 //! ```
 //!
-//! [The attribute](macro@redis_synchronized) finds Redis through `REDIS_URL` or [`init`].
+//! [The attribute](macro@redis_synchronized) finds Redis through [`init`], `REDIS_LOCK_URL` or
+//! `REDIS_URL`, in that order.
 //!
 //! Without it, a [`Client`] gives a [`Mutex`], a [`RwLock`] or a [`Semaphore`], and each of those a
 //! [`Guard`]. For batch jobs it also gives a [`Once`], a [`Latch`] and a [`Barrier`].

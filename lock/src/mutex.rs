@@ -119,7 +119,8 @@ impl Mutex {
     /// ```
     ///
     /// # Errors
-    /// Any [`ErrorKind`](crate::ErrorKind); `Busy` only with [`wait`](Self::wait).
+    /// Any [`ErrorKind`](crate::ErrorKind); `Busy` only with [`wait`](Self::wait) or the client's
+    /// [`default_wait`](crate::ClientBuilder::default_wait).
     pub fn lock(&self) -> Result<Guard, Error> {
         self.0.take(Mode::Exclusive)
     }

@@ -17,7 +17,7 @@ pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(10);
 
 /// The options of a lock of any kind, to set once and use for many.
 ///
-/// They are the attribute's arguments of the same names. A wrong value is a
+/// All but `explicit_start` are the attribute's arguments of the same names. A wrong value is a
 /// [`Usage`](crate::ErrorKind::Usage) error when the lock is taken.
 ///
 /// ```
@@ -120,8 +120,8 @@ impl LockOptions {
     }
 
     /// Keeps the key taken this long from the grant, though the unlock returns at once, so that a
-    /// job started on every host runs once. It needs an exclusive lock, and [`wait`](Self::wait) or
-    /// a `try_` method. Default: none.
+    /// job started on every host runs at most once. It needs an exclusive lock, and a limit on the
+    /// wait: [`wait`](Self::wait), the client's default, or a `try_` method. Default: none.
     #[inline]
     pub fn min_hold(self, min_hold: Duration) -> Self {
         Self { min_hold: Some(min_hold), ..self }
@@ -157,8 +157,8 @@ impl LockOptions {
         Self { cancel: Some(cancel.clone()), ..self }
     }
 
-    /// Stands for the lock in metrics and spans, where the attribute puts the key's template. Keys are
-    /// no labels, since there can be any number of them. Default: `unnamed`.
+    /// Stands for the lock in metrics and spans, where the attribute puts the key's template. The
+    /// key itself is not used, since each key would make a series of its own. Default: `unnamed`.
     ///
     /// ```
     /// # let server = redis_synchronized::testing::Server::start();

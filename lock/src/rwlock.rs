@@ -90,7 +90,8 @@ impl RwLock {
     /// ```
     ///
     /// # Errors
-    /// Any [`ErrorKind`](crate::ErrorKind); `Busy` only with [`wait`](Self::wait).
+    /// Any [`ErrorKind`](crate::ErrorKind); `Busy` only with [`wait`](Self::wait) or the client's
+    /// [`default_wait`](crate::ClientBuilder::default_wait).
     pub fn read(&self) -> Result<Guard, Error> {
         self.0.take(Mode::Read)
     }
@@ -234,7 +235,8 @@ impl RwLock {
     /// ```
     ///
     /// # Errors
-    /// Any [`ErrorKind`](crate::ErrorKind); `Busy` only with [`wait`](Self::wait).
+    /// Any [`ErrorKind`](crate::ErrorKind); `Busy` only with [`wait`](Self::wait) or the client's
+    /// [`default_wait`](crate::ClientBuilder::default_wait).
     pub fn write(&self) -> Result<Guard, Error> {
         self.0.take(Mode::Exclusive)
     }

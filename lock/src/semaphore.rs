@@ -103,8 +103,9 @@ impl Semaphore {
     /// ```
     ///
     /// # Errors
-    /// Any [`ErrorKind`](crate::ErrorKind); `Busy` only with [`wait`](Self::wait). Without one,
-    /// it is `Deadlock` if this thread would wait for its own permits.
+    /// Any [`ErrorKind`](crate::ErrorKind); `Busy` only with [`wait`](Self::wait) or the client's
+    /// [`default_wait`](crate::ClientBuilder::default_wait). Without either, it is `Deadlock` if
+    /// this thread would wait for its own permits.
     pub fn acquire(&self) -> Result<Guard, Error> {
         self.lock.for_new_permit().take(self.mode())
     }

@@ -103,7 +103,8 @@ impl Watch {
     /// ```
     ///
     /// # Errors
-    /// [`Lost`](crate::ErrorKind::Lost), with its [`loss_cause`](Error::loss_cause).
+    /// [`Lost`](crate::ErrorKind::Lost), with its [`loss_cause`](Error::loss_cause). For a job with
+    /// `once`, also as for [`Guard::mark_done`](crate::Guard::mark_done).
     pub fn outcome(&self) -> Result<(), Error> {
         self.holds.wait_for_outcome()
     }

@@ -63,7 +63,8 @@ pub struct Holder {
     /// When its hold ends unless it is renewed.
     pub remaining: Duration,
     /// How long it has held the lock, or at most that if [`includes_wait`](Self::includes_wait).
-    /// `None` for a holder of release 0.1, and for one that has left: to its `min_hold`, or done.
+    /// `None` for a holder of release 0.1, and in the states [`MinHold`](State::MinHold) and
+    /// [`Done`](State::Done), whose holder has left.
     ///
     /// It runs from when the holder asked, on the holder's clock, to now on the server's. So it is off
     /// by as much as those clocks differ.
