@@ -28,7 +28,8 @@ pub(crate) fn lock(
     take(handle, keys, mode, options, deadline)
 }
 
-/// All but the re-entry of one key. Out of line, which keeps the code for that small.
+/// Every call but the re-entry of one key. It is not inlined, so that the code that [`lock`]
+/// inlines for re-entry stays small.
 #[inline(never)]
 fn take(
     handle: &ClientHandle,
@@ -41,8 +42,9 @@ fn take(
     let options = options.with_defaults(config.default_ttl(), config.default_wait());
     let deadline = Deadline::new(deadline.start().started(), options.wait_limit());
 
-    // The reports call the program's subscriber. So they are made while the call has nothing in
-    // Redis, or has the whole lock, and never in between.
+    // The reports call the program's `tracing` subscriber, which may block, and a waiter that does
+    // not poll loses its place. So they are made while the call has nothing in Redis, or has the
+    // whole lock, and never in between.
     let wait = Report::wait(keys, mode, options.template(), deadline.started());
     let result = options
         .validate(mode, keys.len())

@@ -90,7 +90,7 @@ pub(crate) fn examine(config: Result<Config, Error>, key_prefix: &str) -> Vec<Fi
 /// The checks of one primary.
 struct Checks<'a> {
     store: &'a Store,
-    /// The caller's settings. The store's accept any server.
+    /// The caller's settings. The store has looser ones, which accept any server.
     config: &'a Config,
     primary: &'a Primary,
 }

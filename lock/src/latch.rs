@@ -14,7 +14,7 @@ use crate::options::check_range;
 use crate::sys::clock::BootInstant;
 
 const DEFAULT_KEEP: Duration = Duration::from_secs(24 * 3600);
-/// Redis frees all the names of a latch in one step, which blocks it.
+/// The largest count. Redis frees all the names of a latch in one step, which blocks it.
 const MAX_COUNT: u32 = 100_000;
 
 /// A count-down latch, which opens for good once a number of distinct names have counted it down.

@@ -1,4 +1,6 @@
-//! A connection that is made on first use, by one thread, within each caller's own `wait`.
+//! Makes the global client on first use: one caller connects, and the others wait for it, each
+//! within its own `wait`. Unlike in `connector.rs` there are no settings yet, and each attempt
+//! reads the environment again.
 
 use std::process;
 use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -7,7 +9,7 @@ use crate::deadline::{Deadline, LazyDeadline};
 use crate::error::Error;
 use crate::sys::clock::BootInstant;
 
-/// A client that may not be connected yet.
+/// A value that is set, or else made by the first attempt to connect that succeeds.
 pub(crate) struct Lazy<T> {
     value: OnceLock<T>,
     attempts: Attempts,

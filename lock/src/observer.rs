@@ -33,7 +33,8 @@ pub(crate) fn call<T>(action: impl FnOnce() -> T) -> Option<T> {
     STATE.set(State::InCall);
     let value = panic::catch_unwind(AssertUnwindSafe(action)).ok();
     STATE.set(State::Ready);
-    // Destructors run newest first. Made after the call, this one runs before the subscriber's.
+    // Thread-locals are destroyed newest first. `END` is first used after the call, so it is
+    // destroyed before those that the subscriber has made.
     let _ = END.try_with(|_| ());
     value
 }

@@ -10,7 +10,7 @@ use crate::mode::Mode;
 use crate::sys::backoff::Backoff;
 
 const MAX_KEYS: usize = 10_000;
-/// The last to arrive at a barrier has Redis check every member, in one script.
+/// The largest barrier. The last to arrive at one has Redis check every member, in one script.
 const MAX_PARTIES: u32 = 10_000;
 /// The `ttl` unless the lock or its client has another.
 pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(10);

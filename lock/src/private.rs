@@ -1,5 +1,5 @@
-//! What the code that `#[redis_synchronized]` writes calls. It is no public API: the macro crate
-//! is pinned to this exact version.
+//! The items that the expansion of `#[redis_synchronized]` uses. It is no public API: the macro
+//! crate is pinned to this exact version.
 
 // This module is itself loaded through `#[path]`, so its children would be looked for beside it.
 #[path = "private/keys.rs"]

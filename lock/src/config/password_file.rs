@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::credentials::{Credentials, Provider};
 use crate::error::Error;
 
-/// It leaves room for a cloud provider's token.
+/// The largest file, which leaves room for a cloud provider's token.
 const MAX_BYTES: u64 = 32 * 1024;
 /// A file does not say when its token ends. With this lifetime it is read every 5 s.
 const LIFETIME: Duration = Duration::from_secs(10);

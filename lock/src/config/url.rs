@@ -21,7 +21,7 @@ const SOCKET_SCHEMES: [&str; 4] = ["unix", "redis+unix", "redis+socket", "socket
 const PORT: u16 = 6379;
 const SENTINEL_PORT: u16 = 26379;
 
-/// It leaves room for a cloud provider's token as the password.
+/// The longest URL, which leaves room for a cloud provider's token as the password.
 const MAX_URL_BYTES: usize = 32 * 1024;
 
 /// Never quotes the URL: a mistyped password can end up in any part of it.
@@ -62,7 +62,7 @@ impl Config {
         } else {
             config.read_hosts(&scheme, location, &parameters)?;
         }
-        // Others depend on whether TLS is on.
+        // `ssl` is read first, since other parameters depend on whether TLS is on.
         parameters.sort_by_key(|parameter| parameter.name() != "ssl");
         for parameter in &parameters {
             config.set(parameter).map_err(|problem| bad_url(parameter.refusal(&problem)))?;
@@ -211,7 +211,8 @@ impl Config {
             "node" | "master_name" | "sentinel_service_name" if is_socket => {
                 return Err("a Unix socket leads to one server".to_owned());
             }
-            // Those three were read with the hosts, and the rest have no meaning here.
+            // `node` and the primary's name were read with the hosts. The rest are other clients'
+            // settings, which mean nothing here.
             _ => {}
         }
         Ok(())

@@ -63,7 +63,8 @@ impl Parker {
     }
 }
 
-/// A flag that is set once, and that any number of threads can wait for.
+/// A flag that is set once, and that any number of threads can wait for. It is local to the
+/// process, unlike the public `Latch`.
 #[derive(Default)]
 pub(crate) struct Latch {
     is_set: AtomicBool,

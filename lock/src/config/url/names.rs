@@ -76,7 +76,7 @@ pub(super) fn meaning(typed: &str) -> Option<&'static str> {
     honoured().chain(ignored).find(|(name, _)| folded(name) == typed).map(|(_, meaning)| meaning)
 }
 
-/// The name that `typed` is a slip of the finger away from.
+/// The name that `typed` is probably a misspelling of.
 pub(super) fn nearest(typed: &str) -> Option<&'static str> {
     let typed = folded(typed);
     let distances = honoured().map(|(name, _)| (strsim::osa_distance(&folded(name), &typed), name));
