@@ -112,6 +112,17 @@ impl Connector {
         result
     }
 
+    /// [`connect_within`](Self::connect_within), for a call that no cancellation or shutdown stops.
+    pub(crate) fn connect_uncancelled(
+        self: &Arc<Self>,
+        deadline: Deadline,
+    ) -> Result<&ClientShared, Error> {
+        match self.connected() {
+            Some(client) => Ok(client),
+            None => self.retry_until_connected(deadline, Cancels::new(None, None, &Cancel::new())),
+        }
+    }
+
     fn retry_until_connected(
         self: &Arc<Self>,
         deadline: Deadline,

@@ -257,6 +257,11 @@ impl Checks<'_> {
                 "only listing needs it: allow +scan +getrange",
             ),
         };
-        vec![Finding::passed("scripts", "every kind of lock works"), messages, listing]
+        let works = if self.store.capabilities().has_queue() {
+            "every kind of lock works"
+        } else {
+            "exclusive locks work, and a quorum has no other kind"
+        };
+        vec![Finding::passed("scripts", works), messages, listing]
     }
 }

@@ -42,6 +42,12 @@ pub struct Latch {
     cancel: Option<Cancel>,
 }
 
+/// What a call does with the latch. Only a wait can be cancelled.
+enum Action {
+    Wait,
+    Count,
+}
+
 impl Latch {
     pub(crate) fn new(client: &ClientHandle, key: &str, count: u32) -> Self {
         Self { client: client.clone(), key: key.into(), count, keep: DEFAULT_KEEP, cancel: None }
@@ -72,7 +78,9 @@ impl Latch {
             );
             return Err(Error::usage(message).about(&self.key));
         }
-        self.call(self.client.config().default_wait(), |latch| latch.count_down(name))
+        self.call(self.client.config().default_wait(), Action::Count, |latch| {
+            latch.count_down(name)
+        })
     }
 
     /// Blocks until the count is down to 0.
@@ -81,7 +89,7 @@ impl Latch {
     /// As for [`wait_for`](Self::wait_for), and [`Busy`](crate::ErrorKind::Busy) after the client's
     /// [`default_wait`](crate::ClientBuilder::default_wait).
     pub fn wait(&self) -> Result<(), Error> {
-        self.call(self.client.config().default_wait(), |latch| latch.wait(self.cancel.as_ref()))
+        self.wait_within(self.client.config().default_wait())
     }
 
     /// [`wait`](Self::wait) with a limit. Returns whether the latch is open.
@@ -90,8 +98,7 @@ impl Latch {
     /// As for [`count`](Self::count), `Cancelled`, and [`Broken`](crate::ErrorKind::Broken) if counts that
     /// this call has seen are lost.
     pub fn wait_for(&self, timeout: Duration) -> Result<bool, Error> {
-        let opened = self.call(Some(timeout), |latch| latch.wait(self.cancel.as_ref()));
-        Ok(none_if_busy(opened)?.is_some())
+        Ok(none_if_busy(self.wait_within(Some(timeout)))?.is_some())
     }
 
     /// How much of the count is left. It changes nothing.
@@ -100,19 +107,29 @@ impl Latch {
     /// [`Usage`](crate::ErrorKind::Usage) if the key has a lock or another count,
     /// [`Config`](crate::ErrorKind::Config) on a quorum, or why Redis gave no answer.
     pub fn count(&self) -> Result<u32, Error> {
-        self.call(Some(Duration::ZERO), |latch| latch.left())
+        self.call(Some(Duration::ZERO), Action::Count, |latch| latch.left())
+    }
+
+    fn wait_within(&self, wait: Option<Duration>) -> Result<(), Error> {
+        self.call(wait, Action::Wait, |latch| latch.wait(self.cancel.as_ref()))
     }
 
     fn call<T>(
         &self,
         wait: Option<Duration>,
-        action: impl FnOnce(&LatchCall) -> Result<T, Error>,
+        action: Action,
+        run: impl FnOnce(&LatchCall) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let deadline = Deadline::new(BootInstant::now(), wait);
         self.validate()
-            .and_then(|()| self.client.current().connect_within(deadline, self.cancel.as_ref()))
+            .and_then(|()| match action {
+                Action::Wait => {
+                    self.client.current().connect_within(deadline, self.cancel.as_ref())
+                }
+                Action::Count => self.client.current().connect_uncancelled(deadline),
+            })
             .and_then(|client| LatchCall::new(client, &self.key, self.count, self.keep, deadline))
-            .and_then(|latch| action(&latch))
+            .and_then(|latch| run(&latch))
             .map_err(|error| error.about(&self.key))
     }
 

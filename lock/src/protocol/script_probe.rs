@@ -20,7 +20,7 @@ use crate::transport::{Request, Route, SubscribeError};
 /// Enough names to hit a primary that owns a single slot.
 const NAMES_TO_TRY: usize = 1 << 19;
 
-/// A trial of every script on one primary.
+/// A trial of every kind of lock on one primary.
 pub(crate) struct ScriptProbe<'a> {
     store: &'a Store,
     primary: &'a Primary,
@@ -76,7 +76,7 @@ impl<'a> ScriptProbe<'a> {
         ran.and(self.send(&clean_up))
     }
 
-    /// One life of a lock, through every script and every kind of hold.
+    /// One life of a lock, through every kind of hold.
     fn requests(&self, channel: Option<&str>) -> Vec<Request> {
         let (key, options) = (&self.key, LockOptions::new().for_lease(Mode::Exclusive));
         let calls = self.store.calls();
@@ -88,6 +88,8 @@ impl<'a> ScriptProbe<'a> {
         let release = |token: &Token| calls.release(key, token, Duration::ZERO).into_request();
         let mut requests = vec![
             calls.take(key, &first, options).into_request(),
+            calls.take_with_fences(key, &second, options).into_request(),
+            calls.holds(key, &first).into_request(),
             calls.renew(key, &first, options.ttl()).into_request(),
             calls.fence(key, &first, Fences::Range).into_request(),
             calls.read_edge(key).into_request(),

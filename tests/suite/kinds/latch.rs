@@ -113,6 +113,14 @@ fn a_cancellation_or_a_shutdown_ends_a_wait_and_stops_no_count() {
 }
 
 #[test]
+fn a_client_that_is_shut_down_before_it_has_connected_still_counts() {
+    let server = Server::start();
+    let client = Client::builder(&server.url()).connect_lazy().unwrap();
+    assert!(client.shutdown(PROMPTLY));
+    assert_eq!(client.latch(KEY, 3).count_down("east"), Ok(2));
+}
+
+#[test]
 fn misuse_is_refused() {
     let (server, client) = server_and_client();
     assert_fails(client.latch(KEY, 0).count(), Usage, "the count is 0");
