@@ -32,7 +32,8 @@ pub(super) struct Connection {
     outgoing: Vec<u8>,
     /// Of the requests that were posted, and whose replies come before any other.
     unread: VecDeque<Receipt>,
-    /// The script that was last posted, and that the server therefore knows.
+    /// The script that was last posted, and that the server therefore knows. Any error reply puts that
+    /// in doubt: the server may have refused the script, or may have forgotten all of them.
     posted_script: Option<&'static Script>,
 }
 
@@ -132,7 +133,11 @@ impl Connection {
     pub(super) fn receive(&mut self, deadline: BootInstant) -> io::Result<Value> {
         self.stream.set_deadline(deadline);
         let mut reader = KeepError { stream: &mut *self.stream, error: None };
-        self.parser.parse_value(&mut reader).map_err(|parse_error| match reader.error {
+        let reply = self.parser.parse_value(&mut reader);
+        if matches!(reply, Ok(Value::ServerError(_))) {
+            self.posted_script = None;
+        }
+        reply.map_err(|parse_error| match reader.error {
             Some(error) => error,
             None if parse_error.is_io_error() => io::Error::other("it closed the connection"),
             None => io::Error::other("what answered does not speak the Redis protocol"),

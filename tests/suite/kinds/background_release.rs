@@ -80,12 +80,34 @@ fn unlocks_and_exits() {
 
 #[test]
 fn a_release_survives_an_immediate_exit_on_a_server_that_does_not_know_its_script() {
+    assert_frees_the_key("unlocks_and_exits");
+}
+
+/// Runs the test `part` in child processes.
+fn assert_frees_the_key(part: &str) {
     let server = Server::start();
     for _ in 0..10 {
         server.run(&["SCRIPT", "FLUSH"]);
         let mut child = Command::new(std::env::current_exe().unwrap());
-        child.args(["unlocks_and_exits", "--ignored"]).env("SERVER", server.url());
+        child.args([part, "--ignored"]).env("SERVER", server.url());
         assert_eq!(child.output().unwrap().status.code(), Some(EXITED));
         until("the key is free", || token(&server).is_none());
     }
+}
+
+/// Runs in a child of the next test.
+#[test]
+#[ignore = "a part of another test"]
+fn unlocks_after_a_flush_and_exits() {
+    let url = std::env::var("SERVER").unwrap();
+    let (client, mut admin) = (Client::connect(&url).unwrap(), redis::Client::open(url).unwrap());
+    mutex(&client).lock().unwrap().unlock().unwrap();
+    redis::cmd("SCRIPT").arg("FLUSH").exec(&mut admin).unwrap();
+    mutex(&client).lock().unwrap().unlock().unwrap();
+    process::exit(EXITED);
+}
+
+#[test]
+fn a_release_survives_an_immediate_exit_on_a_server_that_has_forgotten_its_script() {
+    assert_frees_the_key("unlocks_after_a_flush_and_exits");
 }
