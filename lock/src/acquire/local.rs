@@ -82,8 +82,8 @@ fn admit(
     }
 }
 
-/// Parks until this thread is out of the local queue. `None` if it was offered a lease that has been lost, and
-/// whose permit has gone to another thread, so that it must arrive again.
+/// Parks until this thread is out of the local queue. `None` if the lease that came for it has been lost, and
+/// has left it no permit, so that it must arrive again.
 fn wait_in_queue(
     client: &ClientShared,
     key: &Key,
@@ -98,6 +98,11 @@ fn wait_in_queue(
         }
         pause = match waiter.check() {
             Wakeup::Leader(permit) => return Ok(Some(Admission::Leader(permit))),
+            // A reader is counted in while it is parked, and may wake much later.
+            Wakeup::Passed(lease) if lease.deadline().is_err() => {
+                leases::give_back(client, &[lease], deadline.for_requests());
+                return Ok(None);
+            }
             Wakeup::Passed(lease) => return Ok(Some(Admission::Passed(lease))),
             Wakeup::Outage(since) => return Ok(Some(Admission::Outage(since))),
             Wakeup::StaleOffer(lease) => {

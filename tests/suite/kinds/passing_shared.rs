@@ -73,6 +73,30 @@ fn a_reader_whose_thread_ends_costs_the_others_nothing_and_its_lease_is_left_to_
 }
 
 #[test]
+fn a_reader_that_wakes_late_does_not_enter_with_a_lease_that_is_lost() {
+    let Fixture { ours, theirs, relay, server } = Fixture::start();
+    let (lock, writer) = (ours.rwlock(KEY).ttl(LONG), hold(&theirs));
+    // A thread that holds another lock looks for a deadlock, and cannot wake until Redis has answered.
+    let trap = relay.once(is::deadlock_check, Fault::HoldReply);
+    thread::scope(|scope| {
+        let first = scope.spawn(|| lock.read_owned().unwrap());
+        until_queued(&theirs, 1);
+        let late = scope.spawn(|| {
+            let _other = ours.mutex("lock:other").lock().unwrap();
+            lock.read().unwrap().is_held()
+        });
+        trap.wait();
+        writer.unlock().unwrap();
+        let (first, since) = (first.join().unwrap(), Instant::now());
+        server.run(&["DEL", KEY]);
+        until("the lease is past its first 2 ms", || since.elapsed() > ms(2));
+        assert_fails(first.unlock(), ErrorKind::Lost, "deleted");
+        trap.lift();
+        assert!(late.join().unwrap());
+    });
+}
+
+#[test]
 fn a_try_is_not_refused_for_a_sibling_that_is_on_its_way_in() {
     let fixture = Fixture::start();
     let lock = fixture.ours.rwlock(KEY);

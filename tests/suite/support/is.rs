@@ -47,6 +47,11 @@ pub(crate) fn fence(request: &Request) -> bool {
     runs(request, script::FENCE)
 }
 
+/// A write or a read of what a holder waits for.
+pub(crate) fn deadlock_check(request: &Request) -> bool {
+    runs(request, script::BLOCKED)
+}
+
 /// What a sleeper sends when its time is up.
 pub(crate) fn wake(request: &Request) -> bool {
     runs(request, script::WAKE)

@@ -23,6 +23,7 @@ pub(crate) const UNCONTENDED: &str = lua!("fast_path");
 pub(crate) const RELEASE_ONE_KEY: &str = lua!("release_single_key");
 pub(crate) const RENEW: &str = lua!("renew");
 pub(crate) const FENCE: &str = lua!("shared/base", "shared/value", "shared/fences", "fence");
+pub(crate) const BLOCKED: &str = lua!("shared/base", "shared/value", "blocked");
 pub(crate) const ACQUIRE: &str = lua_with_queue!("shared/step", "acquire");
 pub(crate) const RELEASE: &str = lua!(
     "shared/base",
