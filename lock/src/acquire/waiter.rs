@@ -2,7 +2,7 @@
 //!
 //! | Phase | Event | Next |
 //! |---|---|---|
-//! | `Unqueued` | A join is answered "busy". | `Queued` |
+//! | `Unqueued` | A join is answered "busy" or "unfinished". | `Queued` |
 //! | `Sleeping` | A poll finds it notified, or its time is up. | `Queued` |
 //! | any | A request is answered "granted", or a message is proof enough. | a lease |
 //! | any | Redis no longer has the token, the key has no expiry, or a grant comes too late. | `Unqueued` |
@@ -337,6 +337,11 @@ impl<'a, 'w> Waiter<'a, 'w> {
                 };
                 self.park(woken_by, expires_in + EXPIRY_ROUNDING)?;
             }
+            AcquireReply::Unfinished if self.wait.deadline().for_requests().has_passed() => {
+                return Err(Error::unavailable("Redis is still serving a long queue for it"));
+            }
+            // The next step serves more of the queue, and is taken even if the wait has run out.
+            AcquireReply::Unfinished => {}
             AcquireReply::Gone => self.abandon_token(),
             AcquireReply::NoExpiry => self.on_no_expiry(sent)?,
             AcquireReply::Mismatch(by) => {

@@ -110,6 +110,8 @@ pub(crate) enum AcquireReply {
         /// Whether a hand-over to the token will be published.
         gets_message: bool,
     },
+    /// The script has served as many waiters as it may, and the lock may yet have room for this one.
+    Unfinished,
     /// The token is neither queued nor among the sleepers, and must never be used again.
     Gone,
     /// The key has no expiry.
@@ -146,6 +148,7 @@ impl Reply for AcquireReply {
         let expires_in = Duration::from_millis(left.try_into().unwrap_or(0));
         Ok(match state.as_str() {
             SPLIT_VOTE => Self::SplitVote,
+            "unfinished" => Self::Unfinished,
             "gone" => Self::Gone,
             "data" => Self::NoExpiry,
             "mismatch" => Self::Mismatch(by),

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc;
 use std::thread;
 
-use kit::{Admin, Fault, Server, Worker, until};
+use kit::{Admin, Fault, Relay, Server, Worker, until};
 use redis_synchronized::{Cancel, Client, ErrorKind};
 
 use crate::support::*;
@@ -214,9 +214,9 @@ fn a_crowd_of_readers_enters_together() {
     assert_eq!(client.status(KEY).unwrap().holders.len(), guards.len());
 }
 
-#[test]
-fn a_try_gets_a_free_lock_behind_a_crowd_of_dead_waiters() {
-    let Fixture { ours, theirs, relay, server } = Fixture::start();
+/// Whether `take` gets a lock that is free, and has a crowd of dead waiters in its queue.
+fn gets_past_dead_crowd(fixture: &Fixture, take: impl FnOnce() -> bool) -> bool {
+    let Fixture { ours, theirs, relay, server } = fixture;
     // No script runs when another kind of client lets go.
     server.run(&["SET", KEY, "foreign", "PX", "120000"]);
     let cancel = Cancel::new();
@@ -225,12 +225,28 @@ fn a_try_gets_a_free_lock_behind_a_crowd_of_dead_waiters() {
         for _ in 0..CROWD {
             scope.spawn(|| lock.lock().unwrap_err());
         }
-        until_queued(&theirs, CROWD);
+        until_queued(theirs, CROWD);
         relay.block();
-        until_queued(&theirs, 0);
+        until_queued(theirs, 0);
         server.run(&["DEL", KEY]);
-        let guard = theirs.mutex(KEY).try_lock();
+        let got_it = take();
         cancel.cancel();
-        assert!(guard.unwrap().is_some());
-    });
+        got_it
+    })
+}
+
+#[test]
+fn a_try_gets_a_free_lock_behind_a_crowd_of_dead_waiters() {
+    let fixture = Fixture::start();
+    let lock = fixture.theirs.mutex(KEY);
+    assert!(gets_past_dead_crowd(&fixture, || matches!(lock.try_lock(), Ok(Some(_)))));
+}
+
+#[test]
+fn a_wait_that_runs_out_while_dead_waiters_are_dropped_gets_the_free_lock() {
+    let fixture = Fixture::start();
+    let relay = Relay::to(fixture.server.port());
+    let lock = Client::connect(&relay.url()).unwrap().mutex(KEY);
+    relay.once(is::join, Fault::Delay(ms(100)));
+    assert!(gets_past_dead_crowd(&fixture, || matches!(lock.try_lock_for(ms(100)), Ok(Some(_)))));
 }

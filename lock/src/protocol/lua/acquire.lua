@@ -9,9 +9,9 @@ if theirs == 'done' then
 end
 if theirs == 'latch' then return reply('mismatch') end
 
--- While the queue is still being served, the waiter is to ask again at once.
+-- While the queue is still being served, all who are left ahead may be dead, so there is no answer yet.
 local function busy(served)
-  return reply('busy', queue, served == 'unfinished' and 0)
+  return reply(served == 'unfinished' and served or 'busy', queue)
 end
 
 if step == 'poll' then
@@ -35,8 +35,6 @@ if served == 'open' and has_room(token) then
   add_holder(token, ms)
   return 1
 end
--- All the waiters that are left may be dead, so a try has no answer yet.
-if step == 'try' and served == 'unfinished' then return reply('gone') end
 if step == 'join' and time_left() ~= -1 then
   go_on_waiting()
   append(queue, token)
