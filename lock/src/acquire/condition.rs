@@ -85,7 +85,8 @@ impl<'a> LatchCall<'a> {
         Condition::LatchOpen { count: self.count, keep: self.keep }
     }
 
-    /// A waiter polls several times in each `ttl`, and that must keep the latch.
+    /// A waiter polls several times in each `ttl`, and each poll keeps the latch for `keep`. So the
+    /// `ttl` must not be longer than that.
     fn options(&self) -> LeaseOptions {
         let ttl = self.client.store().config().default_ttl().min(self.keep);
         LockOptions::new().ttl(ttl).for_lease(Mode::Exclusive)

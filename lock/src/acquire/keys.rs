@@ -20,9 +20,10 @@ use crate::sys::clock::BootInstant;
 /// How often a call looks whether the renewals have caught up.
 const BEHIND_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
-/// One more level of a key that this thread holds. If that cannot be had, [`acquire`] takes the key
-/// or says what is wrong. Only that has the client's defaults, without which a `wait` may seem to be
-/// missing.
+/// One more level of a key that this thread holds. On `None` the caller goes on to [`acquire`],
+/// which takes the key or says what is wrong. No error is given here, since `options` lack the
+/// client's defaults: `min_hold` would be refused without a `wait`, though the client has a default
+/// one.
 #[inline]
 pub(crate) fn try_reenter(
     client: &ClientShared,

@@ -52,7 +52,7 @@ impl PollTimer {
         self.backoff.pause()
     }
 
-    /// The usual pause, and a random part of four times what the request took.
+    /// The usual pause, plus a random time of up to four times what the request took.
     pub(super) fn pause_after_split_vote(&mut self, request_took: Duration) -> Duration {
         self.backoff.pause() + (request_took * 4).mul_f32(fastrand::f32())
     }

@@ -32,7 +32,7 @@ pub(super) struct WaitContext<'a> {
     _on_cancel: Option<CancelSubscriptions<'a>>,
 }
 
-/// How much of the wait has been made known.
+/// Where the wait has been recorded so far.
 #[derive(PartialEq)]
 enum Stage {
     /// The thread has not parked, and the call does not count as a wait.

@@ -78,7 +78,7 @@ pub(super) struct Waiter<'a, 'w> {
     job_start_grace_end: Option<BootInstant>,
     /// Whether it stopped sleeping because its time was up.
     sleep_timed_out: bool,
-    /// The client's, when the last request was made.
+    /// The client's layout when this waiter started, or when a request last failed.
     layout: Layout,
     /// How much was left of a latch's count, by the last reply.
     latch_left: u32,
@@ -467,7 +467,8 @@ impl<'a, 'w> Waiter<'a, 'w> {
         if !error.is_transient() {
             return Err(error);
         }
-        // The refusal has shown which keys the server needs, and is no outage.
+        // A failure that has changed the layout is no outage: the request named the wrong keys for
+        // this server, and the next try names the right ones.
         if mem::replace(&mut self.layout, self.client.store().layout()) != self.layout {
             return Ok(());
         }

@@ -1,6 +1,7 @@
 //! The table of the locks that this thread holds, by client and key.
 //!
-//! What a lock maps to is a type parameter, because it is defined by the table's user.
+//! What a lock maps to is a type parameter, because `reentrant.rs` defines it and imports this
+//! file.
 
 use std::hash::{Hash, Hasher};
 use std::rc::{Rc, Weak};

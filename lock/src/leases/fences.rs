@@ -37,8 +37,8 @@ impl SpareFences {
 
 /// Which of a client's locks want their fence with the grant.
 ///
-/// A fence leaves a key in Redis for ten minutes, so it is not made in vain more often than it is used:
-/// each fence that a holder asks for pays for one with a later grant.
+/// A fence leaves a key in Redis for ten minutes, so few may be made that nobody uses. Each fence
+/// that a holder asks for adds 1 to a counter, and each grant that asks for fences takes 1 off.
 pub(super) struct FenceDemand([AtomicU8; COUNTERS]);
 
 impl FenceDemand {

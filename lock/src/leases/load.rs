@@ -7,7 +7,7 @@ use crate::error::Error;
 use crate::protocol::MAX_TRUST;
 use crate::stats::{Counters, Stat};
 
-/// The limit for leases that are renewed as seldom as any is.
+/// The limit for leases whose `ttl` is [`MAX_TRUST`] or more.
 const MAX_LEASES: u64 = 200_000;
 /// The load of such a lease.
 const LEAST_LOAD: u64 = 1000;

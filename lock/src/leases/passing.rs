@@ -65,7 +65,8 @@ fn after_last_reader(client: &ClientShared, lease: &Lease) -> bool {
     true
 }
 
-/// No answer is no loss, as for a release.
+/// Marks the lease as lost if Redis says that it is gone. As for a release, a request that fails is
+/// no loss.
 fn ask_if_held(client: &ClientShared, lease: &Arc<Lease>) {
     let (store, key) = (client.store(), lease.key());
     let Ok(held_until) = lease.deadline() else {

@@ -63,7 +63,8 @@ impl Renewer {
     pub(super) fn add(&self, lease: &Arc<Lease>, basis: Basis) {
         let ttl = lease.options().ttl();
         let mut due = basis.renewal_due(ttl);
-        // A member that pauses gets the lease only with a renewal, and the next member may restart soon.
+        // A quorum's member that pauses after a restart has refused the grant, and gets the lease
+        // only with a renewal. That must come before the next member restarts.
         if self.store.has_pausing_member(ttl) {
             due = due.min(BootInstant::after(WATCH_INTERVAL));
         }

@@ -1,5 +1,5 @@
-//! One method for each script in `lua/`. It gives the script's keys and arguments, and the type of
-//! its reply. The script's own header says what it does.
+//! The calls of the scripts in `lua/`. Each method gives the script's keys and arguments, and the
+//! type of its reply. The script's own header says what it does.
 
 use std::ops::Range;
 use std::sync::LazyLock;

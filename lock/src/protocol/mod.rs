@@ -1,6 +1,6 @@
 //! The protocol: which script runs on which keys, and what its reply means.
 //!
-//! The logic is in `lua/`. [`Calls`] has one method for each script, and a [`Store`] runs them.
+//! The logic is in `lua/`. [`Calls`] makes the calls of each script, and a [`Store`] runs them.
 //! Replies leave this layer as typed values, and the layers above never see the transport.
 //!
 //! Whatever is stored in Redis is format version 2, which `docs/protocol.md` describes and every

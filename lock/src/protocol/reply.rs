@@ -203,8 +203,8 @@ impl WaitForEdge {
         format!("{}\n{}\n{}", self.wait_id, self.heartbeat, self.wanted)
     }
 
-    fn parse(record: &str) -> Option<(Party, Self)> {
-        let mut lines = record.splitn(4, '\n');
+    fn parse(text: &str) -> Option<(Party, Self)> {
+        let mut lines = text.splitn(4, '\n');
         let (holder, wait_id) = (Party::parse(lines.next()?)?, lines.next()?.to_owned());
         let (heartbeat, wanted) = (lines.next()?.parse().ok()?, lines.next()?.to_owned());
         Some((holder, Self { wait_id, heartbeat, wanted }))
@@ -214,9 +214,7 @@ impl WaitForEdge {
 /// A lock's holder and what it waits for, if it has recorded that.
 impl Reply for Option<(Party, WaitForEdge)> {
     fn decode(answer: Answer) -> Result<Self, Error> {
-        Ok(decode::<String>(answer.into_value())
-            .ok()
-            .and_then(|record| WaitForEdge::parse(&record)))
+        Ok(decode::<String>(answer.into_value()).ok().and_then(|text| WaitForEdge::parse(&text)))
     }
 }
 

@@ -1,8 +1,9 @@
 //! Tokens, and the other values at a lock's key.
 //!
-//! A token is `rs1 <mode> <ttl in ms> <client>.<serial>.<stamp> <pid> <host> <label>`. A dot says that
-//! its owner deletes a record when it releases. The stamp says when it was made. A tab and a note may
-//! follow, which to release 0.1 are part of the label. No label has a control character.
+//! A token is `rs1 <mode> <ttl in ms> <client>.<serial>.<stamp> <pid> <host> <label>`. The id of a
+//! token of release 0.1 has no dot, which is how the scripts know that its owner would not delete a
+//! record. The stamp says when it was made. A tab and a note may follow, which to release 0.1 are
+//! part of the label. No label has a control character.
 
 use std::fmt;
 use std::sync::Arc;

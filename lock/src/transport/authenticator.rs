@@ -23,7 +23,7 @@ use crate::sys::park::{Parker, WakeGroup};
 use crate::sys::thread::Background;
 
 /// The longest that a new connection waits for the provider, from when that was asked.
-const PATIENCE: Duration = Duration::from_millis(250);
+const PROVIDER_TIMEOUT: Duration = Duration::from_millis(250);
 /// The pause after a refresh that failed, or whose credentials a server refused.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// A provider that caches its token gives ever shorter lifetimes towards the end.
@@ -133,7 +133,7 @@ impl Authenticator {
         if self.provider().is_some() && is_asked_again(&self.state.lock()) {
             let asked = self.ask();
             let share = BootInstant::after(deadline.remaining() / 4);
-            self.await_answer(asked, share.min(asked + PATIENCE));
+            self.await_answer(asked, share.min(asked + PROVIDER_TIMEOUT));
         }
         Some(self.for_open_connection().1)
     }

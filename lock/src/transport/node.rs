@@ -215,8 +215,8 @@ impl Node {
         only_reply(self.send_aside(&[Request::plain(words)], deadline))
     }
 
-    /// How many replicas acknowledge within a moment. It waits for `expected`, which must keep no
-    /// connection from callers.
+    /// How many replicas acknowledge within a moment. `WAIT` blocks its connection until `expected`
+    /// have, so it does not use one of the callers'.
     pub(super) fn count_replicas(
         &self,
         expected: u32,

@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use super::safety::Standing;
 use crate::sys::clock::{BootInstant, LatestInstant};
 
-/// For how long after its last lock a primary is looked after, so that an excuse is ready for the next.
+/// For how long after its last lock a primary's replicas are examined, so that an excuse is ready
+/// for the next.
 const IN_USE: Duration = Duration::from_secs(60);
 /// For how long replicas that were too slow for a write count as missing. It is short, because one that
 /// has recovered may be promoted next, and locks that were granted without it would then be lost.

@@ -11,9 +11,10 @@ use crate::transport::node::Node;
 use crate::transport::request::{Request, decode};
 use crate::transport::safety::{Excuse, MAX_TRUST, Testimony};
 
-/// Sentinels that were replaced count until a reset, and can outnumber the living. Three that answer must
-/// then be enough, or no client would believe the reset. Beside those three, it takes seven in all
-/// to leave a majority for a failover.
+/// The most sentinels that a client counts from memory, so that three are always a majority of
+/// them. Sentinels that were replaced count until a reset, and can outnumber the living, so without
+/// this limit no client would believe the reset. Only where there are seven or more can the others
+/// fail over without any of the three.
 const MOST_REMEMBERED: usize = 5;
 /// A sentinel hears from its primary once a second, so a shorter excuse would be mostly used up when
 /// it is given. Where a failover can come sooner than this, the pause after it covers the rest.
@@ -243,9 +244,9 @@ impl Views {
         self.agreeing().map(|view| view.known_replicas(attached)).max().unwrap_or(0)
     }
 
-    /// Their word on the primary that the newest view names. A sentinel waits for minutes for a replica
-    /// that has missed its promotion, as one does that is loading. So a failover counts only unless
-    /// the chosen one `is_still_replica`.
+    /// Their word on the primary that the newest view names. A sentinel waits for minutes for a
+    /// replica that has missed its promotion, as one does that is loading. So a failover does not
+    /// count if the chosen one `is_still_replica`.
     pub(super) fn testimony(
         &self,
         mut is_still_replica: impl FnMut(&Address) -> bool,
