@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use redis_synchronized::{Client, ClientBuilder, Error, ErrorKind};
+use redis_synchronized::{Client, ClientBuilder, Error};
 
 use crate::args::Barrier;
 use crate::exit::{self, Outcome};
@@ -28,8 +28,5 @@ fn pass(client: &Client, arguments: &Barrier, started: Instant) -> Result<bool, 
     if wait.is_some() {
         barrier = barrier.wait(time_left());
     }
-    barrier.join()?.wait_for(time_left())?.ok_or_else(|| {
-        let message = format!("not all {parties} parties came to the barrier in time");
-        Error::new(ErrorKind::Busy, key, message)
-    })
+    barrier.join()?.wait_for(time_left())
 }

@@ -1,5 +1,7 @@
 //! `latch`.
 
+use std::time::Duration;
+
 use redis_synchronized::{Client, Latch};
 
 use crate::args::{self, LatchAction, Server};
@@ -15,12 +17,10 @@ pub(crate) fn latch(server: &Server, action: &LatchAction) -> Outcome {
             }
         }
         LatchAction::Wait { latch, wait } => {
-            let mut builder = server.builder()?;
-            // Unlike `wait_for`, this times out with an error, which says how much is left.
-            if let Some(wait) = *wait {
-                builder = builder.default_wait(wait);
-            }
-            interrupt::until_signal(builder, |client| handle(client, latch).wait())?;
+            let wait = wait.unwrap_or(Duration::MAX);
+            interrupt::until_signal(server.builder()?, |client| {
+                handle(client, latch).wait_for(wait)
+            })?;
         }
         LatchAction::Show { latch } => {
             let left = handle(&server.observer()?, latch).count()?;

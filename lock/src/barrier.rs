@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::cancel::Cancel;
-use crate::error::{Error, none_if_busy};
+use crate::error::Error;
 use crate::guard::OwnedGuard;
 use crate::lock::Lock;
 use crate::mode::Mode;
@@ -108,19 +108,21 @@ impl Member {
     /// the leader of that round.
     ///
     /// # Errors
-    /// [`Broken`](crate::ErrorKind::Broken) if another member has left or died, `Lost` if this one's lease
-    /// has ended, `Cancelled` or `Unavailable`. After the last two, the next call waits for the same round.
+    /// As for [`wait_for`](Self::wait_for). Its limit is the client's
+    /// [`default_wait`](crate::ClientBuilder::default_wait), if there is one.
     pub fn wait(&mut self) -> Result<bool, Error> {
-        self.pass(Duration::MAX)
+        self.pass(None)
     }
 
-    /// [`wait`](Self::wait) with a limit, after which it gives `None`. That breaks nothing, and the next call
-    /// waits for the same round. The others may have passed it in the last instant.
+    /// [`wait`](Self::wait) with a limit.
     ///
     /// # Errors
-    /// As for `wait`.
-    pub fn wait_for(&mut self, timeout: Duration) -> Result<Option<bool>, Error> {
-        none_if_busy(self.pass(timeout))
+    /// [`Broken`](crate::ErrorKind::Broken) if another member has left or died, and `Lost` if this one's
+    /// lease has ended. [`Busy`](crate::ErrorKind::Busy) after `timeout`, `Cancelled` and `Unavailable`
+    /// break nothing, and the next call waits for the same round. The others may have passed it in the
+    /// last instant.
+    pub fn wait_for(&mut self, timeout: Duration) -> Result<bool, Error> {
+        self.pass(Some(timeout))
     }
 
     /// A view of this member's lease for other threads.
@@ -128,7 +130,7 @@ impl Member {
         self.guard.watch()
     }
 
-    fn pass(&mut self, wait: Duration) -> Result<bool, Error> {
+    fn pass(&mut self, wait: Option<Duration>) -> Result<bool, Error> {
         let leads = self.guard.await_round(self.round, wait)?;
         self.round += 1;
         Ok(leads)

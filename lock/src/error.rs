@@ -12,7 +12,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// Redis answered, and someone else had the lock until `wait` ran out.
+    /// Redis answered, and someone else had the lock until `wait` ran out, or a latch or barrier
+    /// stayed closed for that long.
     Busy,
     /// The lock was held and is not any more, so someone else may have it.
     Lost,

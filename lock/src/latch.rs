@@ -8,7 +8,7 @@ use rules::MAX_KEY_BYTES;
 use crate::acquire::condition::LatchCall;
 use crate::cancel::Cancel;
 use crate::deadline::Deadline;
-use crate::error::{Error, none_if_busy};
+use crate::error::Error;
 use crate::handle::ClientHandle;
 use crate::options::check_range;
 use crate::sys::clock::BootInstant;
@@ -86,19 +86,20 @@ impl Latch {
     /// Blocks until the count is down to 0.
     ///
     /// # Errors
-    /// As for [`wait_for`](Self::wait_for), and [`Busy`](crate::ErrorKind::Busy) after the client's
-    /// [`default_wait`](crate::ClientBuilder::default_wait).
+    /// As for [`wait_for`](Self::wait_for). Its limit is the client's
+    /// [`default_wait`](crate::ClientBuilder::default_wait), if there is one.
     pub fn wait(&self) -> Result<(), Error> {
         self.wait_within(self.client.config().default_wait())
     }
 
-    /// [`wait`](Self::wait) with a limit. Returns whether the latch is open.
+    /// [`wait`](Self::wait) with a limit.
     ///
     /// # Errors
-    /// As for [`count`](Self::count), `Cancelled`, and [`Broken`](crate::ErrorKind::Broken) if counts that
-    /// this call has seen are lost.
-    pub fn wait_for(&self, timeout: Duration) -> Result<bool, Error> {
-        Ok(none_if_busy(self.wait_within(Some(timeout)))?.is_some())
+    /// [`Busy`](crate::ErrorKind::Busy) if the latch is still closed after `timeout`, and
+    /// [`Broken`](crate::ErrorKind::Broken) if counts that this call has seen are lost. Otherwise
+    /// `Cancelled`, or as for [`count`](Self::count).
+    pub fn wait_for(&self, timeout: Duration) -> Result<(), Error> {
+        self.wait_within(Some(timeout))
     }
 
     /// How much of the count is left. It changes nothing.

@@ -29,7 +29,7 @@ impl<'a> Visitor<'a> {
     pub(crate) fn count_down_and_wait(&mut self, client: &Client) -> Result<(), Error> {
         let (latch, name) = (client.latch(self.key, PARTIES).keep(TTL), self.rng.u32(..PARTIES));
         self.record(self.key, GateStep::Arrived(name.into()));
-        if latch.count_down(name.to_string())? == 0 || unless_broken(latch.wait_for(WAIT))? {
+        if latch.count_down(name.to_string())? == 0 || if_passed(latch.wait_for(WAIT))?.is_some() {
             self.record(self.key, GateStep::Passed);
         }
         Ok(())
@@ -42,7 +42,7 @@ impl<'a> Visitor<'a> {
         for round in 1..=self.rng.u32(1..=ROUNDS) {
             let gate = format!("{} round {round}", self.key);
             self.record(&gate, GateStep::Arrived(name));
-            match unless_broken(member.wait_for(WAIT))? {
+            match if_passed(member.wait_for(WAIT))? {
                 Some(true) => self.record(&gate, GateStep::Led),
                 Some(false) => self.record(&gate, GateStep::Passed),
                 None => break,
@@ -59,9 +59,9 @@ impl<'a> Visitor<'a> {
 
 /// Members leave at any time, and faults take counts away. So a wait that is broken counts as one that
 /// has timed out.
-fn unless_broken<T: Default>(result: Result<T, Error>) -> Result<T, Error> {
+fn if_passed<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     match result {
-        Err(error) if error.kind() == ErrorKind::Broken => Ok(T::default()),
-        result => result,
+        Err(error) if matches!(error.kind(), ErrorKind::Busy | ErrorKind::Broken) => Ok(None),
+        result => result.map(Some),
     }
 }

@@ -54,7 +54,7 @@ fn a_member_that_gives_up_breaks_the_barrier() {
     let patient = Wrapper::typed(&server.url(), "barrier --parties 3 job");
     until_sleeping(&server.client(), 1);
     let hasty = typed(&server.url(), "barrier --parties 3 -w 0.1 job");
-    hasty.failed(75, "not all 3 parties");
+    hasty.failed(75, "not all parties");
     assert_eq!(hasty.out, "");
     patient.wait().failed(77, "broken");
 }

@@ -156,7 +156,8 @@ fn a_run_without_once_is_refused_at_a_done_key_even_if_it_was_waiting() {
     job.process.send("");
     plain.wait().failed(64, "marked as done");
     for options in ["-x", "-s", "--permits 2", "-n -E 0 --min-hold 1h"] {
-        typed(&url, &format!("run {options} job -- true")).failed(64, "must have once");
+        typed(&url, &format!("run {options} job -- true"))
+            .failed(64, "must give the `once` option");
     }
 }
 

@@ -10,7 +10,7 @@ use super::wait::WaitContext;
 use super::waiter::Waiter;
 use crate::cancel::Cancel;
 use crate::deadline::Deadline;
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, none_if_busy};
 use crate::holds::Hold;
 use crate::leases::{ClientShared, EndReason};
 use crate::mode::Mode;
@@ -101,12 +101,16 @@ pub(crate) fn await_round(
     cancel: Option<&Cancel>,
 ) -> Result<bool, Error> {
     let condition = Condition::RoundComplete { member: member.lease().token(), round };
-    match wait_while_held(member, condition, deadline, cancel)? {
-        Met::Broken => {
+    match none_if_busy(wait_while_held(member, condition, deadline, cancel))? {
+        None => {
+            let message = "busy: not all parties have come to the barrier in time";
+            Err(Error::without_key(ErrorKind::Busy, message))
+        }
+        Some(Met::Broken) => {
             let message = "the barrier is broken: another member has left it, or has died";
             Err(Error::without_key(ErrorKind::Broken, message))
         }
-        met => Ok(met == Met::Leads),
+        Some(met) => Ok(met == Met::Leads),
     }
 }
 

@@ -30,7 +30,7 @@ pub(super) fn busy_job(by: &KeyValue) -> Error {
 pub(super) fn done(by: &KeyValue, options: LeaseOptions) -> Error {
     match options.once() {
         Some(_) => Error::without_key(ErrorKind::Done, by.to_string()).with_holder(by.party()),
-        None => Error::usage(format!("{by}; all its users must have once")),
+        None => Error::usage(format!("it is {by}; all its users must give the `once` option")),
     }
 }
 
@@ -39,7 +39,7 @@ pub(super) fn mismatch(by: &KeyValue, mode: Mode, condition: Option<Condition>) 
         Some(Condition::LatchOpen { count, .. }) => format!("a latch with a count of {count}"),
         _ => mode.to_string(),
     };
-    Error::usage(format!("asked for as {asked}, but {by}; all its users must agree"))
+    Error::usage(format!("asked for as {asked}, but it is {by}; all its users must agree"))
 }
 
 pub(super) fn no_expiry() -> Error {

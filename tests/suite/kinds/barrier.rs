@@ -15,7 +15,7 @@ fn join<const PARTIES: usize>(client: &Client) -> [Member; PARTIES] {
 
 /// [`Member::wait`], for a test that must fail and not hang.
 fn pass(member: &mut Member) -> Result<bool, Error> {
-    member.wait_for(WAIT_LIMIT).map(|leads| leads.expect("the round never completed"))
+    member.wait_for(WAIT_LIMIT)
 }
 
 /// Waits for one round on another thread, and then leaves.
@@ -86,7 +86,8 @@ fn a_member_whose_wait_has_timed_out_has_not_arrived() {
     let (_server, client) = server_and_client();
     let [mut first, mut second] = join(&client);
     for limit in [ms(0), ms(50)] {
-        assert_eq!((first.wait_for(limit), second.wait_for(limit)), (Ok(None), Ok(None)));
+        assert_fails(first.wait_for(limit), Busy, "not all parties");
+        assert_fails(second.wait_for(limit), Busy, "not all parties");
     }
     let waiter = wait_elsewhere(first);
     until_sleeping(&client, 1);
@@ -102,7 +103,15 @@ fn the_arrival_of_a_member_of_an_earlier_barrier_does_not_count() {
     earlier.kill();
     server.delete_lock(KEY);
     let [mut first, _second] = join(&client);
-    assert_eq!(first.wait_for(ms(0)), Ok(None));
+    assert_fails(first.wait_for(ms(0)), Busy, "not all parties");
+}
+
+#[test]
+fn a_wait_ends_after_the_clients_default() {
+    let (server, _client) = server_and_client();
+    let client = Client::builder(&server.url()).default_wait(ms(50)).connect().unwrap();
+    let [alone, _absent] = join(&client);
+    assert_fails(outcome(wait_elsewhere(alone)), Busy, "not all parties");
 }
 
 #[test]

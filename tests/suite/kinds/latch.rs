@@ -3,7 +3,7 @@
 use std::thread::{self, JoinHandle};
 
 use kit::{Admin, CacheLoad, Fault, Server, until};
-use redis_synchronized::ErrorKind::{Broken, Cancelled, Unavailable, Usage};
+use redis_synchronized::ErrorKind::{Broken, Busy, Cancelled, Unavailable, Usage};
 use redis_synchronized::{Cancel, Client, Error, Latch};
 
 use crate::support::*;
@@ -19,10 +19,12 @@ fn a_name_counts_once_and_an_open_latch_stays_open() {
     let latch = client.latch(KEY, 2);
     assert_eq!((latch.count(), server.keys().len()), (Ok(2), 0));
     assert_eq!(["east", "east"].map(|name| latch.count_down(name)), [Ok(1), Ok(1)]);
-    assert_eq!([ms(0), ms(50)].map(|limit| latch.wait_for(limit)), [Ok(false), Ok(false)]);
+    for limit in [ms(0), ms(50)] {
+        assert_fails(latch.wait_for(limit), Busy, "1 to go");
+    }
     assert_eq!(client.status(KEY).unwrap().sleeping, 0);
     assert_eq!(["west", "north"].map(|name| latch.count_down(name)), [Ok(0), Ok(0)]);
-    assert_eq!((latch.wait_for(ms(0)), latch.count()), (Ok(true), Ok(0)));
+    assert_eq!((latch.wait_for(ms(0)), latch.count()), (Ok(()), Ok(0)));
     assert_every_key_expires(&server);
 }
 
@@ -89,7 +91,7 @@ fn a_forced_unlock_leaves_none_of_its_names_behind() {
 fn it_is_not_open_until_the_replicas_have_the_last_count() {
     let (deployment, client) = replicated_and_client();
     let latch = client.latch(KEY, 1);
-    assert_eq!(latch.wait_for(ms(0)), Ok(false));
+    assert_fails(latch.wait_for(ms(0)), Busy, "1 to go");
     let hasty = Client::connect(&deployment.url_with("replicas=2&max_outage=100ms")).unwrap();
     deployment.servers()[1].pause();
     assert_fails(hasty.latch(KEY, 1).count_down("last"), Unavailable, "replicas");
@@ -129,8 +131,7 @@ fn misuse_is_refused() {
 
     client.latch(KEY, 2).count_down("east").unwrap();
     let other = client.latch(KEY, 3);
-    for result in [other.count_down("west"), other.count(), other.wait_for(PROMPTLY).map(u32::from)]
-    {
+    for result in [other.count_down("west"), other.count(), other.wait_for(PROMPTLY).map(|()| 0)] {
         assert_fails(result, Usage, "a count of 3, but a latch with a count of 2");
     }
     assert_fails(client.mutex(KEY).lock(), Usage, "a latch");

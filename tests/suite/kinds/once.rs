@@ -148,8 +148,8 @@ fn misuse_is_refused() {
     assert_fails(guard.downgrade(), Usage, "once");
     guard.mark_done().unwrap();
 
-    assert_fails(client.mutex(KEY).lock(), Usage, "must have once");
-    assert_fails(client.rwlock(KEY).try_read(), Usage, "must have once");
+    assert_fails(client.mutex(KEY).lock(), Usage, "must give the `once` option");
+    assert_fails(client.rwlock(KEY).try_read(), Usage, "must give the `once` option");
     assert_fails(client.latch(KEY, 1).count_down("east"), Usage, "done");
     assert!(is_done(&client));
 }
