@@ -154,6 +154,10 @@ fn misuse_is_refused() {
     let (_server, client) = server_and_client();
     assert_fails(client.barrier(KEY, 0).join(), Usage, "0 parties");
     let _member = client.barrier(KEY, 2).join().unwrap();
-    assert_fails(client.barrier(KEY, 3).join(), Usage, "barrier of 3, but held (barrier of 2)");
+    assert_fails(
+        client.barrier(KEY, 3).join(),
+        Usage,
+        "barrier of 3, but it is held (barrier of 2)",
+    );
     assert_fails(client.semaphore(KEY, 2).acquire(), Usage, "barrier of 2");
 }

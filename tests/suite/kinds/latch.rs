@@ -132,7 +132,7 @@ fn misuse_is_refused() {
     client.latch(KEY, 2).count_down("east").unwrap();
     let other = client.latch(KEY, 3);
     for result in [other.count_down("west"), other.count(), other.wait_for(PROMPTLY).map(|()| 0)] {
-        assert_fails(result, Usage, "a count of 3, but a latch with a count of 2");
+        assert_fails(result, Usage, "a count of 3, but it is a latch with a count of 2");
     }
     assert_fails(client.mutex(KEY).lock(), Usage, "a latch");
     assert_eq!(client.latch(KEY, 2).count(), Ok(1));
