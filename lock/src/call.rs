@@ -45,26 +45,33 @@ fn take(
     // The reports call the program's `tracing` subscriber, which may block, and a waiter that does
     // not poll loses its place. So they are made while the call has nothing in Redis, or has the
     // whole lock, and never in between.
-    let wait = Report::wait(keys, mode, options.template(), deadline.started());
+    let template = options.template();
+    let wait = Report::is_wanted().then(|| Report::wait(keys, mode, template, deadline.started()));
     let result = options
         .validate(mode, keys.len())
         .and_then(|()| connector.connect_within(deadline, options.cancel_handle()))
         .and_then(|client| acquire::acquire(client, keys, mode, &options, deadline));
     match result {
         Ok(levels) => {
-            match levels.iter().find(|level| level.depth() == 1) {
-                Some(first_new) => {
-                    connector.stats().increment(Stat::Acquired);
+            let first_new = levels.iter().find(|level| level.depth() == 1);
+            if first_new.is_some() {
+                connector.stats().increment(Stat::Acquired);
+            }
+            match (wait, first_new) {
+                (Some(wait), Some(first_new)) => {
                     wait.finish(Outcome::Acquired);
-                    first_new.hold().set_report(Report::hold(keys, mode, options.template()));
+                    first_new.hold().set_report(Report::hold(keys, mode, template));
                 }
-                None => wait.finish(Outcome::Reentered),
+                (Some(wait), None) => wait.finish(Outcome::Reentered),
+                (None, _) => {}
             }
             Ok(levels)
         }
         Err(error) => {
             count_failure(connector.stats(), error.kind());
-            wait.finish(Outcome::Failed(error.kind()));
+            if let Some(wait) = wait {
+                wait.finish(Outcome::Failed(error.kind()));
+            }
             Err(error.with_body_ran(false).about_first(keys))
         }
     }

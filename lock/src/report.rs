@@ -45,6 +45,12 @@ pub(crate) enum Outcome {
 }
 
 impl Report {
+    /// Whether anything could record one. If not, a call makes none.
+    #[inline]
+    pub(crate) fn is_wanted() -> bool {
+        cfg!(feature = "metrics") || has_subscriber()
+    }
+
     pub(crate) fn wait(
         keys: &[&str],
         mode: Mode,
@@ -69,7 +75,7 @@ impl Report {
         started: BootInstant,
     ) -> Self {
         // Without a subscriber, `tracing` would write each span to `log` as several lines.
-        let span = if LevelFilter::current() >= Level::INFO {
+        let span = if has_subscriber() {
             observer::call(|| new_span(phase, keys, mode, template))
         } else {
             None
@@ -109,6 +115,11 @@ impl Drop for Report {
             mem::forget(self.span.take());
         }
     }
+}
+
+#[inline]
+fn has_subscriber() -> bool {
+    LevelFilter::current() >= Level::INFO
 }
 
 fn new_span(phase: Phase, keys: &[&str], mode: Mode, template: &str) -> Span {

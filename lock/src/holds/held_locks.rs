@@ -6,6 +6,7 @@
 use std::hash::{Hash, Hasher};
 use std::rc::{Rc, Weak};
 
+use hashbrown::hash_map::EntryRef;
 use hashbrown::{Equivalent, HashMap};
 use smallvec::SmallVec;
 
@@ -46,10 +47,10 @@ impl<T> HeldLocks<T> {
     /// Removes the holds of one key that have been dropped.
     pub(super) fn remove_dropped(&mut self, client: ClientId, key: &str) {
         let id = LockIdRef { client, key };
-        if let Some(holds) = self.holds.get_mut(&id) {
-            holds.retain(|hold| hold.strong_count() > 0);
-            if holds.is_empty() {
-                self.holds.remove(&id);
+        if let EntryRef::Occupied(mut holds) = self.holds.entry_ref(&id) {
+            holds.get_mut().retain(|hold| hold.strong_count() > 0);
+            if holds.get().is_empty() {
+                holds.remove();
                 self.shrink_if_empty();
             }
         }

@@ -22,8 +22,8 @@ pub(crate) struct Hold {
     ended: Latch,
     /// What came of letting go. It is set after `ended`, since Redis's answer can show a loss.
     outcome: OnceLock<Result<(), Error>>,
-    /// Of a lock over several keys, only one hold has it.
-    report: Mutex<Option<Report>>,
+    /// Of a lock over several keys, only one hold has it. Most holds have none, and so lock no mutex.
+    report: OnceLock<Mutex<Option<Report>>>,
     is_downgraded: AtomicBool,
     fence: OnceLock<u64>,
 }
@@ -36,7 +36,7 @@ impl Hold {
             unlock,
             ended: Latch::default(),
             outcome: OnceLock::new(),
-            report: Mutex::default(),
+            report: OnceLock::new(),
             is_downgraded: AtomicBool::new(false),
             fence: OnceLock::new(),
         })
@@ -124,12 +124,12 @@ impl Hold {
     }
 
     pub(crate) fn set_report(&self, report: Report) {
-        *self.report.lock() = Some(report);
+        self.report.get_or_init(|| Mutex::new(Some(report)));
     }
 
     /// Finishes its report, if it has one, and gives the template that was in it.
     pub(crate) fn finish_report(&self, outcome: &Result<(), Error>) -> Option<&'static str> {
-        let report = self.report.lock().take()?;
+        let report = self.report.get()?.lock().take()?;
         let template = report.template();
         report.finish(match outcome {
             Ok(()) => Outcome::Released,

@@ -1,10 +1,9 @@
 //! What all the locks of one client share.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::Duration;
 use std::{mem, thread};
-
-use parking_lot::Mutex;
 
 use super::basis::Basis;
 use super::fences::FenceDemand;
@@ -23,6 +22,9 @@ use crate::stats::{Counters, Stat};
 use crate::sys::clock::BootInstant;
 use crate::sys::fork::ForkGuard;
 
+/// No key has this hash slot.
+const NO_SLOT: u16 = u16::MAX;
+
 /// How often a shutdown looks whether all is done.
 const SHUTDOWN_CHECK_INTERVAL: Duration = Duration::from_millis(1);
 
@@ -40,8 +42,8 @@ struct Parts {
     local_queues: LocalQueues<Arc<Lease>>,
     renewer: Renewer,
     subscriber: Arc<Subscriber>,
-    /// A hint with one entry: the hash slot of the last lock that a waiter had to queue for.
-    contended_slot: Mutex<Option<u16>>,
+    /// A hint with one entry: the hash slot of the last lock that a waiter had to queue for, or [`NO_SLOT`].
+    contended_slot: AtomicU16,
     fence_demand: FenceDemand,
     /// Cancelled once the client takes no more locks.
     shutdown: Cancel,
@@ -72,7 +74,7 @@ impl ClientShared {
             lease_context: Arc::new(lease_context),
             local_queues: LocalQueues::new(),
             renewer,
-            contended_slot: Mutex::default(),
+            contended_slot: AtomicU16::new(NO_SLOT),
             fence_demand: FenceDemand::new(),
             shutdown,
             fork_guard,
@@ -160,12 +162,12 @@ impl ClientShared {
     /// Whether the last waiter that asked to join a queue had to, and for a key in this slot. The
     /// fast path would then probably fail, and cost a round trip.
     pub(crate) fn seems_contended(&self, key: &Key) -> bool {
-        *self.0.contended_slot.lock() == Some(key.slot())
+        self.0.contended_slot.load(Relaxed) == key.slot()
     }
 
     /// Notes the key that a waiter had to queue for, or `None` if it did not have to.
     pub(crate) fn set_contended(&self, key: Option<&Key>) {
-        *self.0.contended_slot.lock() = key.map(Key::slot);
+        self.0.contended_slot.store(key.map_or(NO_SLOT, Key::slot), Relaxed);
     }
 }
 

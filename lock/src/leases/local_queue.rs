@@ -33,7 +33,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hashbrown::HashMap;
-use hashbrown::hash_map::Entry;
+use hashbrown::hash_map::EntryRef;
 
 pub(crate) use self::key_queue::Passable;
 use self::key_queue::{KeyQueue, WaiterEntry, WaiterState};
@@ -103,7 +103,7 @@ impl<L: Passable> LocalQueues<L> {
         parker: &Parker,
     ) -> Arrival<'_, L> {
         let mut queues = self.0.lock();
-        let queue = queues.entry(id.clone()).or_insert_with(|| KeyQueue::new(id.leader_permits()));
+        let queue = queues.entry_ref(&id).or_insert_with(|| KeyQueue::new(id.leader_permits()));
         // A lease from another thread may overtake other processes, which a call that only tries never does.
         if let Some(lease) = queue.join_shared(ttl, deadline) {
             return Arrival::Passed(lease);
@@ -129,7 +129,7 @@ impl<L: Passable> LocalQueues<L> {
     }
 
     /// Forgets the shared lease of the queue `id`, if its last reader has left.
-    pub(crate) fn stop_sharing(&self, id: QueueId) {
+    pub(crate) fn stop_sharing(&self, id: &QueueId) {
         self.change(id, KeyQueue::stop_sharing);
     }
 }
@@ -140,10 +140,10 @@ impl<L> LocalQueues<L> {
     }
 
     /// Changes a queue, and removes it if that leaves it unused. `None` if there is no such queue.
-    fn change<T>(&self, id: QueueId, change: impl FnOnce(&mut KeyQueue<L>) -> T) -> Option<T> {
+    fn change<T>(&self, id: &QueueId, change: impl FnOnce(&mut KeyQueue<L>) -> T) -> Option<T> {
         let mut queues = self.0.lock();
         let leader_permits = id.leader_permits();
-        let Entry::Occupied(mut queue) = queues.entry(id) else {
+        let EntryRef::Occupied(mut queue) = queues.entry_ref(id) else {
             return None;
         };
         let result = change(queue.get_mut());
@@ -202,7 +202,7 @@ impl<L: Passable> LocalWaiter<'_, L> {
     ) -> WaiterState<L> {
         // The queue can be gone only once this thread has been taken off it.
         self.queues
-            .change(self.id.clone(), |queue| take(queue, &self.entry))
+            .change(&self.id, |queue| take(queue, &self.entry))
             .unwrap_or_else(|| self.entry.take_state())
     }
 }
@@ -217,13 +217,13 @@ impl<L: Passable> LeaderPermit<L> {
     /// Sends the queued threads to Redis, which has been failing `since` then. Each must give up by
     /// its own limit and with the true error, and not one after another behind this leader.
     pub(crate) fn report_outage(&self, since: BootInstant) {
-        let woken = self.queues.change(self.id.clone(), |queue| queue.report_outage(since));
+        let woken = self.queues.change(&self.id, |queue| queue.report_outage(since));
         woken.iter().flatten().for_each(Parker::unpark);
     }
 
     /// Lets the queued readers in under a read lease that has just been granted, and those that soon arrive.
     pub(crate) fn share(self, lease: &L) {
-        let woken = self.queues.change(self.id.clone(), |queue| queue.share(lease));
+        let woken = self.queues.change(&self.id, |queue| queue.share(lease));
         drop(self);
         woken.iter().flatten().for_each(Parker::unpark);
     }
@@ -231,9 +231,7 @@ impl<L: Passable> LeaderPermit<L> {
 
 impl<L> Drop for LeaderPermit<L> {
     fn drop(&mut self) {
-        if let Some(Some(next_leader)) =
-            self.queues.change(self.id.clone(), KeyQueue::return_permit)
-        {
+        if let Some(Some(next_leader)) = self.queues.change(&self.id, KeyQueue::return_permit) {
             next_leader.unpark();
         }
     }

@@ -57,7 +57,7 @@ fn stop_reading(client: &ClientShared, lease: &Arc<Lease>) -> LetGo {
 
 /// Returns whether the lease is to be released.
 fn after_last_reader(client: &ClientShared, lease: &Lease) -> bool {
-    client.local_queues().stop_sharing(lease.queue_id());
+    client.local_queues().stop_sharing(&lease.queue_id());
     if lease.readers().is_abandoned() && lease.deadline().is_ok() {
         lease.abandon();
         return false;

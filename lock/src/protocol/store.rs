@@ -145,6 +145,12 @@ impl Store {
         self.servers.owner(slot).map(Primary::new)
     }
 
+    /// The id of [`owner`](Self::owner). Every grant asks for it, so it spares the count of references, which
+    /// all threads share.
+    pub(crate) fn owner_id(&self, slot: u16) -> Option<NodeId> {
+        self.servers.owner_id(slot)
+    }
+
     /// For the primary `id`, or for a whole quorum, while locks are held there. Has it watched, and
     /// returns when it last changed in a way that calls for renewing them all.
     pub(crate) fn keep_watch(&self, id: Option<NodeId>) -> BootInstant {
@@ -175,7 +181,8 @@ impl Store {
     /// When to give up on one attempt at a job that must be done by `end`. That is halfway, which
     /// leaves time to try again on a new connection, but not before a distant server could answer.
     pub(crate) fn attempt_deadline(&self, slot: u16, end: BootInstant) -> BootInstant {
-        BootInstant::after(self.shortest_attempt(slot).max(end.remaining() / 2))
+        let now = BootInstant::now();
+        now + self.shortest_attempt(slot).max((end - now) / 2)
     }
 
     /// The least time that a request for `slot` must get, with a new connection and a script that the

@@ -129,7 +129,7 @@ impl Scene {
 
     fn give_back(&self, lease: &ModelLease) {
         if lease.readers.leave() {
-            self.queues.stop_sharing(self.id.clone());
+            self.queues.stop_sharing(&self.id);
             self.close(lease);
         }
     }
