@@ -1,8 +1,15 @@
 //! The promises between the holders of one key.
 
+use std::time::Duration;
+
+use super::loss::PASSING;
 use super::{Breach, Verdict, excuse};
 use crate::history::{Effect, Fault, History, Hold, Mode, Outcome, Time};
 use crate::kind::{Kind, MIN_HOLD, PERMITS};
+
+/// How long before a holder asks for the lock its fence can date from. The lease may be one that is
+/// passed to it, and a range starts up to 2 ms before its grant.
+const FENCE_AGE: Duration = PASSING.saturating_add(Duration::from_millis(2));
 
 /// A hold, and until when it keeps others out.
 #[derive(Debug)]
@@ -78,15 +85,15 @@ fn excuse_for<'a>(earlier: &Claim, later: &Claim, history: &'a History) -> Optio
     })
 }
 
-/// Whether `earlier` got its fence from one primary when another had already granted `later`. The
-/// fences then come in the order of the calls for them, and the store still admits only one.
+/// Whether `earlier` got its fence from one primary when another may already have made that of
+/// `later`. Either can then be the higher, and the store still admits only one.
 fn fenced_side_by_side(earlier: &Hold, later: &Hold, history: &History) -> bool {
     let [first, second] = [earlier, later].map(|hold| {
         let until = hold.fenced.unwrap_or(hold.granted);
         Claim { hold, until, assured: until }
     });
     earlier.fence != later.fence
-        && first.until > later.granted
+        && first.until + FENCE_AGE > later.asked
         && excuse_for(&first, &second, history).is_some()
 }
 

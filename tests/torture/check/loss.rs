@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use super::outage::{RECOVERY, disturbed};
+use super::outage::disturbed;
 use super::{Breach, excuse};
 use crate::history::{Effect, Fault, History, Hold, Outcome, Span, Time};
 use crate::kind::Kind;
 
 /// A lease this young may be passed to another thread without a word to Redis.
-const PASSING: Duration = Duration::from_millis(10);
+pub(super) const PASSING: Duration = Duration::from_millis(10);
+/// For this long after a replica is back, clients may still go without it, as `docs/deployment.md` says.
+const BACK_IN_STEP: Duration = Duration::from_secs(2);
 
 pub(super) fn check(hold: &Hold, history: &History) -> Option<Breach> {
     let seen = hold.seen_held.unwrap_or(hold.granted);
@@ -70,6 +72,6 @@ fn could_not_renew(hold: &Hold, history: &History, ending: Span) -> bool {
     let trusted = hold.ttl.min(history.trust);
     let mut replicas_out = history.faults.iter().filter_map(|fault| fault.replica_out.as_ref());
     let short_handed = replicas_out
-        .any(|out| out.start < ending.end && window(trusted).start < out.end + RECOVERY);
+        .any(|out| out.start < ending.end && window(trusted).start < out.end + BACK_IN_STEP);
     ran_out(hold.ttl) || (short_handed && ran_out(trusted))
 }

@@ -239,6 +239,8 @@ fn an_excused_overlap_is_fenced() {
     let breaches = |fence, time| breaches(&history(&holds(fence, time), &forced));
     assert_eq!(breaches(6, 2001), []);
     assert_eq!(breaches(8, 2001), [FenceDidNotRise]);
+    assert_eq!(breaches(8, 3150), [FenceDidNotRise]);
+    assert_eq!(breaches(8, 3199), []);
     assert_eq!(breaches(8, 3250), []);
     assert_eq!(breaches(7, 3250), [FenceDidNotRise]);
 }
@@ -266,7 +268,8 @@ fn while_a_replica_is_out_a_lease_rides_out_two_thirds_of_what_is_trusted() {
     let outage = |from| fault(from, 19_000, Effect::Outage(Some(0)));
     expect(&lost, &[outage(16_000), replica_out(10_000, 30_000)], &[]);
     expect(&lost, &[outage(17_000), replica_out(10_000, 30_000)], &[NeedlessLoss]);
-    expect(&lost, &[outage(16_000), replica_out(10_000, 14_000)], &[NeedlessLoss]);
+    expect(&lost, &[outage(16_000), replica_out(10_000, 14_000)], &[]);
+    expect(&lost, &[outage(16_000), replica_out(10_000, 12_500)], &[NeedlessLoss]);
 }
 
 #[test]
