@@ -136,6 +136,11 @@ impl Node {
         self.slots.retire_connections();
     }
 
+    /// Whether the server is to be spared handshakes that can wait.
+    pub(super) fn is_backing_off(&self) -> bool {
+        self.slots.is_backing_off()
+    }
+
     /// Opens a connection, and says which run of the server it leads to.
     pub(super) fn dial_anew(&self, deadline: BootInstant) -> Result<Run, Error> {
         self.own_connections.dial_in_place(&self.slots, deadline)

@@ -39,6 +39,10 @@ impl PubSub {
         channel: &str,
         deadline: BootInstant,
     ) -> Result<Self, SubscribeError> {
+        // Waiters poll meanwhile, and the answers to their polls end the backoff.
+        if node.is_backing_off() {
+            return Err(SubscribeError::Unreachable(node.dialer().timeout_error()));
+        }
         let authenticator = Arc::clone(node.dialer().authenticator());
         let login = authenticator.generation();
         let (mut connection, run) =

@@ -111,6 +111,11 @@ impl SlotManager {
         dialed
     }
 
+    /// Whether dials are [backing off](Self::dial_after_backoff).
+    pub(super) fn is_backing_off(&self) -> bool {
+        self.recent_timeouts.load(Relaxed) > 0
+    }
+
     /// Whether `slot` leads to this server, is not retired, and is still up.
     pub(super) fn is_usable(&self, slot: &mut ConnectionSlot) -> bool {
         let ConnectionSlot::Open { connection, dialer, run, last_worked, .. } = slot else {

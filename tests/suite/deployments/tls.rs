@@ -65,11 +65,24 @@ fn the_wrong_scheme_says_so() {
 
 #[test]
 fn a_server_that_keeps_timing_out_gets_fewer_and_fewer_handshakes() {
+    assert_backs_off(|_| {});
+}
+
+#[test]
+fn a_waiter_whose_request_was_never_sent_adds_no_handshakes_for_its_subscriber() {
+    // A call that fails leaves no connection to send on, and hands its token to the renewer. The next
+    // has none to release first, and so goes on to ask for messages.
+    assert_backs_off(|client| assert!(client.mutex("k").try_lock().is_err()));
+}
+
+/// Counts the handshakes of a long wait that follows `first`, on a server that never answers.
+fn assert_backs_off(first: impl FnOnce(&Client)) {
     let deployment = Deployment::start(Topology::Tls);
     let relay = Relay::opaque(deployment.ports()[0]);
     let client =
         Client::connect(&deployment.url_through(&[relay.port()], "timeout=300ms")).unwrap();
     relay.swallow();
+    first(&client);
     assert!(client.mutex("k").try_lock_for(Duration::from_secs(6)).is_err());
     // Without backoff there would be one for each timeout.
     assert!(relay.connections() < 12, "{}", relay.connections());
