@@ -146,7 +146,7 @@ impl Renewer {
     }
 
     fn owner(&self, key: &Key) -> Owner {
-        self.store.owner_id(key.slot()).map_or(Owner::Quorum, Owner::Primary)
+        self.store.owner(key.slot()).map_or(Owner::Quorum, |primary| Owner::Primary(primary.id()))
     }
 
     /// The timer thread.

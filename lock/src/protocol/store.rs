@@ -145,12 +145,6 @@ impl Store {
         self.servers.owner(slot).map(Primary::new)
     }
 
-    /// The id of [`owner`](Self::owner). Every grant asks for it, so it spares the count of references, which
-    /// all threads share.
-    pub(crate) fn owner_id(&self, slot: u16) -> Option<NodeId> {
-        self.servers.owner_id(slot)
-    }
-
     /// For the primary `id`, or for a whole quorum, while locks are held there. Has it watched, and
     /// returns when it last changed in a way that calls for renewing them all.
     pub(crate) fn keep_watch(&self, id: Option<NodeId>) -> BootInstant {

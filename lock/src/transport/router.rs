@@ -134,10 +134,6 @@ impl Router {
         Arc::clone(self.map.lock().owner(slot))
     }
 
-    pub(super) fn owner_id(&self, slot: u16) -> NodeId {
-        self.map.lock().owner(slot).id()
-    }
-
     /// How long the owner of `slot` takes to answer, as far as that is known.
     pub(super) fn round_trip(&self, slot: u16) -> Duration {
         self.map.lock().owner(slot).round_trip().unwrap_or_else(|| self.dial_time.get())

@@ -46,13 +46,6 @@ impl Servers {
         }
     }
 
-    pub(crate) fn owner_id(&self, slot: u16) -> Option<NodeId> {
-        match self {
-            Self::Routed(router) => Some(router.owner_id(slot)),
-            Self::Quorum(_) => None,
-        }
-    }
-
     /// How long a request for `slot` takes, as far as that is known.
     pub(crate) fn round_trip(&self, slot: u16) -> Duration {
         match self {

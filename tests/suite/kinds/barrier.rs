@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
 
-use kit::{Admin, Fault, WAIT_LIMIT};
+use kit::{Admin, Fault, Server, WAIT_LIMIT};
 use redis_synchronized::ErrorKind::{Broken, Busy, Lost, Unavailable, Usage};
 use redis_synchronized::{Client, Error, Member};
 
@@ -108,7 +108,7 @@ fn the_arrival_of_a_member_of_an_earlier_barrier_does_not_count() {
 
 #[test]
 fn a_wait_ends_after_the_clients_default() {
-    let (server, _client) = server_and_client();
+    let server = Server::start();
     let client = Client::builder(&server.url()).default_wait(ms(50)).connect().unwrap();
     let [alone, _absent] = join(&client);
     assert_fails(outcome(wait_elsewhere(alone)), Busy, "not all parties");
