@@ -32,62 +32,27 @@
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-// The layers, from the top. Each uses only those below it, which a test checks.
-
-// The public API.
+// The folders are the layers, and `docs/architecture.md` has their order.
 #[doc(hidden)]
-#[path = "private.rs"]
+#[path = "attribute/mod.rs"]
 pub mod __private;
-mod barrier;
-mod builder;
-mod call;
+mod acquire;
+mod api;
+mod base;
 mod client;
-mod connector;
-mod doctor;
-mod global;
-mod guard;
-mod handle;
+mod config;
+mod connection;
+mod deployment;
+mod holds;
 mod inspect;
-mod latch;
-mod lazy;
-mod lock;
-mod mutex;
-mod once;
-mod rwlock;
-mod semaphore;
+mod leases;
+mod local;
+mod observe;
+mod protocol;
+mod safety;
+mod sys;
 #[cfg(any(feature = "memory", feature = "testing"))]
 pub mod testing;
-mod watch;
-
-// Waiting for a lock.
-mod acquire;
-
-// What a thread has while it is inside one.
-mod holds;
-
-// Renewing and releasing what Redis has granted.
-mod leases;
-
-// The scripts, and what their replies mean.
-mod protocol;
-
-// Getting requests to Redis.
-mod transport;
-
-// What every layer uses.
-mod body;
-mod cancel;
-mod config;
-mod deadline;
-mod error;
-mod log;
-mod mode;
-mod observer;
-mod options;
-mod party;
-mod report;
-mod stats;
-mod sys;
 
 /// The pages of the manual that every user needs.
 pub mod manual {
@@ -108,26 +73,22 @@ pub use redis_synchronized_macros::redis_synchronized;
 /// The block finds it by name, so it needs no import. Anywhere else it is a compile error.
 pub use redis_synchronized_macros::synchronized;
 
-pub use self::barrier::{Barrier, Member};
-pub use self::builder::ClientBuilder;
-pub use self::cancel::Cancel;
-pub use self::client::Client;
+pub use self::api::builder::ClientBuilder;
+pub use self::api::client::Client;
+pub use self::api::doctor::{Finding, Verdict};
+pub use self::api::global::{global, init};
+pub use self::api::guard::{Guard, OwnedGuard};
+pub use self::api::kinds::barrier::{Barrier, Member};
+pub use self::api::kinds::latch::Latch;
+pub use self::api::kinds::mutex::Mutex;
+pub use self::api::kinds::once::Once;
+pub use self::api::kinds::rwlock::RwLock;
+pub use self::api::kinds::semaphore::Semaphore;
+pub use self::api::watch::Watch;
+pub use self::base::{Cancel, Error, ErrorKind, LockOptions, LossCause, Mode, Party, Result};
 pub use self::config::Credentials;
-pub use self::doctor::{Finding, Verdict};
-pub use self::error::{Error, ErrorKind, LossCause, Result};
-pub use self::global::{global, init};
-pub use self::guard::{Guard, OwnedGuard};
 pub use self::inspect::{Holder, Listing, Page, State, Status};
-pub use self::latch::Latch;
-pub use self::mode::Mode;
-pub use self::mutex::Mutex;
-pub use self::once::Once;
-pub use self::options::LockOptions;
-pub use self::party::Party;
-pub use self::rwlock::RwLock;
-pub use self::semaphore::Semaphore;
-pub use self::stats::Stats;
-pub use self::watch::Watch;
+pub use self::observe::Stats;
 
 /// Reads a duration as the attribute and the URL do: seconds, or a time with units.
 ///

@@ -8,16 +8,13 @@ use std::time::Duration;
 use super::refusal;
 use super::wait::WaitContext;
 use super::waiter::Waiter;
-use crate::cancel::Cancel;
-use crate::deadline::Deadline;
-use crate::error::{Error, ErrorKind, none_if_busy};
+use crate::base::{
+    Cancel, Deadline, Error, ErrorKind, LeaseOptions, LockOptions, Mode, none_if_busy, retry,
+};
 use crate::holds::Hold;
 use crate::leases::{ClientShared, EndReason};
-use crate::mode::Mode;
-use crate::options::{LeaseOptions, LockOptions};
 use crate::protocol::{AcquireReply, Condition, Key, KeyState, KeyValue, Met};
-use crate::sys::backoff::retry;
-use crate::sys::clock::BootInstant;
+use crate::sys::BootInstant;
 
 /// One latch, for one call.
 pub(crate) struct LatchCall<'a> {

@@ -14,13 +14,12 @@ use std::fmt::Write;
 use std::time::Duration;
 use std::{iter, mem};
 
-use crate::error::{Error, ErrorKind};
+use crate::base::{Error, ErrorKind, Mode, Party};
+use crate::connection::Route;
 use crate::holds::held_by_this_thread;
 use crate::leases::ClientShared;
-use crate::mode::Mode;
-use crate::party::Party;
-use crate::protocol::{Key, Route, WaitForEdge};
-use crate::sys::clock::BootInstant;
+use crate::protocol::{Key, WaitForEdge};
+use crate::sys::BootInstant;
 
 /// Shorter waits cost nothing.
 const FIRST_CHECK: Duration = Duration::from_secs(1);

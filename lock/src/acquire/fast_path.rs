@@ -6,11 +6,11 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::orphans::Orphans;
-use crate::error::Error;
+use crate::base::{Error, LeaseOptions};
+use crate::connection::Route;
 use crate::leases::{Basis, ClientShared, Lease, Origin};
-use crate::options::LeaseOptions;
-use crate::protocol::{Key, Route, TakeReply};
-use crate::sys::clock::BootInstant;
+use crate::protocol::{Key, TakeReply};
+use crate::sys::BootInstant;
 
 /// Asks for all of `keys`, and keeps those before the first that it did not get. Keeping a later key
 /// while waiting for an earlier one could deadlock, so later ones become `orphans`.

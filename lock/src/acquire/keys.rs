@@ -8,14 +8,11 @@ use smallvec::SmallVec;
 use super::local;
 use super::wait::WaitContext;
 use super::waiter::{LEAVE_TIMEOUT, Waiter};
-use crate::deadline::Deadline;
-use crate::error::Error;
+use crate::base::{Deadline, Error, LeaseOptions, LockOptions, Mode};
 use crate::holds::{Hold, HoldSet, ReentrantHold, ReentrantHolds};
 use crate::leases::{ClientShared, Lease, check_capacity, job};
-use crate::mode::Mode;
-use crate::options::{LeaseOptions, LockOptions};
 use crate::protocol::Key;
-use crate::sys::clock::BootInstant;
+use crate::sys::BootInstant;
 
 /// How often a call looks whether the renewals have caught up.
 const BEHIND_CHECK_INTERVAL: Duration = Duration::from_millis(20);

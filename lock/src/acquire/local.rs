@@ -7,15 +7,12 @@ use std::time::Duration;
 use super::refusal;
 use super::wait::WaitContext;
 use super::waiter::Waiter;
-use crate::error::{Error, ErrorKind};
-use crate::leases::{
-    self, Arrival, ClientShared, LeaderPermit, Lease, LocalWaiter, QueueId, Wakeup,
-};
-use crate::mode::Mode;
-use crate::options::LeaseOptions;
+use crate::base::{Error, ErrorKind, LeaseOptions, Mode};
+use crate::leases::{self, ClientShared, Lease};
+use crate::local::{Arrival, LeaderPermit, LocalWaiter, QueueId, Wakeup};
+use crate::observe::Stat;
 use crate::protocol::{Key, KeyState, KeyValue};
-use crate::stats::Stat;
-use crate::sys::clock::BootInstant;
+use crate::sys::BootInstant;
 
 /// How a thread gets out of the local queue.
 enum Admission {

@@ -8,14 +8,12 @@ use std::sync::Arc;
 
 use super::wait::WaitContext;
 use super::waiter::Waiter;
-use crate::deadline::Deadline;
-use crate::error::Error;
+use crate::base::{Deadline, Error, Mode};
 use crate::holds::{Hold, ReentrantHold};
 use crate::leases::{EndReason, while_held};
-use crate::mode::Mode;
+use crate::observe::Report;
 use crate::protocol::HolderReply;
-use crate::report::Report;
-use crate::sys::clock::BootInstant;
+use crate::sys::BootInstant;
 
 /// Returns whether it was woken before `until`. On an error the levels keep their old hold, which
 /// has ended, and so they are all lost.

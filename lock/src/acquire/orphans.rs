@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use crate::error::Error;
+use crate::base::{Error, LeaseOptions};
+use crate::connection::Route;
 use crate::leases::{ClientShared, PendingRelease, PendingReleases};
-use crate::options::LeaseOptions;
-use crate::protocol::{Key, Route, Token};
-use crate::sys::clock::BootInstant;
+use crate::protocol::{Key, Token};
+use crate::sys::BootInstant;
 
 /// When a token whose request got no answer is released a second time.
 const SECOND_RELEASE_AFTER: Duration = Duration::from_secs(1);

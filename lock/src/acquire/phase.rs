@@ -4,7 +4,7 @@ use std::mem;
 
 use crate::leases::GrantReceiver;
 use crate::protocol::{Primary, Token};
-use crate::sys::clock::BootInstant;
+use crate::sys::BootInstant;
 
 /// Where Redis has the waiter's token.
 pub(super) enum Phase {

@@ -5,8 +5,7 @@
 
 use std::time::Duration;
 
-use crate::options::LeaseOptions;
-use crate::sys::backoff::Backoff;
+use crate::base::{Backoff, LeaseOptions};
 
 /// The pause for each waiter that is ahead, when the queue has just moved.
 const PAUSE_PER_RANK: Duration = Duration::from_millis(1);

@@ -1,8 +1,6 @@
 //! The errors for a key that a waiter does not get.
 
-use crate::error::{Error, ErrorKind};
-use crate::mode::Mode;
-use crate::options::LeaseOptions;
+use crate::base::{Error, ErrorKind, LeaseOptions, Mode};
 use crate::protocol::{Condition, KeyValue};
 
 pub(super) fn busy(by: &KeyValue) -> Error {

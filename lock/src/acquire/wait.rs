@@ -3,16 +3,12 @@
 use std::time::Duration;
 
 use super::deadlock::DeadlockDetector;
-use crate::cancel::{Cancel, CancelSubscriptions, Cancels};
-use crate::deadline::{Deadline, OVERRUN};
-use crate::error::Error;
+use crate::base::{Cancel, CancelSubscriptions, Cancels, Deadline, Error, OVERRUN};
 use crate::holds::holds_any;
 use crate::leases::ClientShared;
-use crate::log::Event;
+use crate::observe::{Event, Stat};
 use crate::protocol::Key;
-use crate::stats::Stat;
-use crate::sys::clock::BootInstant;
-use crate::sys::park::Parker;
+use crate::sys::{BootInstant, Parker};
 
 /// A wait that has taken this long is logged.
 const LONG_WAIT: Duration = Duration::from_secs(10);

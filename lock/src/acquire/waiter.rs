@@ -37,13 +37,12 @@ use super::phase::{Phase, QueueEntry};
 use super::poll_timer::{PollTimer, WokenBy};
 use super::wait::WaitContext;
 use super::{fast_path, refusal};
-use crate::error::{Error, ErrorKind};
-use crate::leases::{
-    Basis, ClientShared, GrantReceiver, LeaderPermit, Lease, Origin, PendingRelease,
-};
-use crate::options::LeaseOptions;
-use crate::protocol::{AcquireReply, Condition, Failure, Key, KeyValue, Layout, Met, Step, Token};
-use crate::sys::clock::BootInstant;
+use crate::base::{Error, ErrorKind, LeaseOptions};
+use crate::connection::Failure;
+use crate::leases::{Basis, ClientShared, GrantReceiver, Lease, Origin, PendingRelease};
+use crate::local::LeaderPermit;
+use crate::protocol::{AcquireReply, Condition, Key, KeyValue, Layout, Met, Step, Token};
+use crate::sys::BootInstant;
 
 /// How long a key may lack an expiry and still be a lock. Some clients send `SETNX`, then `EXPIRE`.
 const NO_EXPIRY_GRACE: Duration = Duration::from_millis(200);

@@ -3,7 +3,7 @@
 use redis::{ConnectionAddr, ConnectionInfo};
 
 use super::{Address, Config};
-use crate::error::Error;
+use crate::base::Error;
 
 impl Config {
     pub(crate) fn from_connection_info(info: &ConnectionInfo) -> Result<Self, Error> {

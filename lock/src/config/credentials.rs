@@ -4,7 +4,7 @@ use std::fmt;
 use std::panic::{self, AssertUnwindSafe, RefUnwindSafe, UnwindSafe};
 use std::time::Duration;
 
-use crate::error::Error;
+use crate::base::Error;
 
 /// What the callback of [`ClientBuilder::credentials`](crate::ClientBuilder::credentials) returns.
 /// Its `Debug` leaves the password out.

@@ -20,9 +20,7 @@ pub(crate) use self::credentials::{Callback, Provider};
 pub(crate) use self::login::{Login, Password, Role};
 pub(crate) use self::memory::MemoryPort;
 pub(crate) use self::tls::TlsSettings;
-use crate::cancel::Cancel;
-use crate::error::Error;
-use crate::options::DEFAULT_TTL;
+use crate::base::{Cancel, DEFAULT_TTL, Error};
 
 /// Where a server listens.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

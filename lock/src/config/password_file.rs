@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::credentials::{Credentials, Provider};
-use crate::error::Error;
+use crate::base::Error;
 
 /// The largest file, which leaves room for a cloud provider's token.
 const MAX_BYTES: u64 = 32 * 1024;

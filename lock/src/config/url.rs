@@ -13,7 +13,7 @@ use url::Url;
 
 use self::parameter::{ENCODE, Parameter};
 use super::{Address, Config, MemoryPort, Password, Role, Topology};
-use crate::error::Error;
+use crate::base::Error;
 
 const FORMS: &str = "write redis://[user:password@]host[:port][/db], unix:///path, \
     redis+sentinel://a,b,c/name, redis+cluster://a,b or redis+quorum://a,b,c (rediss for TLS)";

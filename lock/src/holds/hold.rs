@@ -5,13 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use crate::error::{Error, LossCause};
+use crate::base::{Error, LossCause, Mode, Unlock};
 use crate::leases::{ClientShared, EndReason, Lease, while_held};
-use crate::mode::Mode;
-use crate::options::Unlock;
-use crate::report::{Outcome, Report};
-use crate::sys::clock::BootInstant;
-use crate::sys::park::{Latch, LatchSubscription, Parker};
+use crate::observe::{Outcome, Report};
+use crate::sys::{BootInstant, Latch, LatchSubscription, Parker};
 
 /// One thread's time under a lease. It is held until it ends or the lease does.
 pub(crate) struct Hold {

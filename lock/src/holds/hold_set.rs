@@ -7,12 +7,9 @@ use std::{fmt, slice};
 use smallvec::SmallVec;
 
 use super::hold::Hold;
-use crate::error::Error;
+use crate::base::{Error, Mode, Unlock};
 use crate::leases::{self, ClientShared, Lease, LetGo, job, while_held};
-use crate::mode::Mode;
-use crate::options::Unlock;
-use crate::sys::clock::{BootInstant, MAX_PARK};
-use crate::sys::park::Parker;
+use crate::sys::{BootInstant, MAX_PARK, Parker};
 
 /// One hold for each key of a lock, all of one client. It is held until the first of them is not.
 #[derive(Clone, Default)]

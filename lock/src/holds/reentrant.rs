@@ -13,13 +13,10 @@ use smallvec::SmallVec;
 
 use super::held_locks::HeldLocks;
 use super::hold::Hold;
-use crate::cancel::Cancel;
-use crate::error::{Error, ErrorKind};
+use crate::base::{Cancel, Error, ErrorKind, LockOptions, Mode};
 use crate::leases::ClientShared;
-use crate::mode::Mode;
-use crate::options::LockOptions;
 use crate::protocol::Key;
-use crate::sys::thread::is_work_stealing;
+use crate::sys::is_work_stealing;
 
 /// One level of this thread's hold on one key. It cannot leave its thread.
 pub(crate) struct ReentrantHold(Rc<ThreadHold>);

@@ -5,10 +5,11 @@ use std::iter::FusedIterator;
 use std::{fmt, iter};
 
 use super::status::{MAX_LISTED, State, Status};
-use crate::error::{Error, ErrorKind};
+use crate::base::{Error, ErrorKind};
+use crate::connection::Route;
 use crate::leases::ClientShared;
-use crate::protocol::{KeyScan, Route};
-use crate::sys::clock::BootInstant;
+use crate::protocol::KeyScan;
+use crate::sys::BootInstant;
 
 /// One step of a [`Listing`]. It may hold no locks.
 #[derive(Clone, Debug)]

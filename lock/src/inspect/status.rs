@@ -3,11 +3,10 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use crate::error::Error;
-use crate::mode::Mode;
-use crate::party::Party;
-use crate::protocol::{Key, KeyState, KeyValue, Route, Snapshot, Store, Token};
-use crate::sys::clock::BootInstant;
+use crate::base::{Error, Mode, Party};
+use crate::connection::Route;
+use crate::protocol::{Key, KeyState, KeyValue, Snapshot, Store, Token};
+use crate::sys::BootInstant;
 
 /// The most holders and the most waiters that a [`Status`] lists.
 pub(super) const MAX_LISTED: usize = 1000;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use crate::error::Error;
-use crate::protocol::Excuse;
-use crate::sys::clock::BootInstant;
+use crate::base::Error;
+use crate::safety::Excuse;
+use crate::sys::BootInstant;
 
 /// The deadline of a lease that Redis set for `length` no earlier than `sent`. It is 1% and 2 ms
 /// early, for clocks that run at different rates and for Redis's rounding.

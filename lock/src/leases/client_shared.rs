@@ -6,21 +6,15 @@ use std::time::Duration;
 use std::{mem, thread};
 
 use super::basis::Basis;
-use super::fences::FenceDemand;
 use super::lease::{Lease, LeaseContext, Origin};
-use super::local_queue::LocalQueues;
 use super::renewer::Renewer;
 use super::subscriber::Subscriber;
-use crate::cancel::{Cancel, Cancels};
+use crate::base::{Cancel, Cancels, Error, LeaseOptions, Mode};
 use crate::config::Config;
-use crate::error::Error;
-use crate::log::Log;
-use crate::mode::Mode;
-use crate::options::LeaseOptions;
+use crate::local::{FenceDemand, LocalQueues};
+use crate::observe::{Counters, Log, Stat};
 use crate::protocol::{Key, Store};
-use crate::stats::{Counters, Stat};
-use crate::sys::clock::BootInstant;
-use crate::sys::fork::ForkGuard;
+use crate::sys::{BootInstant, ForkGuard};
 
 /// No key has this hash slot.
 const NO_SLOT: u16 = u16::MAX;

@@ -16,10 +16,9 @@ use std::sync::Arc;
 use super::client_shared::ClientShared;
 use super::lease::Lease;
 use super::while_held::retry_until;
-use crate::deadline::OVERRUN;
-use crate::error::{Error, ErrorKind};
+use crate::base::{Error, ErrorKind, OVERRUN};
 use crate::protocol::Store;
-use crate::sys::clock::BootInstant;
+use crate::sys::BootInstant;
 
 /// Keeps the keys of `leases` taken for their `min_hold`, even if this process is killed.
 pub(crate) fn reserve(

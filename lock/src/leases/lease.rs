@@ -17,23 +17,18 @@ use std::time::{Duration, SystemTime};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::basis::Basis;
-use super::fences::SpareFences;
 use super::load::renewal_load;
-use super::local_queue::{LeaderPermit, Passable, QueueId};
 use super::pending_release::{PendingRelease, Usage};
-use super::readers::Readers;
 use super::receiver::GrantReceiver;
 use super::schedule::Timer;
 use super::state::{EndReason, LeaseState};
-use crate::error::{Error, ErrorKind};
-use crate::log::{Event, Log};
-use crate::mode::Mode;
-use crate::options::LeaseOptions;
+use crate::base::{Error, ErrorKind, LeaseOptions, Mode};
+use crate::local::{LeaderPermit, Passable, QueueId, Readers, SpareFences};
+use crate::observe::{Counters, Event, Log, Stat};
 use crate::protocol::{Key, Token};
-use crate::stats::{Counters, Stat};
-use crate::sys::clock::{BootInstant, LatestInstant, saturating_nanos};
-use crate::sys::fork::ForkGuard;
-use crate::sys::park::{Latch, LatchSubscription, Parker};
+use crate::sys::{
+    BootInstant, ForkGuard, Latch, LatchSubscription, LatestInstant, Parker, saturating_nanos,
+};
 
 /// For how long after its grant a lease may be passed from thread to thread. It bounds how long
 /// that keeps other processes waiting.

@@ -3,9 +3,9 @@
 
 use std::time::Duration;
 
-use crate::error::Error;
-use crate::protocol::MAX_TRUST;
-use crate::stats::{Counters, Stat};
+use crate::base::Error;
+use crate::observe::{Counters, Stat};
+use crate::safety::MAX_TRUST;
 
 /// The limit for leases whose `ttl` is [`MAX_TRUST`] or more.
 const MAX_LEASES: u64 = 200_000;

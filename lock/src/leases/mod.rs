@@ -7,22 +7,18 @@
 //! | `load` | How many leases a client may have. |
 //! | `job` | Starts a job that others are to skip. |
 //! | `while_held` | What a holder asks of Redis: fences, notifications and downgrades. |
-//! | `fences` | The fences that a lease has for its holders. |
 //! | `release`, `pending_release` | Ends leases, and takes tokens out of Redis. |
-//! | `local_queue`, `passing`, `readers` | Orders one process's threads at a key, and passes or shares a lease among them. |
+//! | `passing` | Passes or shares a lease among the threads of one process. |
 //! | `subscriber`, `receiver` | Tells a waiter that Redis has handed it the lock. |
 //! | `client_shared` | One client's instances of all these. |
 
 mod basis;
 mod client_shared;
-mod fences;
 pub(crate) mod job;
 mod lease;
 mod load;
-mod local_queue;
 mod passing;
 mod pending_release;
-mod readers;
 mod receiver;
 mod release;
 mod renewals;
@@ -36,7 +32,6 @@ pub(crate) use self::basis::Basis;
 pub(crate) use self::client_shared::{ClientId, ClientShared};
 pub(crate) use self::lease::{Lease, Origin};
 pub(crate) use self::load::check_capacity;
-pub(crate) use self::local_queue::{Arrival, LeaderPermit, LocalWaiter, QueueId, Wakeup};
 pub(crate) use self::passing::{LetGo, give_back, let_go};
 pub(crate) use self::pending_release::{PendingRelease, PendingReleases};
 pub(crate) use self::receiver::GrantReceiver;

@@ -6,9 +6,8 @@ use super::client_shared::ClientShared;
 use super::lease::Lease;
 use super::release::release_unused;
 use super::state::EndReason;
-use crate::error::Error;
-use crate::mode::Mode;
-use crate::sys::clock::BootInstant;
+use crate::base::{Error, Mode};
+use crate::sys::BootInstant;
 
 /// What has become of a lease that a thread has let go of.
 pub(crate) enum LetGo {

@@ -16,9 +16,11 @@ use std::{iter, mem};
 
 use smallvec::SmallVec;
 
-use crate::error::Error;
-use crate::protocol::{Call, Calls, Key, Layout, MAX_TRUST, Receipt, Route, Store, Token};
-use crate::sys::clock::BootInstant;
+use crate::base::Error;
+use crate::connection::{Receipt, Route};
+use crate::protocol::{Call, Calls, Key, Layout, Store, Token};
+use crate::safety::MAX_TRUST;
+use crate::sys::BootInstant;
 
 /// A release is retried for as long as Redis could still have the token, within these bounds.
 const RETRY_AT_LEAST: Duration = Duration::from_secs(5);

@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use crate::protocol::{Primary, Token};
-use crate::sys::park::Parker;
+use crate::sys::Parker;
 
 /// The tokens that one client waits with, or holds a lock with after waiting.
 #[derive(Clone, Default)]

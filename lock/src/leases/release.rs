@@ -11,11 +11,10 @@ use super::client_shared::ClientShared;
 use super::lease::Lease;
 use super::pending_release::{PendingRelease, PendingReleases};
 use super::state::EndReason;
-use crate::error::Error;
-use crate::log::Event;
-use crate::protocol::Route;
-use crate::sys::backoff::retry;
-use crate::sys::clock::BootInstant;
+use crate::base::{Error, retry};
+use crate::connection::Route;
+use crate::observe::Event;
+use crate::sys::BootInstant;
 
 /// Releases leases that code has run under. It waits for Redis until `deadline` at most.
 ///

@@ -11,11 +11,10 @@ use std::time::Duration;
 
 use super::basis::Basis;
 use super::lease::Lease;
-use crate::error::Error;
-use crate::protocol::{
-    Call, Calls, Failure, Key, Layout, RenewReply, ReservedConnections, Route, Store, Token,
-};
-use crate::sys::clock::BootInstant;
+use crate::base::Error;
+use crate::connection::{Failure, ReservedConnections, Route};
+use crate::protocol::{Call, Calls, Key, Layout, RenewReply, Store, Token};
+use crate::sys::BootInstant;
 
 /// What has come of renewing one lease.
 pub(super) enum Outcome {

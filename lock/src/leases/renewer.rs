@@ -31,13 +31,11 @@ use super::pending_release::{PendingRelease, PendingReleases};
 use super::renewals::{Outcome, Renewals};
 use super::schedule::{Batch, Next, Owner, Renewal, Schedule, Timer, WATCH_INTERVAL};
 use super::state::EndReason;
-use crate::error::Error;
-use crate::log::{Event, Log};
-use crate::protocol::{Key, Layout, ReservedConnections, Route, SWEEP_INTERVAL, Store, Sweeper};
-use crate::stats::{Counters, Stat};
-use crate::sys::backoff::Backoff;
-use crate::sys::clock::BootInstant;
-use crate::sys::thread::Background;
+use crate::base::{Backoff, Error};
+use crate::connection::{ReservedConnections, Route};
+use crate::observe::{Counters, Event, Log, Stat};
+use crate::protocol::{Key, Layout, SWEEP_INTERVAL, Store, Sweeper};
+use crate::sys::{Background, BootInstant};
 
 /// The pause after a release or a renewal that failed. A lease shorter than 2 s is retried sooner.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);

@@ -17,9 +17,8 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use super::pending_release::PendingRelease;
-use crate::protocol::{NodeId, ReservedConnections};
-use crate::sys::clock::{BootInstant, MAX_PARK};
-use crate::sys::park::Parker;
+use crate::connection::{NodeId, ReservedConnections};
+use crate::sys::{BootInstant, MAX_PARK, Parker};
 
 /// The most renewals in one batch, which is one pipeline. With a batch every [`MAX_BATCH_DELAY`], that
 /// keeps as many locks as a client may have, however far away Redis is.

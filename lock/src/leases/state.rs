@@ -16,9 +16,9 @@ mod models;
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::error::LossCause;
-use crate::sys::clock::{BootInstant, LatestInstant};
+use crate::base::LossCause;
 use crate::sys::sync::AtomicU64;
+use crate::sys::{BootInstant, LatestInstant};
 
 /// Why a lease is no longer held. All but `Released` are losses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

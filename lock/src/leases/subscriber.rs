@@ -14,13 +14,11 @@ use parking_lot::Mutex;
 use super::pending_release::PendingRelease;
 use super::receiver::{GrantReceiver, GrantReceivers};
 use super::renewer::Renewer;
-use crate::protocol::{
-    Channel, Interrupter, Key, NodeId, Primary, Received, Run, Store, SubscribeError, Token,
-};
-use crate::sys::backoff::Backoff;
-use crate::sys::clock::BootInstant;
-use crate::sys::park::Parker;
-use crate::sys::thread::Background;
+use crate::base::Backoff;
+use crate::connection::{NodeId, SubscribeError};
+use crate::protocol::{Channel, Key, Primary, Received, Store, Token};
+use crate::safety::Run;
+use crate::sys::{Background, BootInstant, Interrupter, Parker};
 
 /// A connection that has been quiet for this long is pinged, and given up if it stays quiet as long.
 const PING_AFTER: Duration = Duration::from_secs(1);

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::client_shared::ClientShared;
 use super::lease::Lease;
 use super::state::EndReason;
-use crate::error::Error;
-use crate::protocol::{Call, Fences, HolderReply, Reply, Route, Store};
-use crate::sys::backoff::retry;
-use crate::sys::clock::BootInstant;
+use crate::base::{Error, retry};
+use crate::connection::Route;
+use crate::protocol::{Call, Fences, HolderReply, Reply, Store};
+use crate::sys::BootInstant;
 
 /// Takes a fence for each of `leases`, and gives the largest. With no lease it is 0.
 pub(crate) fn new_fence(client: &ClientShared, leases: &[&Arc<Lease>]) -> Result<u64, Error> {

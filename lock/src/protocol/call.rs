@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use crate::transport::{Consistency, Request};
+use crate::connection::{Consistency, Request};
 
 /// A script call that is ready to send, and whose reply is an `R`.
 pub(crate) struct Call<R> {

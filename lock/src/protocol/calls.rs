@@ -7,13 +7,12 @@ use std::time::{Duration, SystemTime};
 
 use super::call::{Call, Purpose};
 use super::condition::Condition;
+use super::eviction::layout::{CurrentLayout, Layout};
 use super::key::{Helper, Key};
-use super::layout::{CurrentLayout, Layout};
 use super::reply::{AcquireReply, HolderReply, RenewReply, Snapshot, TakeReply, WaitForEdge};
 use super::token::{Token, millis};
-use crate::options::LeaseOptions;
-use crate::party::Party;
-use crate::transport::{Request, Script};
+use crate::base::{LeaseOptions, Party};
+use crate::connection::{Request, Script};
 
 /// The script in `lua/$name.lua`, after the parts of `lua/shared/` that it uses.
 macro_rules! script {

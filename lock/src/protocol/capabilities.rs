@@ -1,7 +1,7 @@
 //! What a quorum can and cannot do. The layers above ask these questions, and never whether they
 //! run on a quorum.
 
-use crate::error::Error;
+use crate::base::Error;
 
 /// How a deployment keeps each lock.
 #[derive(Clone, Copy, PartialEq)]

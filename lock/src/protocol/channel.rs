@@ -6,8 +6,9 @@ use super::key::Key;
 use super::primary::Primary;
 use super::store::Store;
 use super::token::Token;
-use crate::sys::clock::BootInstant;
-use crate::transport::{Interrupter, PubSub, Run, SubscribeError};
+use crate::connection::{PubSub, SubscribeError};
+use crate::safety::Run;
+use crate::sys::{BootInstant, Interrupter};
 
 /// A confirmed subscription on one primary.
 pub(crate) struct Channel {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::token::{Token, TokenGenerator};
-use crate::options::LeaseOptions;
+use crate::base::LeaseOptions;
 
 /// A state of a key that ends a wait. Each has its own script.
 #[derive(Clone, Copy)]

@@ -7,7 +7,7 @@ use crc::{CRC_16_XMODEM, Crc, Table};
 use redis::{RedisWrite, ToRedisArgs};
 use rules::MAX_KEY_BYTES;
 
-use crate::error::{Error, ErrorKind};
+use crate::base::{Error, ErrorKind};
 
 static CRC: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&CRC_16_XMODEM);
 const SLOT_BITS: u16 = 0x3fff;

@@ -1,7 +1,7 @@
 //! The protocol: which script runs on which keys, and what its reply means.
 //!
 //! The logic is in `lua/`. [`Calls`] makes the calls of each script, and a [`Store`] runs them.
-//! Replies leave this layer as typed values, and the layers above never see the transport.
+//! Replies leave this layer as typed values.
 //!
 //! Whatever is stored in Redis is format version 2, which `docs/protocol.md` describes and every
 //! later release must read.
@@ -11,14 +11,13 @@ mod calls;
 mod capabilities;
 mod channel;
 mod condition;
+mod eviction;
 mod key;
-mod layout;
 mod primary;
 mod reply;
 mod scan;
 mod script_probe;
 mod store;
-mod sweep;
 mod token;
 mod vote;
 
@@ -26,8 +25,9 @@ pub(crate) use self::call::Call;
 pub(crate) use self::calls::{Calls, Fences, Step};
 pub(crate) use self::channel::{Channel, Received};
 pub(crate) use self::condition::Condition;
+pub(crate) use self::eviction::layout::Layout;
+pub(crate) use self::eviction::sweep::{SWEEP_INTERVAL, Sweeper};
 pub(crate) use self::key::Key;
-pub(crate) use self::layout::Layout;
 pub(crate) use self::primary::{Persistence, Primary};
 pub(crate) use self::reply::{
     AcquireReply, HolderReply, KeyState, Met, RenewReply, Reply, Snapshot, TakeReply, WaitForEdge,
@@ -35,13 +35,4 @@ pub(crate) use self::reply::{
 pub(crate) use self::scan::KeyScan;
 pub(crate) use self::script_probe::{Messages, ScriptProbe};
 pub(crate) use self::store::Store;
-pub(crate) use self::sweep::{SWEEP_INTERVAL, Sweeper};
 pub(crate) use self::token::{KeyValue, Token};
-#[cfg(feature = "memory")]
-pub(crate) use crate::transport::Listener;
-#[cfg(all(feature = "testing", unix))]
-pub(crate) use crate::transport::NEW_TEST_SERVER;
-pub(crate) use crate::transport::{
-    Excuse, Failure, Interrupter, MAX_TRUST, NodeId, Pause, Receipt, ReservedConnections, Route,
-    Run, SubscribeError,
-};

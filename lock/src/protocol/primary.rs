@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use redis::{FromRedisValue, InfoDict, Value};
 
+use crate::base::Error;
 use crate::config::{Address, Config};
-use crate::error::Error;
-use crate::sys::clock::BootInstant;
-use crate::transport::{Excuse, Node, NodeId, Pause, Run, ServerInfo};
+use crate::connection::{Node, NodeId};
+use crate::safety::{Excuse, Pause, Run, ServerInfo};
+use crate::sys::BootInstant;
 
 /// A server that takes writes: the only one, a shard's, or a member of a quorum.
 #[derive(Clone)]

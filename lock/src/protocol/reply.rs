@@ -6,9 +6,9 @@ use std::time::Duration;
 use redis::Value;
 
 use super::token::{KeyValue, Token};
-use crate::error::Error;
-use crate::party::Party;
-use crate::transport::{Answer, Excuse, decode};
+use crate::base::{Error, Party};
+use crate::connection::{Answer, decode};
+use crate::safety::Excuse;
 
 /// The state in the refusal that stands for a quorum's split vote.
 pub(super) const SPLIT_VOTE: &str = "split";

@@ -7,10 +7,10 @@ use redis::Value;
 use super::key::{Key, split_helper};
 use super::primary::Primary;
 use super::token::MAGIC;
+use crate::base::Error;
 use crate::config::Config;
-use crate::error::Error;
-use crate::sys::clock::BootInstant;
-use crate::transport::{Answer, Outcome, Request, Route};
+use crate::connection::{Answer, Outcome, Request, Route};
+use crate::sys::BootInstant;
 
 const KEYS_PER_STEP: &str = "2000";
 /// The cursor with which `SCAN` starts, and which it gives back at the end.

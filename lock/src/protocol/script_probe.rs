@@ -11,11 +11,9 @@ use super::key::Key;
 use super::primary::Primary;
 use super::store::Store;
 use super::token::Token;
-use crate::error::Error;
-use crate::mode::Mode;
-use crate::options::LockOptions;
-use crate::sys::clock::BootInstant;
-use crate::transport::{Request, Route, SubscribeError};
+use crate::base::{Error, LockOptions, Mode};
+use crate::connection::{Request, Route, SubscribeError};
+use crate::sys::BootInstant;
 
 /// Enough names to hit a primary that owns a single slot.
 const NAMES_TO_TRY: usize = 1 << 19;

@@ -9,15 +9,16 @@ use smallvec::SmallVec;
 use super::call::Call;
 use super::calls::Calls;
 use super::capabilities::Capabilities;
-use super::layout::{CurrentLayout, Layout};
+use super::eviction::layout::{CurrentLayout, Layout};
 use super::primary::Primary;
 use super::reply::Reply;
 use super::token::TokenGenerator;
 use super::vote;
+use crate::base::Error;
 use crate::config::Config;
-use crate::error::Error;
-use crate::sys::clock::BootInstant;
-use crate::transport::{Failure, Node, NodeId, Receipt, Route, Servers};
+use crate::connection::{Failure, Node, NodeId, Receipt, Route};
+use crate::deployment::Servers;
+use crate::sys::BootInstant;
 
 /// The least time that one attempt gets, in round trips and on the clock.
 const MIN_ATTEMPT_ROUND_TRIPS: u32 = 8;

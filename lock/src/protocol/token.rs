@@ -12,9 +12,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use uuid::Uuid;
 
-use crate::mode::Mode;
-use crate::options::LeaseOptions;
-use crate::party::Party;
+use crate::base::{LeaseOptions, Mode, Party};
 
 /// Every value of ours at a lock's key starts with this.
 pub(super) const MAGIC: &str = "rs1 ";
@@ -262,7 +260,7 @@ impl fmt::Display for KeyValue {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::options::LockOptions;
+    use crate::base::LockOptions;
 
     #[test]
     fn a_token_gives_back_who_made_it() {

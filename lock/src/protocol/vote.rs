@@ -7,10 +7,9 @@ use redis::Value;
 use super::call::Purpose;
 use super::calls;
 use super::reply::{SPLIT_VOTE, positive};
-use crate::sys::clock::BootInstant;
-use crate::transport::{
-    Answer, Failure, GRACE_AFTER_MAJORITY, Outcome, Quorum, QuorumCall, QuorumSize, Request,
-};
+use crate::connection::{Answer, Failure, Outcome, Request};
+use crate::deployment::{GRACE_AFTER_MAJORITY, Quorum, QuorumCall, QuorumSize};
+use crate::sys::BootInstant;
 
 /// Sends `requests` to every member, and returns as soon as the vote on each is decided.
 pub(super) fn send(
@@ -150,7 +149,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::error::{Error, ErrorKind};
+    use crate::base::{Error, ErrorKind};
 
     const GRANT: Purpose = Purpose::Grant(Duration::ZERO);
     const YES: Vote = Ok(Value::Int(1));

@@ -1,10 +1,20 @@
-//! Time, threads and forks: what the library needs of the system. Nothing here knows of Redis.
+//! Time, threads, forks and sockets: all that the library needs of the system. Nothing here knows of Redis.
 
-pub(crate) mod backoff;
-pub(crate) mod clock;
-pub(crate) mod fork;
-pub(crate) mod park;
+mod clock;
+mod fork;
+mod park;
+mod socket;
+mod stream;
 #[cfg_attr(test, path = "sync/loom.rs")]
 #[cfg_attr(not(test), path = "sync/native.rs")]
 pub(crate) mod sync;
-pub(crate) mod thread;
+mod thread;
+
+pub(crate) use self::clock::{BootInstant, LatestInstant, MAX_PARK, saturating_nanos};
+pub(crate) use self::fork::ForkGuard;
+pub(crate) use self::park::{Latch, LatchSubscription, Parker, WakeGroup};
+pub(crate) use self::socket::Socket;
+#[cfg(feature = "memory")]
+pub(crate) use self::stream::Close;
+pub(crate) use self::stream::{Interrupter, Stream};
+pub(crate) use self::thread::{Background, is_work_stealing};

@@ -7,7 +7,7 @@ use std::{io, panic, thread};
 use parking_lot::Mutex;
 use scheduled_thread_pool::{OnPoolDropBehavior, ScheduledThreadPool};
 
-use crate::error::Error;
+use crate::base::Error;
 
 /// What a background thread is for.
 #[derive(Clone, Copy)]

@@ -9,8 +9,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::memory_store::MemoryStore;
-use crate::client::Client;
-use crate::global;
+use crate::api::client::Client;
+use crate::api::global;
 
 /// Locked by the test whose turn it is. The others can sleep for long, so it is not parking_lot's.
 static TURN: Mutex<Option<Reused>> = Mutex::new(None);

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::client::Client;
-use crate::protocol::Listener;
+use crate::api::client::Client;
+use crate::connection::Listener;
 
 /// An empty store inside this process, for a test that gives its code a client. Such tests need not
 /// take turns. Once it is dropped, its clients find it unavailable.

@@ -15,9 +15,9 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::port::ReservedPort;
-use crate::client::Client;
-use crate::global;
-use crate::protocol::NEW_TEST_SERVER;
+use crate::api::client::Client;
+use crate::api::global;
+use crate::safety::NEW_TEST_SERVER;
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 

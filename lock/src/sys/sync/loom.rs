@@ -6,7 +6,7 @@ use std::sync::PoisonError;
 use loom::sync::MutexGuard;
 pub(crate) use loom::sync::atomic::{AtomicU64, AtomicUsize};
 
-use crate::sys::clock::BootInstant;
+use super::clock::BootInstant;
 
 /// Runs `threads` under every schedule that preempts a thread at most `preemptions` times.
 pub(crate) fn model(preemptions: usize, threads: impl Fn() + Send + Sync + 'static) {

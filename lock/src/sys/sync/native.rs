@@ -5,7 +5,7 @@ pub(crate) use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 pub(crate) use parking_lot::Mutex;
 
-use crate::sys::clock::BootInstant;
+use super::clock::BootInstant;
 
 /// A value under a mutex, with a condition variable to wait for a change of it.
 ///

@@ -1,0 +1,268 @@
+//! Whether a deployment is fit to lock on, and what to do if it is not.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::Verdict::{Failed, Passed, Warning};
+use crate::base::{Error, ErrorKind};
+use crate::config::Config;
+use crate::protocol::{Messages, Persistence, Primary, ScriptProbe, Store};
+use crate::safety::Pause;
+use crate::sys::BootInstant;
+
+const LATENCY_SAMPLES: usize = 5;
+const SLOW_ROUND_TRIP: Duration = Duration::from_millis(50);
+
+/// How a check came out, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    /// Nothing to do.
+    Passed,
+    /// Locks work, with a risk or a cost to know of.
+    Warning,
+    /// Locks do not work, or can have two holders.
+    Failed,
+}
+
+/// The outcome of one check, from [`ClientBuilder::doctor`](crate::ClientBuilder::doctor).
+/// It never holds a password.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The primary's address. `None` if no primary was found.
+    pub server: Option<String>,
+    /// `connection`, `latency`, `eviction`, `persistence`, `replicas`, `scripts`, `messages` or
+    /// `listing`.
+    pub check: &'static str,
+    /// How it came out.
+    pub verdict: Verdict,
+    /// What was seen.
+    pub detail: String,
+    /// What to do, unless it passed.
+    pub remedy: Option<&'static str>,
+}
+
+impl Finding {
+    fn passed(check: &'static str, detail: impl ToString) -> Self {
+        Self { server: None, check, verdict: Passed, detail: detail.to_string(), remedy: None }
+    }
+
+    fn problem(
+        check: &'static str,
+        verdict: Verdict,
+        detail: impl ToString,
+        remedy: &'static str,
+    ) -> Self {
+        Self { verdict, remedy: Some(remedy), ..Self::passed(check, detail) }
+    }
+
+    fn unreachable(verdict: Verdict, error: &Error) -> Self {
+        let remedy = match error.kind() {
+            ErrorKind::Config => "correct the URL, or the ACL user that it names",
+            _ => "see that the server runs as a primary, and that this host can reach it",
+        };
+        Self::problem("connection", verdict, error, remedy)
+    }
+}
+
+pub(crate) fn examine(config: Result<Config, Error>, key_prefix: &str) -> Vec<Finding> {
+    let connected = config.and_then(|config| {
+        // A server that a client would refuse must be examined too.
+        let mut lenient = config.clone();
+        lenient.set_allow_eviction(true);
+        lenient.set_restart_grace(Duration::ZERO);
+        Ok((Store::connect(Arc::new(lenient), BootInstant::NEVER)?, config))
+    });
+    let (store, config) = match connected {
+        Ok(connected) => connected,
+        Err(error) => return vec![Finding::unreachable(Failed, &error)],
+    };
+    let mut findings = Vec::new();
+    for primary in store.primaries() {
+        for finding in
+            (Checks { store: &store, config: &config, primary: &primary }).run(key_prefix)
+        {
+            findings.push(Finding { server: Some(primary.address().to_string()), ..finding });
+        }
+    }
+    findings
+}
+
+/// The checks of one primary.
+struct Checks<'a> {
+    store: &'a Store,
+    /// The caller's settings. The store has looser ones, which accept any server.
+    config: &'a Config,
+    primary: &'a Primary,
+}
+
+impl Checks<'_> {
+    fn run(&self, key_prefix: &str) -> Vec<Finding> {
+        let latency = match self.latency() {
+            Ok(latency) => latency,
+            Err(error) => {
+                // Connecting has shown that a quorum has its majority without this member.
+                let verdict =
+                    if self.store.capabilities().can_spare_a_primary() { Warning } else { Failed };
+                return vec![Finding::unreachable(verdict, &error)];
+            }
+        };
+        let connection = Finding::passed("connection", "it answers");
+        self.store.examine(self.primary, self.deadline());
+        let mut findings =
+            vec![connection, latency, self.eviction(), self.persistence(), self.replicas()];
+        findings.extend(self.permissions(key_prefix));
+        findings
+    }
+
+    fn deadline(&self) -> BootInstant {
+        BootInstant::after(self.config.timeout())
+    }
+
+    fn latency(&self) -> Result<Finding, Error> {
+        let mut samples = [Duration::ZERO; LATENCY_SAMPLES];
+        for sample in &mut samples {
+            let start = BootInstant::now();
+            self.primary.ping(self.deadline())?;
+            *sample = start.elapsed();
+        }
+        samples.sort();
+        let median = samples[LATENCY_SAMPLES / 2];
+        let detail = format!("a round trip takes {median:.1?}");
+        if median < SLOW_ROUND_TRIP {
+            return Ok(Finding::passed("latency", detail));
+        }
+        let remedy =
+            "a lock costs two of them; use a nearer server, and a ttl of 20 or more of them";
+        Ok(Finding::problem("latency", Warning, detail, remedy))
+    }
+
+    fn eviction(&self) -> Finding {
+        let info = self.primary.server_info();
+        let detail = format!("it {}", info.eviction());
+        if info.eviction().is_safe() {
+            Finding::passed("eviction", detail)
+        } else if self.config.allow_eviction() {
+            let remedy = "rule eviction out, then take allow_eviction out of the URL";
+            Finding::problem("eviction", Warning, detail, remedy)
+        } else {
+            let remedy = "rule eviction out, or accept the risk with allow_eviction=true";
+            Finding::problem("eviction", Failed, detail, remedy)
+        }
+    }
+
+    fn persistence(&self) -> Finding {
+        if let Some(Pause::AfterStart(left)) = self.primary.pause(self.config, Duration::ZERO) {
+            let detail = format!("it has just started, and grants nothing for {left:.0?} more");
+            return Finding::problem("persistence", Warning, detail, "wait until then");
+        }
+        if let Some(grace) = self.config.restart_grace().filter(|grace| !grace.is_zero()) {
+            return Finding::passed(
+                "persistence",
+                format!("restart_grace covers any ttl up to {grace:?}"),
+            );
+        }
+        let cause = match self.primary.persistence(self.config.timeout()) {
+            Persistence::EveryWrite => {
+                return Finding::passed("persistence", "every write reaches the disk");
+            }
+            Persistence::DelayedSync => "appendfsync is not always",
+            Persistence::NoAppendOnlyFile => "appendonly is off",
+            Persistence::Unknown => "it does not show its settings",
+        };
+        Finding::problem(
+            "persistence",
+            Warning,
+            format!(
+                "{cause}, so a crash loses locks, and a holder that cannot reach it then may not know in time"
+            ),
+            "put restart_grace=<the longest ttl> in the URL, or set appendonly yes and \
+             appendfsync always",
+        )
+    }
+
+    fn replicas(&self) -> Finding {
+        let (needed, excuse) = self.primary.required_replicas();
+        let shown = self.primary.attached_replicas(self.deadline());
+        let attached = shown.unwrap_or(needed);
+        let detail = match shown {
+            Some(attached) => format!("{attached} attached, and {needed} must confirm each grant"),
+            None => format!("it does not show them, and {needed} must confirm each grant"),
+        };
+        let may_have_any = shown != Some(0) || needed > 0;
+        if may_have_any && let Err(error) = self.primary.try_wait(self.deadline()) {
+            let detail = format!("{detail}; {error}; so a failover can give two holders");
+            if self.config.replicas() == Some(0) {
+                let remedy = "where two holders would do harm, use the fence";
+                return Finding::problem("replicas", Warning, detail, remedy);
+            }
+            let remedy = "allow +wait, or accept the risk with replicas=0";
+            Finding::problem("replicas", Failed, detail, remedy)
+        } else if let Some(excuse) = excuse {
+            let detail = format!(
+                "{detail}; one is missing, so a lease is trusted for {:?} at most",
+                excuse.length()
+            );
+            let remedy = "mend the replica, or have Sentinel or the cluster forget it; do not force a failover to it";
+            Finding::problem("replicas", Warning, detail, remedy)
+        } else if needed > attached {
+            let remedy = match self.config.replicas() {
+                Some(_) => "nothing is granted until they are back; take replicas out of the URL",
+                None => {
+                    "nothing is granted until they are back, or a majority confirms that this is the primary"
+                }
+            };
+            Finding::problem("replicas", Failed, detail, remedy)
+        } else if needed < attached && self.config.replicas().is_some() {
+            Finding::problem(
+                "replicas",
+                Failed,
+                detail,
+                "a failover can give two holders; take replicas out of the URL",
+            )
+        } else if shown.is_none() && needed == 0 {
+            let remedy = "if it has a replica, a failover can give two holders; use the fence";
+            Finding::problem("replicas", Warning, detail, remedy)
+        } else {
+            Finding::passed("replicas", detail)
+        }
+    }
+
+    fn permissions(&self, key_prefix: &str) -> Vec<Finding> {
+        let messages = match ScriptProbe::new(self.store, self.primary, key_prefix)
+            .and_then(ScriptProbe::run)
+        {
+            Ok(Messages::Arrive) => Finding::passed("messages", "waiters are woken at once"),
+            Ok(Messages::Fail(error)) => Finding::problem(
+                "messages",
+                Warning,
+                format!("waiters will only poll: {error}"),
+                "allow +subscribe +publish +pubsub +ping &redis-synchronized:*",
+            ),
+            Err(error) => {
+                let remedy = match error.kind() {
+                    ErrorKind::Config => {
+                        "allow that command or key; if locks have other names, give their prefix"
+                    }
+                    _ => "no lock can be had until that is mended",
+                };
+                return vec![Finding::problem("scripts", Failed, error, remedy)];
+            }
+        };
+        let listing = match self.primary.try_scan(self.deadline()) {
+            Ok(()) => Finding::passed("listing", "locks can be listed"),
+            Err(error) => Finding::problem(
+                "listing",
+                Warning,
+                error,
+                "only listing needs it: allow +scan +getrange",
+            ),
+        };
+        let works = if self.store.capabilities().has_queue() {
+            "every kind of lock works"
+        } else {
+            "exclusive locks work, and a quorum has no other kind"
+        };
+        vec![Finding::passed("scripts", works), messages, listing]
+    }
+}

@@ -1,0 +1,99 @@
+//! What the kinds of lock have in common.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use crate::api::guard::{Guard, OwnedGuard};
+use crate::base::{Error, LazyDeadline, LockOptions, Mode, none_if_busy};
+use crate::client::ClientHandle;
+use crate::holds;
+
+/// The keys and options of a lock of any kind. Each kind is this, and the modes that it asks for.
+#[derive(Clone)]
+pub(crate) struct Lock {
+    client: ClientHandle,
+    keys: Arc<[Box<str>]>,
+    options: LockOptions,
+}
+
+impl Lock {
+    pub(crate) fn new(client: &ClientHandle, keys: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let keys = keys.into_iter().map(|key| key.as_ref().into()).collect();
+        Self { client: client.clone(), keys, options: LockOptions::new() }
+    }
+
+    pub(crate) fn map_options(self, change: impl FnOnce(LockOptions) -> LockOptions) -> Self {
+        Self { options: change(self.options), ..self }
+    }
+
+    /// The lowest of its keys, or nothing if it has none.
+    pub(crate) fn key(&self) -> &str {
+        self.keys.iter().min().map_or("", AsRef::as_ref)
+    }
+
+    /// How many guards this thread has of every one of its keys.
+    pub(crate) fn hold_count(&self) -> usize {
+        let Some(client) = self.client.current().connected() else {
+            return 0;
+        };
+        self.keys.iter().map(|key| holds::hold_count(client, key)).min().unwrap_or(0)
+    }
+
+    /// The same semaphore, for a call that does not re-enter a permit.
+    pub(crate) fn for_new_permit(&self) -> Self {
+        self.clone().map_options(LockOptions::with_new_permit)
+    }
+
+    pub(crate) fn take(&self, mode: Mode) -> Result<Guard, Error> {
+        self.take_with(mode, &self.options)
+    }
+
+    pub(crate) fn try_take(&self, mode: Mode, wait: Duration) -> Result<Option<Guard>, Error> {
+        none_if_busy(self.take_with(mode, &self.options.clone().wait(wait)))
+    }
+
+    pub(crate) fn take_owned(&self, mode: Mode) -> Result<OwnedGuard, Error> {
+        self.take_owned_with(mode, self.options.clone())
+    }
+
+    pub(crate) fn try_take_owned(
+        &self,
+        mode: Mode,
+        wait: Duration,
+    ) -> Result<Option<OwnedGuard>, Error> {
+        none_if_busy(self.take_owned_with(mode, self.options.clone().wait(wait)))
+    }
+
+    pub(crate) fn run<T, E: From<Error>>(
+        &self,
+        mode: Mode,
+        body: impl FnOnce(&Guard) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.take(mode)?.run(body)
+    }
+
+    fn take_with(&self, mode: Mode, options: &LockOptions) -> Result<Guard, Error> {
+        let keys: SmallVec<[&str; 2]> = self.keys.iter().map(AsRef::as_ref).collect();
+        let mut deadline = LazyDeadline::NotStarted(options.wait_limit());
+        Guard::acquire(&self.client, &keys, mode, options, &mut deadline)
+    }
+
+    fn take_owned_with(&self, mode: Mode, options: LockOptions) -> Result<OwnedGuard, Error> {
+        // A guard that shared its hold with this thread's other guards could not leave the thread.
+        self.take_with(mode, &options.reentrant(false)).map(Guard::into_owned)
+    }
+
+    /// Starts the `Debug` of the public type `name`.
+    pub(crate) fn debug<'a, 'b>(
+        &self,
+        name: &str,
+        f: &'a mut fmt::Formatter<'b>,
+    ) -> fmt::DebugStruct<'a, 'b> {
+        let mut debug = f.debug_struct(name);
+        debug.field("keys", &self.keys).field("options", &self.options);
+        debug
+    }
+}

@@ -1,0 +1,220 @@
+//! The exclusive lock.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::lock::Lock;
+use crate::api::guard::{Guard, OwnedGuard};
+use crate::base::{Cancel, Error, LockOptions, Mode};
+
+/// A lock with one holder at a time, among all threads of all processes that use its key.
+///
+/// Unlike `std::sync::Mutex` it holds no data, is re-entrant, is never poisoned, and can be lost.
+/// This value is only a name and options: making one costs no round trip.
+///
+/// ```
+/// # use std::time::Duration;
+/// # let server = redis_synchronized::testing::Server::start();
+/// # let client = server.client();
+/// let mutex = client.mutex("lock:report").ttl(Duration::from_secs(30));
+/// let guard = mutex.lock()?;
+/// let elsewhere = mutex.clone();
+/// assert!(std::thread::spawn(move || elsewhere.try_lock_owned()).join().unwrap()?.is_none());
+/// guard.unlock()?;
+/// # Ok::<(), redis_synchronized::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use = "this takes no lock; call `lock` or `run`"]
+pub struct Mutex(Lock);
+
+impl Mutex {
+    pub(crate) fn new(lock: Lock) -> Self {
+        Self(lock)
+    }
+
+    /// Replaces all the options, those that were set before included.
+    pub fn with_options(self, options: LockOptions) -> Self {
+        Self(self.0.map_options(|_| options))
+    }
+
+    /// How long the lock outlives a dead holder. See [`LockOptions::ttl`].
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self(self.0.map_options(|options| options.ttl(ttl)))
+    }
+
+    /// The longest wait. See [`LockOptions::wait`].
+    pub fn wait(self, wait: Duration) -> Self {
+        Self(self.0.map_options(|options| options.wait(wait)))
+    }
+
+    /// The longest hold. See [`LockOptions::max_hold`].
+    pub fn max_hold(self, max_hold: Duration) -> Self {
+        Self(self.0.map_options(|options| options.max_hold(max_hold)))
+    }
+
+    /// Whether a thread that holds it may enter again. See [`LockOptions::reentrant`].
+    pub fn reentrant(self, reentrant: bool) -> Self {
+        Self(self.0.map_options(|options| options.reentrant(reentrant)))
+    }
+
+    /// Stands for the lock in metrics and spans. See [`LockOptions::name`].
+    pub fn name(self, name: &'static str) -> Self {
+        Self(self.0.map_options(|options| options.name(name)))
+    }
+
+    /// Lets another thread end the wait. See [`LockOptions::cancel`].
+    pub fn cancel(self, cancel: &Cancel) -> Self {
+        Self(self.0.map_options(|options| options.cancel(cancel)))
+    }
+
+    /// Whether threads enter strictly in order. See [`LockOptions::fair`].
+    pub fn fair(self, fair: bool) -> Self {
+        Self(self.0.map_options(|options| options.fair(fair)))
+    }
+
+    /// How long the key stays taken at least. See [`LockOptions::min_hold`].
+    pub fn min_hold(self, min_hold: Duration) -> Self {
+        Self(self.0.map_options(|options| options.min_hold(min_hold)))
+    }
+
+    /// Its key, without the client's prefix. Of several keys, it is the lowest.
+    pub fn key(&self) -> &str {
+        self.0.key()
+    }
+
+    /// Whether this thread has a [`Guard`] of the key, through this client, and has not lost it. It asks
+    /// nothing of Redis.
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let mutex = client.mutex("lock:report");
+    /// assert!(!mutex.is_held_by_current_thread());
+    /// let _guards = (mutex.lock()?, mutex.lock()?);
+    /// assert!(mutex.is_held_by_current_thread());
+    /// assert_eq!(mutex.hold_count(), 2);
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    pub fn is_held_by_current_thread(&self) -> bool {
+        self.hold_count() > 0
+    }
+
+    /// How many such guards this thread has. A read hold is not this lock, and counts as none.
+    pub fn hold_count(&self) -> usize {
+        self.0.hold_count()
+    }
+
+    /// Blocks until this thread has the lock.
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let guard = client.mutex("lock:report").lock()?;
+    /// // Only this thread is here.
+    /// guard.unlock()?;
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Any [`ErrorKind`](crate::ErrorKind); `Busy` only with [`wait`](Self::wait) or the client's
+    /// [`default_wait`](crate::ClientBuilder::default_wait).
+    pub fn lock(&self) -> Result<Guard, Error> {
+        self.0.take(Mode::Exclusive)
+    }
+
+    /// Takes the lock if that needs no wait and overtakes nobody. Otherwise it gives `None`.
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// match client.mutex("lock:report").try_lock()? {
+    ///     Some(_guard) => println!("writing the report"),
+    ///     None => println!("someone else is writing it"),
+    /// }
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Any [`ErrorKind`](crate::ErrorKind) but `Busy`. An outage is an error, and never `None`.
+    pub fn try_lock(&self) -> Result<Option<Guard>, Error> {
+        self.try_lock_for(Duration::ZERO)
+    }
+
+    /// Waits for the lock for at most `wait`, and then gives `None`.
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// # use std::time::Duration;
+    /// let _elsewhere = server.client().mutex("lock:report").lock()?;
+    /// assert!(client.mutex("lock:report").try_lock_for(Duration::from_millis(50))?.is_none());
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`try_lock`](Self::try_lock).
+    pub fn try_lock_for(&self, wait: Duration) -> Result<Option<Guard>, Error> {
+        self.0.try_take(Mode::Exclusive, wait)
+    }
+
+    /// [`lock`](Self::lock), with a guard that can move to another thread.
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let guard = client.mutex("lock:upload").lock_owned()?;
+    /// std::thread::spawn(move || guard.unlock()).join().unwrap()?;
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for `lock`, and [`Deadlock`](crate::ErrorKind::Deadlock) if this thread has a [`Guard`]
+    /// of the key.
+    pub fn lock_owned(&self) -> Result<OwnedGuard, Error> {
+        self.0.take_owned(Mode::Exclusive)
+    }
+
+    /// [`try_lock`](Self::try_lock), with a guard that can move to another thread.
+    ///
+    /// # Errors
+    /// As for `try_lock`, and [`Deadlock`](crate::ErrorKind::Deadlock) if this thread has a
+    /// [`Guard`] of the key.
+    pub fn try_lock_owned(&self) -> Result<Option<OwnedGuard>, Error> {
+        self.try_lock_owned_for(Duration::ZERO)
+    }
+
+    /// [`try_lock_for`](Self::try_lock_for), with a guard that can move to another thread.
+    ///
+    /// # Errors
+    /// As for `try_lock_for`, and [`Deadlock`](crate::ErrorKind::Deadlock) if this thread has a
+    /// [`Guard`] of the key.
+    pub fn try_lock_owned_for(&self, wait: Duration) -> Result<Option<OwnedGuard>, Error> {
+        self.0.try_take_owned(Mode::Exclusive, wait)
+    }
+
+    /// Runs `body` with the lock, as the attribute does.
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let version = client.mutex("lock:report").run(|guard| guard.fence())?;
+    /// assert!(version > 0);
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Why the lock was not taken; else the body's own error; else
+    /// [`Lost`](crate::ErrorKind::Lost).
+    pub fn run<T, E: From<Error>>(
+        &self,
+        body: impl FnOnce(&Guard) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.0.run(Mode::Exclusive, body)
+    }
+}
+
+impl fmt::Debug for Mutex {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.debug("Mutex", f).finish()
+    }
+}

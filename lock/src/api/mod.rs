@@ -1,0 +1,9 @@
+//! The public API: the client, the kinds of lock, and their guards.
+
+pub(crate) mod builder;
+pub(crate) mod client;
+pub(crate) mod doctor;
+pub(crate) mod global;
+pub(crate) mod guard;
+pub(crate) mod kinds;
+pub(crate) mod watch;

@@ -1,0 +1,117 @@
+//! The view of a hold that other threads can have.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::base::Error;
+use crate::holds::HoldSet;
+use crate::sys::BootInstant;
+
+/// A view of a hold for other threads. It does not keep the lock, and ends with the hold.
+///
+/// ```
+/// # let server = redis_synchronized::testing::Server::start();
+/// # let client = server.client();
+/// let guard = client.mutex("lock:leader").lock()?;
+/// let watch = guard.watch();
+/// let supervisor = std::thread::spawn(move || watch.wait());
+/// guard.unlock()?;
+/// supervisor.join().unwrap();
+/// # Ok::<(), redis_synchronized::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Watch {
+    holds: HoldSet,
+}
+
+impl Watch {
+    pub(crate) fn new(holds: HoldSet) -> Self {
+        Self { holds }
+    }
+
+    /// The lock's key. See [`Guard::key`](crate::Guard::key).
+    pub fn key(&self) -> &str {
+        self.holds.key()
+    }
+
+    /// Whether the lock is still held. See [`Guard::is_held`](crate::Guard::is_held).
+    pub fn is_held(&self) -> bool {
+        self.check().is_ok()
+    }
+
+    /// [`is_held`](Self::is_held) for use with `?`.
+    ///
+    /// # Errors
+    /// [`Lost`](crate::ErrorKind::Lost), with the cause.
+    pub fn check(&self) -> Result<(), Error> {
+        self.holds.deadline().map(drop)
+    }
+
+    /// How long the lock would stay held with no more renewals. See [`Guard::remaining`](crate::Guard::remaining).
+    pub fn remaining(&self) -> Duration {
+        self.holds.remaining()
+    }
+
+    /// The fencing token of this hold.
+    ///
+    /// # Errors
+    /// As for [`Guard::fence`](crate::Guard::fence).
+    pub fn fence(&self) -> Result<u64, Error> {
+        self.holds.fence()
+    }
+
+    /// Moves `max_hold` on to `duration` from now, for a job whose progress another thread sees.
+    ///
+    /// # Errors
+    /// As for [`Guard::extend`](crate::Guard::extend).
+    pub fn extend(&self, duration: Duration) -> Result<(), Error> {
+        self.holds.extend(duration)
+    }
+
+    /// How long the lock is trusted after each renewal. It is the `ttl`, but at most 10 s while a
+    /// replica of its server is missing. Code that must stop before the lock runs out should take its
+    /// margin from this.
+    pub fn lease_length(&self) -> Duration {
+        self.holds.trusted_length()
+    }
+
+    /// Blocks until the hold ends, by release or by loss. [`outcome`](Self::outcome) tells which.
+    pub fn wait(&self) {
+        self.wait_for(Duration::MAX);
+    }
+
+    /// [`wait`](Self::wait) with a limit. Returns whether the hold has ended.
+    pub fn wait_for(&self, timeout: Duration) -> bool {
+        self.holds.wait_for_end(BootInstant::after(timeout))
+    }
+
+    /// Blocks until the hold ends, and tells how: `Ok` is a release. A release can itself find that
+    /// the key is gone, so this also waits for that. [`Guard::wait`](crate::Guard::wait) counts as a release.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use redis_synchronized::LossCause;
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let mutex = client.mutex("lock:leader");
+    /// let watch = mutex.lock()?.watch();
+    /// assert_eq!(watch.outcome(), Ok(()));
+    ///
+    /// let guard = mutex.max_hold(Duration::from_secs(1)).lock()?;
+    /// assert_eq!(guard.watch().outcome().unwrap_err().loss_cause(), Some(LossCause::MaxHold));
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Lost`](crate::ErrorKind::Lost), with its [`loss_cause`](Error::loss_cause). For a job with
+    /// `once`, also as for [`Guard::mark_done`](crate::Guard::mark_done).
+    pub fn outcome(&self) -> Result<(), Error> {
+        self.holds.wait_for_outcome()
+    }
+}
+
+impl fmt::Debug for Watch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.holds.debug("Watch", f)
+    }
+}

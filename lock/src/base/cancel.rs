@@ -1,0 +1,97 @@
+//! The handle that ends waits from another thread.
+
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
+
+use super::error::{Error, ErrorKind};
+use crate::sys::{Latch, LatchSubscription, Parker};
+
+/// Ends waits from another thread, for a clean shutdown.
+///
+/// Waits that were given this handle fail with [`Cancelled`](crate::ErrorKind::Cancelled), now and
+/// from now on. Locks that are already held stay held.
+///
+/// ```
+/// # use redis_synchronized::{Cancel, ErrorKind, testing::Server};
+/// # let server = Server::start();
+/// # let client = server.client();
+/// let shutdown = Cancel::new();
+/// let mutex = client.mutex("lock:leader").cancel(&shutdown);
+/// let _leader = mutex.lock()?;
+/// let standby = std::thread::spawn(move || mutex.lock().map(drop));
+/// shutdown.cancel();
+/// assert_eq!(standby.join().unwrap().unwrap_err().kind(), ErrorKind::Cancelled);
+/// # Ok::<(), redis_synchronized::Error>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct Cancel(Arc<Latch>);
+
+impl Cancel {
+    /// A handle that is not cancelled yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Ends every wait that uses this handle or a clone of it. This cannot be undone.
+    pub fn cancel(&self) {
+        self.0.set();
+    }
+
+    /// Whether [`cancel`](Self::cancel) has been called.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.is_set()
+    }
+}
+
+// No code of the caller's runs under the latch's mutex, so no panic can leave it half changed.
+impl UnwindSafe for Cancel {}
+impl RefUnwindSafe for Cancel {}
+
+impl fmt::Debug for Cancel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cancel").field("cancelled", &self.is_cancelled()).finish()
+    }
+}
+
+/// Every handle that ends one call's wait.
+#[derive(Clone, Copy)]
+pub(crate) struct Cancels<'a> {
+    of_call: Option<&'a Cancel>,
+    of_client: Option<&'a Cancel>,
+    shutdown: &'a Cancel,
+}
+
+/// Keeps a parker subscribed to [`Cancels`].
+pub(crate) type CancelSubscriptions<'a> = [Option<LatchSubscription<'a>>; 3];
+
+impl<'a> Cancels<'a> {
+    pub(crate) fn new(
+        of_call: Option<&'a Cancel>,
+        of_client: Option<&'a Cancel>,
+        shutdown: &'a Cancel,
+    ) -> Self {
+        Self { of_call, of_client, shutdown }
+    }
+
+    /// Fails if any of them is cancelled.
+    pub(crate) fn check(self) -> Result<(), Error> {
+        let cancelled = |message| Err(Error::without_key(ErrorKind::Cancelled, message));
+        if self.of_call.is_some_and(Cancel::is_cancelled) {
+            return cancelled("the wait was cancelled");
+        }
+        if self.of_client.is_some_and(Cancel::is_cancelled) {
+            return cancelled("every wait of its client was cancelled");
+        }
+        if self.shutdown.is_cancelled() {
+            return cancelled("its client has been shut down");
+        }
+        Ok(())
+    }
+
+    /// Unparks `parker` on cancellation, until the result is dropped.
+    pub(crate) fn subscribe(self, parker: &Parker) -> CancelSubscriptions<'a> {
+        [self.of_call, self.of_client, Some(self.shutdown)]
+            .map(|cancel| cancel.map(|cancel| cancel.0.subscribe(parker)))
+    }
+}

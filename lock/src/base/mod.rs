@@ -1,0 +1,22 @@
+//! The values that every layer uses: errors, modes, options, deadlines and cancellation.
+
+mod backoff;
+mod body;
+mod cancel;
+mod deadline;
+mod error;
+mod mode;
+mod options;
+mod party;
+
+pub(crate) use self::backoff::{Backoff, retry};
+pub(crate) use self::body::BodyScope;
+pub use self::cancel::Cancel;
+pub(crate) use self::cancel::{CancelSubscriptions, Cancels};
+pub(crate) use self::deadline::{Deadline, LazyDeadline, OVERRUN};
+pub(crate) use self::error::none_if_busy;
+pub use self::error::{Error, ErrorKind, LossCause, Result};
+pub use self::mode::Mode;
+pub use self::options::LockOptions;
+pub(crate) use self::options::{DEFAULT_TTL, LeaseOptions, Unlock, check_range};
+pub use self::party::Party;

@@ -1,0 +1,384 @@
+//! What a caller asks for, and which combinations make sense.
+
+use std::time::Duration;
+
+use rules::{LEASE_RANGE, LEASE_RANGE_TEXT};
+
+use super::backoff::Backoff;
+use super::cancel::Cancel;
+use super::error::Error;
+use super::mode::Mode;
+
+const MAX_KEYS: usize = 10_000;
+/// The largest barrier. The last to arrive at one has Redis check every member, in one script.
+const MAX_PARTIES: u32 = 10_000;
+/// The `ttl` unless the lock or its client has another.
+pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(10);
+
+/// The options of a lock of any kind, to set once and use for many.
+///
+/// All but `explicit_start` are the attribute's arguments of the same names. A wrong value is a
+/// [`Usage`](crate::ErrorKind::Usage) error when the lock is taken.
+///
+/// ```
+/// # use std::time::Duration;
+/// # let server = redis_synchronized::testing::Server::start();
+/// # let client = server.client();
+/// use redis_synchronized::LockOptions;
+///
+/// let options = LockOptions::new().ttl(Duration::from_secs(30)).wait(Duration::from_secs(5));
+/// let _report = client.mutex("lock:report").with_options(options.clone()).lock()?;
+/// let _prices = client.rwlock("lock:prices").with_options(options).read()?;
+/// # Ok::<(), redis_synchronized::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "options do nothing until a lock is given them"]
+pub struct LockOptions {
+    /// `None` leaves it to the client, as for `wait`.
+    ttl: Option<Duration>,
+    wait: Option<Duration>,
+    fair: bool,
+    unlock: Unlock,
+    /// `None` unless it was set.
+    reentrant: Option<bool>,
+    /// Whether a thread that has a permit takes another, and does not re-enter.
+    takes_new_permit: bool,
+    explicit_start: bool,
+    min_hold: Option<Duration>,
+    max_hold: Option<Duration>,
+    once: Option<Duration>,
+    name: Option<&'static str>,
+    cancel: Option<Cancel>,
+}
+
+impl LockOptions {
+    /// The defaults.
+    pub const fn new() -> Self {
+        Self {
+            ttl: None,
+            wait: None,
+            fair: false,
+            unlock: Unlock::Waits,
+            reentrant: None,
+            takes_new_permit: false,
+            explicit_start: false,
+            min_hold: None,
+            max_hold: None,
+            once: None,
+            name: None,
+            cancel: None,
+        }
+    }
+
+    /// How long the lock outlives a dead holder; a live one is renewed. From 50 ms to 30 days.
+    /// Default: the client's [`default_ttl`](crate::ClientBuilder::default_ttl), or 10 s.
+    #[inline]
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self { ttl: Some(ttl), ..self }
+    }
+
+    /// The longest wait, after which the error is [`Busy`](crate::ErrorKind::Busy). Zero only
+    /// tries, and `Duration::MAX` is no limit. Default: the client's
+    /// [`default_wait`](crate::ClientBuilder::default_wait), or no limit.
+    #[inline]
+    pub fn wait(self, wait: Duration) -> Self {
+        Self { wait: Some(wait), ..self }
+    }
+
+    /// Queues every call in Redis, for strict arrival order among all threads of all processes, at
+    /// the cost of round trips. Default: `false`.
+    #[inline]
+    pub fn fair(self, fair: bool) -> Self {
+        Self { fair, ..self }
+    }
+
+    /// Makes a short hold one round trip. One that ends within 2 ms of its grant writes its release, and does
+    /// not wait for the answer. So a call that only tries can find the lock taken just after the unlock, and a
+    /// deleted key goes unreported. Default: `false`.
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let options = redis_synchronized::LockOptions::new().background_release(true);
+    /// client.mutex("lock:counter").with_options(options).lock()?.unlock()?;
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    #[inline]
+    pub fn background_release(self, background_release: bool) -> Self {
+        Self {
+            unlock: if background_release { Unlock::InBackground } else { Unlock::Waits },
+            ..self
+        }
+    }
+
+    /// With `false`, re-entry is a [`Deadlock`](crate::ErrorKind::Deadlock). With `true` it is also allowed
+    /// on a rayon worker, which may run an unrelated task while it holds the lock. Default: allowed
+    /// on any other thread.
+    #[inline]
+    pub fn reentrant(self, reentrant: bool) -> Self {
+        Self { reentrant: Some(reentrant), ..self }
+    }
+
+    /// Keeps the key taken this long from the grant, though the unlock returns at once, so that a
+    /// job started on every host runs at most once. It needs an exclusive lock, and a limit on the
+    /// wait: [`wait`](Self::wait), the client's default, or a `try_` method. Default: none.
+    #[inline]
+    pub fn min_hold(self, min_hold: Duration) -> Self {
+        Self { min_hold: Some(min_hold), ..self }
+    }
+
+    /// For a job that is to run until it has succeeded once. [`Guard::mark_done`](crate::Guard::mark_done),
+    /// or a `run` whose body succeeds, marks the key as done for `keep`. Until then any other unlock lets
+    /// the next caller in, and from then on callers get [`Done`](crate::ErrorKind::Done). It needs an
+    /// exclusive lock of one key, which is not re-entrant. [`Once`](crate::Once) is the short way to use
+    /// it. Default: none.
+    #[inline]
+    pub fn once(self, keep: Duration) -> Self {
+        Self { once: Some(keep), ..self }
+    }
+
+    /// For a job with [`min_hold`](Self::min_hold) or [`once`](Self::once) that can still fail to start
+    /// once it has the lock, such as another program. It counts as started only from
+    /// [`Guard::mark_started`](crate::Guard::mark_started). Until then nobody skips it, and an unlock
+    /// frees the key. Default: `false`, and it counts as started when the lock is taken.
+    pub fn explicit_start(self, explicit_start: bool) -> Self {
+        Self { explicit_start, ..self }
+    }
+
+    /// Ends the lease this long after the grant, even if the holder hangs.
+    /// [`Guard::extend`](crate::Guard::extend) moves that on. Default: no limit.
+    #[inline]
+    pub fn max_hold(self, max_hold: Duration) -> Self {
+        Self { max_hold: Some(max_hold), ..self }
+    }
+
+    /// Lets another thread end the wait. Default: none.
+    pub fn cancel(self, cancel: &Cancel) -> Self {
+        Self { cancel: Some(cancel.clone()), ..self }
+    }
+
+    /// Stands for the lock in metrics and spans, where the attribute puts the key's template. The
+    /// key itself is not used, since each key would make a series of its own. Default: `unnamed`.
+    ///
+    /// ```
+    /// # let server = redis_synchronized::testing::Server::start();
+    /// # let client = server.client();
+    /// let options = redis_synchronized::LockOptions::new().name("lock:cart:{id}");
+    /// client.mutex("lock:cart:7").with_options(options).lock()?.unlock()?;
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    #[inline]
+    pub fn name(self, name: &'static str) -> Self {
+        Self { name: Some(name), ..self }
+    }
+
+    /// These options, with a client's `ttl` and `wait` where they have none.
+    pub(crate) fn with_defaults(&self, ttl: Duration, wait: Option<Duration>) -> Self {
+        Self { ttl: self.ttl.or(Some(ttl)), wait: self.wait.or(wait), ..self.clone() }
+    }
+
+    pub(crate) fn template(&self) -> &'static str {
+        self.name.unwrap_or("unnamed")
+    }
+
+    #[inline]
+    pub(crate) fn wait_limit(&self) -> Option<Duration> {
+        self.wait
+    }
+
+    /// `Duration::MAX` is how a caller asks for no limit outright.
+    pub(crate) fn waits_without_limit(&self) -> bool {
+        self.wait.is_none_or(|wait| wait == Duration::MAX)
+    }
+
+    #[inline]
+    pub(crate) fn is_fair(&self) -> bool {
+        self.fair
+    }
+
+    pub(crate) fn unlock(&self) -> Unlock {
+        self.unlock
+    }
+
+    #[inline]
+    pub(crate) fn reentry(&self) -> Option<bool> {
+        // A nested call would find its own job neither done nor free.
+        if self.once.is_some() { Some(false) } else { self.reentrant }
+    }
+
+    pub(crate) fn with_new_permit(self) -> Self {
+        Self { takes_new_permit: true, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn takes_new_permit(&self) -> bool {
+        self.takes_new_permit
+    }
+
+    pub(crate) fn has_explicit_start(&self) -> bool {
+        self.explicit_start
+    }
+
+    pub(crate) fn cancel_handle(&self) -> Option<&Cancel> {
+        self.cancel.as_ref()
+    }
+
+    pub(crate) fn for_lease(&self, mode: Mode) -> LeaseOptions {
+        let Self { min_hold, max_hold, once, name, .. } = *self;
+        let ttl = self.ttl.unwrap_or(DEFAULT_TTL);
+        LeaseOptions { mode, ttl: ttl.min(max_hold.unwrap_or(ttl)), min_hold, max_hold, once, name }
+    }
+
+    /// Checks these options for a lock of `keys` keys in `mode`.
+    #[inline]
+    pub(crate) fn validate(&self, mode: Mode, keys: usize) -> Result<(), Error> {
+        check_range("ttl", self.ttl)?;
+        check_range("min_hold", self.min_hold)?;
+        check_range("max_hold", self.max_hold)?;
+        if keys == 0 {
+            return Err(Error::usage("the list of keys is empty"));
+        }
+        if keys > MAX_KEYS {
+            let message = format!("{keys} keys are too many for one lock; the limit is {MAX_KEYS}");
+            return Err(Error::usage(message));
+        }
+        if mode != Mode::Exclusive {
+            validate_shared(mode)?;
+        }
+        if self.once.is_some() {
+            self.validate_once(mode, keys)?;
+        }
+        match self.min_hold {
+            Some(min_hold) => self.validate_min_hold(mode, min_hold),
+            None => Ok(()),
+        }
+    }
+
+    fn validate_once(&self, mode: Mode, keys: usize) -> Result<(), Error> {
+        check_range("once", self.once)?;
+        if mode != Mode::Exclusive || keys > 1 {
+            return Err(Error::usage("once is for an exclusive lock of one key only"));
+        }
+        if self.min_hold.is_some() {
+            let message = "once retries a job that fails, and min_hold never does; choose one";
+            return Err(Error::usage(message));
+        }
+        Ok(())
+    }
+
+    fn validate_min_hold(&self, mode: Mode, min_hold: Duration) -> Result<(), Error> {
+        if mode != Mode::Exclusive {
+            return Err(Error::usage("min_hold is for exclusive locks only"));
+        }
+        if self.waits_without_limit() {
+            let message =
+                "min_hold needs a wait, or every caller would run in turn; 0 skips the job";
+            return Err(Error::usage(message));
+        }
+        if self.max_hold.is_some_and(|max_hold| min_hold > max_hold) {
+            return Err(Error::usage("min_hold is longer than max_hold"));
+        }
+        Ok(())
+    }
+}
+
+impl Default for LockOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+fn validate_shared(mode: Mode) -> Result<(), Error> {
+    let problem = match mode {
+        Mode::Permits(0) | Mode::Weighted { permits: 0, .. } => {
+            "with 0 permits nobody could ever enter; give at least 1".to_owned()
+        }
+        Mode::Weighted { permits, weight } if !(1..=permits).contains(&weight) => {
+            format!("the weight is {weight}; it must be from 1 to the number of permits, {permits}")
+        }
+        Mode::Barrier(parties) if !(1..=MAX_PARTIES).contains(&parties) => {
+            format!("the barrier has {parties} parties; it must have from 1 to {MAX_PARTIES}")
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::usage(problem))
+}
+
+#[inline]
+pub(crate) fn check_range(name: &str, time: Option<Duration>) -> Result<(), Error> {
+    match time {
+        Some(time) if !LEASE_RANGE.contains(&time) => Err(range_error(name, time)),
+        _ => Ok(()),
+    }
+}
+
+#[cold]
+fn range_error(name: &str, time: Duration) -> Error {
+    Error::usage(format!("{name} is {time:?}; it must be {LEASE_RANGE_TEXT}"))
+}
+
+/// Whether an unlock waits for the answer to its release.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Unlock {
+    Waits,
+    InBackground,
+}
+
+/// The part of [`LockOptions`] that a lease keeps, with the mode that it was asked for in.
+#[derive(Clone, Copy)]
+pub(crate) struct LeaseOptions {
+    mode: Mode,
+    ttl: Duration,
+    min_hold: Option<Duration>,
+    max_hold: Option<Duration>,
+    once: Option<Duration>,
+    name: Option<&'static str>,
+}
+
+impl LeaseOptions {
+    pub(crate) fn with_mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    pub(crate) fn name(&self) -> Option<&'static str> {
+        self.name
+    }
+
+    /// At most `max_hold`.
+    pub(crate) fn ttl(&self) -> Duration {
+        self.ttl
+    }
+
+    pub(crate) fn min_hold(&self) -> Option<Duration> {
+        self.min_hold
+    }
+
+    pub(crate) fn max_hold(&self) -> Option<Duration> {
+        self.max_hold
+    }
+
+    /// How long its key is kept as done.
+    pub(crate) fn once(&self) -> Option<Duration> {
+        self.once
+    }
+
+    /// Whether others skip their job on finding it held, so that it must say when its own has started.
+    pub(crate) fn is_job(&self) -> bool {
+        self.min_hold.is_some() || self.once.is_some()
+    }
+
+    /// Whether a time is measured from the grant, so that the holder must know when that was.
+    pub(crate) fn has_hold_limits(&self) -> bool {
+        self.min_hold.is_some() || self.max_hold.is_some()
+    }
+
+    /// A caller's pauses between requests: from 1 ms to 250 ms, and at most a quarter of the `ttl`.
+    pub(crate) fn backoff(&self) -> Backoff {
+        Backoff::exponential(Duration::from_millis(1), Duration::from_millis(250).min(self.ttl / 4))
+    }
+}

@@ -1,0 +1,83 @@
+//! One call for a lock, from the caller's options to the levels of its guard.
+
+use super::handle::ClientHandle;
+use crate::acquire;
+use crate::base::{Deadline, Error, ErrorKind, LazyDeadline, LockOptions, Mode};
+use crate::holds::ReentrantHolds;
+use crate::observe::{Counters, Outcome, Report, Stat};
+
+/// Every lock of every kind is taken here.
+#[inline]
+pub(crate) fn lock(
+    handle: &ClientHandle,
+    keys: &[&str],
+    mode: Mode,
+    options: &LockOptions,
+    deadline: &mut LazyDeadline,
+) -> Result<ReentrantHolds, Error> {
+    if let [key] = keys
+        && let Some(client) = handle.current().connected()
+        && let Some(level) = acquire::try_reenter(client, key, mode, options)
+    {
+        return Ok(ReentrantHolds::from_buf([level]));
+    }
+    take(handle, keys, mode, options, deadline)
+}
+
+/// Every call but the re-entry of one key. It is not inlined, so that the code that [`lock`]
+/// inlines for re-entry stays small.
+#[inline(never)]
+fn take(
+    handle: &ClientHandle,
+    keys: &[&str],
+    mode: Mode,
+    options: &LockOptions,
+    deadline: &mut LazyDeadline,
+) -> Result<ReentrantHolds, Error> {
+    let (connector, config) = (handle.current(), handle.config());
+    let options = options.with_defaults(config.default_ttl(), config.default_wait());
+    let deadline = Deadline::new(deadline.start().started(), options.wait_limit());
+
+    // The reports call the program's `tracing` subscriber, which may block, and a waiter that does
+    // not poll loses its place. So they are made while the call has nothing in Redis, or has the
+    // whole lock, and never in between.
+    let template = options.template();
+    let wait = Report::is_wanted().then(|| Report::wait(keys, mode, template, deadline.started()));
+    let result = options
+        .validate(mode, keys.len())
+        .and_then(|()| connector.connect_within(deadline, options.cancel_handle()))
+        .and_then(|client| acquire::acquire(client, keys, mode, &options, deadline));
+    match result {
+        Ok(levels) => {
+            let first_new = levels.iter().find(|level| level.depth() == 1);
+            if first_new.is_some() {
+                connector.stats().increment(Stat::Acquired);
+            }
+            match (wait, first_new) {
+                (Some(wait), Some(first_new)) => {
+                    wait.finish(Outcome::Acquired);
+                    first_new.hold().set_report(Report::hold(keys, mode, template));
+                }
+                (Some(wait), None) => wait.finish(Outcome::Reentered),
+                (None, _) => {}
+            }
+            Ok(levels)
+        }
+        Err(error) => {
+            count_failure(connector.stats(), error.kind());
+            if let Some(wait) = wait {
+                wait.finish(Outcome::Failed(error.kind()));
+            }
+            Err(error.with_body_ran(false).about_first(keys))
+        }
+    }
+}
+
+fn count_failure(stats: &Counters, kind: ErrorKind) {
+    match kind {
+        ErrorKind::Busy => stats.increment(Stat::Busy),
+        ErrorKind::Unavailable => stats.increment(Stat::Unavailable),
+        ErrorKind::Deadlock => stats.increment(Stat::Deadlocks),
+        _ => {}
+    }
+}

@@ -1,0 +1,188 @@
+//! One process's client, from before it has connected.
+//!
+//! A dial cannot be interrupted, so a thread of its own makes each attempt. Callers park meanwhile,
+//! where a cancellation or the end of their `wait` can reach them. All who call during an attempt
+//! share its result.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::base::{Cancel, Cancels, Deadline, Error};
+use crate::config::Config;
+use crate::leases::ClientShared;
+use crate::observe::{Counters, Stat};
+use crate::sys::{Background, BootInstant, Latch, Parker};
+
+/// The least time from the start of one attempt to that of the next, however many threads wait.
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A client that may not be connected yet.
+pub(crate) struct Connector {
+    config: Arc<Config>,
+    stats: Arc<Counters>,
+    shutdown: Cancel,
+    client: OnceLock<ClientShared>,
+    last_attempt: Mutex<Option<Arc<Attempt>>>,
+}
+
+/// One try to connect.
+struct Attempt {
+    retry_at: BootInstant,
+    /// Set before `ended`, unless the attempt has set the connector's client.
+    failure: OnceLock<Error>,
+    ended: Latch,
+}
+
+impl Connector {
+    pub(crate) fn new(config: Arc<Config>) -> Self {
+        Self {
+            config,
+            stats: Arc::default(),
+            shutdown: Cancel::new(),
+            client: OnceLock::new(),
+            last_attempt: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn config(&self) -> &Arc<Config> {
+        &self.config
+    }
+
+    pub(crate) fn stats(&self) -> &Counters {
+        &self.stats
+    }
+
+    #[inline]
+    pub(crate) fn connected(&self) -> Option<&ClientShared> {
+        self.client.get()
+    }
+
+    /// Ends every wait, and returns whether no call, lease or release was left by `deadline`.
+    pub(crate) fn shut_down(&self, deadline: BootInstant) -> bool {
+        self.shutdown.cancel();
+        // A client that has never connected has nothing in Redis.
+        self.connected().is_none_or(|client| client.wait_until_idle(deadline))
+    }
+
+    #[cfg(feature = "memory")]
+    pub(crate) fn is_shut_down(&self) -> bool {
+        self.shutdown.is_cancelled()
+    }
+
+    /// Connects on this thread.
+    pub(crate) fn connect_now(&self, deadline: BootInstant) -> Result<(), Error> {
+        let (config, stats) = (Arc::clone(&self.config), Arc::clone(&self.stats));
+        let client = ClientShared::connect(config, stats, self.shutdown.clone(), deadline)?;
+        self.client.get_or_init(|| client);
+        Ok(())
+    }
+
+    /// The client, for a call that takes no lock. It waits for one attempt at most.
+    pub(crate) fn connect_once(self: &Arc<Self>) -> Result<&ClientShared, Error> {
+        if let Some(client) = self.connected() {
+            return Ok(client);
+        }
+        let (attempt, parker) = (self.join_attempt(), Parker::current());
+        let _on_end = attempt.ended.subscribe(&parker);
+        while !attempt.ended.is_set() {
+            parker.park_until(BootInstant::NEVER);
+        }
+        self.connected().ok_or_else(|| attempt.error())
+    }
+
+    /// The client, for a call that takes a lock. It waits as long as that call would in any outage.
+    pub(crate) fn connect_within(
+        self: &Arc<Self>,
+        deadline: Deadline,
+        cancel: Option<&Cancel>,
+    ) -> Result<&ClientShared, Error> {
+        if let Some(client) = self.connected() {
+            return Ok(client);
+        }
+        let cancels = Cancels::new(cancel, self.config.cancel(), &self.shutdown);
+        self.stats.increment(Stat::Waiting);
+        let result = self.retry_until_connected(deadline, cancels);
+        self.stats.decrement(Stat::Waiting);
+        result
+    }
+
+    /// [`connect_within`](Self::connect_within), for a call that no cancellation or shutdown stops.
+    pub(crate) fn connect_uncancelled(
+        self: &Arc<Self>,
+        deadline: Deadline,
+    ) -> Result<&ClientShared, Error> {
+        match self.connected() {
+            Some(client) => Ok(client),
+            None => self.retry_until_connected(deadline, Cancels::new(None, None, &Cancel::new())),
+        }
+    }
+
+    fn retry_until_connected(
+        self: &Arc<Self>,
+        deadline: Deadline,
+        cancels: Cancels,
+    ) -> Result<&ClientShared, Error> {
+        let parker = Parker::current();
+        let _on_cancel = cancels.subscribe(&parker);
+        let give_up = deadline.in_outage(deadline.started(), self.config.max_outage());
+        loop {
+            cancels.check()?;
+            let attempt = self.join_attempt();
+            let _on_end = attempt.ended.subscribe(&parker);
+            while !attempt.ended.is_set() && !deadline.for_requests().has_passed() {
+                parker.park_until(deadline.for_requests());
+                cancels.check()?;
+            }
+            if let Some(client) = self.connected() {
+                return Ok(client);
+            }
+            let error = attempt.error();
+            if !error.is_transient() || give_up.has_passed() {
+                return Err(error);
+            }
+            parker.park_until(attempt.retry_at.min(give_up));
+        }
+    }
+
+    /// The last attempt, or a new one if that has failed and the next is due.
+    fn join_attempt(self: &Arc<Self>) -> Arc<Attempt> {
+        let mut last = self.last_attempt.lock();
+        if let Some(attempt) = &*last
+            && (attempt.failure.get().is_none() || !attempt.retry_at.has_passed())
+        {
+            return Arc::clone(attempt);
+        }
+        let attempt = Arc::clone(last.insert(Arc::new(Attempt::new())));
+        drop(last);
+        let (connector, running) = (Arc::clone(self), Arc::clone(&attempt));
+        let connect = move || running.end(connector.connect_now(BootInstant::NEVER));
+        if let Err(error) = Background::Connector.spawn(connect) {
+            attempt.end(Err(error));
+        }
+        attempt
+    }
+}
+
+impl Attempt {
+    fn new() -> Self {
+        let retry_at = BootInstant::after(RETRY_INTERVAL);
+        Self { retry_at, failure: OnceLock::new(), ended: Latch::default() }
+    }
+
+    fn end(&self, result: Result<(), Error>) {
+        if let Err(error) = result {
+            self.failure.get_or_init(|| error);
+        }
+        self.ended.set();
+    }
+
+    /// Why it has given no client.
+    fn error(&self) -> Error {
+        match self.failure.get() {
+            Some(failure) => failure.clone().for_this_thread(),
+            None => Error::unavailable("no answer from Redis: still connecting"),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The combiner's invariants, under every schedule of three callers and one permit.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use loom::thread;
+use redis::Value;
+
+use super::*;
+use crate::connection::outcome::Answer;
+use crate::connection::request::Script;
+use crate::sys::sync::model;
+
+/// A combiner, and the ids of the requests that it has sent.
+#[derive(Default)]
+struct Scene {
+    combiner: Combiner,
+    sent: std::sync::Mutex<Vec<u16>>,
+}
+
+impl Scene {
+    /// Does what `Node::send` does, with a server that answers each request with its id, which
+    /// stands in the place of the slot.
+    fn send(&self, id: u16, deadline: BootInstant) -> Result<(), Delivery> {
+        static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(""));
+        let requests = [Request::script(&SCRIPT, 0, id)];
+        let caller = self.combiner.register(1);
+        let mut outcomes = match caller.join(&requests, deadline) {
+            Role::Writer(permit) => {
+                let taken = permit.take_pending(BootInstant::NEVER);
+                let ids: Vec<_> =
+                    requests.iter().chain(taken.requests()).map(Request::slot).collect();
+                self.sent.lock().unwrap().extend(&ids);
+                let mut outcomes: Vec<_> =
+                    ids.iter().map(|&id| Ok(Answer::new(Value::Int(id.into()), None))).collect();
+                drop(permit);
+                taken.answer(outcomes.drain(1..));
+                outcomes
+            }
+            Role::Answered(outcomes) => outcomes,
+            Role::TimedOut(delivery) => return Err(delivery),
+        };
+        assert_eq!(outcomes.len(), 1);
+        assert_eq!(
+            outcomes.remove(0).unwrap().into_value(),
+            Value::Int(id.into()),
+            "another caller's reply"
+        );
+        Ok(())
+    }
+}
+
+fn check(deadlines: [BootInstant; 3]) {
+    model(2, move || {
+        let scene = Arc::new(Scene::default());
+        let threads = [0, 1].map(|id| {
+            let scene = Arc::clone(&scene);
+            thread::spawn(move || scene.send(id, deadlines[usize::from(id)]))
+        });
+        let own = scene.send(2, deadlines[2]);
+        let [first, second] = threads.map(|thread| thread.join().unwrap());
+
+        for (id, result) in (0..).zip([first, second, own]) {
+            let times_sent = scene.sent.lock().unwrap().iter().filter(|&&sent| sent == id).count();
+            let expected = usize::from(result != Err(Delivery::NotExecuted));
+            assert_eq!(times_sent, expected, "request {id} ended in {result:?}");
+        }
+        let queue = scene.combiner.queue.lock();
+        assert_eq!((queue.writers, queue.pending.len()), (0, 0));
+    });
+}
+
+#[test]
+fn every_call_is_sent_once_and_gets_its_own_reply() {
+    check([BootInstant::NEVER; 3]);
+}
+
+#[test]
+fn a_call_that_times_out_strands_nobody_and_knows_whether_it_was_sent() {
+    check([BootInstant::after(Duration::from_secs(1)), BootInstant::NEVER, BootInstant::NEVER]);
+}

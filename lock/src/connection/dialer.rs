@@ -1,0 +1,230 @@
+//! Opens connections to one address: connects, logs in, and asks the server about itself.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::{Mutex, MutexGuard};
+use redis::{Value, cmd};
+
+use super::authenticator::Authenticator;
+use super::cluster_view::ClusterView;
+use super::latency::DialTime;
+use super::outcome::Failure;
+use super::request::decode;
+use super::resp::Connection;
+use super::tls::Tls;
+use crate::base::{Error, ErrorKind};
+use crate::config::{Address, Config, Role, TlsSettings};
+use crate::safety::{Distance, Origin, Run, ServerInfo};
+use crate::sys::BootInstant;
+
+/// What all of a client's connections need in order to be let in. Clones share it.
+#[derive(Clone)]
+pub(crate) struct Access {
+    tls: Option<Tls>,
+    data: Arc<Authenticator>,
+    sentinel: Arc<Authenticator>,
+}
+
+impl Access {
+    /// Reads the files and asks the callback for the first time.
+    pub(crate) fn new(config: &Config, deadline: BootInstant) -> Result<Self, Error> {
+        let start = |role| Authenticator::start(config.login(role), config.timeout(), deadline);
+        Ok(Self {
+            tls: config.tls().map(|settings| Tls::new(settings, config.seeds())).transpose()?,
+            data: start(Role::Data)?,
+            sentinel: start(Role::Sentinel)?,
+        })
+    }
+}
+
+/// The source of every connection to one address, and of what is known of the server there.
+pub(crate) struct Dialer {
+    address: Address,
+    role: Role,
+    config: Arc<Config>,
+    tls: Option<Tls>,
+    authenticator: Arc<Authenticator>,
+    /// The cluster node that each connection must lead to.
+    cluster_id: OnceLock<String>,
+    server_info: Mutex<ServerInfo>,
+    dial_time: Arc<DialTime>,
+}
+
+impl Dialer {
+    pub(crate) fn new(
+        address: Address,
+        role: Role,
+        config: Arc<Config>,
+        access: Access,
+        dial_time: Arc<DialTime>,
+    ) -> Self {
+        let authenticator = match role {
+            Role::Data => access.data,
+            Role::Sentinel => access.sentinel,
+        };
+        let (tls, cluster_id, server_info) = (access.tls, OnceLock::new(), Mutex::default());
+        Self { address, role, config, tls, authenticator, cluster_id, server_info, dial_time }
+    }
+
+    /// From now on a dial fails unless it leads to the cluster node `id`.
+    pub(crate) fn expect_cluster_node(&self, id: &str) {
+        self.cluster_id.get_or_init(|| id.to_owned());
+    }
+
+    pub(super) fn authenticator(&self) -> &Arc<Authenticator> {
+        &self.authenticator
+    }
+
+    pub(super) fn address(&self) -> &Address {
+        &self.address
+    }
+
+    pub(crate) fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// What the newest connection learnt. A restart closes every connection, and a new one updates
+    /// this. So whoever has a working connection finds its server described here.
+    pub(crate) fn server_info(&self) -> MutexGuard<'_, ServerInfo> {
+        self.server_info.lock()
+    }
+
+    /// Opens a connection, and says which run of the server it leads to. The login and the question
+    /// go in one write.
+    pub(super) fn dial(&self, deadline: BootInstant) -> Result<(Connection, Run), Error> {
+        let auth = self.authenticator.for_new_connection(deadline);
+        let earlier_id = self.server_info().last_connection_id();
+        let start = BootInstant::now();
+        let mut connection = Connection::open(&self.address, self.tls.as_ref(), deadline)?;
+        let opened = BootInstant::now();
+        self.dial_time.record(opened - start);
+        let (db, cluster_id) = (self.config.login(self.role).db(), self.cluster_id.get());
+        if let Some(auth) = &auth {
+            connection.push(auth);
+        }
+        if db != 0 {
+            connection.push(cmd("SELECT").arg(db));
+        }
+        if cluster_id.is_some() {
+            // `CLUSTER MYID` is shorter, but would be one more permission that a user needs.
+            connection.push(cmd("CLUSTER").arg("NODES"));
+        }
+        connection.push(&cmd("INFO"));
+
+        // A server that turns a connection away says why once, and hangs up. So each reply is
+        // looked at before the next is read.
+        if auth.is_some() {
+            self.authenticator.judge(self.read_reply(&mut connection, deadline)?)?;
+        }
+        if db != 0 {
+            self.read_reply(&mut connection, deadline)?.map_err(|error| match error.kind() {
+                ErrorKind::Server => {
+                    Error::config(format!("{error}; check the database number in the URL"))
+                }
+                _ => error,
+            })?;
+        }
+        let mut identified = Ok(());
+        if let Some(id) = cluster_id {
+            match self.read_reply(&mut connection, deadline)? {
+                // A node that loads its data does not say which it is. The connection is of no use,
+                // but the pause after a start depends on its `INFO`.
+                Err(error) if error.is_transient() => identified = Err(error),
+                nodes => self.check_cluster_node(id, nodes)?,
+            }
+        }
+        let distance =
+            if connection.stream().is_local() { Distance::Local } else { Distance::Remote };
+        let run = match self.read_reply(&mut connection, deadline)? {
+            Ok(info) => {
+                let (info, mut server) = (decode(info)?, self.server_info());
+                server.record_info(&info, distance, BootInstant::now());
+                server.run()
+            }
+            Err(denied) if denied.kind() == ErrorKind::Config => {
+                let (id, mode) = self.ask_hello(&mut connection, deadline).map_err(|_| denied)?;
+                let mut server = self.server_info();
+                server.record_hello(id, earlier_id, &mode, distance, BootInstant::now());
+                server.run()
+            }
+            Err(error) => return Err(error),
+        };
+        self.dial_time.record(opened.elapsed());
+        identified.map(|()| (connection, run))
+    }
+
+    /// Behind NAT, a tunnel or a load balancer, an address can lead to any server.
+    fn check_cluster_node(&self, id: &str, nodes: Result<Value, Error>) -> Result<(), Error> {
+        let address = &self.address;
+        let is_that_node = match nodes {
+            Ok(nodes) => ClusterView::parse(&decode::<String>(nodes)?, address).is_view_of(id),
+            Err(not_a_cluster) if not_a_cluster.kind() == ErrorKind::Server => false,
+            Err(error) => return Err(error),
+        };
+        if is_that_node {
+            return Ok(());
+        }
+        Err(Error::unavailable(format!(
+            "{address} leads to another server than the cluster node {id}; \
+             have the node announce an address that leads to it, or put one in the URL"
+        )))
+    }
+
+    /// The connection's id and the server's mode, for a user who may not run `INFO`. No ACL denies `HELLO`.
+    fn ask_hello(
+        &self,
+        connection: &mut Connection,
+        deadline: BootInstant,
+    ) -> Result<(u64, String), Error> {
+        connection.push(cmd("HELLO").arg(2));
+        let hello: HashMap<String, Value> = decode(self.read_reply(connection, deadline)??)?;
+        let field = |name| hello.get(name).cloned().unwrap_or(Value::Nil);
+        Ok((decode(field("id"))?, decode(field("mode"))?))
+    }
+
+    /// The outer error is the connection's, and the inner one is the server's.
+    fn read_reply(
+        &self,
+        connection: &mut Connection,
+        deadline: BootInstant,
+    ) -> Result<Result<Value, Error>, Error> {
+        let mut replies =
+            connection.exchange(1, deadline).map_err(|cause| self.io_error(&cause))?;
+        Ok(match replies.remove(0) {
+            Value::ServerError(reply) => Err(Failure::from_reply(&reply, &self.address).into()),
+            value => Ok(value),
+        })
+    }
+
+    /// The error for a connection of this dialer's that broke.
+    pub(super) fn io_error(&self, cause: &io::Error) -> Error {
+        let address = &self.address;
+        let has_answered = !matches!(self.server_info().origin(), Origin::Unknown);
+        match &self.tls {
+            // Only rustls reports this kind.
+            Some(tls) if cause.kind() == io::ErrorKind::InvalidData => {
+                let remedy = tls.remedy(cause);
+                let message = format!("TLS with Redis at {address} failed: {cause}; {remedy}");
+                // The server's files and the client's are not renewed at the same instant.
+                if has_answered && self.config.tls().is_some_and(TlsSettings::has_files) {
+                    Error::unavailable(message)
+                } else {
+                    Error::config(message)
+                }
+            }
+            _ if has_answered => {
+                Error::unavailable(format!("no answer from Redis at {address}: {cause}"))
+            }
+            _ => Error::unavailable(format!(
+                "no answer from Redis at {address}: {cause}; \
+                 if it is up, check the port and whether it uses TLS (rediss://)"
+            )),
+        }
+    }
+
+    pub(super) fn timeout_error(&self) -> Error {
+        self.io_error(&io::ErrorKind::TimedOut.into())
+    }
+}

@@ -1,0 +1,446 @@
+//! One server: sends requests to it, unless they ask for a grant that it may not make.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use redis::FromRedisValue;
+
+use super::combiner::{Combiner, Role};
+use super::dialer::Dialer;
+use super::latency::Latency;
+use super::outcome::{Failure, Outcome};
+use super::pipeline::Pipeline;
+use super::pool::{Loan, MAX_CONNECTIONS, Pool};
+use super::request::{Consistency, Request, decode};
+use super::reserved::ReservedConnections;
+use super::resp::Receipt;
+use super::slot::{ConnectionSlot, SlotManager};
+use crate::base::Error;
+use crate::config::{Address, Config, Topology};
+use crate::safety::{Excuse, Origin, Pause, Replication, Run, ServerInfo, ServerMode, rules};
+use crate::sys::{BootInstant, LatestInstant};
+
+/// Which connection carries a request.
+#[derive(Clone, Copy)]
+pub(crate) enum Route<'a> {
+    /// One of the pool's, in a write that is shared with other callers.
+    Shared,
+    /// One of the pool's, after `ASKING`, for a slot that is moving to this server.
+    Asking,
+    /// One that needs no wait behind callers: one of these, or an idle one of the pool's. The time
+    /// that it takes to open is added to the deadline.
+    Reserved(&'a ReservedConnections),
+}
+
+/// Tells a [`Node`] from every other in the process.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct NodeId(u64);
+
+/// The server at one address, with its connections and what is known of it.
+pub(crate) struct Node {
+    id: NodeId,
+    dialer: Arc<Dialer>,
+    slots: Arc<SlotManager>,
+    pool: Pool,
+    combiner: Combiner,
+    latency: Latency,
+    /// Whether one script call may name keys of several slots. A cluster soon says that it may not.
+    can_merge: AtomicBool,
+    replication: Replication,
+    /// For the topology's questions.
+    own_connections: ReservedConnections,
+    last_answer: LatestInstant,
+}
+
+impl Node {
+    pub(crate) fn new(dialer: Dialer) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let dialer = Arc::new(dialer);
+        let slots = Arc::new(SlotManager::new(Arc::clone(&dialer)));
+        Self {
+            id: NodeId(NEXT_ID.fetch_add(1, Relaxed)),
+            replication: Replication::default(),
+            own_connections: ReservedConnections::new(),
+            last_answer: LatestInstant::default(),
+            pool: Pool::new(Arc::clone(&slots)),
+            slots,
+            dialer,
+            combiner: Combiner::default(),
+            latency: Latency::new(),
+            can_merge: AtomicBool::new(true),
+        }
+    }
+
+    pub(crate) fn id(&self) -> NodeId {
+        self.id
+    }
+
+    pub(crate) fn address(&self) -> &Address {
+        self.dialer.address()
+    }
+
+    pub(crate) fn server_info(&self) -> ServerInfo {
+        self.dialer.server_info().clone()
+    }
+
+    pub(crate) fn run(&self) -> Run {
+        self.dialer.server_info().run()
+    }
+
+    /// When something last happened that calls earlier confirmations into doubt: another server was
+    /// found at the address, a replica dropped out, the eviction policy changed, or a member of a quorum
+    /// answered for the first time.
+    pub(crate) fn last_change(&self) -> BootInstant {
+        let is_member = *self.dialer.config().topology() == Topology::Quorum;
+        let server = self.dialer.server_info();
+        let last_change = self.replication.last_dropout().max(server.last_policy_change());
+        match server.origin() {
+            Origin::Replaced { first_seen, .. } => first_seen.max(last_change),
+            Origin::First { first_seen, .. } if is_member => first_seen.max(last_change),
+            Origin::Unknown | Origin::First { .. } => last_change,
+        }
+    }
+
+    /// Notes a write. Returns whether it had better wait for an examination of the replicas.
+    pub(crate) fn record_write(&self, now: BootInstant) -> bool {
+        let replaced = match self.dialer.server_info().origin() {
+            Origin::Replaced { first_seen, .. } => first_seen,
+            Origin::Unknown | Origin::First { .. } => BootInstant::from_nanos(0),
+        };
+        self.replication.record_write(replaced, now)
+    }
+
+    pub(crate) fn last_answer(&self) -> BootInstant {
+        self.last_answer.get()
+    }
+
+    pub(crate) fn round_trip(&self) -> Option<Duration> {
+        self.latency.round_trip()
+    }
+
+    /// How many replicas a write waits for now, and the excuse for any others.
+    pub(crate) fn required_replicas(&self) -> (u32, Option<Excuse>) {
+        let confirmation =
+            self.replication.standing().confirmation(self.dialer.config(), BootInstant::now());
+        (confirmation.replicas(), confirmation.excuse())
+    }
+
+    pub(crate) fn replication(&self) -> &Replication {
+        &self.replication
+    }
+
+    pub(crate) fn retire_connections(&self) {
+        self.slots.retire_connections();
+    }
+
+    /// Whether the server is to be spared handshakes that can wait.
+    pub(super) fn is_backing_off(&self) -> bool {
+        self.slots.is_backing_off()
+    }
+
+    /// Opens a connection, and says which run of the server it leads to.
+    pub(crate) fn dial_anew(&self, deadline: BootInstant) -> Result<Run, Error> {
+        self.own_connections.dial_in_place(&self.slots, deadline)
+    }
+
+    pub(crate) fn dialer(&self) -> &Dialer {
+        &self.dialer
+    }
+
+    pub(crate) fn check_eviction(&self) -> Result<(), Error> {
+        self.dialer.server_info().check_eviction(self.dialer.config(), self.address())
+    }
+
+    /// Whether a lock here needs a record without an expiry.
+    pub(crate) fn needs_records(&self) -> bool {
+        self.dialer.server_info().eviction().needs_records()
+    }
+
+    /// Whether a script may name keys of only one slot.
+    pub(crate) fn is_sharded(&self) -> bool {
+        !self.can_merge.load(Relaxed) || self.dialer.server_info().mode() == ServerMode::Cluster
+    }
+
+    /// Whether the server may grant a lease of `ttl`, to a request that `keeps_records` or not.
+    pub(crate) fn check_grant(&self, ttl: Duration, keeps_records: bool) -> Result<(), Error> {
+        let (address, server) = (self.address(), self.dialer.server_info());
+        let (policy, needs_records) = (
+            server.check_eviction(self.dialer.config(), address),
+            server.eviction().needs_records(),
+        );
+        drop(server);
+        // A new connection reads the policy at once, which someone may correct at any time.
+        policy.inspect_err(|_| self.slots.retire_connections())?;
+        if needs_records && !keeps_records {
+            return Err(Error::unavailable(format!("Redis at {address} has begun to evict keys")));
+        }
+        match self.pause(self.dialer.config(), ttl) {
+            None => Ok(()),
+            Some(Pause::AfterStart(left)) => Err(Error::unavailable(format!(
+                "Redis at {address} has just started, and earlier leases may still run; \
+                 locks resume in {left:.1?} (see restart_grace)"
+            ))),
+            Some(Pause::AfterPromotion(left)) => Err(Error::unavailable(format!(
+                "Redis at {address} has just been promoted, and leases that it lacks may still run; \
+                 locks resume in {left:.1?}"
+            ))),
+        }
+    }
+
+    /// Why a client with `config` would be granted no lease of `ttl` yet.
+    pub(crate) fn pause(&self, config: &Config, ttl: Duration) -> Option<Pause> {
+        let standing = self.replication.standing();
+        rules::pause(&self.dialer.server_info(), &standing, config, ttl, BootInstant::now())
+    }
+
+    /// Makes one round trip.
+    pub(crate) fn ping(&self, deadline: BootInstant) -> Result<(), Error> {
+        // An ACL can deny `PING`, but not `HELLO`.
+        self.query::<redis::Value>(&["HELLO", "2"], deadline).map(drop)
+    }
+
+    /// Runs one plain command.
+    pub(crate) fn query<T: FromRedisValue>(
+        &self,
+        words: &[&str],
+        deadline: BootInstant,
+    ) -> Result<T, Error> {
+        only_reply(self.send(&[Request::plain(words)], Route::Shared, deadline))
+    }
+
+    /// [`query`](Self::query) for the topology's thread.
+    pub(crate) fn query_aside<T: FromRedisValue>(
+        &self,
+        words: &[&str],
+        deadline: BootInstant,
+    ) -> Result<T, Error> {
+        only_reply(self.send_aside(&[Request::plain(words)], deadline))
+    }
+
+    /// How many replicas acknowledge within a moment. `WAIT` blocks its connection until `expected`
+    /// have, so it does not use one of the callers'.
+    pub(crate) fn count_replicas(
+        &self,
+        expected: u32,
+        deadline: BootInstant,
+    ) -> Result<u32, Error> {
+        let wait = Request::plain(&["WAIT"]).arg(expected).arg(50);
+        only_reply(self.send_reserved(&[wait], &self.own_connections, deadline))
+    }
+
+    /// [`send`](Self::send) for the topology's thread. When a replica drops out, callers fill the pool
+    /// with writes that wait for it, and the question that would end that must not queue behind them.
+    /// Nor must it fail because the pool of a witness can get no thread.
+    pub(crate) fn send_aside(&self, requests: &[Request], deadline: BootInstant) -> Vec<Outcome> {
+        let has_replicas = self.replication.standing().known() > 0;
+        if has_replicas || self.pool.start().is_err() {
+            self.send_reserved(requests, &self.own_connections, deadline)
+        } else {
+            self.send_combined(requests, deadline)
+        }
+    }
+
+    /// One outcome for each request, in order, by `deadline` or as `route` moves that on.
+    pub(crate) fn send(
+        &self,
+        requests: &[Request],
+        route: Route,
+        deadline: BootInstant,
+    ) -> Vec<Outcome> {
+        match route {
+            Route::Shared => self.send_combined(requests, deadline),
+            Route::Asking => match self.pool.check_out(deadline) {
+                Ok(mut loan) => self.write(&Vec::from_iter(requests), loan.slot(), route, deadline),
+                Err(error) => fail_all(requests.len(), Failure::not_executed(error)),
+            },
+            Route::Reserved(reserved) => self.send_reserved(requests, reserved, deadline),
+        }
+    }
+
+    /// Writes `request` on an idle connection, and does not wait for its reply. On `None` it may have to be sent
+    /// in the usual way. That is quicker too when callers are many, since one write then serves them all.
+    pub(crate) fn post(&self, request: &Request, deadline: BootInstant) -> Option<Receipt> {
+        let needs_replicas =
+            request.consistency() != Consistency::None && self.required_replicas().0 > 0;
+        if needs_replicas || self.combiner.is_crowded() {
+            return None;
+        }
+        let mut loan = self.pool.try_check_out()?;
+        let ConnectionSlot::Open { connection, .. } = loan.slot() else {
+            return None;
+        };
+        let posted = connection.post(request, deadline);
+        if posted.is_err() {
+            *loan.slot() = ConnectionSlot::Empty;
+        }
+        posted.ok()
+    }
+
+    /// Reads the replies to posted requests on the connection that was used last. It never blocks.
+    pub(crate) fn read_receipts(&self) {
+        // The pool checks a connection that has been idle, and that reads them.
+        drop(self.pool.try_check_out());
+    }
+
+    /// Takes the first connection that can be had: an open one of `reserved`, an idle one of the
+    /// pool's, a new one, or a turn at one that callers are using. So one working connection is enough.
+    fn send_reserved(
+        &self,
+        requests: &[Request],
+        reserved: &ReservedConnections,
+        deadline: BootInstant,
+    ) -> Vec<Outcome> {
+        let Some((mut slot, unanswered_since)) = reserved.take() else {
+            return self.send_combined(requests, deadline);
+        };
+        let write = |slot: &mut ConnectionSlot, deadline| {
+            self.write(&Vec::from_iter(requests), slot, Route::Reserved(reserved), deadline)
+        };
+        // While an earlier request is unanswered, a connection that has been idle as long could be
+        // as dead as that one's.
+        let is_proven = |loan: &mut Loan| {
+            unanswered_since.is_none_or(|since| loan.slot().has_worked_since(since))
+        };
+        let outcomes = if self.slots.is_usable(&mut slot) {
+            write(&mut slot, deadline)
+        } else if let Some(mut loan) = self.pool.try_check_out().take_if(is_proven) {
+            slot = ConnectionSlot::Empty;
+            reserved.dial_in_background(&self.slots);
+            write(loan.slot(), deadline)
+        } else {
+            // Closing the old connection first leaves a descriptor, and a place on the server.
+            slot = ConnectionSlot::Empty;
+            let start = BootInstant::now();
+            let dialed = self.slots.dial(deadline);
+            let deadline = deadline + start.elapsed();
+            match dialed {
+                Ok(open) => {
+                    slot = open;
+                    write(&mut slot, deadline)
+                }
+                Err(_) if self.pool.has_connections() => self.send_combined(requests, deadline),
+                Err(error) => fail_all(requests.len(), Failure::not_executed(error)),
+            }
+        };
+        reserved.put_back(slot);
+        outcomes
+    }
+
+    fn send_combined(&self, requests: &[Request], deadline: BootInstant) -> Vec<Outcome> {
+        let caller =
+            self.combiner.register(self.latency.useful_writers().min(MAX_CONNECTIONS as usize));
+        let permit = match caller.join(requests, deadline) {
+            Role::Writer(permit) => permit,
+            Role::Answered(outcomes) => return outcomes,
+            Role::TimedOut(delivery) => {
+                return fail_all(
+                    requests.len(),
+                    Failure::new(self.dialer.timeout_error(), delivery),
+                );
+            }
+        };
+        // A dial can be slow. Others' calls are taken only after it, so that one whose caller has
+        // given up meanwhile, and has sent its clean-up, is not sent after that.
+        let loan = self.pool.check_out(deadline);
+        let taken = permit.take_pending(deadline);
+        let all: Vec<_> = requests.iter().chain(taken.requests()).collect();
+        let mut outcomes = match loan {
+            Ok(mut loan) => self.write(&all, loan.slot(), Route::Shared, deadline),
+            Err(error) => fail_all(all.len(), Failure::not_executed(error)),
+        };
+        // The permit goes first, so that the next write is under way while these callers wake.
+        drop(permit);
+        taken.answer(outcomes.drain(requests.len()..));
+        outcomes
+    }
+
+    /// Runs `requests` on the connection in `slot`, and empties the slot if it breaks.
+    fn write(
+        &self,
+        requests: &[&Request],
+        slot: &mut ConnectionSlot,
+        route: Route,
+        deadline: BootInstant,
+    ) -> Vec<Outcome> {
+        let start = BootInstant::now();
+        if let Err(cause) = slot.refresh_login(deadline) {
+            self.slots.record_failure(start, deadline);
+            return fail_all(requests.len(), Failure::not_executed(self.dialer.io_error(&cause)));
+        }
+        let (connection, last_worked) = match slot {
+            ConnectionSlot::Open { connection, last_worked, .. } if start < deadline => {
+                (connection, last_worked)
+            }
+            _ => {
+                return fail_all(
+                    requests.len(),
+                    Failure::not_executed(self.dialer.timeout_error()),
+                );
+            }
+        };
+        connection.stream().spin_until(start + self.latency.spin_time(start - *last_worked));
+
+        let mut pipeline = self.pipeline(requests, route, deadline);
+        let result = pipeline.run(connection);
+        if !pipeline.is_merging() && self.can_merge.load(Relaxed) {
+            self.can_merge.store(false, Relaxed);
+        }
+        // Too few replicas can mean a failover. The topology's thread looks into that, unless
+        // `replicas` is set.
+        let may_be_deposed =
+            pipeline.shortfall().is_some() && self.dialer.config().replicas().is_some();
+        if pipeline.is_read_only() || may_be_deposed {
+            // On a new connection, the host name may lead to the new primary.
+            self.slots.retire_connections();
+        }
+        if let Some(acknowledged) = pipeline.shortfall() {
+            self.replication.record_shortfall(acknowledged);
+        }
+        if let Err(cause) = result {
+            connection.stream().abort();
+            *slot = ConnectionSlot::Empty;
+            self.slots.record_failure(start, deadline);
+            return fail_all(requests.len(), Failure::unknown(self.dialer.io_error(&cause)));
+        }
+        let (outcomes, end) = (pipeline.into_outcomes(), BootInstant::now());
+        *last_worked = self.slots.record_answer(start, end);
+        // A request that was refused here was never sent, and says nothing of the round trip.
+        if outcomes.first().is_some_and(Result::is_ok) {
+            self.latency.record(end - start);
+            self.last_answer.advance(end);
+        }
+        outcomes
+    }
+
+    /// Call it once the connection is open, since opening one is what shows a restart.
+    fn pipeline<'a>(
+        &'a self,
+        requests: &'a [&'a Request],
+        route: Route,
+        deadline: BootInstant,
+    ) -> Pipeline<'a> {
+        let mut pipeline = Pipeline::new(requests, self.address(), deadline)
+            .confirmed_by(
+                self.replication.standing().confirmation(self.dialer.config(), BootInstant::now()),
+            )
+            .merging(self.can_merge.load(Relaxed))
+            .asking(matches!(route, Route::Asking));
+        for (index, request) in requests.iter().enumerate() {
+            if let Consistency::Grant(ttl) = request.consistency()
+                && let Err(error) = self.check_grant(ttl, request.keeps_records())
+            {
+                pipeline.refuse(index, error);
+            }
+        }
+        pipeline
+    }
+}
+
+fn only_reply<T: FromRedisValue>(mut outcomes: Vec<Outcome>) -> Result<T, Error> {
+    decode(outcomes.remove(0)?.into_value())
+}
+
+pub(crate) fn fail_all(requests: usize, failure: Failure) -> Vec<Outcome> {
+    vec![Err(failure); requests]
+}

@@ -1,0 +1,233 @@
+//! Requests on one connection, in one write.
+//!
+//! Scripts go by their digest, and neighbours that can be merged go as one call. `WAIT` follows in
+//! the same write if a request needs its replicas. What the server turns down in that form, because
+//! it lacks a script or objects to one key of a merged call, goes in a second write: singly, and with
+//! the script's source. Such a request did not run, so nothing runs twice.
+
+use std::time::Duration;
+use std::{io, iter, ptr};
+
+use redis::{ServerError, Value, cmd};
+
+use super::outcome::{Answer, Failure, Outcome, without_wait};
+use super::request::{Consistency, Request, decode};
+use super::resp::Connection;
+use crate::base::Error;
+use crate::config::Address;
+use crate::safety::Confirmation;
+use crate::sys::BootInstant;
+
+/// The longest that a connection waits for replicas, so that a dead one is soon looked into.
+const MAX_REPLICA_WAIT: Duration = Duration::from_millis(500);
+/// A replica that has not acknowledged a write within this time counts as missing.
+const SLOW_REPLICA: Duration = Duration::from_millis(200);
+/// The most requests in one script call, which blocks the server and unpacks a list of that length.
+const MAX_MERGED: usize = 500;
+
+/// Requests for one server, and what has come of them so far.
+pub(super) struct Pipeline<'a> {
+    requests: &'a [&'a Request],
+    /// One for each request. It is a placeholder until the request is answered or refused.
+    outcomes: Vec<Outcome>,
+    address: &'a Address,
+    deadline: BootInstant,
+    confirmation: Confirmation,
+    merging: bool,
+    asking: bool,
+    is_read_only: bool,
+    /// How many replicas acknowledged, if that was too few although they had had time.
+    shortfall: Option<u32>,
+}
+
+/// Which of the two writes this is.
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    First,
+    Second,
+}
+
+impl<'a> Pipeline<'a> {
+    pub(super) fn new(
+        requests: &'a [&'a Request],
+        address: &'a Address,
+        deadline: BootInstant,
+    ) -> Self {
+        Self {
+            requests,
+            outcomes: vec![Ok(Answer::new(Value::Nil, None)); requests.len()],
+            address,
+            deadline,
+            confirmation: Confirmation::default(),
+            merging: false,
+            asking: false,
+            is_read_only: false,
+            shortfall: None,
+        }
+    }
+
+    /// Who must acknowledge the requests that need their replicas.
+    pub(super) fn confirmed_by(self, confirmation: Confirmation) -> Self {
+        Self { confirmation, ..self }
+    }
+
+    /// Whether one script call may name keys of several slots.
+    pub(super) fn merging(self, merging: bool) -> Self {
+        Self { merging, ..self }
+    }
+
+    /// Whether `ASKING` goes before each call, for a slot that is moving to this server.
+    pub(super) fn asking(self, asking: bool) -> Self {
+        Self { asking, ..self }
+    }
+
+    /// Fails the request at `index` without sending it.
+    pub(super) fn refuse(&mut self, index: usize, error: Error) {
+        self.outcomes[index] = Err(Failure::not_executed(error));
+    }
+
+    /// Sends the requests that were not refused. After an error, any of them may have run.
+    pub(super) fn run(&mut self, connection: &mut Connection) -> io::Result<()> {
+        let mut unsent: Vec<_> =
+            (0..self.outcomes.len()).filter(|&index| self.outcomes[index].is_ok()).collect();
+        for pass in [Pass::First, Pass::Second] {
+            if !unsent.is_empty() {
+                unsent = self.exchange(&unsent, pass, connection)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `false` once the server has said that it does not take keys of several slots.
+    pub(super) fn is_merging(&self) -> bool {
+        self.merging
+    }
+
+    /// Whether the server has said that it is a replica.
+    pub(super) fn is_read_only(&self) -> bool {
+        self.is_read_only
+    }
+
+    pub(super) fn shortfall(&self) -> Option<u32> {
+        self.shortfall
+    }
+
+    pub(super) fn into_outcomes(self) -> Vec<Outcome> {
+        self.outcomes
+    }
+
+    /// Sends the requests at `indexes` in one write. Returns those that need the second pass.
+    fn exchange(
+        &mut self,
+        indexes: &[usize],
+        pass: Pass,
+        connection: &mut Connection,
+    ) -> io::Result<Vec<usize>> {
+        let (requests, merge) = (self.requests, pass == Pass::First && self.merging);
+        let merges = |a: &usize, b: &usize| merge && requests[*a].merges_with(requests[*b]);
+        // A call is one command, and stands for one request or for several merged ones.
+        let calls = || indexes.chunk_by(merges).flat_map(|run| run.chunks(MAX_MERGED));
+        let needs_replicas = |index: &usize| requests[*index].consistency() != Consistency::None;
+
+        self.push_calls(calls(), pass, connection);
+        let (replicas, excuse) = (self.confirmation.replicas(), self.confirmation.excuse());
+        let limit = (self.deadline.remaining() * 3 / 4).min(MAX_REPLICA_WAIT);
+        let waits = replicas > 0 && indexes.iter().any(needs_replicas);
+        if waits {
+            // `WAIT` covers only its own connection's writes, and 0 ms would mean for ever.
+            connection.push(cmd("WAIT").arg(replicas).arg(limit.as_millis().max(1) as u64));
+        }
+        let replies_per_call = 1 + usize::from(self.asking);
+        let expected = calls().count() * replies_per_call + usize::from(waits);
+        let mut replies = connection.exchange(expected, self.deadline)?;
+        let unconfirmed =
+            replies.pop_if(|_| waits).and_then(|reply| self.replication_error(reply, limit));
+
+        let mut again = Vec::new();
+        let replies = replies.into_iter().skip(replies_per_call - 1).step_by(replies_per_call);
+        for (call, reply) in iter::zip(calls(), replies) {
+            match reply {
+                Value::ServerError(reply) => {
+                    let failure = self.on_error_reply(&reply);
+                    // One key that is forbidden, or on another node, must not fail its neighbours.
+                    if reply.code() == "NOSCRIPT" || (call.len() > 1 && !failure.may_have_run()) {
+                        again.extend(call);
+                    }
+                    for &index in call {
+                        self.outcomes[index] = Err(failure.clone());
+                    }
+                    continue;
+                }
+                Value::Array(merged) if call.len() > 1 => {
+                    for (&index, reply) in iter::zip(call, merged) {
+                        self.outcomes[index] = Ok(Answer::new(reply, excuse));
+                    }
+                }
+                reply => self.outcomes[call[0]] = Ok(Answer::new(reply, excuse)),
+            }
+            if let Some(error) = &unconfirmed {
+                for &index in call.iter().filter(|index| needs_replicas(index)) {
+                    self.outcomes[index] = Err(Failure::unknown(error.clone()));
+                }
+            }
+        }
+        Ok(again)
+    }
+
+    fn push_calls<'c>(
+        &self,
+        calls: impl Iterator<Item = &'c [usize]>,
+        pass: Pass,
+        connection: &mut Connection,
+    ) {
+        let mut sources_sent = Vec::new();
+        for call in calls {
+            if self.asking {
+                connection.push(&cmd("ASKING"));
+            }
+            let first = self.requests[call[0]];
+            match first.called_script() {
+                Some(script) if call.len() > 1 => {
+                    let requests = call.iter().map(|&index| self.requests[index]);
+                    connection.push(&Request::merged(script, requests));
+                }
+                Some(script)
+                    if pass == Pass::Second && !sources_sent.contains(&ptr::from_ref(script)) =>
+                {
+                    sources_sent.push(script);
+                    connection.push(&first.with_source(script));
+                }
+                _ => connection.push(first.command()),
+            }
+        }
+    }
+
+    fn on_error_reply(&mut self, reply: &ServerError) -> Failure {
+        if reply.code() == "CROSSSLOT" {
+            self.merging = false;
+        } else if reply.details().is_some_and(|text| text.contains("read only")) {
+            self.is_read_only = true;
+        }
+        Failure::from_reply(reply, self.address)
+    }
+
+    /// Why the reply to `WAIT` confirms nothing. `None` if enough replicas have the writes.
+    fn replication_error(&mut self, reply: Value, waited: Duration) -> Option<Error> {
+        let confirmed: u32 = match reply {
+            Value::ServerError(reply) => {
+                return Some(without_wait(self.on_error_reply(&reply).into()));
+            }
+            reply => decode(reply).unwrap_or(0),
+        };
+        if confirmed >= self.confirmation.replicas() {
+            return None;
+        }
+        self.shortfall = (waited >= SLOW_REPLICA).then_some(confirmed);
+        Some(Error::unavailable(format!(
+            "only {confirmed} of {} replicas confirmed a write to Redis at {}; \
+             a replica is down, or a failover is under way",
+            self.confirmation.replicas(),
+            self.address
+        )))
+    }
+}

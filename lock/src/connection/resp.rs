@@ -1,0 +1,167 @@
+//! One connection that speaks RESP.
+//!
+//! The `redis` crate encodes and parses. Its own connection is not used: that has no deadline
+//! across a pipeline, gives up on EINTR, and cannot be interrupted.
+
+use std::collections::VecDeque;
+use std::io::{self, Read, Write};
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use redis::{Cmd, Parser, Value};
+use rustix::io::Errno;
+
+use super::memory;
+use super::request::{Request, Script};
+use super::tls::Tls;
+use crate::base::Error;
+use crate::config::Address;
+use crate::sys::{BootInstant, Socket, Stream};
+
+/// The most that the write buffer keeps after a large pipeline.
+const MAX_IDLE_BUFFER: usize = 1 << 20;
+
+/// A connection to one server. After any error but a timeout in [`receive`](Self::receive), replies
+/// may be out of step with requests, so it must be dropped.
+pub(super) struct Connection {
+    stream: Box<dyn Stream>,
+    parser: Parser,
+    outgoing: Vec<u8>,
+    /// Of the requests that were posted, and whose replies come before any other.
+    unread: VecDeque<Receipt>,
+    /// The script that was last posted, and that the server therefore knows. Any error reply puts that
+    /// in doubt: the server may have refused the script, or may have forgotten all of them.
+    posted_script: Option<&'static Script>,
+}
+
+/// Tells whether a request that was posted has been answered, and with no error.
+#[derive(Clone, Default)]
+pub(crate) struct Receipt(Arc<AtomicBool>);
+
+impl Receipt {
+    pub(crate) fn is_confirmed(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+}
+
+impl Connection {
+    pub(super) fn open(
+        address: &Address,
+        tls: Option<&Tls>,
+        by: BootInstant,
+    ) -> Result<Self, Error> {
+        let stream = match (tls, address) {
+            (_, Address::Memory(port)) => memory::connect(*port)?,
+            (Some(tls), Address::Tcp(host, _)) => tls.wrap(host, open_socket(address, by)?)?,
+            _ => Box::new(open_socket(address, by)?),
+        };
+        Ok(Self {
+            stream,
+            parser: Parser::new(),
+            outgoing: Vec::new(),
+            unread: VecDeque::new(),
+            posted_script: None,
+        })
+    }
+
+    pub(super) fn stream(&mut self) -> &mut dyn Stream {
+        &mut *self.stream
+    }
+
+    /// Adds a command to the next write.
+    pub(super) fn push(&mut self, command: &Cmd) {
+        command.write_packed_command(&mut self.outgoing);
+    }
+
+    /// Writes what was pushed and reads `count` replies. Error replies are values.
+    pub(super) fn exchange(
+        &mut self,
+        count: usize,
+        deadline: BootInstant,
+    ) -> io::Result<Vec<Value>> {
+        self.write(deadline)?;
+        self.read_receipts(deadline)?;
+        (0..count).map(|_| self.receive(deadline)).collect()
+    }
+
+    /// Writes `request`, and leaves its reply for whoever uses the connection next.
+    pub(super) fn post(&mut self, request: &Request, deadline: BootInstant) -> io::Result<Receipt> {
+        // The process may exit at once, and so never hear that the server lacks the script.
+        match request.called_script() {
+            Some(script) if self.posted_script.is_none_or(|posted| !ptr::eq(posted, script)) => {
+                self.posted_script = Some(script);
+                self.push(&request.with_source(script));
+            }
+            _ => self.push(request.command()),
+        }
+        self.write(deadline)?;
+        let receipt = Receipt::default();
+        self.unread.push_back(receipt.clone());
+        Ok(receipt)
+    }
+
+    /// Between requests: whether the server is still there, as far as that shows without blocking.
+    pub(super) fn is_open(&mut self) -> bool {
+        match self.read_receipts(BootInstant::BOOT) {
+            Ok(()) => self.stream.is_quiet(),
+            Err(error) => error.kind() == io::ErrorKind::TimedOut,
+        }
+    }
+
+    fn write(&mut self, deadline: BootInstant) -> io::Result<()> {
+        self.stream.set_deadline(deadline);
+        self.stream.write_all(&self.outgoing)?;
+        self.stream.flush()?;
+        self.outgoing.clear();
+        self.outgoing.shrink_to(MAX_IDLE_BUFFER);
+        Ok(())
+    }
+
+    fn read_receipts(&mut self, deadline: BootInstant) -> io::Result<()> {
+        while !self.unread.is_empty() {
+            let has_run = !matches!(self.receive(deadline)?, Value::ServerError(_));
+            if let Some(receipt) = self.unread.pop_front() {
+                receipt.0.store(has_run, Relaxed);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn receive(&mut self, deadline: BootInstant) -> io::Result<Value> {
+        self.stream.set_deadline(deadline);
+        let mut reader = KeepError { stream: &mut *self.stream, error: None };
+        let reply = self.parser.parse_value(&mut reader);
+        if matches!(reply, Ok(Value::ServerError(_))) {
+            self.posted_script = None;
+        }
+        reply.map_err(|parse_error| match reader.error {
+            Some(error) => error,
+            None if parse_error.is_io_error() => io::Error::other("it closed the connection"),
+            None => io::Error::other("what answered does not speak the Redis protocol"),
+        })
+    }
+}
+
+fn open_socket(address: &Address, by: BootInstant) -> Result<Socket, Error> {
+    Socket::connect(address, by).map_err(|cause| {
+        let remedy = match Errno::from_io_error(&cause) {
+            #[cfg(unix)]
+            Some(Errno::MFILE | Errno::NFILE) => "raise this process's limit (ulimit -n)",
+            _ => "check the URL and that it runs",
+        };
+        Error::unavailable(format!("cannot connect to Redis at {address}: {cause}; {remedy}"))
+    })
+}
+
+/// A reader that keeps its `io::Error`, which the `redis` crate's parser wraps out of reach.
+struct KeepError<'a> {
+    stream: &'a mut dyn Stream,
+    error: Option<io::Error>,
+}
+
+impl Read for KeepError<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.stream.read(buffer).map_err(|error| self.error.insert(error).kind().into())
+    }
+}

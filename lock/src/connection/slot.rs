@@ -1,0 +1,159 @@
+//! Opens the connections to one server, and judges whether one can still be used.
+//!
+//! When one connection to a server fails, the others have probably failed too, and trying each in
+//! turn would use up a lease. So a failure *retires* all that have not worked since.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+use std::{io, thread};
+
+use super::authenticator::Generation;
+use super::dialer::Dialer;
+use super::resp::Connection;
+use crate::base::{Backoff, Error};
+use crate::safety::Run;
+use crate::sys::{BootInstant, LatestInstant};
+
+/// A connection that has been idle for this long is checked before use. If the server has hung up,
+/// that is then known before a request is written, whose delivery would be unknown.
+const CHECK_AFTER_IDLE: Duration = Duration::from_millis(1);
+/// The backoff before a TLS dial stops growing after this many timeouts.
+const MAX_COUNTED_TIMEOUTS: u32 = 4;
+
+/// A place for one connection.
+#[derive(Default)]
+pub(super) enum ConnectionSlot {
+    #[default]
+    Empty,
+    Open {
+        connection: Connection,
+        /// Whose connection it is. A reserved slot outlives a failover.
+        dialer: Arc<Dialer>,
+        /// A host name can move while its old server still answers.
+        run: Run,
+        last_worked: BootInstant,
+        /// The credentials that it last logged in with.
+        login: Generation,
+    },
+}
+
+impl ConnectionSlot {
+    pub(super) fn has_worked_since(&self, since: BootInstant) -> bool {
+        matches!(self, Self::Open { last_worked, .. } if *last_worked >= since)
+    }
+
+    /// Repeats `AUTH` if the credentials have changed. A connection that breaks meanwhile is closed.
+    /// One that is refused stays logged in as it was.
+    #[inline]
+    pub(super) fn refresh_login(&mut self, deadline: BootInstant) -> io::Result<()> {
+        let Self::Open { connection, dialer, login, .. } = self else {
+            return Ok(());
+        };
+        let authenticator = dialer.authenticator();
+        if *login == authenticator.generation() || deadline.has_passed() {
+            return Ok(());
+        }
+        let (generation, auth) = authenticator.for_open_connection();
+        *login = generation;
+        connection.push(&auth);
+        match connection.exchange(1, deadline) {
+            Ok(replies) => {
+                authenticator.record_repeated_login(&replies[0]);
+                Ok(())
+            }
+            Err(cause) => {
+                *self = Self::Empty;
+                Err(cause)
+            }
+        }
+    }
+}
+
+/// Fills and checks the slots of one server, by what its recent failures say.
+pub(super) struct SlotManager {
+    dialer: Arc<Dialer>,
+    /// A connection that has not worked since then is not used again.
+    retired_at: LatestInstant,
+    /// Rises with each timeout over TLS, and falls with each answer.
+    recent_timeouts: AtomicU32,
+}
+
+impl SlotManager {
+    pub(super) fn new(dialer: Arc<Dialer>) -> Self {
+        Self { dialer, retired_at: LatestInstant::default(), recent_timeouts: AtomicU32::new(0) }
+    }
+
+    pub(super) fn dialer(&self) -> &Dialer {
+        &self.dialer
+    }
+
+    pub(super) fn dial(&self, deadline: BootInstant) -> Result<ConnectionSlot, Error> {
+        let login = self.dialer.authenticator().generation();
+        let (connection, run) = self.dialer.dial(deadline)?;
+        let (dialer, last_worked) = (Arc::clone(&self.dialer), BootInstant::now());
+        Ok(ConnectionSlot::Open { connection, dialer, run, last_worked, login })
+    }
+
+    /// Each timeout costs a new TLS handshake, which slows the server and makes more timeouts. So a
+    /// fleet must back off to let it recover. Each recent timeout adds one step to the longest pause.
+    pub(super) fn dial_after_backoff(&self) -> Result<ConnectionSlot, Error> {
+        let timeout = self.dialer.config().timeout();
+        let steps = Backoff::exponential(timeout / 4, Duration::MAX).steps();
+        let longest_pause: Duration = steps.take(self.recent_timeouts.load(Relaxed) as usize).sum();
+        thread::sleep(longest_pause.mul_f32(fastrand::f32()));
+        let deadline = BootInstant::after(timeout + longest_pause);
+        let dialed = self.dial(deadline);
+        if deadline.has_passed() {
+            self.count_timeout();
+        }
+        dialed
+    }
+
+    /// Whether dials are [backing off](Self::dial_after_backoff).
+    pub(super) fn is_backing_off(&self) -> bool {
+        self.recent_timeouts.load(Relaxed) > 0
+    }
+
+    /// Whether `slot` leads to this server, is not retired, and is still up.
+    pub(super) fn is_usable(&self, slot: &mut ConnectionSlot) -> bool {
+        let ConnectionSlot::Open { connection, dialer, run, last_worked, .. } = slot else {
+            return false;
+        };
+        Arc::ptr_eq(dialer, &self.dialer)
+            && *run == dialer.server_info().run()
+            && *last_worked >= self.retired_at.get()
+            && (last_worked.elapsed() < CHECK_AFTER_IDLE || connection.is_open())
+    }
+
+    /// Makes every connection unusable that has not worked since now.
+    pub(super) fn retire_connections(&self) {
+        self.retired_at.advance(BootInstant::now());
+    }
+
+    /// Notes that a connection answered a write that began at `start`, and gives its `last_worked`.
+    pub(super) fn record_answer(&self, start: BootInstant, end: BootInstant) -> BootInstant {
+        // At zero it fails without a write, which keeps the usual case cheap.
+        let _ = self.recent_timeouts.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
+        // If the connections were retired meanwhile, perhaps because of this very answer (READONLY,
+        // or too few replicas), backdating this one retires it too.
+        if self.retired_at.get() > start { start } else { end }
+    }
+
+    /// Notes that a connection broke during a write that began at `start` and had `deadline`.
+    pub(super) fn record_failure(&self, start: BootInstant, deadline: BootInstant) {
+        let earlier_failure = self.retired_at.advance(start);
+        // Connections that time out together show one event, and count once.
+        let is_new_event = start - earlier_failure > start.elapsed() / 2;
+        if is_new_event && deadline.has_passed() {
+            self.count_timeout();
+        }
+    }
+
+    fn count_timeout(&self) {
+        if self.dialer.config().tls().is_some() {
+            let raise = |count: u32| (count < MAX_COUNTED_TIMEOUTS).then_some(count + 1);
+            let _ = self.recent_timeouts.fetch_update(Relaxed, Relaxed, raise);
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! Sends each request to the primary that owns its slot, and keeps the map of slots current.
+//!
+//! Callers only read the map. A background thread refreshes it, at intervals and soon after any
+//! failure, so that no caller waits for a silent node, and so that the first grant after an idle
+//! hour knows of today's replicas.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+use std::{iter, slice, thread};
+
+use parking_lot::Mutex;
+
+use super::parallel::in_parallel;
+use super::refresher::TopologyRefresher;
+use super::registry::NodeRegistry;
+use super::slot_map::SlotMap;
+use crate::base::Error;
+use crate::connection::{
+    Consistency, Delivery, DialTime, Failure, Node, NodeId, Outcome, Request, Route, fail_all,
+};
+use crate::observe::{Event, Log};
+use crate::sys::{Background, BootInstant, Parker, WakeGroup};
+
+/// The shortest time between two refreshes, however many requests fail.
+const MIN_REFRESH_GAP: Duration = Duration::from_millis(50);
+/// With the renewer's watch every 250 ms, this makes one question a second.
+const ASK_WHEN_QUIET_FOR: Duration = Duration::from_millis(750);
+/// The first contact takes fewer round trips than this: to sentinels and to their primary, over TLS.
+const FIRST_CONTACT_ROUND_TRIPS: u32 = 16;
+/// A slot that is moving can answer with `MOVED` and then with `ASK`.
+const MAX_REDIRECTS: usize = 2;
+
+/// The primaries of one server, Sentinel or Cluster deployment.
+pub(crate) struct Router {
+    map: Mutex<SlotMap>,
+    refresher: Mutex<TopologyRefresher>,
+    /// The background thread's. Unparking it asks for a refresh.
+    refresh_soon: Parker,
+    /// Woken after each refresh.
+    refreshed: WakeGroup,
+    dial_time: Arc<DialTime>,
+}
+
+impl Router {
+    /// Until the first refresh, the map is the first address.
+    pub(super) fn new(registry: NodeRegistry) -> Arc<Self> {
+        let dial_time = registry.dial_time();
+        let (refresher, map) = TopologyRefresher::new(registry);
+        Arc::new(Self {
+            map: Mutex::new(map),
+            refresher: Mutex::new(refresher),
+            refresh_soon: Parker::default(),
+            refreshed: WakeGroup::default(),
+            dial_time,
+        })
+    }
+
+    /// Reads the topology, and refuses a wrong password or a server that evicts any key. A cluster's shards
+    /// that were not asked for the topology are checked when they are first used.
+    ///
+    /// `deadline` is for a server that is near or silent. One that has shown itself to be far away gets
+    /// the time that it needs, and the second try finds the connections of the first.
+    pub(super) fn make_first_contact(&self, deadline: BootInstant) -> Result<(), Error> {
+        let allowed = deadline.remaining();
+        self.try_first_contact(deadline).or_else(|error| {
+            let needed = self.dial_time.get() * FIRST_CONTACT_ROUND_TRIPS;
+            if !error.is_transient() || needed <= allowed {
+                return Err(error);
+            }
+            self.try_first_contact(BootInstant::after(needed))
+        })
+    }
+
+    fn try_first_contact(&self, deadline: BootInstant) -> Result<(), Error> {
+        self.refresh(deadline)?;
+        let primaries = self.primaries();
+        // With Sentinel the refresh succeeds even if the primary itself has not answered.
+        if let [primary] = &primaries[..]
+            && primary.round_trip().is_none()
+        {
+            primary.ping(deadline)?;
+        }
+        primaries.iter().try_for_each(|primary| primary.check_eviction())
+    }
+
+    /// Starts the background thread, which ends when the router is dropped.
+    pub(super) fn start_refreshing(self: &Arc<Self>) -> Result<(), Error> {
+        let (router, parker) = (Arc::downgrade(self), self.refresh_soon.clone());
+        let log = Log::default();
+        Background::Topology
+            .spawn(move || while refresh_when_due(&router, &parker, &log).is_some() {})
+    }
+
+    /// A failure leaves the map as it was.
+    fn refresh(&self, deadline: BootInstant) -> Result<(), Error> {
+        let refreshed = self.refresher.lock().refresh(deadline).map(|map| *self.map.lock() = map);
+        self.refreshed.wake_all();
+        refreshed
+    }
+
+    /// For a primary on which locks are held. Has it asked something if it has been quiet, since only
+    /// that shows a restart.
+    pub(super) fn keep_watch(&self, primary: &Node) {
+        let now = BootInstant::now();
+        primary.replication().record_use(now);
+        if now - primary.last_answer() >= ASK_WHEN_QUIET_FOR {
+            self.refresh_soon.unpark();
+        }
+    }
+
+    /// Waits for a refresh if the standing of any of `nodes` is out of date, for half the time at most.
+    pub(crate) fn await_examination<'a>(
+        &self,
+        nodes: impl IntoIterator<Item = &'a Node>,
+        deadline: BootInstant,
+    ) {
+        let now = BootInstant::now();
+        let examined = |node: &Node| node.replication().last_examined();
+        let stale: Vec<_> = nodes
+            .into_iter()
+            .map(|node| (node, examined(node)))
+            .filter(|(node, _)| node.record_write(now))
+            .collect();
+        let is_stale = || stale.iter().any(|(node, seen)| examined(node) == *seen);
+        if is_stale() {
+            self.refresh_soon.unpark();
+            self.refreshed.wait_while(now + (deadline - now) / 2, is_stale);
+        }
+    }
+
+    pub(super) fn owner(&self, slot: u16) -> Arc<Node> {
+        Arc::clone(self.map.lock().owner(slot))
+    }
+
+    /// How long the owner of `slot` takes to answer, as far as that is known.
+    pub(super) fn round_trip(&self, slot: u16) -> Duration {
+        self.map.lock().owner(slot).round_trip().unwrap_or_else(|| self.dial_time.get())
+    }
+
+    pub(super) fn primaries(&self) -> Vec<Arc<Node>> {
+        self.map.lock().primaries().to_vec()
+    }
+
+    /// One outcome for each request, in order, by `deadline`.
+    pub(crate) fn send(
+        &self,
+        requests: &[Request],
+        route: Route,
+        deadline: BootInstant,
+    ) -> Vec<Outcome> {
+        let Some((first, rest)) = requests.split_first() else {
+            return Vec::new();
+        };
+        let map = self.map.lock();
+        let node = Arc::clone(map.owner(first.slot()));
+        let one_node = rest.iter().all(|request| Arc::ptr_eq(map.owner(request.slot()), &node));
+        drop(map);
+        let mut outcomes = if one_node {
+            self.send_to(&node, requests, route, deadline)
+        } else {
+            self.send_to_shards(requests, deadline)
+        };
+        for (request, outcome) in iter::zip(requests, &mut outcomes) {
+            self.follow_redirects(request, outcome, deadline);
+        }
+        outcomes
+    }
+
+    fn send_to(
+        &self,
+        node: &Node,
+        requests: &[Request],
+        route: Route,
+        deadline: BootInstant,
+    ) -> Vec<Outcome> {
+        if needs_replicas(requests) {
+            self.await_examination([node], deadline);
+        }
+        node.send(requests, route, deadline)
+    }
+
+    /// Sends each shard its requests on a thread of its own, so that a silent one holds up no other.
+    fn send_to_shards(&self, requests: &[Request], deadline: BootInstant) -> Vec<Outcome> {
+        let mut shards: HashMap<NodeId, (Arc<Node>, Vec<usize>)> = HashMap::new();
+        for (index, request) in requests.iter().enumerate() {
+            let node = self.owner(request.slot());
+            shards.entry(node.id()).or_insert((node, Vec::new())).1.push(index);
+        }
+        let shards: Vec<_> = shards.into_values().collect();
+        let jobs = shards.iter().map(|(node, indexes)| {
+            let part: Vec<_> = indexes.iter().map(|&index| requests[index].clone()).collect();
+            let node = Arc::clone(node);
+            move || node.send(&part, Route::Shared, deadline)
+        });
+        if needs_replicas(requests) {
+            self.await_examination(shards.iter().map(|(node, _)| &**node), deadline);
+        }
+        // Each job ends by `deadline` by itself, so only one that has panicked gives an error here.
+        let parts = in_parallel(jobs, BootInstant::NEVER);
+        let mut outcomes = Vec::with_capacity(requests.len());
+        for ((_, indexes), part) in iter::zip(shards, parts) {
+            let part =
+                part.unwrap_or_else(|error| fail_all(indexes.len(), Failure::unknown(error)));
+            outcomes.extend(iter::zip(indexes, part));
+        }
+        outcomes.sort_unstable_by_key(|(index, _)| *index);
+        outcomes.into_iter().map(|(_, outcome)| outcome).collect()
+    }
+
+    /// Takes a failure as a hint that the map is stale, and follows a `MOVED` or an `ASK`.
+    fn follow_redirects(&self, request: &Request, outcome: &mut Outcome, deadline: BootInstant) {
+        for _ in 0..MAX_REDIRECTS {
+            let Err(failure) = outcome else {
+                return;
+            };
+            if failure.error().is_transient() {
+                self.refresh_soon.unpark();
+            }
+            let (address, route) = match failure.delivery() {
+                Delivery::Moved(address) => (address, Route::Shared),
+                Delivery::Ask(address) => (address, Route::Asking),
+                Delivery::NotExecuted | Delivery::KeysApart | Delivery::Unknown => return,
+            };
+            // A write needs its primary's number of replicas, which is known only for those on the
+            // map. Any other target waits for the refresh.
+            let Some(node) = self.map.lock().primary_at(address) else {
+                return;
+            };
+            *outcome = self.send_to(&node, slice::from_ref(request), route, deadline).remove(0);
+        }
+    }
+}
+
+impl Drop for Router {
+    fn drop(&mut self) {
+        self.refresh_soon.unpark();
+    }
+}
+
+fn needs_replicas(requests: &[Request]) -> bool {
+    requests.iter().any(|request| request.consistency() != Consistency::None)
+}
+
+/// One round of the background thread. `None` once the router is gone. The thread holds the router
+/// only while it works, so that the last client's drop frees it.
+fn refresh_when_due(router: &Weak<Router>, parker: &Parker, log: &Log) -> Option<()> {
+    let interval = router.upgrade()?.map.lock().refresh_interval();
+    parker.park_until(BootInstant::after(interval));
+    if let Err(error) = router.upgrade()?.refresh(BootInstant::NEVER) {
+        log.record(Event::TopologyUnknown(error));
+    }
+    thread::sleep(MIN_REFRESH_GAP);
+    Some(())
+}

@@ -1,0 +1,254 @@
+//! Follows the primary that the sentinels name.
+//!
+//! While all is well one sentinel is asked. All are asked when the primary does not answer, when it
+//! lacks a replica, and after a promotion, for which their majority says when grants may resume.
+
+mod view;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::view::{SentinelCount, SentinelView, Views};
+use super::parallel::in_parallel;
+use super::registry::{NodeRegistry, more_useful};
+use super::replica_check::{Examination, optional_deadline};
+use super::replication_info::ReplicationInfo;
+use super::slot_map::{REFRESH_INTERVAL_DEGRADED, SlotMap};
+use crate::base::Error;
+use crate::config::Address;
+use crate::connection::Node;
+use crate::safety::Testimony;
+use crate::sys::BootInstant;
+
+/// One sentinel's word is enough that a promotion is long past, if it has seen no role change for this
+/// long. One that promoted a replica behind a partition sees the old primary again only when that heals.
+const LONG_PAST: Duration = Duration::from_secs(60);
+
+/// How often one refresh starts over because another sentinel knows of a later primary.
+const MAX_ROUNDS: usize = 3;
+
+/// Follows the primary that the sentinels know by one name.
+pub(super) struct SentinelSource {
+    name: String,
+    /// Those in the URL. The first is asked while all is well.
+    sentinels: Vec<Address>,
+    /// The newest view so far.
+    last: Option<SentinelView>,
+    count: SentinelCount,
+    promotion: Promotion,
+}
+
+/// What is known of when the newest view's primary was promoted.
+#[derive(Clone, Copy, PartialEq)]
+enum Promotion {
+    /// It is recent, and no majority is known to name it yet.
+    Recent,
+    /// One sentinel has named it for long. If that one was cut off, the majority may yet have to follow.
+    Assumed,
+    /// A majority has said since when it names it, or there has never been a failover.
+    Timed,
+}
+
+impl SentinelSource {
+    pub(super) fn new(name: &str, sentinels: &[Address]) -> Self {
+        Self {
+            name: name.to_owned(),
+            sentinels: sentinels.to_vec(),
+            last: None,
+            count: SentinelCount::InUrl(sentinels.len()),
+            promotion: Promotion::Recent,
+        }
+    }
+
+    pub(super) fn refresh(
+        &mut self,
+        registry: &mut NodeRegistry,
+        deadline: BootInstant,
+    ) -> Result<SlotMap, Error> {
+        let mut view = match (self.ask_first(registry, deadline), &self.last) {
+            (Ok(view), Some(last)) if view.epoch() < last.epoch() => last.clone(),
+            (Ok(view), _) => view,
+            // The primary can be well without any sentinel, and must still be watched.
+            (Err(_), Some(last)) => last.clone(),
+            (Err(error), None) => return Err(error),
+        };
+        for _ in 0..MAX_ROUNDS {
+            match self.examine(registry, view, deadline) {
+                Ok(map) => return Ok(map),
+                Err(newer) => view = *newer,
+            }
+        }
+        Err(Error::unavailable("the sentinels disagree on the primary"))
+    }
+
+    /// Brings the standing of the primary in `view` up to date. The error is a view that names another.
+    fn examine(
+        &mut self,
+        registry: &mut NodeRegistry,
+        view: SentinelView,
+        deadline: BootInstant,
+    ) -> Result<SlotMap, Box<SentinelView>> {
+        let primary = registry.node(view.primary());
+        self.adopt(&view, &primary);
+        let info = ReplicationInfo::query(&primary, optional_deadline(&primary, deadline))
+            .ok()
+            .filter(ReplicationInfo::is_primary);
+        let known = self.count_replicas(&view, &primary, info.as_ref());
+        let mut examination = info.as_ref().map(|info| Examination::new(&primary, known, info));
+
+        let is_well =
+            examination.as_ref().is_some_and(|examination| !examination.needs_testimony());
+        let mut testimony = None;
+        if !is_well || self.promotion == Promotion::Recent {
+            let views = self.ask_all(registry, &view, deadline);
+            if let Some(later) = views.as_ref().and_then(|views| later_view(views, &view)) {
+                return Err(Box::new(later.clone()));
+            }
+            let views = views.filter(|views| views.newest().primary() == view.primary());
+            let word = views.as_ref().map_or(Testimony::Inconclusive, |views| {
+                views.testimony(|chosen| is_replica(&registry.node(chosen), deadline))
+            });
+            // A majority's word shows that a sentinel or a replica has been removed.
+            if let (Testimony::Well(_), Some(views), Some(info)) = (word, &views, &info) {
+                self.count = SentinelCount::Seen(views.sentinels());
+                let known = views.known_replicas(&info.addresses());
+                examination = Some(Examination::new(&primary, known, info));
+            }
+            testimony = Some(word);
+            self.time_promotion(&view, views.as_ref(), &primary);
+        }
+        let interval = match examination {
+            Some(examination) => examination.conclude(testimony),
+            None => {
+                primary.replication().change(|standing| standing.raise_known(known));
+                REFRESH_INTERVAL_DEGRADED
+            }
+        };
+        let interval = if self.promotion == Promotion::Recent {
+            interval.min(REFRESH_INTERVAL_DEGRADED)
+        } else {
+            interval
+        };
+        Ok(SlotMap::single(primary, interval))
+    }
+
+    /// How many replicas could be promoted, by one sentinel's `view`. It may have been reset, on the
+    /// wrong side of a partition, so its word alone never lowers the number.
+    fn count_replicas(
+        &mut self,
+        view: &SentinelView,
+        primary: &Node,
+        info: Option<&ReplicationInfo>,
+    ) -> u32 {
+        let attached = info.map(ReplicationInfo::addresses).unwrap_or_default();
+        let known = view.known_replicas(&attached).max(primary.replication().standing().known());
+        if view.sentinels() < self.count.get() {
+            // It has forgotten its peers, and so perhaps a replica.
+            return known.max(attached.len() as u32 + 1);
+        }
+        self.count = SentinelCount::Seen(view.sentinels());
+        known
+    }
+
+    /// Makes `view` the newest. If it shows a promotion, grants pause until the sentinels have been asked when.
+    fn adopt(&mut self, view: &SentinelView, primary: &Node) {
+        let is_same =
+            |last: &SentinelView| last.primary() == view.primary() && last.epoch() == view.epoch();
+        if !self.last.as_ref().is_some_and(is_same) {
+            // This is where the client's locks go from now on.
+            primary.replication().record_use(BootInstant::now());
+            let (promotion, pause_end) = match view.epoch() {
+                0 => (Promotion::Timed, BootInstant::BOOT),
+                _ if view.settled_since().elapsed() >= LONG_PAST => {
+                    (Promotion::Assumed, BootInstant::BOOT)
+                }
+                _ => (Promotion::Recent, BootInstant::NEVER),
+            };
+            self.promotion = promotion;
+            primary.replication().change(|standing| standing.pause_grants_until(pause_end));
+        }
+        self.last = Some(view.clone());
+    }
+
+    /// Sets the end of the pause after the promotion of `primary`, from `views` that name it.
+    fn time_promotion(&mut self, view: &SentinelView, views: Option<&Views>, primary: &Node) {
+        let since = match (self.promotion, views.and_then(Views::majority_since)) {
+            (Promotion::Timed, _) => return,
+            (Promotion::Assumed, None) if views.is_none_or(Views::is_unanimous) => return,
+            (_, Some(since)) => {
+                self.promotion = Promotion::Timed;
+                since
+            }
+            // With no majority within reach there can be no excuse, so a grant needs the old primary to
+            // follow the new one. Then the sentinels that do answer are enough.
+            (Promotion::Recent | Promotion::Assumed, None) => {
+                let since = views.map_or(Some(view.named_since()), Views::unanimous_since);
+                let since = since.unwrap_or_else(BootInstant::now);
+                let is_long_past = since.elapsed() >= LONG_PAST;
+                self.promotion = if is_long_past { Promotion::Assumed } else { Promotion::Recent };
+                since
+            }
+        };
+        primary.replication().change(|standing| standing.pause_grants_until(since + view.trust()));
+    }
+
+    /// The view of the first sentinel in the URL that answers. That one is asked first from now on.
+    fn ask_first(
+        &mut self,
+        registry: &mut NodeRegistry,
+        deadline: BootInstant,
+    ) -> Result<SentinelView, Error> {
+        let mut failure = None;
+        for candidates in (1..=self.sentinels.len()).rev() {
+            let sentinel = registry.sentinel(&self.sentinels[0]);
+            let mut deadline = registry.deadline_for_one_of(candidates, deadline);
+            if self.last.is_some() {
+                // A silent sentinel must not hold up the watch over the primary.
+                deadline = optional_deadline(&sentinel, deadline);
+            }
+            match SentinelView::ask(&sentinel, &self.name, deadline) {
+                Ok(view) => return Ok(view),
+                Err(error) => failure = Some(more_useful(failure, error)),
+            }
+            self.sentinels.rotate_left(1);
+        }
+        Err(failure.expect("a URL has at least one address"))
+    }
+
+    /// Asks the sentinels in the URL, and if that names fewer than there are, their peers too.
+    fn ask_all(
+        &self,
+        registry: &mut NodeRegistry,
+        view: &SentinelView,
+        deadline: BootInstant,
+    ) -> Option<Views> {
+        let mut addresses = self.sentinels.clone();
+        if addresses.len() < view.sentinels() {
+            addresses
+                .extend(view.peers().iter().filter(|peer| !self.sentinels.contains(peer)).cloned());
+        }
+        let sentinels: Vec<Arc<Node>> =
+            addresses.iter().map(|address| registry.sentinel(address)).collect();
+        let jobs = sentinels.into_iter().map(|sentinel| {
+            let (name, deadline) = (self.name.clone(), optional_deadline(&sentinel, deadline));
+            move || SentinelView::ask(&sentinel, &name, deadline)
+        });
+        Views::new(
+            in_parallel(jobs, deadline).into_iter().flatten().flatten().collect(),
+            self.count,
+        )
+    }
+}
+
+fn is_replica(node: &Node, deadline: BootInstant) -> bool {
+    ReplicationInfo::query(node, optional_deadline(node, deadline))
+        .is_ok_and(|info| !info.is_primary())
+}
+
+/// The newest of `views`, if its primary replaces that of `current`. Epochs only rise, unless the
+/// sentinels are set up anew. So an older one takes a majority.
+fn later_view<'a>(views: &'a Views, current: &SentinelView) -> Option<&'a SentinelView> {
+    let newest = views.newest();
+    let is_later = newest.epoch() > current.epoch() || views.majority_since().is_some();
+    (is_later && newest.primary() != current.primary()).then_some(newest)
+}

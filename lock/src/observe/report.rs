@@ -1,0 +1,142 @@
+//! The span and the metrics of a wait or a hold.
+//!
+//! A span is a child of the caller's current one, and is never entered. Guards drop in any order and
+//! on any thread, and a body's `Span::current()` must stay the one that the program made.
+
+#[cfg(feature = "metrics")]
+mod series;
+
+use std::mem;
+
+use tracing::field::{Empty, display};
+use tracing::level_filters::LevelFilter;
+use tracing::{Level, Span};
+
+use super::observer;
+use crate::base::{ErrorKind, Mode};
+use crate::sys::BootInstant;
+
+/// A wait or a hold that has begun.
+pub(crate) struct Report {
+    template: &'static str,
+    span: Option<Span>,
+    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
+    phase: Phase,
+    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
+    started: BootInstant,
+}
+
+/// What a [`Report`] is about.
+#[derive(Clone, Copy)]
+enum Phase {
+    Wait,
+    Hold,
+}
+
+/// How a wait or a hold has ended.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Outcome {
+    Acquired,
+    /// The thread held every key already. The metrics leave that out.
+    Reentered,
+    Released,
+    Failed(ErrorKind),
+}
+
+impl Report {
+    /// Whether anything could record one. If not, a call makes none.
+    #[inline]
+    pub(crate) fn is_wanted() -> bool {
+        cfg!(feature = "metrics") || has_subscriber()
+    }
+
+    pub(crate) fn wait(
+        keys: &[&str],
+        mode: Mode,
+        template: &'static str,
+        started: BootInstant,
+    ) -> Self {
+        Self::begin(Phase::Wait, keys, mode, template, started)
+    }
+
+    pub(crate) fn hold(keys: &[&str], mode: Mode, template: &'static str) -> Self {
+        // Only the metrics need the time, and reading it would slow down a lease that is passed on.
+        let started =
+            if cfg!(feature = "metrics") { BootInstant::now() } else { BootInstant::BOOT };
+        Self::begin(Phase::Hold, keys, mode, template, started)
+    }
+
+    fn begin(
+        phase: Phase,
+        keys: &[&str],
+        mode: Mode,
+        template: &'static str,
+        started: BootInstant,
+    ) -> Self {
+        // Without a subscriber, `tracing` would write each span to `log` as several lines.
+        let span = if has_subscriber() {
+            observer::call(|| new_span(phase, keys, mode, template))
+        } else {
+            None
+        };
+        Self { template, span, phase, started }
+    }
+
+    pub(crate) fn template(&self) -> &'static str {
+        self.template
+    }
+
+    pub(crate) fn finish(self, outcome: Outcome) {
+        #[cfg(feature = "metrics")]
+        if outcome != Outcome::Reentered {
+            observer::call(|| self.record_metrics(outcome));
+        }
+        if let Some(span) = &self.span {
+            observer::call(|| span.record("outcome", outcome.as_str()));
+        }
+    }
+
+    #[cfg(feature = "metrics")]
+    fn record_metrics(&self, outcome: Outcome) {
+        let series = match self.phase {
+            Phase::Wait => series::Series::Waits,
+            Phase::Hold => series::Series::Holds,
+        };
+        series.record(self.template, outcome.as_str(), self.started.elapsed());
+    }
+}
+
+impl Drop for Report {
+    fn drop(&mut self) {
+        if self.span.is_some() {
+            // Closing a span calls the subscriber. Where that is left out, the span stays open.
+            observer::call(|| drop(self.span.take()));
+            mem::forget(self.span.take());
+        }
+    }
+}
+
+#[inline]
+fn has_subscriber() -> bool {
+    LevelFilter::current() >= Level::INFO
+}
+
+fn new_span(phase: Phase, keys: &[&str], mode: Mode, template: &str) -> Span {
+    let (key, mode) = (keys.first().copied(), display(mode));
+    let keys = (keys.len() > 1).then_some(keys.len());
+    match phase {
+        Phase::Wait => tracing::info_span!("lock.wait", key, keys, template, mode, outcome = Empty),
+        Phase::Hold => tracing::info_span!("lock.hold", key, keys, template, mode, outcome = Empty),
+    }
+}
+
+impl Outcome {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Acquired => "acquired",
+            Self::Reentered => "reentered",
+            Self::Released => "released",
+            Self::Failed(kind) => kind.as_str(),
+        }
+    }
+}

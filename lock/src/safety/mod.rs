@@ -1,0 +1,13 @@
+//! What is known of one server, and the rules that follow from that. Nothing here does I/O.
+
+mod eviction;
+mod replication;
+pub(crate) mod rules;
+mod server_info;
+
+pub(crate) use self::eviction::Eviction;
+pub(crate) use self::replication::Replication;
+pub(crate) use self::rules::{Census, Confirmation, Excuse, MAX_TRUST, Pause, Testimony};
+#[cfg(all(feature = "testing", unix))]
+pub(crate) use self::server_info::NEW_TEST_SERVER;
+pub(crate) use self::server_info::{Distance, Loading, Origin, Run, ServerInfo, ServerMode};

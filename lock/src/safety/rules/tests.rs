@@ -1,0 +1,181 @@
+//! The rules, one by one. Times are in seconds.
+
+use redis::InfoDict;
+
+use super::*;
+use crate::safety::server_info::Distance;
+
+const PROMOTED: &str = "master_replid2:abc\ntotal_net_repl_input_bytes:9";
+
+fn at(seconds: f64) -> BootInstant {
+    BootInstant::BOOT + Duration::from_secs(1000) + Duration::from_secs_f64(seconds)
+}
+
+fn config(url: &str) -> Config {
+    Config::parse(url).unwrap()
+}
+
+fn well(evidence: f64) -> Option<Testimony> {
+    Some(Testimony::Well(Excuse::new(at(evidence), MAX_TRUST)))
+}
+
+/// How many replicas a write waits for, and whether it rests on an excuse.
+fn waits_for(standing: &Standing, now: f64) -> (u32, bool) {
+    let confirmation = standing.confirmation(&config("redis://host"), at(now));
+    (confirmation.replicas, confirmation.excuse.is_some())
+}
+
+/// One of two replicas has been excused at 0 s.
+fn excused() -> Standing {
+    let mut standing = Standing::default();
+    standing.update(Census::new(2, 1), well(0.0), at(0.0));
+    standing
+}
+
+#[test]
+fn a_missing_replica_is_waited_for_unless_the_witnesses_excuse_it() {
+    for testimony in [None, Some(Testimony::Inconclusive), Some(Testimony::Deposed)] {
+        let mut standing = Standing::default();
+        standing.update(Census::new(2, 1), testimony, at(0.0));
+        assert_eq!(waits_for(&standing, 0.0), (2, false));
+    }
+    assert_eq!(waits_for(&excused(), 0.0), (1, true));
+}
+
+#[test]
+fn an_excuse_runs_out_unless_the_witnesses_repeat_it() {
+    let mut standing = excused();
+    standing.update(Census::new(2, 1), Some(Testimony::Inconclusive), at(5.0));
+    assert_eq!((waits_for(&standing, 6.6), waits_for(&standing, 6.7)), ((1, true), (2, false)));
+    standing.update(Census::new(2, 1), well(7.0), at(7.0));
+    assert_eq!(waits_for(&standing, 7.0), (1, true));
+}
+
+#[test]
+fn an_excuse_lasts_ten_seconds_at_most() {
+    assert_eq!(Excuse::new(at(0.0), Duration::from_secs(30)).end(), at(10.0));
+}
+
+#[test]
+fn word_of_a_failover_ends_an_excuse_at_once() {
+    let mut standing = excused();
+    standing.update(Census::new(2, 1), Some(Testimony::Deposed), at(1.0));
+    assert_eq!(waits_for(&standing, 1.0), (2, false));
+}
+
+#[test]
+fn an_excuse_does_not_cover_a_replica_that_drops_out_later() {
+    let mut standing = excused();
+    assert!(!standing.needs_testimony(Census::new(2, 1), at(0.5)));
+    assert!(standing.needs_testimony(Census::new(2, 1), at(1.0)));
+    assert!(standing.needs_testimony(Census::new(2, 0), at(0.5)));
+    standing.update(Census::new(2, 0), Some(Testimony::Inconclusive), at(0.5));
+    assert_eq!(waits_for(&standing, 0.5), (1, true));
+}
+
+#[test]
+fn a_replica_that_is_back_is_waited_for_again() {
+    let mut standing = excused();
+    standing.update(Census::new(2, 2), None, at(1.0));
+    assert_eq!(waits_for(&standing, 1.0), (2, false));
+}
+
+#[test]
+fn the_replicas_setting_takes_no_excuse() {
+    let confirmation = excused().confirmation(&config("redis://host?replicas=2"), at(0.0));
+    assert_eq!(confirmation, Confirmation { replicas: 2, excuse: None });
+}
+
+/// What a client knows that has seen each of `runs` in turn at one address, the last at 0 s.
+fn seen(runs: &[&str], distance: Distance) -> ServerInfo {
+    let mut server = ServerInfo::default();
+    for (run_id, fields) in runs.iter().enumerate() {
+        server.record_info(
+            &InfoDict::new(&format!("run_id:{run_id}\n{fields}")),
+            distance,
+            at(0.0),
+        );
+    }
+    server
+}
+
+/// For how many seconds from 0 s it grants no lease of `ttl` seconds.
+fn pause_of(server: &ServerInfo, url: &str, ttl: u64) -> u64 {
+    match pause(server, &Standing::default(), &config(url), Duration::from_secs(ttl), at(0.0)) {
+        Some(Pause::AfterStart(left) | Pause::AfterPromotion(left)) => left.as_secs(),
+        None => 0,
+    }
+}
+
+#[test]
+fn a_new_client_waits_until_the_server_is_ten_seconds_old_or_two_on_this_host() {
+    let pause = |fields, distance| pause_of(&seen(&[fields], distance), "redis://host", 60);
+    assert_eq!(pause("uptime_in_seconds:0", Distance::Remote), 10);
+    assert_eq!(pause("uptime_in_seconds:0", Distance::Local), 2);
+    assert_eq!(pause("uptime_in_seconds:0\nredis_mode:cluster", Distance::Local), 3);
+    assert_eq!(pause("uptime_in_seconds:5", Distance::Remote), 6, "Redis may count one too many");
+    assert_eq!(pause("uptime_in_seconds:11", Distance::Remote), 0);
+    assert_eq!(pause("", Distance::Remote), 0, "it does not give its age");
+}
+
+#[test]
+fn an_old_client_counts_from_its_first_sight_and_without_aof_waits_out_a_longer_ttl() {
+    let pause = |fields, ttl| pause_of(&seen(&["", fields], Distance::Remote), "redis://host", ttl);
+    assert_eq!(pause("uptime_in_seconds:500", 1), 10);
+    assert_eq!(pause("uptime_in_seconds:0", 3600), 3600);
+    assert_eq!(pause("uptime_in_seconds:0\naof_enabled:1", 3600), 10);
+}
+
+#[test]
+fn a_promoted_replica_is_no_restart_but_a_moved_name_pauses() {
+    let server = seen(&["", &format!("uptime_in_seconds:0\n{PROMOTED}")], Distance::Local);
+    assert_eq!(pause_of(&server, "redis+sentinel://host/name", 60), 0);
+    assert_eq!(pause_of(&server, "redis://host", 60), 10);
+    assert_eq!(pause_of(&server, "redis://host?restart_grace=60", 60), 60);
+    let in_cluster = seen(&["", &format!("redis_mode:cluster\n{PROMOTED}")], Distance::Remote);
+    assert_eq!(pause_of(&in_cluster, "redis://host", 60), 0);
+}
+
+#[test]
+fn a_restart_from_a_snapshot_and_a_replica_that_never_synced_are_restarts() {
+    for fields in
+        ["master_replid2:abc\ntotal_net_repl_input_bytes:0", "master_replid2:000\nrole:slave"]
+    {
+        let server = seen(&[&format!("uptime_in_seconds:0\n{fields}")], Distance::Remote);
+        assert_eq!(pause_of(&server, "redis+sentinel://host/name", 1), 10, "{fields}");
+    }
+}
+
+#[test]
+fn restart_grace_replaces_the_pause_and_goes_by_the_servers_age_not_this_hosts() {
+    let young = seen(&["", "uptime_in_seconds:0"], Distance::Remote);
+    assert_eq!(pause_of(&young, "redis://host?restart_grace=0", 60), 0);
+    assert_eq!(pause_of(&young, "redis://host?restart_grace=30", 60), 30);
+    // This host booted 1000 s ago, which is less than the grace.
+    let old = seen(&["uptime_in_seconds:9000"], Distance::Remote);
+    assert_eq!(pause_of(&old, "redis://host?restart_grace=1h", 60), 0);
+}
+
+#[test]
+fn the_pause_goes_on_for_two_seconds_after_a_primary_has_loaded_its_data() {
+    let mut server = seen(&["uptime_in_seconds:500\nloading:1"], Distance::Remote);
+    assert_eq!(pause_of(&server, "redis://host", 60), 2);
+    assert_eq!(pause_of(&server, "redis://host?restart_grace=0", 60), 0);
+    server.record_persistence(&InfoDict::new("loading:0"), at(5.0));
+    server.record_persistence(&InfoDict::new("loading:0"), at(6.0));
+    assert_eq!(pause_of(&server, "redis://host", 60), 7);
+
+    let replica = seen(&["uptime_in_seconds:500\nloading:1\nrole:slave"], Distance::Remote);
+    assert_eq!(pause_of(&replica, "redis://host", 60), 0);
+}
+
+#[test]
+fn grants_pause_after_a_promotion() {
+    let (mut standing, server) = (Standing::default(), ServerInfo::default());
+    standing.pause_grants_until(at(10.0));
+    let pause = |now| pause(&server, &standing, &config("redis://host"), MAX_TRUST, at(now));
+    assert_eq!(
+        (pause(4.0), pause(10.0)),
+        (Some(Pause::AfterPromotion(Duration::from_secs(6))), None)
+    );
+}
