@@ -224,7 +224,7 @@ fn keys(
 /// An expression for the key, as a `&str`.
 fn key(key: &Key, parameters: &[Ident], private: &TokenStream, site: Span) -> TokenStream {
     match key {
-        Key::Computed(value) => hidden!(in site, value => #private::Key::as_key(&(#value))),
+        Key::Computed(value) => hidden!(in site, value => #private::AsKey::as_key(&(#value))),
         Key::Template(template) if template.placeholders.is_empty() => {
             template.text.to_token_stream()
         }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::orphans::Orphans;
 use crate::base::{Error, LeaseOptions};
 use crate::connection::Route;
-use crate::leases::{Basis, ClientShared, Lease, Origin};
+use crate::leases::{Basis, ClientShared, GrantedBy, Lease};
 use crate::protocol::{Key, TakeReply};
 use crate::sys::BootInstant;
 
@@ -38,8 +38,8 @@ pub(super) fn take(
     let sent = BootInstant::now();
     let mut replies = store.run_all(calls, Route::Shared, deadline).peekable();
     let first_error = match replies.peek() {
-        Some(Ok(TakeReply::Granted { excuse, .. })) => {
-            Basis::new(sent, *excuse).check_in_time(options.ttl()).err()
+        Some(Ok(TakeReply::Granted { proof, .. })) => {
+            Basis::new(sent, *proof).check_in_time(options.ttl()).err()
         }
         Some(Err(failure)) => Some(failure.error().clone()),
         Some(Ok(TakeReply::Refused)) | None => None,
@@ -49,9 +49,9 @@ pub(super) fn take(
     for (index, ((key, token), reply)) in iter::zip(keys, tokens).zip(replies).enumerate() {
         let has_all_before = leases.len() == index && first_error.is_none();
         match reply {
-            Ok(TakeReply::Granted { excuse, fences }) if has_all_before => {
-                let basis = Basis::new(sent, excuse);
-                let lease = client.start_lease(key, Origin::FastPath(token), options, basis);
+            Ok(TakeReply::Granted { proof, fences }) if has_all_before => {
+                let basis = Basis::new(sent, proof);
+                let lease = client.start_lease(key, GrantedBy::FastPath(token), options, basis);
                 lease.add_fences(fences);
                 leases.push(lease);
             }

@@ -39,7 +39,7 @@ use super::wait::WaitContext;
 use super::{fast_path, refusal};
 use crate::base::{Error, ErrorKind, LeaseOptions};
 use crate::connection::Failure;
-use crate::leases::{Basis, ClientShared, GrantReceiver, Lease, Origin, PendingRelease};
+use crate::leases::{Basis, ClientShared, GrantReceiver, GrantedBy, Lease, PendingRelease};
 use crate::local::LeaderPermit;
 use crate::protocol::{AcquireReply, Condition, Key, KeyValue, Layout, Met, Step, Token};
 use crate::sys::BootInstant;
@@ -304,8 +304,8 @@ impl<'a, 'w> Waiter<'a, 'w> {
             self.failing_since = None;
         }
         match reply {
-            AcquireReply::Granted(excuse) => {
-                let basis = Basis::new(sent, excuse);
+            AcquireReply::Granted(proof) => {
+                let basis = Basis::new(sent, proof);
                 basis.check_in_time(self.options.ttl()).inspect_err(|_| self.abandon_token())?;
                 return Ok(self.enter(basis));
             }
@@ -433,7 +433,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
 
     /// Turns the token into a lease.
     fn enter(&mut self, basis: Basis) -> Option<Ending> {
-        let origin = Origin::Waiter(self.phase.take_entry()?.into_receiver());
+        let origin = GrantedBy::Waiter(self.phase.take_entry()?.into_receiver());
         self.failing_since = None;
         Some(Ending::Lease(self.client.start_lease(self.key, origin, self.options, basis)))
     }

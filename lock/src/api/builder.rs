@@ -100,7 +100,7 @@ impl ClientBuilder {
 
     /// A fixed number of replicas that must confirm a grant, a renewal or a fence, for a service that
     /// does not show its replicas. With too few, a failover can give two holders, and with one of them
-    /// down, no lock works. Default: all of them, unless witnesses excuse one that is missing.
+    /// down, no lock works. Default: all of them, but for one that is missing while the primary is known to be well.
     pub fn replicas(self, replicas: u32) -> Self {
         self.with(|config| config.set_replicas(replicas))
     }

@@ -108,7 +108,7 @@ impl Checks<'_> {
             }
         };
         let connection = Finding::passed("connection", "it answers");
-        self.store.examine(self.primary, self.deadline());
+        self.store.check_replicas(self.primary, self.deadline());
         let mut findings =
             vec![connection, latency, self.eviction(), self.persistence(), self.replicas()];
         findings.extend(self.permissions(key_prefix));
@@ -182,7 +182,7 @@ impl Checks<'_> {
     }
 
     fn replicas(&self) -> Finding {
-        let (needed, excuse) = self.primary.required_replicas();
+        let (needed, proof) = self.primary.required_replicas();
         let shown = self.primary.attached_replicas(self.deadline());
         let attached = shown.unwrap_or(needed);
         let detail = match shown {
@@ -198,10 +198,10 @@ impl Checks<'_> {
             }
             let remedy = "allow +wait, or accept the risk with replicas=0";
             Finding::problem("replicas", Failed, detail, remedy)
-        } else if let Some(excuse) = excuse {
+        } else if let Some(proof) = proof {
             let detail = format!(
                 "{detail}; one is missing, so a lease is trusted for {:?} at most",
-                excuse.length()
+                proof.length()
             );
             let remedy = "mend the replica, or have Sentinel or the cluster forget it; do not force a failover to it";
             Finding::problem("replicas", Warning, detail, remedy)

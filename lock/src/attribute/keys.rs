@@ -11,13 +11,13 @@ use smallvec::SmallVec;
     note = "a value that has `Display` goes in a template, as in \"lock:account:{{id}}\"",
     note = "a list of keys that is known only at run time goes in `keys`, as in `keys = names`"
 )]
-pub trait Key {
+pub trait AsKey {
     /// The Redis key.
     fn as_key(&self) -> &str;
 }
 
 #[diagnostic::do_not_recommend]
-impl<T: AsRef<str> + ?Sized> Key for T {
+impl<T: AsRef<str> + ?Sized> AsKey for T {
     fn as_key(&self) -> &str {
         self.as_ref()
     }

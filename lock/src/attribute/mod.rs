@@ -10,7 +10,7 @@ use std::time::Duration;
 
 pub use redis_synchronized_macros::synchronized;
 
-pub use self::keys::{BorrowedKeys, IteratedKeys, Key, KeyList, Keys, NotKeys, format};
+pub use self::keys::{AsKey, BorrowedKeys, IteratedKeys, KeyList, Keys, NotKeys, format};
 pub use self::once::{NeedsNoOnDone, SuitsOnce, is_done, mark_done_unless};
 pub use self::returns::{FromLockError, Returns, ReturnsValue};
 pub use self::time::{Time, WaitLimit};
@@ -18,7 +18,7 @@ use crate::api::client::Client;
 use crate::api::global::global_within;
 use crate::api::guard::Guard;
 use crate::base::{BodyScope, Cancel, Error, ErrorKind, LazyDeadline, LockOptions, Mode};
-use crate::observe::{Outcome, Report};
+use crate::observe::{Report, ReportOutcome};
 
 /// Runs a function whose loss of the lock goes to `on_error`, unless the body has failed by itself.
 #[inline]
@@ -106,7 +106,7 @@ fn without_client(
     deadline: &mut LazyDeadline,
 ) -> Error {
     let wait = Report::wait(keys, mode, options.template(), deadline.start().started());
-    wait.finish(Outcome::Failed(error.kind()));
+    wait.finish(ReportOutcome::Failed(error.kind()));
     error.about_first(keys)
 }
 

@@ -5,7 +5,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use super::error::{Error, ErrorKind};
-use crate::sys::{Latch, LatchSubscription, Parker};
+use crate::sys::{Flag, FlagSubscription, Parker};
 
 /// Ends waits from another thread, for a clean shutdown.
 ///
@@ -25,7 +25,7 @@ use crate::sys::{Latch, LatchSubscription, Parker};
 /// # Ok::<(), redis_synchronized::Error>(())
 /// ```
 #[derive(Clone, Default)]
-pub struct Cancel(Arc<Latch>);
+pub struct Cancel(Arc<Flag>);
 
 impl Cancel {
     /// A handle that is not cancelled yet.
@@ -44,7 +44,7 @@ impl Cancel {
     }
 }
 
-// No code of the caller's runs under the latch's mutex, so no panic can leave it half changed.
+// No code of the caller's runs under the flag's mutex, so no panic can leave it half changed.
 impl UnwindSafe for Cancel {}
 impl RefUnwindSafe for Cancel {}
 
@@ -63,7 +63,7 @@ pub(crate) struct Cancels<'a> {
 }
 
 /// Keeps a parker subscribed to [`Cancels`].
-pub(crate) type CancelSubscriptions<'a> = [Option<LatchSubscription<'a>>; 3];
+pub(crate) type CancelSubscriptions<'a> = [Option<FlagSubscription<'a>>; 3];
 
 impl<'a> Cancels<'a> {
     pub(crate) fn new(

@@ -4,7 +4,7 @@ use super::handle::ClientHandle;
 use crate::acquire;
 use crate::base::{Deadline, Error, ErrorKind, LazyDeadline, LockOptions, Mode};
 use crate::holds::ReentrantHolds;
-use crate::observe::{Counters, Outcome, Report, Stat};
+use crate::observe::{Counters, Report, ReportOutcome, Stat};
 
 /// Every lock of every kind is taken here.
 #[inline]
@@ -55,10 +55,10 @@ fn take(
             }
             match (wait, first_new) {
                 (Some(wait), Some(first_new)) => {
-                    wait.finish(Outcome::Acquired);
+                    wait.finish(ReportOutcome::Acquired);
                     first_new.hold().set_report(Report::hold(keys, mode, template));
                 }
-                (Some(wait), None) => wait.finish(Outcome::Reentered),
+                (Some(wait), None) => wait.finish(ReportOutcome::Reentered),
                 (None, _) => {}
             }
             Ok(levels)
@@ -66,7 +66,7 @@ fn take(
         Err(error) => {
             count_failure(connector.stats(), error.kind());
             if let Some(wait) = wait {
-                wait.finish(Outcome::Failed(error.kind()));
+                wait.finish(ReportOutcome::Failed(error.kind()));
             }
             Err(error.with_body_ran(false).about_first(keys))
         }

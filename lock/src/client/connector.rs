@@ -13,7 +13,7 @@ use crate::base::{Cancel, Cancels, Deadline, Error};
 use crate::config::Config;
 use crate::leases::ClientShared;
 use crate::observe::{Counters, Stat};
-use crate::sys::{Background, BootInstant, Latch, Parker};
+use crate::sys::{Background, BootInstant, Flag, Parker};
 
 /// The least time from the start of one attempt to that of the next, however many threads wait.
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
@@ -32,7 +32,7 @@ struct Attempt {
     retry_at: BootInstant,
     /// Set before `ended`, unless the attempt has set the connector's client.
     failure: OnceLock<Error>,
-    ended: Latch,
+    ended: Flag,
 }
 
 impl Connector {
@@ -168,7 +168,7 @@ impl Connector {
 impl Attempt {
     fn new() -> Self {
         let retry_at = BootInstant::after(RETRY_INTERVAL);
-        Self { retry_at, failure: OnceLock::new(), ended: Latch::default() }
+        Self { retry_at, failure: OnceLock::new(), ended: Flag::default() }
     }
 
     fn end(&self, result: Result<(), Error>) {

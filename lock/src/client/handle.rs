@@ -11,10 +11,10 @@ use crate::sys::{BootInstant, ForkGuard};
 /// A client in whichever process uses it. A forked child must not use its parent's sockets, threads
 /// or tokens, so there the handle leads on to a client of the child's own.
 #[derive(Clone)]
-pub(crate) struct ClientHandle(Arc<Generation>);
+pub(crate) struct ClientHandle(Arc<ProcessClient>);
 
 /// The client of one process, and of its child.
-struct Generation {
+struct ProcessClient {
     connector: Arc<Connector>,
     fork_guard: ForkGuard,
     after_fork: OnceLock<ClientHandle>,
@@ -24,7 +24,7 @@ impl ClientHandle {
     pub(crate) fn unconnected(config: Arc<Config>) -> Self {
         let connector = Arc::new(Connector::new(config));
         let (fork_guard, after_fork) = (ForkGuard::new(), OnceLock::new());
-        Self(Arc::new(Generation { connector, fork_guard, after_fork }))
+        Self(Arc::new(ProcessClient { connector, fork_guard, after_fork }))
     }
 
     pub(crate) fn connect(config: Arc<Config>, deadline: BootInstant) -> Result<Self, Error> {

@@ -41,14 +41,14 @@ pub(super) struct Authenticator {
     login: Login,
     timeout: Duration,
     generation: AtomicU64,
-    state: Mutex<State>,
+    state: Mutex<ProviderState>,
     answered: WakeGroup,
     /// The thread that times the refreshes. Unparking it has it read `next_refresh` again.
     timer: Parker,
 }
 
 /// What is known of a provider.
-struct State {
+struct ProviderState {
     /// Its last good answer.
     credentials: Option<Credentials>,
     /// Its last answer, if that was an error.
@@ -75,7 +75,7 @@ impl Authenticator {
         timeout: Duration,
         deadline: BootInstant,
     ) -> Result<Arc<Self>, Error> {
-        let state = State {
+        let state = ProviderState {
             credentials: None,
             failure: None,
             asked: BootInstant::BOOT,
@@ -127,7 +127,7 @@ impl Authenticator {
         }
         // Until a server has let the client in, the answer that `start` waited for is new enough.
         let is_asked_again =
-            |state: &State| state.has_logged_in || state.asked.elapsed() >= self.timeout;
+            |state: &ProviderState| state.has_logged_in || state.asked.elapsed() >= self.timeout;
         if self.provider().is_some() && is_asked_again(&self.state.lock()) {
             let asked = self.ask();
             let share = BootInstant::after(deadline.remaining() / 4);
@@ -249,7 +249,7 @@ impl Drop for Authenticator {
     }
 }
 
-impl State {
+impl ProviderState {
     /// Takes in the answer to the question that was `asked` then. Returns whether it starts a generation.
     fn record(&mut self, asked: BootInstant, answer: Result<Credentials, Error>) -> bool {
         self.answered = asked;

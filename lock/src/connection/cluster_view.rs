@@ -8,12 +8,12 @@ use redis::{Value, from_redis_value_ref};
 use crate::config::Address;
 
 /// One node's view of the cluster.
-pub(crate) struct ClusterView(Vec<Member>);
+pub(crate) struct ClusterView(Vec<ClusterMember>);
 
 impl ClusterView {
     /// Reads `CLUSTER NODES`.
     pub(crate) fn parse(text: &str, asked: &Address) -> Self {
-        Self(text.lines().filter_map(|line| Member::parse(line, asked)).collect())
+        Self(text.lines().filter_map(|line| ClusterMember::parse(line, asked)).collect())
     }
 
     /// Takes the members' addresses from `CLUSTER SLOTS`, which alone shows whether clients are to use
@@ -43,7 +43,7 @@ impl ClusterView {
     }
 
     /// The node whose view it is.
-    pub(crate) fn myself(&self) -> Option<&Member> {
+    pub(crate) fn myself(&self) -> Option<&ClusterMember> {
         self.0.iter().find(|member| member.is_myself())
     }
 
@@ -58,12 +58,12 @@ impl ClusterView {
         })
     }
 
-    pub(crate) fn members(&self) -> &[Member] {
+    pub(crate) fn members(&self) -> &[ClusterMember] {
         &self.0
     }
 
     /// The primaries that have slots, which are those that vote on a failure.
-    pub(crate) fn voters(&self) -> impl Iterator<Item = &Member> {
+    pub(crate) fn voters(&self) -> impl Iterator<Item = &ClusterMember> {
         self.0.iter().filter(|member| member.is_primary() && !member.slots.is_empty())
     }
 
@@ -75,7 +75,7 @@ impl ClusterView {
     /// Whether it has `id` as a primary, and cannot suspect it for a whole `cluster-node-timeout`. That
     /// time counts from a ping that goes unanswered, so it has not begun while none is.
     pub(crate) fn vouches_for(&self, id: &str) -> bool {
-        let is_suspected = |member: &Member| member.has_failed() || member.has_flag("fail?");
+        let is_suspected = |member: &ClusterMember| member.has_failed() || member.has_flag("fail?");
         self.voters().any(|member| member.id == id && !is_suspected(member) && !member.is_pinged)
     }
 
@@ -104,7 +104,7 @@ impl Endpoint {
 }
 
 /// One line: `id ip:port@bus[,hostname] flags primary-id ping-sent pong epoch link slot...`.
-pub(crate) struct Member {
+pub(crate) struct ClusterMember {
     id: String,
     /// `ip:port@bus`.
     endpoint: String,
@@ -120,7 +120,7 @@ pub(crate) struct Member {
     slots: Vec<RangeInclusive<u16>>,
 }
 
-impl Member {
+impl ClusterMember {
     fn parse(line: &str, asked: &Address) -> Option<Self> {
         let words: Vec<&str> = line.split(' ').collect();
         let [id, endpoint, flags, follows, ping_sent, _, _, _, slots @ ..] = &words[..] else {
@@ -203,8 +203,8 @@ impl Member {
 mod tests {
     use super::*;
 
-    fn parse(line: &str) -> Member {
-        Member::parse(line, &Address::Tcp("asked".into(), 1)).unwrap()
+    fn parse(line: &str) -> ClusterMember {
+        ClusterMember::parse(line, &Address::Tcp("asked".into(), 1)).unwrap()
     }
 
     #[test]

@@ -71,7 +71,7 @@ pub(super) struct Caller<'a> {
 }
 
 /// How a caller's requests get to the server.
-pub(super) enum Role<'a> {
+pub(super) enum Turn<'a> {
     /// The caller sends them itself.
     Writer(WritePermit<'a>),
     /// Another caller has sent them.
@@ -99,11 +99,11 @@ impl Combiner {
 
 impl Caller<'_> {
     /// Takes a permit, or else queues `requests` and blocks.
-    pub(super) fn join(&self, requests: &[Request], deadline: BootInstant) -> Role<'_> {
+    pub(super) fn join(&self, requests: &[Request], deadline: BootInstant) -> Turn<'_> {
         let mut queue = self.combiner.queue.lock();
         if queue.writers < self.permits() {
             queue.writers += 1;
-            return Role::Writer(WritePermit(self));
+            return Turn::Writer(WritePermit(self));
         }
         // The first queued call will be the next writer, and is woken alone. Those behind it will be
         // answered by one write, so they share a group.
@@ -118,13 +118,13 @@ impl Caller<'_> {
 
         call.group.wait_while(deadline, || call.is_waiting());
         if call.is_waiting() && self.withdraw(&call) {
-            return Role::TimedOut(Delivery::NotExecuted);
+            return Turn::TimedOut(Delivery::NotExecuted);
         }
         match mem::replace(&mut *call.state.lock(), CallState::Waiting) {
-            CallState::Answered(outcomes) => Role::Answered(outcomes),
-            CallState::Writer => Role::Writer(WritePermit(self)),
+            CallState::Answered(outcomes) => Turn::Answered(outcomes),
+            CallState::Writer => Turn::Writer(WritePermit(self)),
             // A writer has taken it, and has no reply yet.
-            CallState::Waiting => Role::TimedOut(Delivery::Unknown),
+            CallState::Waiting => Turn::TimedOut(Delivery::Unknown),
         }
     }
 

@@ -16,7 +16,7 @@ use super::resp::Connection;
 use super::tls::Tls;
 use crate::base::{Error, ErrorKind};
 use crate::config::{Address, Config, Role, TlsSettings};
-use crate::safety::{Distance, Origin, Run, ServerInfo};
+use crate::safety::{Distance, Run, ServerInfo, ServerOrigin};
 use crate::sys::BootInstant;
 
 /// What all of a client's connections need in order to be let in. Clones share it.
@@ -201,7 +201,7 @@ impl Dialer {
     /// The error for a connection of this dialer's that broke.
     pub(super) fn io_error(&self, cause: &io::Error) -> Error {
         let address = &self.address;
-        let has_answered = !matches!(self.server_info().origin(), Origin::Unknown);
+        let has_answered = !matches!(self.server_info().origin(), ServerOrigin::Unknown);
         match &self.tls {
             // Only rustls reports this kind.
             Some(tls) if cause.kind() == io::ErrorKind::InvalidData => {

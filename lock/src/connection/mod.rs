@@ -30,7 +30,7 @@ mod slot;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 mod tls;
 
-pub(crate) use self::cluster_view::{ClusterView, Member};
+pub(crate) use self::cluster_view::{ClusterMember, ClusterView};
 pub(crate) use self::dialer::{Access, Dialer};
 pub(crate) use self::latency::DialTime;
 #[cfg(feature = "memory")]

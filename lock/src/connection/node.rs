@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use redis::FromRedisValue;
 
-use super::combiner::{Combiner, Role};
+use super::combiner::{Combiner, Turn};
 use super::dialer::Dialer;
 use super::latency::Latency;
 use super::outcome::{Failure, Outcome};
@@ -18,7 +18,9 @@ use super::resp::Receipt;
 use super::slot::{ConnectionSlot, SlotManager};
 use crate::base::Error;
 use crate::config::{Address, Config, Topology};
-use crate::safety::{Excuse, Origin, Pause, Replication, Run, ServerInfo, ServerMode, rules};
+use crate::safety::{
+    Pause, PrimaryProof, Replication, Run, ServerInfo, ServerMode, ServerOrigin, rules,
+};
 use crate::sys::{BootInstant, LatestInstant};
 
 /// Which connection carries a request.
@@ -96,17 +98,17 @@ impl Node {
         let server = self.dialer.server_info();
         let last_change = self.replication.last_dropout().max(server.last_policy_change());
         match server.origin() {
-            Origin::Replaced { first_seen, .. } => first_seen.max(last_change),
-            Origin::First { first_seen, .. } if is_member => first_seen.max(last_change),
-            Origin::Unknown | Origin::First { .. } => last_change,
+            ServerOrigin::Replaced { first_seen, .. } => first_seen.max(last_change),
+            ServerOrigin::First { first_seen, .. } if is_member => first_seen.max(last_change),
+            ServerOrigin::Unknown | ServerOrigin::First { .. } => last_change,
         }
     }
 
-    /// Notes a write. Returns whether it had better wait for an examination of the replicas.
+    /// Notes a write. Returns whether it had better wait for a replica check.
     pub(crate) fn record_write(&self, now: BootInstant) -> bool {
         let replaced = match self.dialer.server_info().origin() {
-            Origin::Replaced { first_seen, .. } => first_seen,
-            Origin::Unknown | Origin::First { .. } => BootInstant::from_nanos(0),
+            ServerOrigin::Replaced { first_seen, .. } => first_seen,
+            ServerOrigin::Unknown | ServerOrigin::First { .. } => BootInstant::from_nanos(0),
         };
         self.replication.record_write(replaced, now)
     }
@@ -119,11 +121,11 @@ impl Node {
         self.latency.round_trip()
     }
 
-    /// How many replicas a write waits for now, and the excuse for any others.
-    pub(crate) fn required_replicas(&self) -> (u32, Option<Excuse>) {
+    /// How many replicas a write waits for now, and the proof for any others.
+    pub(crate) fn required_replicas(&self) -> (u32, Option<PrimaryProof>) {
         let confirmation =
-            self.replication.standing().confirmation(self.dialer.config(), BootInstant::now());
-        (confirmation.replicas(), confirmation.excuse())
+            self.replication.state().confirmation(self.dialer.config(), BootInstant::now());
+        (confirmation.replicas(), confirmation.proof())
     }
 
     pub(crate) fn replication(&self) -> &Replication {
@@ -190,8 +192,8 @@ impl Node {
 
     /// Why a client with `config` would be granted no lease of `ttl` yet.
     pub(crate) fn pause(&self, config: &Config, ttl: Duration) -> Option<Pause> {
-        let standing = self.replication.standing();
-        rules::pause(&self.dialer.server_info(), &standing, config, ttl, BootInstant::now())
+        let state = self.replication.state();
+        rules::pause(&self.dialer.server_info(), &state, config, ttl, BootInstant::now())
     }
 
     /// Makes one round trip.
@@ -231,9 +233,9 @@ impl Node {
 
     /// [`send`](Self::send) for the topology's thread. When a replica drops out, callers fill the pool
     /// with writes that wait for it, and the question that would end that must not queue behind them.
-    /// Nor must it fail because the pool of a witness can get no thread.
+    /// Nor must it fail because the pool of a source can get no thread.
     pub(crate) fn send_aside(&self, requests: &[Request], deadline: BootInstant) -> Vec<Outcome> {
-        let has_replicas = self.replication.standing().known() > 0;
+        let has_replicas = self.replication.state().known() > 0;
         if has_replicas || self.pool.start().is_err() {
             self.send_reserved(requests, &self.own_connections, deadline)
         } else {
@@ -331,9 +333,9 @@ impl Node {
         let caller =
             self.combiner.register(self.latency.useful_writers().min(MAX_CONNECTIONS as usize));
         let permit = match caller.join(requests, deadline) {
-            Role::Writer(permit) => permit,
-            Role::Answered(outcomes) => return outcomes,
-            Role::TimedOut(delivery) => {
+            Turn::Writer(permit) => permit,
+            Turn::Answered(outcomes) => return outcomes,
+            Turn::TimedOut(delivery) => {
                 return fail_all(
                     requests.len(),
                     Failure::new(self.dialer.timeout_error(), delivery),
@@ -422,7 +424,7 @@ impl Node {
     ) -> Pipeline<'a> {
         let mut pipeline = Pipeline::new(requests, self.address(), deadline)
             .confirmed_by(
-                self.replication.standing().confirmation(self.dialer.config(), BootInstant::now()),
+                self.replication.state().confirmation(self.dialer.config(), BootInstant::now()),
             )
             .merging(self.can_merge.load(Relaxed))
             .asking(matches!(route, Route::Asking));

@@ -4,7 +4,7 @@ use redis::{ServerError, Value};
 
 use crate::base::{Error, ErrorKind};
 use crate::config::Address;
-use crate::safety::Excuse;
+use crate::safety::PrimaryProof;
 
 /// What came of one request.
 pub(crate) type Outcome = Result<Answer, Failure>;
@@ -13,12 +13,12 @@ pub(crate) type Outcome = Result<Answer, Failure>;
 #[derive(Clone, Debug)]
 pub(crate) struct Answer {
     value: Value,
-    excuse: Option<Excuse>,
+    proof: Option<PrimaryProof>,
 }
 
 impl Answer {
-    pub(crate) fn new(value: Value, excuse: Option<Excuse>) -> Self {
-        Self { value, excuse }
+    pub(crate) fn new(value: Value, proof: Option<PrimaryProof>) -> Self {
+        Self { value, proof }
     }
 
     pub(crate) fn value(&self) -> &Value {
@@ -30,8 +30,8 @@ impl Answer {
     }
 
     /// What the request's write rests on, if a replica was not waited for.
-    pub(crate) fn excuse(&self) -> Option<Excuse> {
-        self.excuse
+    pub(crate) fn proof(&self) -> Option<PrimaryProof> {
+        self.proof
     }
 }
 

@@ -130,7 +130,7 @@ impl<'a> Pipeline<'a> {
         let needs_replicas = |index: &usize| requests[*index].consistency() != Consistency::None;
 
         self.push_calls(calls(), pass, connection);
-        let (replicas, excuse) = (self.confirmation.replicas(), self.confirmation.excuse());
+        let (replicas, proof) = (self.confirmation.replicas(), self.confirmation.proof());
         let limit = (self.deadline.remaining() * 3 / 4).min(MAX_REPLICA_WAIT);
         let waits = replicas > 0 && indexes.iter().any(needs_replicas);
         if waits {
@@ -160,10 +160,10 @@ impl<'a> Pipeline<'a> {
                 }
                 Value::Array(merged) if call.len() > 1 => {
                     for (&index, reply) in iter::zip(call, merged) {
-                        self.outcomes[index] = Ok(Answer::new(reply, excuse));
+                        self.outcomes[index] = Ok(Answer::new(reply, proof));
                     }
                 }
-                reply => self.outcomes[call[0]] = Ok(Answer::new(reply, excuse)),
+                reply => self.outcomes[call[0]] = Ok(Answer::new(reply, proof)),
             }
             if let Some(error) = &unconfirmed {
                 for &index in call.iter().filter(|index| needs_replicas(index)) {

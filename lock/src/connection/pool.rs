@@ -38,7 +38,7 @@ const SHRINK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// One server's shared connections.
 pub(super) struct Pool {
-    shared: Arc<Shared>,
+    shared: Arc<PoolShared>,
     /// Made on first use, since it starts a thread.
     connections: OnceLock<Arc<Connections>>,
     /// Locked by the thread that makes `connections`.
@@ -48,11 +48,11 @@ pub(super) struct Pool {
 /// A pool whose thread runs.
 struct Connections {
     r2d2: r2d2::Pool<Manager>,
-    shared: Arc<Shared>,
+    shared: Arc<PoolShared>,
 }
 
 /// What the callers of a [`Pool`] share with its thread.
-struct Shared {
+struct PoolShared {
     slots: Arc<SlotManager>,
     /// The pool's thread. Unparking it asks for a dial.
     dial_soon: Parker,
@@ -75,7 +75,7 @@ pub(super) struct Loan<'a> {
 }
 
 /// Counts one connection as lent.
-struct LoanCount<'a>(&'a Shared);
+struct LoanCount<'a>(&'a PoolShared);
 
 impl Loan<'_> {
     pub(super) fn slot(&mut self) -> &mut ConnectionSlot {
@@ -92,7 +92,7 @@ impl Drop for LoanCount<'_> {
 
 impl Pool {
     pub(super) fn new(slots: Arc<SlotManager>) -> Self {
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(PoolShared {
             slots,
             dial_soon: Parker::default(),
             is_closed: AtomicBool::new(false),
@@ -169,7 +169,7 @@ impl Drop for Pool {
     }
 }
 
-impl Shared {
+impl PoolShared {
     fn wake_callers(&self) {
         if self.waiting.load(SeqCst) > 0 {
             self.changes.fetch_add(1, SeqCst);
@@ -247,7 +247,7 @@ impl IdleConnections for Connections {
 }
 
 /// Opens and checks connections for r2d2.
-struct Manager(Arc<Shared>);
+struct Manager(Arc<PoolShared>);
 
 impl Manager {
     fn into_pool(self) -> Result<Arc<Connections>, Error> {

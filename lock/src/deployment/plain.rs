@@ -1,6 +1,6 @@
 //! A server behind a plain URL, where no third party says who the primary is.
 //!
-//! The URL's name is the witness: whoever moves the primary moves the name. A connection that is open
+//! The URL's name is the source: whoever moves the primary moves the name. A connection that is open
 //! stays with its server, and a load balancer hides a move from DNS, so the name is asked by dialing.
 //! A dial that finds another server makes every older connection unusable.
 
@@ -11,16 +11,16 @@ use std::time::Duration;
 
 use super::parallel::in_parallel;
 use super::registry::NodeRegistry;
-use super::replica_check::{Examination, optional_deadline};
+use super::replica_check::{ReplicaCheck, optional_deadline};
 use super::replication_info::ReplicationInfo;
 use super::slot_map::SlotMap;
 use crate::base::Error;
 use crate::config::Address;
 use crate::connection::Node;
-use crate::safety::{Excuse, MAX_TRUST, Run, Testimony};
+use crate::safety::{MAX_TRUST, PrimaryProof, PrimaryStatus, Run};
 use crate::sys::BootInstant;
 
-/// How long a replica that was promoted keeps its old primary from being excused. A failover moves
+/// How long a replica that was promoted keeps its old primary from getting a proof. A failover moves
 /// the name sooner; after this, the replica is taken to have been detached on purpose.
 const LONGEST_FAILOVER: Duration = Duration::from_secs(30);
 /// How long a replica that is gone still counts. Redis keeps its backlog for one as long.
@@ -72,20 +72,20 @@ impl PlainSource {
             // A primary that has restarted may have lost its replicas to a failover, and cannot say so.
             *self = Self { most_replicas: self.most_replicas, ..Self::new(node.run()) };
         }
-        let mut examination = Examination::new(node, self.count_replicas(&info), &info);
-        let testimony = examination.needs_testimony().then(|| {
+        let mut check = ReplicaCheck::new(node, self.count_replicas(&info), &info);
+        let status = check.needs_proof().then(|| {
             let has_successor =
                 self.has_successor(registry, &info, optional_deadline(node, deadline));
             // With a successor it is dialed too, since that is how its move is found.
             let word_of_name = self.dial_name(node, deadline);
-            if has_successor { Testimony::Deposed } else { word_of_name }
+            if has_successor { PrimaryStatus::Deposed } else { word_of_name }
         });
         // If the dial has found another server, the count is of the old one's replicas.
         let has_moved = self.run != node.run();
         if has_moved || !is_in_use {
-            examination.leave_incomplete();
+            check.leave_incomplete();
         }
-        let interval = examination.conclude(testimony);
+        let interval = check.conclude(status);
         Ok(SlotMap::single(Arc::clone(node), if has_moved { Duration::ZERO } else { interval }))
     }
 
@@ -121,7 +121,7 @@ impl PlainSource {
     }
 
     /// Opens a connection, to see where the name leads now.
-    fn dial_name(&mut self, node: &Arc<Node>, deadline: BootInstant) -> Testimony {
+    fn dial_name(&mut self, node: &Arc<Node>, deadline: BootInstant) -> PrimaryStatus {
         self.last_name_check = BootInstant::now();
         let (dialing, deadline) = (Arc::clone(node), within_timeout(node, deadline));
         let dialed = in_parallel([move || dialing.dial_anew(deadline)], deadline).remove(0);
@@ -132,10 +132,10 @@ impl PlainSource {
             node.retire_connections();
         }
         match dialed {
-            Ok(run) if run != self.run || server.is_replica() => Testimony::Deposed,
-            Ok(_) => Testimony::Well(Excuse::new(self.last_name_check, MAX_TRUST)),
+            Ok(run) if run != self.run || server.is_replica() => PrimaryStatus::Deposed,
+            Ok(_) => PrimaryStatus::Proven(PrimaryProof::new(self.last_name_check, MAX_TRUST)),
             // The name may lead to a successor that this client cannot reach, or that turns it away.
-            Err(_) => Testimony::Inconclusive,
+            Err(_) => PrimaryStatus::Unknown,
         }
     }
 }

@@ -51,17 +51,17 @@ impl QuorumSize {
 
 /// The members of a quorum.
 pub(crate) struct Quorum {
-    members: Vec<Member>,
+    members: Vec<QuorumMember>,
 }
 
 /// One server of a quorum. Its thread lives as long as `calls`.
-struct Member {
+struct QuorumMember {
     router: Arc<Router>,
-    calls: mpsc::Sender<Work>,
+    calls: mpsc::Sender<MemberTask>,
 }
 
 /// What a member's thread is to send.
-enum Work {
+enum MemberTask {
     Call(Arc<QuorumCall>),
     FollowUp(Arc<FollowUp>),
 }
@@ -106,7 +106,7 @@ impl Quorum {
         let mut members = Vec::new();
         for (member, router) in routers.into_iter().enumerate() {
             let (calls, receiver) = mpsc::channel();
-            members.push(Member { router: Arc::clone(&router), calls });
+            members.push(QuorumMember { router: Arc::clone(&router), calls });
             let report = report.clone();
             Background::QuorumMember.spawn(move || {
                 let opened =
@@ -178,7 +178,7 @@ impl Quorum {
         });
         for member in &self.members {
             // It fails only if the member's thread has panicked, and then the member is silent.
-            let _ = member.calls.send(Work::Call(Arc::clone(&call)));
+            let _ = member.calls.send(MemberTask::Call(Arc::clone(&call)));
         }
         call
     }
@@ -194,7 +194,7 @@ impl Quorum {
     ) {
         let follow_up = Arc::new(FollowUp { call: Arc::clone(call), reply, requests, deadline });
         for member in &self.members {
-            let _ = member.calls.send(Work::FollowUp(Arc::clone(&follow_up)));
+            let _ = member.calls.send(MemberTask::FollowUp(Arc::clone(&follow_up)));
         }
     }
 }
@@ -219,7 +219,7 @@ impl QuorumCall {
     }
 }
 
-impl Work {
+impl MemberTask {
     fn deadline(&self) -> BootInstant {
         match self {
             Self::Call(call) => call.deadline,
@@ -257,7 +257,7 @@ impl Work {
 }
 
 /// A member's thread. It sends all the work that has piled up in one pipeline.
-fn serve(member: usize, router: &Router, work: &mpsc::Receiver<Work>, size: QuorumSize) {
+fn serve(member: usize, router: &Router, work: &mpsc::Receiver<MemberTask>, size: QuorumSize) {
     let mut early = Vec::new();
     while let Some(first) = early.pop().or_else(|| work.recv().ok()) {
         let piled_up = early.drain(..).chain([first]).chain(work.try_iter());
@@ -266,7 +266,7 @@ fn serve(member: usize, router: &Router, work: &mpsc::Receiver<Work>, size: Quor
         (early, batch) = piled_up
             .filter(|work| !work.deadline().has_passed())
             .partition(|work| work.is_early(member));
-        let Some(deadline) = batch.iter().map(Work::deadline).max() else {
+        let Some(deadline) = batch.iter().map(MemberTask::deadline).max() else {
             early.clear();
             continue;
         };
@@ -276,7 +276,7 @@ fn serve(member: usize, router: &Router, work: &mpsc::Receiver<Work>, size: Quor
         let mut outcomes = router.send(&requests, Route::Shared, deadline).into_iter();
         for (work, count) in iter::zip(batch, counts) {
             let outcomes = outcomes.by_ref().take(count).collect();
-            let Work::Call(call) = work else { continue };
+            let MemberTask::Call(call) = work else { continue };
             let mut answers = call.answers.lock();
             answers.push(MemberAnswer { member, outcomes });
             if answers.len() >= size.majority() && !call.is_decided.load(Relaxed) {

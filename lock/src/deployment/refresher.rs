@@ -33,7 +33,7 @@ impl TopologyRefresher {
             Topology::Cluster => Source::Cluster(ClusterSource::new(seeds)),
         };
         let first = registry.first_seed();
-        // A client is made to take locks, so its first refresh gets an excuse if one is needed.
+        // A client is made to take locks, so its first refresh gets a primary proof if one is needed.
         if matches!(source, Source::Plain(_)) {
             first.replication().record_use(BootInstant::now());
         }

@@ -9,7 +9,7 @@ use crate::config::{Address, Config, Role, Topology};
 use crate::connection::{Access, DialTime, Dialer, Node};
 use crate::sys::BootInstant;
 
-/// While a replica is missing the witnesses are asked every second, and should keep their connections.
+/// While a replica is missing the sources are asked every second, and should keep their connections.
 const KEEP_UNUSED: Duration = Duration::from_millis(1500);
 
 /// Gives the same [`Node`] for the same address, with its connections and what it has learnt.

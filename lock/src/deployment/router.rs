@@ -109,20 +109,20 @@ impl Router {
         }
     }
 
-    /// Waits for a refresh if the standing of any of `nodes` is out of date, for half the time at most.
-    pub(crate) fn await_examination<'a>(
+    /// Waits for a refresh if the replica state of any of `nodes` is out of date, for half the time at most.
+    pub(crate) fn await_replica_check<'a>(
         &self,
         nodes: impl IntoIterator<Item = &'a Node>,
         deadline: BootInstant,
     ) {
         let now = BootInstant::now();
-        let examined = |node: &Node| node.replication().last_examined();
+        let checked = |node: &Node| node.replication().last_checked();
         let stale: Vec<_> = nodes
             .into_iter()
-            .map(|node| (node, examined(node)))
+            .map(|node| (node, checked(node)))
             .filter(|(node, _)| node.record_write(now))
             .collect();
-        let is_stale = || stale.iter().any(|(node, seen)| examined(node) == *seen);
+        let is_stale = || stale.iter().any(|(node, seen)| checked(node) == *seen);
         if is_stale() {
             self.refresh_soon.unpark();
             self.refreshed.wait_while(now + (deadline - now) / 2, is_stale);
@@ -175,7 +175,7 @@ impl Router {
         deadline: BootInstant,
     ) -> Vec<Outcome> {
         if needs_replicas(requests) {
-            self.await_examination([node], deadline);
+            self.await_replica_check([node], deadline);
         }
         node.send(requests, route, deadline)
     }
@@ -194,7 +194,7 @@ impl Router {
             move || node.send(&part, Route::Shared, deadline)
         });
         if needs_replicas(requests) {
-            self.await_examination(shards.iter().map(|(node, _)| &**node), deadline);
+            self.await_replica_check(shards.iter().map(|(node, _)| &**node), deadline);
         }
         // Each job ends by `deadline` by itself, so only one that has panicked gives an error here.
         let parts = in_parallel(jobs, BootInstant::NEVER);

@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 
 use crate::base::{Error, LossCause, Mode, Unlock};
 use crate::leases::{ClientShared, EndReason, Lease, while_held};
-use crate::observe::{Outcome, Report};
-use crate::sys::{BootInstant, Latch, LatchSubscription, Parker};
+use crate::observe::{Report, ReportOutcome};
+use crate::sys::{BootInstant, Flag, FlagSubscription, Parker};
 
 /// One thread's time under a lease. It is held until it ends or the lease does.
 pub(crate) struct Hold {
@@ -16,7 +16,7 @@ pub(crate) struct Hold {
     lease: Arc<Lease>,
     unlock: Unlock,
     /// Set when the thread lets go. The lease may live on, with another thread.
-    ended: Latch,
+    ended: Flag,
     /// What came of letting go. It is set after `ended`, since Redis's answer can show a loss.
     outcome: OnceLock<Result<(), Error>>,
     /// Of a lock over several keys, only one hold has it. Most holds have none, and so lock no mutex.
@@ -31,7 +31,7 @@ impl Hold {
             client: client.clone(),
             lease,
             unlock,
-            ended: Latch::default(),
+            ended: Flag::default(),
             outcome: OnceLock::new(),
             report: OnceLock::new(),
             is_downgraded: AtomicBool::new(false),
@@ -129,14 +129,14 @@ impl Hold {
         let report = self.report.get()?.lock().take()?;
         let template = report.template();
         report.finish(match outcome {
-            Ok(()) => Outcome::Released,
-            Err(loss) => Outcome::Failed(loss.kind()),
+            Ok(()) => ReportOutcome::Released,
+            Err(loss) => ReportOutcome::Failed(loss.kind()),
         });
         Some(template)
     }
 
     /// Unparks `parker` when the hold ends or its lease is closed, until the results are dropped.
-    pub(super) fn subscribe_to_end(&self, parker: &Parker) -> [LatchSubscription<'_>; 2] {
+    pub(super) fn subscribe_to_end(&self, parker: &Parker) -> [FlagSubscription<'_>; 2] {
         [self.ended.subscribe(parker), self.lease.subscribe_to_close(parker)]
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::base::Error;
-use crate::safety::Excuse;
+use crate::safety::PrimaryProof;
 use crate::sys::BootInstant;
 
 /// The deadline of a lease that Redis set for `length` no earlier than `sent`. It is 1% and 2 ms
@@ -16,13 +16,13 @@ fn safe_deadline(sent: BootInstant, length: Duration) -> BootInstant {
 #[derive(Clone, Copy)]
 pub(crate) struct Basis {
     sent: BootInstant,
-    excuse: Option<Excuse>,
+    proof: Option<PrimaryProof>,
 }
 
 impl Basis {
-    /// Redis made the write no earlier than `sent`. With no `excuse`, every replica has it.
-    pub(crate) fn new(sent: BootInstant, excuse: Option<Excuse>) -> Self {
-        Self { sent, excuse }
+    /// Redis made the write no earlier than `sent`. With no `proof`, every replica has it.
+    pub(crate) fn new(sent: BootInstant, proof: Option<PrimaryProof>) -> Self {
+        Self { sent, proof }
     }
 
     pub(super) fn sent(self) -> BootInstant {
@@ -31,7 +31,7 @@ impl Basis {
 
     /// How long a lease of `ttl` is trusted.
     pub(super) fn trusted_length(self, ttl: Duration) -> Duration {
-        self.excuse.map_or(ttl, |excuse| ttl.min(excuse.length()))
+        self.proof.map_or(ttl, |proof| ttl.min(proof.length()))
     }
 
     /// The deadline of a lease that was set for `length`.
@@ -42,19 +42,19 @@ impl Basis {
     /// The latest that the lease may now end, whatever deadline it had before. A replica that is missing
     /// may have lost what it had acknowledged, or be a new one that never had it.
     pub(super) fn trusted_until(self) -> BootInstant {
-        self.excuse
-            .map_or(BootInstant::NEVER, |excuse| safe_deadline(excuse.evidence(), excuse.length()))
+        self.proof
+            .map_or(BootInstant::NEVER, |proof| safe_deadline(proof.evidence(), proof.length()))
     }
 
     /// When a lease of `ttl` is next renewed: a little before a third of it is gone, so that two thirds
     /// are left after the deadline's margin. Rounding lets leases of about the same age share a batch.
     pub(super) fn renewal_due(self, ttl: Duration) -> BootInstant {
         let by_ttl = self.sent + ttl * 3 / 10;
-        // While the witnesses are silent the evidence stays the same, and that must not make a busy loop.
-        let by_excuse = self.excuse.map_or(BootInstant::NEVER, |excuse| {
-            (excuse.evidence() + excuse.length() * 3 / 10).max(self.sent + excuse.length() / 20)
+        // While the sources are silent the evidence stays the same, and that must not make a busy loop.
+        let by_proof = self.proof.map_or(BootInstant::NEVER, |proof| {
+            (proof.evidence() + proof.length() * 3 / 10).max(self.sent + proof.length() / 20)
         });
-        by_ttl.min(by_excuse).floor(self.trusted_length(ttl) / 64)
+        by_ttl.min(by_proof).floor(self.trusted_length(ttl) / 64)
     }
 
     /// Fails for a grant whose lease is mostly gone when it arrives. Its first renewal would be as
@@ -67,12 +67,10 @@ impl Basis {
                  or this process was paused; raise the ttl"
             )));
         }
-        match self.excuse {
-            Some(excuse) if excuse.end().remaining() < excuse.length() / 4 => {
-                Err(Error::unavailable(
-                    "a replica is missing, and nothing shows that Redis is still the primary",
-                ))
-            }
+        match self.proof {
+            Some(proof) if proof.end().remaining() < proof.length() / 4 => Err(Error::unavailable(
+                "a replica is missing, and nothing shows that Redis is still the primary",
+            )),
             _ => Ok(()),
         }
     }
@@ -88,22 +86,22 @@ mod tests {
         BootInstant::BOOT + Duration::from_millis(millis)
     }
 
-    /// A write that was `sent` then, on an excuse of 10 s from 0 ms.
-    fn excused(sent: u64) -> Basis {
-        Basis::new(at(sent), Some(Excuse::new(at(0), Duration::from_secs(10))))
+    /// A write that was `sent` then, on a primary proof of 10 s from 0 ms.
+    fn last_proof(sent: u64) -> Basis {
+        Basis::new(at(sent), Some(PrimaryProof::new(at(0), Duration::from_secs(10))))
     }
 
     #[test]
-    fn a_lease_ends_with_its_excuse_or_its_ttl_whichever_is_first() {
+    fn a_lease_ends_with_its_proof_or_its_ttl_whichever_is_first() {
         assert_eq!(Basis::new(at(0), None).deadline(MINUTE), at(59_398));
-        let basis = excused(1000);
+        let basis = last_proof(1000);
         assert_eq!(basis.deadline(MINUTE), at(9898));
         assert_eq!(basis.deadline(Duration::from_secs(1)), at(1988));
     }
 
     #[test]
     fn renewals_follow_the_evidence_but_not_in_a_busy_loop() {
-        let due = |sent| excused(sent).renewal_due(MINUTE);
+        let due = |sent| last_proof(sent).renewal_due(MINUTE);
         assert!((at(2800)..=at(3000)).contains(&due(1000)));
         assert!((at(5300)..=at(5500)).contains(&due(5000)));
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{mem, thread};
 
 use super::basis::Basis;
-use super::lease::{Lease, LeaseContext, Origin};
+use super::lease::{GrantedBy, Lease, LeaseContext};
 use super::renewer::Renewer;
 use super::subscriber::Subscriber;
 use crate::base::{Cancel, Cancels, Error, LeaseOptions, Mode};
@@ -131,7 +131,7 @@ impl ClientShared {
     pub(crate) fn start_lease(
         &self,
         key: &Key,
-        origin: Origin,
+        origin: GrantedBy,
         options: LeaseOptions,
         basis: Basis,
     ) -> Arc<Lease> {

@@ -27,7 +27,7 @@ use crate::local::{LeaderPermit, Passable, QueueId, Readers, SpareFences};
 use crate::observe::{Counters, Event, Log, Stat};
 use crate::protocol::{Key, Token};
 use crate::sys::{
-    BootInstant, ForkGuard, Latch, LatchSubscription, LatestInstant, Parker, saturating_nanos,
+    BootInstant, Flag, FlagSubscription, ForkGuard, LatestInstant, Parker, saturating_nanos,
 };
 
 /// For how long after its grant a lease may be passed from thread to thread. It bounds how long
@@ -50,11 +50,11 @@ pub(crate) struct Lease {
     /// What its release will need to know.
     usage: Usage,
     state: LeaseState,
-    /// In nanoseconds. It is the `ttl`, or less while the lease rests on an excuse.
+    /// In nanoseconds. It is the `ttl`, or less while the lease rests on a primary proof.
     trusted_length: AtomicU64,
     /// `None` once it is closed.
     resources: Mutex<Option<Resources>>,
-    closed: Latch,
+    closed: Flag,
     readers: Readers,
     fences: SpareFences,
     renewal: Mutex<RenewalAttempt>,
@@ -92,7 +92,7 @@ struct Resources {
 }
 
 /// How a lease was granted, with its token.
-pub(crate) enum Origin {
+pub(crate) enum GrantedBy {
     FastPath(Token),
     /// Through the full script, which is used when the lock is or was taken.
     Waiter(GrantReceiver),
@@ -102,15 +102,15 @@ impl Lease {
     /// A lease that Redis has just granted.
     pub(super) fn new(
         key: Key,
-        origin: Origin,
+        origin: GrantedBy,
         options: LeaseOptions,
         basis: Basis,
         context: Arc<LeaseContext>,
     ) -> Self {
         let granted = BootInstant::now();
         let (token, receiver, usage) = match origin {
-            Origin::FastPath(token) => (token, None, Usage::Uncontended),
-            Origin::Waiter(receiver) => {
+            GrantedBy::FastPath(token) => (token, None, Usage::Uncontended),
+            GrantedBy::Waiter(receiver) => {
                 (receiver.token().clone(), Some(receiver), Usage::Contended)
             }
         };
@@ -136,7 +136,7 @@ impl Lease {
                 permit: None,
                 _receiver: receiver,
             })),
-            closed: Latch::default(),
+            closed: Flag::default(),
             readers: Readers::new(),
             fences: SpareFences::default(),
             renewal: Mutex::new(RenewalAttempt::NoneSent),
@@ -356,7 +356,7 @@ impl Lease {
     }
 
     /// Unparks `parker` when the lease is closed, until the result is dropped.
-    pub(crate) fn subscribe_to_close(&self, parker: &Parker) -> LatchSubscription<'_> {
+    pub(crate) fn subscribe_to_close(&self, parker: &Parker) -> FlagSubscription<'_> {
         self.closed.subscribe(parker)
     }
 

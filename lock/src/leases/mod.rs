@@ -30,7 +30,7 @@ pub(crate) mod while_held;
 
 pub(crate) use self::basis::Basis;
 pub(crate) use self::client_shared::{ClientId, ClientShared};
-pub(crate) use self::lease::{Lease, Origin};
+pub(crate) use self::lease::{GrantedBy, Lease};
 pub(crate) use self::load::check_capacity;
 pub(crate) use self::passing::{LetGo, give_back, let_go};
 pub(crate) use self::pending_release::{PendingRelease, PendingReleases};

@@ -33,7 +33,7 @@ pub(crate) struct PendingRelease {
     key: Key,
     token: Token,
     usage: Usage,
-    attempts: Attempts,
+    attempts: EarlierAttempts,
     /// How long Redis keeps the token if the release is lost.
     expiry: Duration,
     give_up: BootInstant,
@@ -58,7 +58,7 @@ pub(super) enum Usage {
 
 /// What earlier attempts at a release may have done.
 #[derive(Clone, Copy, PartialEq)]
-enum Attempts {
+enum EarlierAttempts {
     NoneRan,
     /// One may have worked, so that finding the token gone is no loss.
     MayHaveRun,
@@ -80,7 +80,15 @@ impl PendingRelease {
 
     pub(super) fn new(key: Key, token: Token, expiry: Duration, usage: Usage) -> Self {
         let give_up = BootInstant::after(expiry.clamp(RETRY_AT_LEAST, RETRY_AT_MOST));
-        Self { key, token, usage, attempts: Attempts::NoneRan, expiry, give_up, receipt: None }
+        Self {
+            key,
+            token,
+            usage,
+            attempts: EarlierAttempts::NoneRan,
+            expiry,
+            give_up,
+            receipt: None,
+        }
     }
 
     pub(super) fn key(&self) -> &Key {
@@ -162,7 +170,7 @@ impl PendingReleases {
         };
         release.receipt = store.post(release.call(store.calls(), ReleaseScript::Full), deadline);
         if release.receipt.is_some() {
-            release.attempts = Attempts::MayHaveRun;
+            release.attempts = EarlierAttempts::MayHaveRun;
         }
         release.receipt.is_some()
     }
@@ -207,14 +215,14 @@ impl PendingReleases {
             match reply {
                 Ok(true) => {}
                 Ok(false) if script != ReleaseScript::Full => self.unfinished.push(release),
-                Ok(false) if release.attempts == Attempts::NoneRan => {
+                Ok(false) if release.attempts == EarlierAttempts::NoneRan => {
                     self.found_gone.push(release.token)
                 }
                 Ok(false) => {}
                 Err(failure) => {
                     // A mark stays as proof that an attempt has worked.
                     if failure.may_have_run() && !matches!(release.usage, Usage::Done { .. }) {
-                        release.attempts = Attempts::MayHaveRun;
+                        release.attempts = EarlierAttempts::MayHaveRun;
                     }
                     first_error.get_or_insert(failure.into_error());
                     self.unfinished.push(release);

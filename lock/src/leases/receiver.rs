@@ -10,10 +10,10 @@ use crate::sys::Parker;
 
 /// The tokens that one client waits with, or holds a lock with after waiting.
 #[derive(Clone, Default)]
-pub(super) struct GrantReceivers(Arc<Mutex<HashMap<Token, Arc<Inbox>>>>);
+pub(super) struct GrantReceivers(Arc<Mutex<HashMap<Token, Arc<MessageSlot>>>>);
 
 /// Where the message for one token goes.
-struct Inbox {
+struct MessageSlot {
     /// The primary that announced a hand-over.
     message: Mutex<Option<Primary>>,
     parker: Parker,
@@ -22,32 +22,32 @@ struct Inbox {
 /// Receives the message for one token. While it lives, the token counts as wanted.
 pub(crate) struct GrantReceiver {
     token: Token,
-    inbox: Arc<Inbox>,
+    slot: Arc<MessageSlot>,
     receivers: GrantReceivers,
 }
 
 impl GrantReceivers {
     pub(super) fn register(&self, token: Token, parker: &Parker) -> GrantReceiver {
-        let inbox = Arc::new(Inbox { message: Mutex::default(), parker: parker.clone() });
-        self.0.lock().insert(token.clone(), Arc::clone(&inbox));
-        GrantReceiver { token, inbox, receivers: self.clone() }
+        let slot = Arc::new(MessageSlot { message: Mutex::default(), parker: parker.clone() });
+        self.0.lock().insert(token.clone(), Arc::clone(&slot));
+        GrantReceiver { token, slot, receivers: self.clone() }
     }
 
     /// Unparks the thread that waits with `token`. Returns whether the token is still wanted.
     pub(super) fn deliver(&self, token: &Token, from: &Primary) -> bool {
-        let Some(inbox) = self.0.lock().get(token).cloned() else {
+        let Some(slot) = self.0.lock().get(token).cloned() else {
             return false;
         };
-        *inbox.message.lock() = Some(from.clone());
-        inbox.parker.unpark();
+        *slot.message.lock() = Some(from.clone());
+        slot.parker.unpark();
         true
     }
 
     /// Unparks the thread that waits with `token`, so that it polls.
     pub(super) fn prompt(&self, token: &Token) {
-        let inbox = self.0.lock().get(token).cloned();
-        if let Some(inbox) = inbox {
-            inbox.parker.unpark();
+        let slot = self.0.lock().get(token).cloned();
+        if let Some(slot) = slot {
+            slot.parker.unpark();
         }
     }
 }
@@ -59,7 +59,7 @@ impl GrantReceiver {
 
     /// The primary that has announced a hand-over to this token since the last call.
     pub(crate) fn take_message(&self) -> Option<Primary> {
-        self.inbox.message.lock().take()
+        self.slot.message.lock().take()
     }
 }
 

@@ -24,7 +24,7 @@ pub(crate) fn release(
     leases: &[Arc<Lease>],
     deadline: BootInstant,
 ) -> Result<(), Error> {
-    end_and_free(client, leases, Lease::release_after_use, deadline, Attempts::One).map(drop)
+    end_and_free(client, leases, Lease::release_after_use, deadline, Tries::One).map(drop)
 }
 
 /// [`release`] for `background_release`. Within the passing window it writes the request if it can, and leaves
@@ -34,9 +34,9 @@ pub(crate) fn release_in_background(
     lease: &Arc<Lease>,
 ) -> Result<(), Error> {
     let can_post = lease.is_new() && !lease.options().is_job();
-    let (leases, attempts) =
-        (slice::from_ref(lease), if can_post { Attempts::Posted } else { Attempts::One });
-    end_and_free(client, leases, Lease::release_after_use, BootInstant::NEVER, attempts).map(drop)
+    let (leases, tries) =
+        (slice::from_ref(lease), if can_post { Tries::Posted } else { Tries::One });
+    end_and_free(client, leases, Lease::release_after_use, BootInstant::NEVER, tries).map(drop)
 }
 
 /// Releases a lease with `once` whose job has succeeded, and marks its key as done.
@@ -44,7 +44,7 @@ pub(crate) fn release_in_background(
 /// The error is a loss, or a mark that Redis has not confirmed while the lease would have lasted.
 pub(crate) fn release_as_done(client: &ClientShared, lease: &Arc<Lease>) -> Result<(), Error> {
     let (leases, release) = (slice::from_ref(lease), Lease::release_after_success);
-    match end_and_free(client, leases, release, BootInstant::NEVER, Attempts::UntilConfirmed)? {
+    match end_and_free(client, leases, release, BootInstant::NEVER, Tries::UntilConfirmed)? {
         Sent::Confirmed => Ok(()),
         Sent::Failed(cause) => {
             let message = format!(
@@ -57,12 +57,12 @@ pub(crate) fn release_as_done(client: &ClientShared, lease: &Arc<Lease>) -> Resu
 
 /// Releases leases that no code has run under, so that a loss is of no interest to the caller.
 pub(super) fn release_unused(client: &ClientShared, leases: &[Arc<Lease>], deadline: BootInstant) {
-    let _loss = end_and_free(client, leases, Lease::release_unused, deadline, Attempts::One);
+    let _loss = end_and_free(client, leases, Lease::release_unused, deadline, Tries::One);
 }
 
 /// How often the caller tries, before the renewer takes over.
 #[derive(Clone, Copy, PartialEq)]
-enum Attempts {
+enum Tries {
     /// One, whose answer it waits for only if the request cannot be posted.
     Posted,
     One,
@@ -81,7 +81,7 @@ fn end_and_free(
     leases: &[Arc<Lease>],
     pending_release: fn(&Lease) -> PendingRelease,
     deadline: BootInstant,
-    attempts: Attempts,
+    tries: Tries,
 ) -> Result<Sent, Error> {
     let Some(first) = leases.first() else {
         return Ok(Sent::Confirmed);
@@ -104,17 +104,15 @@ fn end_and_free(
     }
 
     let store = client.store();
-    let give_up = match attempts {
-        Attempts::Posted | Attempts::One => BootInstant::BOOT,
-        Attempts::UntilConfirmed => {
-            worth_until.min(BootInstant::after(store.config().max_outage()))
-        }
+    let give_up = match tries {
+        Tries::Posted | Tries::One => BootInstant::BOOT,
+        Tries::UntilConfirmed => worth_until.min(BootInstant::after(store.config().max_outage())),
     };
     let sent = retry(first.options().backoff(), give_up, || {
         let deadline = deadline
             .min(BootInstant::after(store.config().timeout()))
             .min(store.attempt_deadline(first.key().slot(), worth_until));
-        if attempts == Attempts::Posted && loss.is_none() && releases.post(store, deadline) {
+        if tries == Tries::Posted && loss.is_none() && releases.post(store, deadline) {
             return Ok(());
         }
         releases.send(store, Route::Shared, deadline)

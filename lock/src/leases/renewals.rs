@@ -17,7 +17,7 @@ use crate::protocol::{Call, Calls, Key, Layout, RenewReply, Store, Token};
 use crate::sys::BootInstant;
 
 /// What has come of renewing one lease.
-pub(super) enum Outcome {
+pub(super) enum RenewalOutcome {
     /// With the lease's limit as it was for the request.
     Renewed(Basis, BootInstant),
     NotHolder,
@@ -42,7 +42,11 @@ impl<'a> Renewals<'a> {
     }
 
     /// Reports each lease's outcome as soon as it is known. One that ends meanwhile may get none.
-    pub(super) fn run(&self, leases: Vec<Arc<Lease>>, mut report: impl FnMut(Arc<Lease>, Outcome)) {
+    pub(super) fn run(
+        &self,
+        leases: Vec<Arc<Lease>>,
+        mut report: impl FnMut(Arc<Lease>, RenewalOutcome),
+    ) {
         let with_limit = |lease: Arc<Lease>| {
             let limit = lease.limit();
             (lease, limit)
@@ -66,17 +70,19 @@ impl<'a> Renewals<'a> {
 
     /// The record decides, since the key may have been evicted. But a key that exists stands before its
     /// record, so it must not be left with less time.
-    fn run_key_by_key(&self, leases: Vec<Due>, mut report: impl FnMut(Arc<Lease>, Outcome)) {
+    fn run_key_by_key(&self, leases: Vec<Due>, mut report: impl FnMut(Arc<Lease>, RenewalOutcome)) {
         let (mut with_key_done, mut in_groups) = (Vec::new(), Vec::new());
         for (due, reply) in self.send(leases, Calls::renew_key) {
             match reply {
                 Ok(_) => with_key_done.push(due),
-                Err(failure) => report(due.0, Outcome::Failed(failure.into_error())),
+                Err(failure) => report(due.0, RenewalOutcome::Failed(failure.into_error())),
             }
         }
         // One key alone cannot show a loss.
         let outcome = |reply, limit| match self.outcome(reply, limit) {
-            Outcome::NotHolder => Outcome::Failed(Error::unavailable("its slot is moving")),
+            RenewalOutcome::NotHolder => {
+                RenewalOutcome::Failed(Error::unavailable("its slot is moving"))
+            }
             outcome => outcome,
         };
         for (due, reply) in self.send(with_key_done, Calls::renew_record) {
@@ -110,13 +116,13 @@ impl<'a> Renewals<'a> {
         iter::zip(leases, replies).collect()
     }
 
-    fn outcome(&self, reply: Result<RenewReply, Failure>, limit: BootInstant) -> Outcome {
+    fn outcome(&self, reply: Result<RenewReply, Failure>, limit: BootInstant) -> RenewalOutcome {
         match reply {
-            Ok(RenewReply::Renewed(excuse)) => {
-                Outcome::Renewed(Basis::new(self.started, excuse), limit)
+            Ok(RenewReply::Renewed(proof)) => {
+                RenewalOutcome::Renewed(Basis::new(self.started, proof), limit)
             }
-            Ok(RenewReply::NotHolder | RenewReply::Group) => Outcome::NotHolder,
-            Err(failure) => Outcome::Failed(failure.into_error()),
+            Ok(RenewReply::NotHolder | RenewReply::Group) => RenewalOutcome::NotHolder,
+            Err(failure) => RenewalOutcome::Failed(failure.into_error()),
         }
     }
 }

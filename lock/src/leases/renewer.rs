@@ -5,7 +5,7 @@
 //! sends them itself, so a lock that was granted needs no new thread. A renewal goes so:
 //!
 //! 1. It is due when three tenths of the `ttl` have passed since the last one was sent. It is due
-//!    sooner if it rests on an excuse, and at once if the server restarts or loses a replica.
+//!    sooner if it rests on a primary proof, and at once if the server restarts or loses a replica.
 //! 2. Before it is sent, a *hedged retry* is scheduled for when half of the lease's remaining time is
 //!    gone. No answer can mean a slow server or a dead connection. So the first batch goes on waiting,
 //!    for as long as an answer is of use and at most for the client's `timeout`, while the retry goes
@@ -28,7 +28,7 @@ use parking_lot::Mutex;
 use super::basis::Basis;
 use super::lease::Lease;
 use super::pending_release::{PendingRelease, PendingReleases};
-use super::renewals::{Outcome, Renewals};
+use super::renewals::{RenewalOutcome, Renewals};
 use super::schedule::{Batch, Next, Owner, Renewal, Schedule, Timer, WATCH_INTERVAL};
 use super::state::EndReason;
 use crate::base::{Backoff, Error};
@@ -237,19 +237,19 @@ impl Renewer {
     }
 
     /// Extends the lease, ends it, or schedules another try. Returns the error of a renewal that failed.
-    fn conclude(&self, lease: Arc<Lease>, outcome: Outcome) -> Option<Error> {
+    fn conclude(&self, lease: Arc<Lease>, outcome: RenewalOutcome) -> Option<Error> {
         match outcome {
-            Outcome::Renewed(basis, limit) => {
+            RenewalOutcome::Renewed(basis, limit) => {
                 self.stats.increment(Stat::Renewals);
                 lease.confirm_renewal(basis, limit);
                 self.renew_after(&lease, basis);
                 None
             }
-            Outcome::NotHolder => {
+            RenewalOutcome::NotHolder => {
                 lease.mark_lost(EndReason::KeyGone);
                 None
             }
-            Outcome::Failed(error) => {
+            RenewalOutcome::Failed(error) => {
                 self.stats.increment(Stat::FailedRenewals);
                 lease.record_renewal_failed(error.clone());
                 let backoff = Backoff::Fixed(RETRY_PAUSE.min(lease.trusted_length() / 20));

@@ -39,20 +39,20 @@ pub(crate) struct Log(Arc<Queue>);
 /// What a [`Log`] points to.
 #[derive(Default)]
 struct Queue {
-    state: Mutex<State>,
+    state: Mutex<LogState>,
     emptied: WakeGroup,
 }
 
 /// What the mutex of a [`Queue`] protects.
 #[derive(Default)]
-struct State {
-    entries: VecDeque<Entry>,
+struct LogState {
+    entries: VecDeque<QueuedEvent>,
     /// Whether a thread is writing the entries, and will look for more before it stops.
     has_writer: bool,
 }
 
 /// An event, with the subscriber and the span of the thread that had it.
-struct Entry {
+struct QueuedEvent {
     event: Event,
     dispatch: Dispatch,
     span: Span,
@@ -61,7 +61,7 @@ struct Entry {
 impl Log {
     /// Queues `event`. If no thread can be had, it stays queued until the next event or flush.
     pub(crate) fn record(&self, event: Event) {
-        let entry = Entry {
+        let entry = QueuedEvent {
             event,
             dispatch: dispatcher::get_default(Dispatch::clone),
             span: observer::call(Span::current).unwrap_or_else(Span::none),
@@ -105,17 +105,17 @@ impl Log {
         self.0.emptied.wake_all();
     }
 
-    fn next_entry(&self) -> Option<Entry> {
+    fn next_entry(&self) -> Option<QueuedEvent> {
         let mut state = self.0.state.lock();
         let entry = state.entries.pop_front();
         if entry.is_none() {
-            *state = State::default();
+            *state = LogState::default();
         }
         entry
     }
 }
 
-impl Entry {
+impl QueuedEvent {
     fn write(self) {
         let Self { event, dispatch, span } = self;
         // Once any subscriber has been set, even the empty one, `tracing` no longer falls back on `log`.

@@ -6,6 +6,6 @@ mod report;
 mod stats;
 
 pub(crate) use self::log::{Event, Log};
-pub(crate) use self::report::{Outcome, Report};
+pub(crate) use self::report::{Report, ReportOutcome};
 pub use self::stats::Stats;
 pub(crate) use self::stats::{Counters, Stat};

@@ -10,7 +10,7 @@ use std::panic::{self, AssertUnwindSafe};
 
 /// Whether this thread may call the program's code.
 #[derive(Clone, Copy, PartialEq)]
-enum State {
+enum ObserverState {
     Ready,
     /// A lock that the subscriber takes would call the subscriber again, without end.
     InCall,
@@ -18,29 +18,29 @@ enum State {
 }
 
 /// Is dropped when its thread ends.
-struct ThreadEnd;
+struct ObserverEnd;
 
 thread_local! {
-    static STATE: Cell<State> = const { Cell::new(State::Ready) };
-    static END: ThreadEnd = const { ThreadEnd };
+    static STATE: Cell<ObserverState> = const { Cell::new(ObserverState::Ready) };
+    static END: ObserverEnd = const { ObserverEnd };
 }
 
 /// Gives `None` if `action` has panicked, or was left out.
 pub(crate) fn call<T>(action: impl FnOnce() -> T) -> Option<T> {
-    if STATE.get() != State::Ready {
+    if STATE.get() != ObserverState::Ready {
         return None;
     }
-    STATE.set(State::InCall);
+    STATE.set(ObserverState::InCall);
     let value = panic::catch_unwind(AssertUnwindSafe(action)).ok();
-    STATE.set(State::Ready);
+    STATE.set(ObserverState::Ready);
     // Thread-locals are destroyed newest first. `END` is first used after the call, so it is
     // destroyed before those that the subscriber has made.
     let _ = END.try_with(|_| ());
     value
 }
 
-impl Drop for ThreadEnd {
+impl Drop for ObserverEnd {
     fn drop(&mut self) {
-        STATE.set(State::ThreadIsEnding);
+        STATE.set(ObserverState::ThreadIsEnding);
     }
 }

@@ -21,21 +21,21 @@ pub(crate) struct Report {
     template: &'static str,
     span: Option<Span>,
     #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
-    phase: Phase,
+    kind: ReportKind,
     #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
     started: BootInstant,
 }
 
 /// What a [`Report`] is about.
 #[derive(Clone, Copy)]
-enum Phase {
+enum ReportKind {
     Wait,
     Hold,
 }
 
 /// How a wait or a hold has ended.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Outcome {
+pub(crate) enum ReportOutcome {
     Acquired,
     /// The thread held every key already. The metrics leave that out.
     Reentered,
@@ -56,18 +56,18 @@ impl Report {
         template: &'static str,
         started: BootInstant,
     ) -> Self {
-        Self::begin(Phase::Wait, keys, mode, template, started)
+        Self::begin(ReportKind::Wait, keys, mode, template, started)
     }
 
     pub(crate) fn hold(keys: &[&str], mode: Mode, template: &'static str) -> Self {
         // Only the metrics need the time, and reading it would slow down a lease that is passed on.
         let started =
             if cfg!(feature = "metrics") { BootInstant::now() } else { BootInstant::BOOT };
-        Self::begin(Phase::Hold, keys, mode, template, started)
+        Self::begin(ReportKind::Hold, keys, mode, template, started)
     }
 
     fn begin(
-        phase: Phase,
+        kind: ReportKind,
         keys: &[&str],
         mode: Mode,
         template: &'static str,
@@ -75,20 +75,20 @@ impl Report {
     ) -> Self {
         // Without a subscriber, `tracing` would write each span to `log` as several lines.
         let span = if has_subscriber() {
-            observer::call(|| new_span(phase, keys, mode, template))
+            observer::call(|| new_span(kind, keys, mode, template))
         } else {
             None
         };
-        Self { template, span, phase, started }
+        Self { template, span, kind, started }
     }
 
     pub(crate) fn template(&self) -> &'static str {
         self.template
     }
 
-    pub(crate) fn finish(self, outcome: Outcome) {
+    pub(crate) fn finish(self, outcome: ReportOutcome) {
         #[cfg(feature = "metrics")]
-        if outcome != Outcome::Reentered {
+        if outcome != ReportOutcome::Reentered {
             observer::call(|| self.record_metrics(outcome));
         }
         if let Some(span) = &self.span {
@@ -97,10 +97,10 @@ impl Report {
     }
 
     #[cfg(feature = "metrics")]
-    fn record_metrics(&self, outcome: Outcome) {
-        let series = match self.phase {
-            Phase::Wait => series::Series::Waits,
-            Phase::Hold => series::Series::Holds,
+    fn record_metrics(&self, outcome: ReportOutcome) {
+        let series = match self.kind {
+            ReportKind::Wait => series::Series::Waits,
+            ReportKind::Hold => series::Series::Holds,
         };
         series.record(self.template, outcome.as_str(), self.started.elapsed());
     }
@@ -121,16 +121,20 @@ fn has_subscriber() -> bool {
     LevelFilter::current() >= Level::INFO
 }
 
-fn new_span(phase: Phase, keys: &[&str], mode: Mode, template: &str) -> Span {
+fn new_span(kind: ReportKind, keys: &[&str], mode: Mode, template: &str) -> Span {
     let (key, mode) = (keys.first().copied(), display(mode));
     let keys = (keys.len() > 1).then_some(keys.len());
-    match phase {
-        Phase::Wait => tracing::info_span!("lock.wait", key, keys, template, mode, outcome = Empty),
-        Phase::Hold => tracing::info_span!("lock.hold", key, keys, template, mode, outcome = Empty),
+    match kind {
+        ReportKind::Wait => {
+            tracing::info_span!("lock.wait", key, keys, template, mode, outcome = Empty)
+        }
+        ReportKind::Hold => {
+            tracing::info_span!("lock.hold", key, keys, template, mode, outcome = Empty)
+        }
     }
 }
 
-impl Outcome {
+impl ReportOutcome {
     fn as_str(self) -> &'static str {
         match self {
             Self::Acquired => "acquired",

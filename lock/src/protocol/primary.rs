@@ -9,7 +9,7 @@ use redis::{FromRedisValue, InfoDict, Value};
 use crate::base::Error;
 use crate::config::{Address, Config};
 use crate::connection::{Node, NodeId};
-use crate::safety::{Excuse, Pause, Run, ServerInfo};
+use crate::safety::{Pause, PrimaryProof, Run, ServerInfo};
 use crate::sys::BootInstant;
 
 /// A server that takes writes: the only one, a shard's, or a member of a quorum.
@@ -52,8 +52,8 @@ impl Primary {
         self.0.run()
     }
 
-    /// How many replicas must acknowledge a write, and the excuse for any others.
-    pub(crate) fn required_replicas(&self) -> (u32, Option<Excuse>) {
+    /// How many replicas must acknowledge a write, and the proof for any others.
+    pub(crate) fn required_replicas(&self) -> (u32, Option<PrimaryProof>) {
         self.0.required_replicas()
     }
 
@@ -62,8 +62,8 @@ impl Primary {
         self.0.pause(config, ttl)
     }
 
-    /// Whether this server may grant a lease of `ttl`, needs no record, and has no replica, not even an
-    /// excused one.
+    /// Whether this server may grant a lease of `ttl`, needs no record, and has no replica, not even a
+    /// missing one.
     pub(crate) fn grants_alone(&self, ttl: Duration) -> bool {
         self.0.required_replicas() == (0, None) && self.0.check_grant(ttl, false).is_ok()
     }

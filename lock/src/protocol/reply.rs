@@ -8,7 +8,7 @@ use redis::Value;
 use super::token::{KeyValue, Token};
 use crate::base::{Error, Party};
 use crate::connection::{Answer, decode};
-use crate::safety::Excuse;
+use crate::safety::PrimaryProof;
 
 /// The state in the refusal that stands for a quorum's split vote.
 pub(super) const SPLIT_VOTE: &str = "split";
@@ -62,11 +62,11 @@ fn fence_range(value: &Value) -> Option<Range<u64>> {
 }
 
 /// The reply of the fast path to a take. Here and below, a write that not every replica has
-/// acknowledged comes with the excuse that it rests on.
+/// acknowledged comes with the proof that it rests on.
 pub(crate) enum TakeReply {
     /// The range of fences is empty unless they were asked for.
     Granted {
-        excuse: Option<Excuse>,
+        proof: Option<PrimaryProof>,
         fences: Range<u64>,
     },
     Refused,
@@ -75,13 +75,13 @@ pub(crate) enum TakeReply {
 impl Reply for TakeReply {
     fn decode(answer: Answer) -> Result<Self, Error> {
         let fences = positive(answer.value()).map(|_| 0..0).or_else(|| fence_range(answer.value()));
-        Ok(fences.map_or(Self::Refused, |fences| Self::Granted { excuse: answer.excuse(), fences }))
+        Ok(fences.map_or(Self::Refused, |fences| Self::Granted { proof: answer.proof(), fences }))
     }
 }
 
 /// The reply to a renewal.
 pub(crate) enum RenewReply {
-    Renewed(Option<Excuse>),
+    Renewed(Option<PrimaryProof>),
     NotHolder,
     /// A group has the key, and only the script for groups can tell whether the token is in it.
     Group,
@@ -90,7 +90,7 @@ pub(crate) enum RenewReply {
 impl Reply for RenewReply {
     fn decode(answer: Answer) -> Result<Self, Error> {
         Ok(match answer.value() {
-            Value::Int(1..) => Self::Renewed(answer.excuse()),
+            Value::Int(1..) => Self::Renewed(answer.proof()),
             Value::Int(-1) => Self::Group,
             _ => Self::NotHolder,
         })
@@ -100,7 +100,7 @@ impl Reply for RenewReply {
 /// The reply to one step towards a lock, or towards a condition.
 #[derive(Debug, PartialEq)]
 pub(crate) enum AcquireReply {
-    Granted(Option<Excuse>),
+    Granted(Option<PrimaryProof>),
     Busy {
         by: KeyValue,
         /// When the key expires, unless it is renewed.
@@ -140,7 +140,7 @@ pub(crate) enum Met {
 impl Reply for AcquireReply {
     fn decode(answer: Answer) -> Result<Self, Error> {
         if positive(answer.value()).is_some() {
-            return Ok(Self::Granted(answer.excuse()));
+            return Ok(Self::Granted(answer.proof()));
         }
         let (state, left, holder, rank, channel): (String, i64, Vec<u8>, i64, String) =
             decode(answer.into_value())?;

@@ -163,9 +163,9 @@ impl Store {
     }
 
     /// Waits until what is known of the replicas of `primary` is as fresh as for a lock on it.
-    pub(crate) fn examine(&self, primary: &Primary, deadline: BootInstant) {
+    pub(crate) fn check_replicas(&self, primary: &Primary, deadline: BootInstant) {
         if let Servers::Routed(router) = &self.servers {
-            router.await_examination([primary.node()], deadline);
+            router.await_replica_check([primary.node()], deadline);
         }
     }
 

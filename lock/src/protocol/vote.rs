@@ -89,8 +89,8 @@ fn count<'a>(
     if yeses.len() >= size.majority() {
         // The number matters for a fence, which must be above that of any member.
         let highest = yeses.iter().filter_map(|yes| positive(yes.value())).max().unwrap_or(1);
-        let excuse = yeses.iter().filter_map(|yes| yes.excuse()).min_by_key(|excuse| excuse.end());
-        return Some(Ok(Answer::new(Value::Int(highest.cast_signed()), excuse)));
+        let proof = yeses.iter().filter_map(|yes| yes.proof()).min_by_key(|proof| proof.end());
+        return Some(Ok(Answer::new(Value::Int(highest.cast_signed()), proof)));
     }
     let answered = yeses.len() + noes.len();
     // A split vote refuses a grant. Of a held lease it proves nothing: the silent members may have it.

@@ -7,7 +7,9 @@ mod server_info;
 
 pub(crate) use self::eviction::Eviction;
 pub(crate) use self::replication::Replication;
-pub(crate) use self::rules::{Census, Confirmation, Excuse, MAX_TRUST, Pause, Testimony};
+pub(crate) use self::rules::{
+    Confirmation, MAX_TRUST, Pause, PrimaryProof, PrimaryStatus, ReplicaCount,
+};
 #[cfg(all(feature = "testing", unix))]
 pub(crate) use self::server_info::NEW_TEST_SERVER;
-pub(crate) use self::server_info::{Distance, Loading, Origin, Run, ServerInfo, ServerMode};
+pub(crate) use self::server_info::{Distance, Loading, Run, ServerInfo, ServerMode, ServerOrigin};

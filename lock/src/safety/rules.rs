@@ -4,7 +4,7 @@
 //! was promoted without it, or a server that restarted. So one of these is true of every lease:
 //!
 //! - Every replica that could be promoted has acknowledged it.
-//! - It rests on an [`Excuse`] for the replicas that have not. It then ends at most 10 s after the
+//! - It rests on a [`PrimaryProof`] for the replicas that have not. It then ends at most 10 s after the
 //!   evidence that its server was still the primary, which is before a successor grants anything.
 //!
 //! And a server that may have restarted grants nothing until earlier holders have been told, or their
@@ -15,11 +15,11 @@ mod tests;
 
 use std::time::Duration;
 
-use super::server_info::{Loading, Origin, ServerInfo, ServerMode};
+use super::server_info::{Loading, ServerInfo, ServerMode, ServerOrigin};
 use crate::config::{Config, Topology};
 use crate::sys::BootInstant;
 
-/// The longest that a lease is trusted on an excuse, and so the pause after a promotion.
+/// The longest that a lease is trusted on a primary proof, and so the pause after a promotion.
 pub(crate) const MAX_TRUST: Duration = Duration::from_secs(10);
 /// How old a server must be before it grants. It is the default `ttl`, so that by then even a holder
 /// that cannot reach Redis has given up.
@@ -32,12 +32,12 @@ const TIME_TO_NOTICE_IN_CLUSTER: Duration = Duration::from_secs(3);
 
 /// Evidence that a server was still the primary and well, which lets a write do without some replicas.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Excuse {
+pub(crate) struct PrimaryProof {
     evidence: BootInstant,
     length: Duration,
 }
 
-impl Excuse {
+impl PrimaryProof {
     /// No successor grants anything within `length` of `evidence`.
     pub(crate) fn new(evidence: BootInstant, length: Duration) -> Self {
         Self { evidence, length: length.min(MAX_TRUST) }
@@ -61,24 +61,24 @@ impl Excuse {
     }
 }
 
-/// What the witnesses say of a primary that lacks a replica.
+/// What the sources say of a primary that lacks a replica.
 #[derive(Clone, Copy)]
-pub(crate) enum Testimony {
-    Well(Excuse),
+pub(crate) enum PrimaryStatus {
+    Proven(PrimaryProof),
     /// One of them knows of a failover.
     Deposed,
     /// Too few answered, or have heard from it.
-    Inconclusive,
+    Unknown,
 }
 
 /// A primary's replicas, as one refresh counted them.
 #[derive(Clone, Copy)]
-pub(crate) struct Census {
+pub(crate) struct ReplicaCount {
     known: u32,
     in_step: u32,
 }
 
-impl Census {
+impl ReplicaCount {
     /// Of the `known` replicas that could be promoted, `in_step` can acknowledge a write now.
     pub(crate) fn new(known: u32, in_step: u32) -> Self {
         Self { known: known.max(in_step), in_step }
@@ -93,7 +93,7 @@ impl Census {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Confirmation {
     replicas: u32,
-    excuse: Option<Excuse>,
+    proof: Option<PrimaryProof>,
 }
 
 impl Confirmation {
@@ -102,38 +102,38 @@ impl Confirmation {
     }
 
     /// What the write rests on, if that is not all of the replicas.
-    pub(crate) fn excuse(self) -> Option<Excuse> {
-        self.excuse
+    pub(crate) fn proof(self) -> Option<PrimaryProof> {
+        self.proof
     }
 }
 
 /// What is known of one primary's place among its replicas.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Standing {
+pub(crate) struct ReplicaState {
     /// How many replicas could be promoted. A deposed primary keeps its number. It can no longer
-    /// reach that and gets no excuse, and so confirms nothing.
+    /// reach that and gets no proof, and so confirms nothing.
     known: u32,
-    excused: Option<Excused>,
-    /// When leases that its predecessor granted on an excuse have ended.
+    last_proof: Option<LastProof>,
+    /// When leases that its predecessor granted on a primary proof have ended.
     promotion_pause_end: Option<BootInstant>,
 }
 
-/// An excuse, and the replicas that it leaves to wait for.
+/// A primary proof, and the replicas that it leaves to wait for.
 #[derive(Clone, Copy)]
-struct Excused {
-    excuse: Excuse,
+struct LastProof {
+    proof: PrimaryProof,
     in_step: u32,
-    /// When the witnesses were asked.
+    /// When the sources were asked.
     asked: BootInstant,
 }
 
-impl Standing {
+impl ReplicaState {
     pub(crate) fn known(&self) -> u32 {
         self.known
     }
 
-    pub(crate) fn excuse(&self) -> Option<Excuse> {
-        self.excused.map(|excused| excused.excuse)
+    pub(crate) fn proof(&self) -> Option<PrimaryProof> {
+        self.last_proof.map(|last_proof| last_proof.proof)
     }
 
     /// For a primary that was not asked for its replicas.
@@ -145,44 +145,46 @@ impl Standing {
         self.promotion_pause_end = Some(end);
     }
 
-    /// Whether the witnesses must be asked, after `census`.
-    pub(crate) fn needs_testimony(&self, census: Census, now: BootInstant) -> bool {
+    /// Whether the sources must be asked, after `count`.
+    pub(crate) fn needs_proof(&self, count: ReplicaCount, now: BootInstant) -> bool {
         // A replica also drops out when it is promoted. So only word from after it was missed will do.
-        let is_enough = |excused: Excused| {
-            excused.in_step <= census.in_step && now - excused.asked < excused.excuse.length / 10
+        let is_enough = |last_proof: LastProof| {
+            last_proof.in_step <= count.in_step
+                && now - last_proof.asked < last_proof.proof.length / 10
         };
-        !census.is_complete() && !self.excused.is_some_and(is_enough)
+        !count.is_complete() && !self.last_proof.is_some_and(is_enough)
     }
 
-    /// Takes in a census, and what the witnesses said after it, if they were asked.
+    /// Takes in a count, and what the sources said after it, if they were asked.
     pub(crate) fn update(
         &mut self,
-        census: Census,
-        testimony: Option<Testimony>,
+        count: ReplicaCount,
+        status: Option<PrimaryStatus>,
         now: BootInstant,
     ) {
-        self.known = census.known;
-        self.excused = match testimony {
-            _ if census.is_complete() => None,
-            Some(Testimony::Well(excuse)) => {
-                Some(Excused { excuse, in_step: census.in_step, asked: now })
+        self.known = count.known;
+        self.last_proof = match status {
+            _ if count.is_complete() => None,
+            Some(PrimaryStatus::Proven(proof)) => {
+                Some(LastProof { proof, in_step: count.in_step, asked: now })
             }
-            Some(Testimony::Deposed) => None,
-            // The last excuse runs on, but covers no replica that has dropped out since.
-            Some(Testimony::Inconclusive) | None => self
-                .excused
-                .map(|excused| Excused { in_step: excused.in_step.max(census.in_step), ..excused }),
+            Some(PrimaryStatus::Deposed) => None,
+            // The last proof runs on, but covers no replica that has dropped out since.
+            Some(PrimaryStatus::Unknown) | None => self.last_proof.map(|last_proof| LastProof {
+                in_step: last_proof.in_step.max(count.in_step),
+                ..last_proof
+            }),
         };
     }
 
     /// Who must acknowledge a write that is sent `now`.
     pub(crate) fn confirmation(&self, config: &Config, now: BootInstant) -> Confirmation {
-        match (config.replicas(), self.excused) {
-            (Some(replicas), _) => Confirmation { replicas, excuse: None },
-            (None, Some(Excused { excuse, in_step, .. })) if excuse.is_usable(now) => {
-                Confirmation { replicas: in_step, excuse: Some(excuse) }
+        match (config.replicas(), self.last_proof) {
+            (Some(replicas), _) => Confirmation { replicas, proof: None },
+            (None, Some(LastProof { proof, in_step, .. })) if proof.is_usable(now) => {
+                Confirmation { replicas: in_step, proof: Some(proof) }
             }
-            (None, _) => Confirmation { replicas: self.known, excuse: None },
+            (None, _) => Confirmation { replicas: self.known, proof: None },
         }
     }
 }
@@ -197,12 +199,12 @@ pub(crate) enum Pause {
 /// Whether a server must not grant a lease of `ttl` yet. Renewals never pause: they take no lock away.
 pub(crate) fn pause(
     server: &ServerInfo,
-    standing: &Standing,
+    state: &ReplicaState,
     config: &Config,
     ttl: Duration,
     now: BootInstant,
 ) -> Option<Pause> {
-    let promotion_end = standing.promotion_pause_end.max(moved_name_pause_end(server, config));
+    let promotion_end = state.promotion_pause_end.max(moved_name_pause_end(server, config));
     let start_end =
         start_pause_end(server, config, ttl).max(loading_pause_end(server, config, now));
     let end = promotion_end.max(start_end).filter(|&end| end > now)?;
@@ -216,10 +218,10 @@ pub(crate) fn pause(
 /// Behind a plain URL nobody says when a replica was promoted. A client that sees its name lead to
 /// one counts from then.
 fn moved_name_pause_end(server: &ServerInfo, config: &Config) -> Option<BootInstant> {
-    let has_witnesses =
+    let has_own_sources =
         server.mode() == ServerMode::Cluster || matches!(config.topology(), Topology::Sentinel(_));
     match server.origin() {
-        Origin::Replaced { first_seen, .. } if server.was_promoted() && !has_witnesses => {
+        ServerOrigin::Replaced { first_seen, .. } if server.was_promoted() && !has_own_sources => {
             Some(first_seen + config.restart_grace().unwrap_or(MAX_TRUST))
         }
         _ => None,
@@ -233,20 +235,20 @@ fn start_pause_end(server: &ServerInfo, config: &Config, ttl: Duration) -> Optio
         _ => TIME_TO_NOTICE,
     };
     match (server.origin(), config.restart_grace()) {
-        (Origin::Unknown, _) => None,
-        (Origin::First { first_seen, started_by }, Some(grace)) => {
+        (ServerOrigin::Unknown, _) => None,
+        (ServerOrigin::First { first_seen, started_by }, Some(grace)) => {
             Some(started_by.unwrap_or(first_seen) + grace)
         }
-        (Origin::Replaced { first_seen, started_by }, Some(grace)) => {
+        (ServerOrigin::Replaced { first_seen, started_by }, Some(grace)) => {
             Some((started_by.unwrap_or(first_seen) + grace).max(first_seen + grace.min(least)))
         }
         // Its data is its predecessor's, however young the process is.
         (_, None) if server.was_promoted() => None,
-        (Origin::First { .. }, None) if server.is_new_test_server() => None,
-        (Origin::First { started_by, .. }, None) => Some(started_by? + least),
+        (ServerOrigin::First { .. }, None) if server.is_new_test_server() => None,
+        (ServerOrigin::First { started_by, .. }, None) => Some(started_by? + least),
         // It may have run for long at another address, so its age says nothing. And without an
         // append-only file the old leases are gone, which were probably as long as this one.
-        (Origin::Replaced { first_seen, .. }, None) => {
+        (ServerOrigin::Replaced { first_seen, .. }, None) => {
             Some(first_seen + if server.has_append_only_file() { least } else { least.max(ttl) })
         }
     }

@@ -22,7 +22,7 @@ pub(crate) struct ServerInfo {
     /// Changes when the server restarts. `None` where `INFO` is denied or does not give it.
     run_id: Option<String>,
     run: Run,
-    origin: Origin,
+    origin: ServerOrigin,
     distance: Distance,
     eviction: Eviction,
     /// When that was last read, and when it was last found to have changed.
@@ -65,7 +65,7 @@ pub(crate) enum ServerMode {
 /// How a server came to be at its address. `started_by` is the latest that it can have started, if
 /// it gives its age.
 #[derive(Clone, Copy, Default)]
-pub(crate) enum Origin {
+pub(crate) enum ServerOrigin {
     /// No connection has got an answer yet.
     #[default]
     Unknown,
@@ -162,8 +162,8 @@ impl ServerInfo {
         started_by: Option<BootInstant>,
     ) {
         self.origin = match self.origin {
-            Origin::Unknown => Origin::First { first_seen, started_by },
-            _ if is_another => Origin::Replaced { first_seen, started_by },
+            ServerOrigin::Unknown => ServerOrigin::First { first_seen, started_by },
+            _ if is_another => ServerOrigin::Replaced { first_seen, started_by },
             _ => return,
         };
         self.run.0 += 1;
@@ -199,7 +199,7 @@ impl ServerInfo {
         self.run
     }
 
-    pub(crate) fn origin(&self) -> Origin {
+    pub(crate) fn origin(&self) -> ServerOrigin {
         self.origin
     }
 
@@ -273,7 +273,7 @@ mod tests {
     }
 
     fn is_replaced(server: &ServerInfo) -> bool {
-        matches!(server.origin, Origin::Replaced { .. })
+        matches!(server.origin, ServerOrigin::Replaced { .. })
     }
 
     #[test]

@@ -12,7 +12,7 @@ mod thread;
 
 pub(crate) use self::clock::{BootInstant, LatestInstant, MAX_PARK, saturating_nanos};
 pub(crate) use self::fork::ForkGuard;
-pub(crate) use self::park::{Latch, LatchSubscription, Parker, WakeGroup};
+pub(crate) use self::park::{Flag, FlagSubscription, Parker, WakeGroup};
 pub(crate) use self::socket::Socket;
 #[cfg(feature = "memory")]
 pub(crate) use self::stream::Close;

@@ -3,7 +3,7 @@
 //! | Type | Wakes | For |
 //! |---|---|---|
 //! | [`Parker`] | one thread | waits for a lock, and background threads |
-//! | [`Latch`] | every parker that subscribed, once | cancellation, and the end of a hold |
+//! | [`Flag`] | every parker that subscribed, once | cancellation, and the end of a hold |
 //! | [`WakeGroup`] | all its threads, in one system call | callers whose replies arrive together |
 
 use std::mem;
@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 
 use super::clock::BootInstant;
-use super::sync::Condition;
+use super::sync::Waitable;
 
 /// Blocks one thread until another unparks it.
 ///
@@ -21,7 +21,7 @@ use super::sync::Condition;
 /// from an earlier wait, so a thread that returns from a park checks its condition again.
 /// `thread::park` works the same way, but would use up the wake-ups of a caller who parks too.
 #[derive(Clone, Default)]
-pub(crate) struct Parker(Arc<Condition<ParkState>>);
+pub(crate) struct Parker(Arc<Waitable<ParkState>>);
 
 /// What a [`Parker`]'s thread is doing.
 #[derive(Default, PartialEq)]
@@ -63,15 +63,14 @@ impl Parker {
     }
 }
 
-/// A flag that is set once, and that any number of threads can wait for. It is local to the
-/// process, unlike the public `Latch`.
+/// A flag that is set once, and that any number of threads can wait for.
 #[derive(Default)]
-pub(crate) struct Latch {
+pub(crate) struct Flag {
     is_set: AtomicBool,
     parkers: Mutex<Vec<Parker>>,
 }
 
-impl Latch {
+impl Flag {
     pub(crate) fn set(&self) {
         self.is_set.store(true, Ordering::Release);
         self.parkers.lock().iter().for_each(Parker::unpark);
@@ -82,23 +81,23 @@ impl Latch {
         self.is_set.load(Ordering::Acquire)
     }
 
-    /// Unparks `parker` when the latch is set, until the result is dropped. The latch may have been
+    /// Unparks `parker` when the flag is set, until the result is dropped. The flag may have been
     /// set before, so check [`is_set`](Self::is_set) afterwards.
-    pub(crate) fn subscribe(&self, parker: &Parker) -> LatchSubscription<'_> {
+    pub(crate) fn subscribe(&self, parker: &Parker) -> FlagSubscription<'_> {
         self.parkers.lock().push(parker.clone());
-        LatchSubscription { latch: self, parker: parker.clone() }
+        FlagSubscription { flag: self, parker: parker.clone() }
     }
 }
 
-/// Keeps a parker subscribed to a [`Latch`].
-pub(crate) struct LatchSubscription<'a> {
-    latch: &'a Latch,
+/// Keeps a parker subscribed to a [`Flag`].
+pub(crate) struct FlagSubscription<'a> {
+    flag: &'a Flag,
     parker: Parker,
 }
 
-impl Drop for LatchSubscription<'_> {
+impl Drop for FlagSubscription<'_> {
     fn drop(&mut self) {
-        let mut parkers = self.latch.parkers.lock();
+        let mut parkers = self.flag.parkers.lock();
         if let Some(own) = parkers.iter().position(|parker| Arc::ptr_eq(&parker.0, &self.parker.0))
         {
             parkers.swap_remove(own);
@@ -108,7 +107,7 @@ impl Drop for LatchSubscription<'_> {
 
 /// Threads that each wait for a condition of their own, and are woken together.
 #[derive(Default)]
-pub(crate) struct WakeGroup(Condition<()>);
+pub(crate) struct WakeGroup(Waitable<()>);
 
 impl WakeGroup {
     /// Blocks while `is_waiting` holds, until `deadline` at the latest.

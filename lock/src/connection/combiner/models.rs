@@ -26,7 +26,7 @@ impl Scene {
         let requests = [Request::script(&SCRIPT, 0, id)];
         let caller = self.combiner.register(1);
         let mut outcomes = match caller.join(&requests, deadline) {
-            Role::Writer(permit) => {
+            Turn::Writer(permit) => {
                 let taken = permit.take_pending(BootInstant::NEVER);
                 let ids: Vec<_> =
                     requests.iter().chain(taken.requests()).map(Request::slot).collect();
@@ -37,8 +37,8 @@ impl Scene {
                 taken.answer(outcomes.drain(1..));
                 outcomes
             }
-            Role::Answered(outcomes) => outcomes,
-            Role::TimedOut(delivery) => return Err(delivery),
+            Turn::Answered(outcomes) => outcomes,
+            Turn::TimedOut(delivery) => return Err(delivery),
         };
         assert_eq!(outcomes.len(), 1);
         assert_eq!(

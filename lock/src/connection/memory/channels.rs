@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use super::inbox::Inbox;
-use super::reply::Reply;
+use super::reply::CommandReply;
 
 /// Each subscriber makes up a channel of its own, so a channel has one at most.
 #[derive(Default)]
@@ -24,8 +24,8 @@ impl Channels {
     /// Returns how many got the message.
     pub(super) fn publish(&self, channel: &[u8], message: &[u8]) -> usize {
         let Some(inbox) = self.subscriber(channel) else { return 0 };
-        let words = [b"message", channel, message].map(|word| Reply::Bulk(word.to_vec()));
-        inbox.deliver(&Reply::Array(words.into()));
+        let words = [b"message", channel, message].map(|word| CommandReply::Bulk(word.to_vec()));
+        inbox.deliver(&CommandReply::Array(words.into()));
         1
     }
 

@@ -3,7 +3,7 @@
 use super::arguments::{number, score_bound, unknown};
 use super::channels::Channels;
 use super::keyspace::Keyspace;
-use super::reply::{CommandResult, Reply};
+use super::reply::{CommandReply, CommandResult};
 use super::sorted_set::Entry;
 
 /// Runs one command, as Redis's manual describes it.
@@ -11,13 +11,16 @@ pub(super) fn run(keys: &mut Keyspace, channels: &Channels, words: &[&[u8]]) -> 
     match words {
         [[b'H', ..], ..] => on_hash(keys, words),
         [[b'Z', ..], ..] => on_sorted_set(keys, words),
-        [b"PUBLISH", channel, message] => Ok(Reply::count(channels.publish(channel, message))),
-        [b"PUBSUB", b"NUMSUB", channel] => {
-            Ok(Reply::Array(vec![bulk(channel), Reply::count(channels.subscribers(channel))]))
+        [b"PUBLISH", channel, message] => {
+            Ok(CommandReply::count(channels.publish(channel, message)))
         }
+        [b"PUBSUB", b"NUMSUB", channel] => Ok(CommandReply::Array(vec![
+            bulk(channel),
+            CommandReply::count(channels.subscribers(channel)),
+        ])),
         [b"TIME"] => {
             let (seconds, micros) = (keys.now().as_secs(), keys.now().subsec_micros());
-            Ok(Reply::Array(vec![Reply::text(seconds), Reply::text(micros)]))
+            Ok(CommandReply::Array(vec![CommandReply::text(seconds), CommandReply::text(micros)]))
         }
         _ => on_key(keys, words),
     }
@@ -27,12 +30,12 @@ pub(super) fn run(keys: &mut Keyspace, channels: &Channels, words: &[&[u8]]) -> 
 fn on_key(keys: &mut Keyspace, words: &[&[u8]]) -> CommandResult {
     let now = keys.now_millis();
     Ok(match *words {
-        [b"GET", key] => keys.string(key)?.map_or(Reply::Nil, bulk),
+        [b"GET", key] => keys.string(key)?.map_or(CommandReply::Nil, bulk),
         [b"GETRANGE", key, b"0", last] => {
             let string = keys.string(key)?.unwrap_or_default();
             bulk(string.get(..=number(last)?).unwrap_or(string))
         }
-        [b"SET", key, _, b"NX", ..] if keys.contains(key) => Reply::Nil,
+        [b"SET", key, _, b"NX", ..] if keys.contains(key) => CommandReply::Nil,
         [b"SET", key, value, b"NX", ref options @ ..] | [b"SET", key, value, ref options @ ..] => {
             let expiry = match options {
                 [] => None,
@@ -44,12 +47,12 @@ fn on_key(keys: &mut Keyspace, words: &[&[u8]]) -> CommandResult {
                 _ => return Err(unknown(words)),
             };
             keys.set_string(key, value, expiry);
-            Reply::Ok
+            CommandReply::Ok
         }
         [b"DEL", ref names @ ..] => count(names, |key| keys.remove(key)),
         [b"EXISTS", ref names @ ..] => count(names, |key| keys.contains(key)),
-        [b"PTTL", key] if !keys.contains(key) => Reply::Integer(-2),
-        [b"PTTL", key] => Reply::Integer(keys.expiry(key).map_or(-1, |expiry| expiry - now)),
+        [b"PTTL", key] if !keys.contains(key) => CommandReply::Integer(-2),
+        [b"PTTL", key] => CommandReply::Integer(keys.expiry(key).map_or(-1, |expiry| expiry - now)),
         [b"PEXPIRE", key, millis] => {
             let (millis, existed) = (number(millis)?, keys.contains(key));
             if millis > 0 {
@@ -57,12 +60,12 @@ fn on_key(keys: &mut Keyspace, words: &[&[u8]]) -> CommandResult {
             } else {
                 keys.remove(key);
             }
-            Reply::Integer(existed.into())
+            CommandReply::Integer(existed.into())
         }
         [b"PERSIST", key] => {
             let had_expiry = keys.expiry(key).is_some();
             keys.set_expiry(key, None);
-            Reply::Integer(had_expiry.into())
+            CommandReply::Integer(had_expiry.into())
         }
         [b"SCAN", b"0", b"COUNT", _] => only_page(keys.names(b"")),
         [b"SCAN", b"0", b"MATCH", [prefix @ .., b'*'], b"COUNT", _, b"TYPE", b"string"] => {
@@ -74,11 +77,11 @@ fn on_key(keys: &mut Keyspace, words: &[&[u8]]) -> CommandResult {
 
 fn on_hash(keys: &mut Keyspace, words: &[&[u8]]) -> CommandResult {
     match *words {
-        [b"HGET", key, field] => {
-            keys.with_hash(key, |hash| hash.get(field).cloned().map_or(Reply::Nil, Reply::Bulk))
-        }
+        [b"HGET", key, field] => keys.with_hash(key, |hash| {
+            hash.get(field).cloned().map_or(CommandReply::Nil, CommandReply::Bulk)
+        }),
         [b"HSET", key, field, value] => keys.with_hash(key, |hash| {
-            Reply::Integer(hash.insert(field.to_vec(), value.to_vec()).is_none().into())
+            CommandReply::Integer(hash.insert(field.to_vec(), value.to_vec()).is_none().into())
         }),
         [b"HDEL", key, ref fields @ ..] => {
             keys.with_hash(key, |hash| count(fields, |field| hash.remove(field).is_some()))
@@ -96,14 +99,16 @@ fn on_sorted_set(keys: &mut Keyspace, words: &[&[u8]]) -> CommandResult {
                 for pair in pairs.chunks(2) {
                     added += usize::from(set.insert(number(pair[0])?, pair[1]));
                 }
-                Reply::count(added)
+                CommandReply::count(added)
             }
             (b"ZREM", members) => count(members, |member| set.remove(member)),
-            (b"ZCARD", []) => Reply::count(set.len()),
-            (b"ZSCORE", [member]) => set.score(member).map_or(Reply::Nil, Reply::text),
-            (b"ZRANK", [member]) => set.rank(member).map_or(Reply::Nil, Reply::count),
+            (b"ZCARD", []) => CommandReply::count(set.len()),
+            (b"ZSCORE", [member]) => {
+                set.score(member).map_or(CommandReply::Nil, CommandReply::text)
+            }
+            (b"ZRANK", [member]) => set.rank(member).map_or(CommandReply::Nil, CommandReply::count),
             (b"ZCOUNT", [min, max]) => {
-                Reply::count(set.by_score((score_bound(min)?, score_bound(max)?)).count())
+                CommandReply::count(set.by_score((score_bound(min)?, score_bound(max)?)).count())
             }
             (b"ZRANGE", [first, last, options @ ..]) => {
                 list(set.by_rank(number(first)?, number(last)?), options)?
@@ -131,27 +136,30 @@ fn on_sorted_set(keys: &mut Keyspace, words: &[&[u8]]) -> CommandResult {
 
 /// The members of `entries`, each followed by its score if the `options` ask for that.
 fn list<'a>(entries: impl Iterator<Item = &'a Entry>, options: &[&[u8]]) -> CommandResult {
-    Ok(Reply::Array(match options {
+    Ok(CommandReply::Array(match options {
         [] => entries.map(|(_, member)| bulk(member)).collect(),
         [b"WITHSCORES"] => {
-            entries.flat_map(|(score, member)| [bulk(member), Reply::text(score)]).collect()
+            entries.flat_map(|(score, member)| [bulk(member), CommandReply::text(score)]).collect()
         }
         _ => return Err("ERR syntax error".to_owned()),
     }))
 }
 
 /// A reply to `SCAN`. Its `COUNT` is only a hint, so one page has all the keys.
-fn only_page<'a>(names: impl Iterator<Item = &'a Vec<u8>>) -> Reply {
-    Reply::Array(vec![Reply::text(0), Reply::Array(names.map(|name| bulk(name)).collect())])
+fn only_page<'a>(names: impl Iterator<Item = &'a Vec<u8>>) -> CommandReply {
+    CommandReply::Array(vec![
+        CommandReply::text(0),
+        CommandReply::Array(names.map(|name| bulk(name)).collect()),
+    ])
 }
 
 /// Runs `action` on each of `names`, and counts how often it returns `true`.
-fn count(names: &[impl AsRef<[u8]>], mut action: impl FnMut(&[u8]) -> bool) -> Reply {
-    Reply::count(names.iter().filter(|name| action(name.as_ref())).count())
+fn count(names: &[impl AsRef<[u8]>], mut action: impl FnMut(&[u8]) -> bool) -> CommandReply {
+    CommandReply::count(names.iter().filter(|name| action(name.as_ref())).count())
 }
 
-fn bulk(bytes: &[u8]) -> Reply {
-    Reply::Bulk(bytes.to_vec())
+fn bulk(bytes: &[u8]) -> CommandReply {
+    CommandReply::Bulk(bytes.to_vec())
 }
 
 /// The text that a pattern without wildcards matches.

@@ -5,13 +5,13 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use super::reply::Reply;
-use crate::sys::sync::Condition;
+use super::reply::CommandReply;
+use crate::sys::sync::Waitable;
 use crate::sys::{BootInstant, Close};
 
 /// One connection's replies and messages, until it reads them.
 pub(super) struct Inbox {
-    unread: Condition<VecDeque<u8>>,
+    unread: Waitable<VecDeque<u8>>,
     is_closed: AtomicBool,
     /// Shared with the listener that the connection came through.
     is_stopped: Arc<AtomicBool>,
@@ -19,7 +19,7 @@ pub(super) struct Inbox {
 
 impl Inbox {
     pub(super) fn new(is_stopped: Arc<AtomicBool>) -> Self {
-        Self { unread: Condition::default(), is_closed: AtomicBool::new(false), is_stopped }
+        Self { unread: Waitable::default(), is_closed: AtomicBool::new(false), is_stopped }
     }
 
     /// Whether bytes can pass between the connection and the server now.
@@ -27,7 +27,7 @@ impl Inbox {
         !self.is_closed.load(SeqCst) && !self.is_stopped.load(SeqCst)
     }
 
-    pub(super) fn deliver(&self, reply: &Reply) {
+    pub(super) fn deliver(&self, reply: &CommandReply) {
         self.unread.lock().extend(reply.encode());
         self.unread.notify_all();
     }

@@ -16,13 +16,13 @@ pub(super) type Hash = HashMap<Vec<u8>, Vec<u8>>;
 pub(super) struct Keyspace {
     /// Since 1970.
     now: Duration,
-    entries: BTreeMap<Vec<u8>, Entry>,
+    entries: BTreeMap<Vec<u8>, StoredKey>,
     /// The keys that have an expiry, the earliest first.
     expiries: BTreeSet<(i64, Vec<u8>)>,
 }
 
 /// What is at a key.
-struct Entry {
+struct StoredKey {
     value: Value,
     /// The last millisecond in which it exists.
     expiry: Option<i64>,
@@ -140,7 +140,7 @@ impl Keyspace {
 
     /// The value at `key`, which becomes `value` if there is none.
     fn entry(&mut self, key: &[u8], value: Value) -> &mut Value {
-        &mut self.entries.entry(key.to_vec()).or_insert(Entry { value, expiry: None }).value
+        &mut self.entries.entry(key.to_vec()).or_insert(StoredKey { value, expiry: None }).value
     }
 }
 

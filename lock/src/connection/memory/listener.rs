@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock};
 use parking_lot::Mutex;
 
 use super::inbox::Inbox;
-use super::server::Server;
+use super::server::MemoryServer;
 use crate::base::Error;
 use crate::config::MemoryPort;
 use crate::sys::ForkGuard;
@@ -40,14 +40,14 @@ fn listeners() -> Result<&'static Mutex<HashMap<MemoryPort, Listener>>, Error> {
 #[derive(Clone)]
 pub(crate) struct Listener {
     port: MemoryPort,
-    server: Arc<Mutex<Server>>,
+    server: Arc<Mutex<MemoryServer>>,
     is_stopped: Arc<AtomicBool>,
 }
 
 impl Listener {
     /// A listener for a new server. It is found until it is [closed](Self::close).
     pub(crate) fn open() -> Result<Self, Error> {
-        Self::register(Arc::new(Mutex::new(Server::new())))
+        Self::register(Arc::new(Mutex::new(MemoryServer::new())))
     }
 
     /// Another listener for the same server.
@@ -55,7 +55,7 @@ impl Listener {
         Self::register(Arc::clone(&self.server))
     }
 
-    fn register(server: Arc<Mutex<Server>>) -> Result<Self, Error> {
+    fn register(server: Arc<Mutex<MemoryServer>>) -> Result<Self, Error> {
         static NEXT_PORT: AtomicU64 = AtomicU64::new(1);
         let port = MemoryPort::Test(NEXT_PORT.fetch_add(1, SeqCst));
         let listener = Self { port, server, is_stopped: Arc::default() };
@@ -68,7 +68,7 @@ impl Listener {
         let mut listeners = listeners()?.lock();
         if port == MemoryPort::Process {
             listeners.entry(port).or_insert_with(|| {
-                let server = Arc::new(Mutex::new(Server::new()));
+                let server = Arc::new(Mutex::new(MemoryServer::new()));
                 Self { port, server, is_stopped: Arc::default() }
             });
         }

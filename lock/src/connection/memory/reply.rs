@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 /// A reply in RESP 2.
 #[derive(Debug)]
-pub(super) enum Reply {
+pub(super) enum CommandReply {
     Nil,
     Ok,
     Integer(i64),
@@ -14,10 +14,10 @@ pub(super) enum Reply {
     Error(String),
 }
 
-/// The reply to a command, or the text of its [`Reply::Error`].
-pub(super) type CommandResult<T = Reply> = Result<T, String>;
+/// The reply to a command, or the text of its [`CommandReply::Error`].
+pub(super) type CommandResult<T = CommandReply> = Result<T, String>;
 
-impl Reply {
+impl CommandReply {
     pub(super) fn text(text: impl Display) -> Self {
         Self::Bulk(text.to_string().into_bytes())
     }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use mlua::{Function, IntoLua, Lua, LuaOptions, StdLib, Value, Variadic};
 
 use super::arguments::number;
-use super::reply::{CommandResult, Reply};
+use super::reply::{CommandReply, CommandResult};
 
 /// Each call of a script sets `redis.pcall`.
 const PRELUDE: &str = "
@@ -60,7 +60,7 @@ impl Scripts {
             let pcall = scope.create_function_mut(|lua, values: Variadic<Value>| {
                 let words = values.iter().map(to_word).collect::<mlua::Result<Vec<_>>>()?;
                 let words = Vec::from_iter(words.iter().map(Vec::as_slice));
-                to_lua(lua, run_command(&words).unwrap_or_else(Reply::Error))
+                to_lua(lua, run_command(&words).unwrap_or_else(CommandReply::Error))
             })?;
             globals.get::<mlua::Table>("redis")?.set("pcall", pcall)?;
             globals.set("KEYS", strings(keys)?)?;
@@ -81,32 +81,32 @@ fn to_word(value: &Value) -> mlua::Result<Vec<u8>> {
     }
 }
 
-fn to_lua(lua: &Lua, reply: Reply) -> mlua::Result<Value> {
+fn to_lua(lua: &Lua, reply: CommandReply) -> mlua::Result<Value> {
     match reply {
-        Reply::Nil => false.into_lua(lua),
-        Reply::Ok => lua.create_table_from([("ok", "OK")])?.into_lua(lua),
-        Reply::Integer(number) => number.into_lua(lua),
-        Reply::Bulk(bytes) => lua.create_string(bytes)?.into_lua(lua),
-        Reply::Array(items) => {
+        CommandReply::Nil => false.into_lua(lua),
+        CommandReply::Ok => lua.create_table_from([("ok", "OK")])?.into_lua(lua),
+        CommandReply::Integer(number) => number.into_lua(lua),
+        CommandReply::Bulk(bytes) => lua.create_string(bytes)?.into_lua(lua),
+        CommandReply::Array(items) => {
             let items = items.into_iter().map(|item| to_lua(lua, item));
             items.collect::<mlua::Result<Vec<_>>>()?.into_lua(lua)
         }
-        Reply::Error(text) => lua.create_table_from([("err", text)])?.into_lua(lua),
+        CommandReply::Error(text) => lua.create_table_from([("err", text)])?.into_lua(lua),
     }
 }
 
-fn to_reply(value: Value) -> mlua::Result<Reply> {
+fn to_reply(value: Value) -> mlua::Result<CommandReply> {
     Ok(match value {
-        Value::Boolean(true) => Reply::Integer(1),
-        Value::Integer(number) => Reply::Integer(number),
-        Value::Number(number) => Reply::Integer(number as i64),
-        Value::String(string) => Reply::Bulk(string.as_bytes().to_vec()),
-        Value::Table(table) if table.contains_key("err")? => Reply::Error(table.get("err")?),
-        Value::Table(table) if table.contains_key("ok")? => Reply::Ok,
+        Value::Boolean(true) => CommandReply::Integer(1),
+        Value::Integer(number) => CommandReply::Integer(number),
+        Value::Number(number) => CommandReply::Integer(number as i64),
+        Value::String(string) => CommandReply::Bulk(string.as_bytes().to_vec()),
+        Value::Table(table) if table.contains_key("err")? => CommandReply::Error(table.get("err")?),
+        Value::Table(table) if table.contains_key("ok")? => CommandReply::Ok,
         Value::Table(table) => {
             let items = table.sequence_values().map(|item| to_reply(item?));
-            Reply::Array(items.collect::<mlua::Result<_>>()?)
+            CommandReply::Array(items.collect::<mlua::Result<_>>()?)
         }
-        _ => Reply::Nil,
+        _ => CommandReply::Nil,
     })
 }

@@ -7,7 +7,7 @@ use super::channels::Channels;
 use super::commands;
 use super::inbox::Inbox;
 use super::keyspace::Keyspace;
-use super::reply::{CommandResult, Reply};
+use super::reply::{CommandReply, CommandResult};
 use super::scripts::Scripts;
 use crate::sys::BootInstant;
 
@@ -17,7 +17,7 @@ const INFO: &str = "redis_mode:standalone\r\nrun_id:memory\r\nuptime_in_seconds:
     maxmemory_policy:noeviction\r\nrole:master\r\nconnected_slaves:0\r\n";
 
 /// The keys, channels and scripts of one store.
-pub(super) struct Server {
+pub(super) struct MemoryServer {
     keys: Keyspace,
     channels: Channels,
     scripts: Scripts,
@@ -26,7 +26,7 @@ pub(super) struct Server {
     epoch: BootInstant,
 }
 
-impl Server {
+impl MemoryServer {
     pub(super) fn new() -> Self {
         Self {
             keys: Keyspace::default(),
@@ -41,9 +41,9 @@ impl Server {
     }
 
     /// Runs a request of the connection that has `inbox`.
-    pub(super) fn answer(&mut self, words: &[&[u8]], inbox: &Arc<Inbox>) -> Reply {
+    pub(super) fn answer(&mut self, words: &[&[u8]], inbox: &Arc<Inbox>) -> CommandReply {
         self.keys.advance_to(self.epoch.elapsed());
-        self.run(words, inbox).unwrap_or_else(Reply::Error)
+        self.run(words, inbox).unwrap_or_else(CommandReply::Error)
     }
 
     fn run(&mut self, words: &[&[u8]], inbox: &Arc<Inbox>) -> CommandResult {
@@ -58,16 +58,20 @@ impl Server {
             }
             [b"SUBSCRIBE", channel] => {
                 channels.subscribe(channel, inbox);
-                let channel = Reply::Bulk(channel.to_vec());
-                Ok(Reply::Array(vec![Reply::text("subscribe"), channel, Reply::Integer(1)]))
+                let channel = CommandReply::Bulk(channel.to_vec());
+                Ok(CommandReply::Array(vec![
+                    CommandReply::text("subscribe"),
+                    channel,
+                    CommandReply::Integer(1),
+                ]))
             }
-            [b"INFO", ..] => Ok(Reply::text(INFO)),
+            [b"INFO", ..] => Ok(CommandReply::text(INFO)),
             // The library only waits for these replies, and does not read them.
-            [b"HELLO" | b"PING", ..] => Ok(Reply::Ok),
-            [b"WAIT", ..] => Ok(Reply::Integer(0)),
+            [b"HELLO" | b"PING", ..] => Ok(CommandReply::Ok),
+            [b"WAIT", ..] => Ok(CommandReply::Integer(0)),
             // Any login will do, so that a program's settings need not change with its URL. A
             // subscriber unsubscribes only to log in again, and subscribes in the same write.
-            [b"AUTH" | b"UNSUBSCRIBE", ..] => Ok(Reply::Ok),
+            [b"AUTH" | b"UNSUBSCRIBE", ..] => Ok(CommandReply::Ok),
             _ => commands::run(keys, channels, words),
         }
     }

@@ -20,10 +20,10 @@ use crate::sys::{BootInstant, Interrupter, Socket, Stream};
 
 /// Whom to trust, and the client's certificate, shared by all of a client's connections.
 #[derive(Clone)]
-pub(super) struct Tls(Arc<Shared>);
+pub(super) struct Tls(Arc<TlsShared>);
 
 /// What a [`Tls`] points to.
-struct Shared {
+struct TlsShared {
     settings: TlsSettings,
     names: Names,
     /// The last files that were whole and matched each other, and what was made from them.
@@ -58,7 +58,7 @@ impl Tls {
         let files = Files::read(settings)?;
         let config = files.configure(settings, &names)?;
         let current = Mutex::new((files, config));
-        Ok(Self(Arc::new(Shared { settings: settings.clone(), names, current })))
+        Ok(Self(Arc::new(TlsShared { settings: settings.clone(), names, current })))
     }
 
     /// The handshake runs with the first write, under that write's deadline.
@@ -72,7 +72,7 @@ impl Tls {
     }
 
     fn reload(&self) -> Result<(), Error> {
-        let Shared { settings, names, current } = &*self.0;
+        let TlsShared { settings, names, current } = &*self.0;
         // A pipe, such as the standard input, has the file only once.
         if ![settings.ca(), settings.cert(), settings.key()]
             .into_iter()

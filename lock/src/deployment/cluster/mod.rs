@@ -1,4 +1,4 @@
-//! Follows a cluster. Its primaries are each other's witnesses.
+//! Follows a cluster. Its primaries are each other's sources.
 //!
 //! A replica is promoted automatically only after a majority of the primaries has suspected its
 //! primary, each for `cluster-node-timeout`. So while a majority vouches for a primary, none can be
@@ -14,16 +14,16 @@ use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::routes::Routes;
+use self::routes::MemberAddresses;
 use super::parallel::in_parallel;
 use super::registry::{NodeRegistry, more_useful};
-use super::replica_check::{Examination, optional_deadline};
+use super::replica_check::{ReplicaCheck, optional_deadline};
 use super::replication_info::ReplicationInfo;
 use super::slot_map::{REFRESH_INTERVAL, REFRESH_INTERVAL_DEGRADED, SlotMap};
 use crate::base::{Error, ErrorKind};
 use crate::config::Address;
-use crate::connection::{ClusterView, Member, Node, Request, decode};
-use crate::safety::{Excuse, Testimony};
+use crate::connection::{ClusterMember, ClusterView, Node, Request, decode};
+use crate::safety::{PrimaryProof, PrimaryStatus};
 use crate::sys::BootInstant;
 
 /// Taken for `cluster-node-timeout` where `CONFIG GET` is denied.
@@ -35,7 +35,7 @@ pub(super) struct ClusterSource {
     known: Vec<Contact>,
     /// Nodes that are probably out of reach. They are asked only if no other answers.
     last_resort: Vec<Contact>,
-    routes: Routes,
+    routes: MemberAddresses,
     /// `false` once `CLUSTER SLOTS` has been denied.
     may_ask_for_slots: bool,
     /// The primaries of the last map, by their ids, which stay the same when a node's address changes.
@@ -50,8 +50,8 @@ struct Contact {
     id: Option<String>,
 }
 
-/// One primary's answer as a witness.
-struct Witness {
+/// One primary's answer as a source.
+struct Voter {
     id: String,
     view: ClusterView,
     node_timeout: Duration,
@@ -62,7 +62,7 @@ impl ClusterSource {
         Self {
             known: seeds.iter().map(Contact::seed).collect(),
             last_resort: Vec::new(),
-            routes: Routes::default(),
+            routes: MemberAddresses::default(),
             may_ask_for_slots: true,
             primaries: HashMap::new(),
         }
@@ -86,7 +86,7 @@ impl ClusterSource {
             }
             let mut own_deadline = registry.deadline_for_one_of(contacts.len() - asked, deadline);
             let node = contact.node(registry);
-            // One that has answered before, and is silent now, must not hold up the primaries' excuses.
+            // One that has answered before, and is silent now, must not hold up the primaries' proofs.
             if !self.primaries.is_empty() && self.known.len() > 1 {
                 own_deadline = optional_deadline(&node, own_deadline);
             }
@@ -144,17 +144,17 @@ impl ClusterSource {
             Error::unavailable(format!("the cluster node at {address} knows of no slots yet"))
         })?;
         self.remember(registry, view);
-        map.refresh_within(self.examine(view, deadline));
+        map.refresh_within(self.check_replicas(view, deadline));
         Ok(map)
     }
 
     fn slot_map(&mut self, registry: &mut NodeRegistry, view: &ClusterView) -> Option<SlotMap> {
-        let is_gone = |member: &Member| member.has_failed() && member.slots().is_empty();
+        let is_gone = |member: &ClusterMember| member.has_failed() && member.slots().is_empty();
         let members =
             view.members().iter().filter(|member| member.is_primary() && !is_gone(member));
         let shards: Vec<_> =
             members.map(|member| (member, self.contact(member).node(registry))).collect();
-        let is_out = |member: &Member| {
+        let is_out = |member: &ClusterMember| {
             member.has_failed() || (member.is_primary() && member.slots().is_empty())
         };
         let interval = if view.members().iter().any(is_out) {
@@ -181,16 +181,15 @@ impl ClusterSource {
                 node.dialer().server_info().continue_from(known);
             }
             // The node that was asked may not have heard of a replica yet, so its word only raises the number.
-            node.replication()
-                .change(|standing| standing.raise_known(view.replicas_of(member.id())));
+            node.replication().change(|state| state.raise_known(view.replicas_of(member.id())));
         }
         self.primaries =
             shards.into_iter().map(|(member, node)| (member.id().to_owned(), node)).collect();
         Some(map)
     }
 
-    /// Brings the standing of each primary that is in use up to date. Returns how soon to look again.
-    fn examine(&mut self, view: &ClusterView, deadline: BootInstant) -> Duration {
+    /// Brings the replica state of each primary that is in use up to date. Returns how soon to look again.
+    fn check_replicas(&mut self, view: &ClusterView, deadline: BootInstant) -> Duration {
         let in_use: Vec<_> =
             self.primaries.iter().filter(|(_, node)| node.replication().is_in_use()).collect();
         let jobs = in_use.iter().map(|(_, node)| {
@@ -208,30 +207,29 @@ impl ClusterSource {
                 interval = interval.min(REFRESH_INTERVAL_DEGRADED);
                 continue;
             };
-            let mut examination =
-                Examination::new(node, node.replication().standing().known(), &info);
-            let mut testimony = None;
-            if examination.needs_testimony() {
-                let (asked, witnesses) = round
+            let mut check = ReplicaCheck::new(node, node.replication().state().known(), &info);
+            let mut status = None;
+            if check.needs_proof() {
+                let (asked, voters) = round
                     .get_or_insert_with(|| (BootInstant::now(), self.ask_voters(view, deadline)));
-                let word = hear(id, view, witnesses, *asked);
-                // A replica that no witness lists any more has been removed, or follows another primary.
-                if matches!(word, Testimony::Well(_)) {
-                    let views = witnesses.iter().map(|witness| &witness.view).chain([view]);
-                    examination = Examination::new(
+                let word = hear(id, view, voters, *asked);
+                // A replica that no source lists any more has been removed, or follows another primary.
+                if matches!(word, PrimaryStatus::Proven(_)) {
+                    let views = voters.iter().map(|voter| &voter.view).chain([view]);
+                    check = ReplicaCheck::new(
                         node,
                         views.map(|view| view.replicas_of(id)).max().unwrap_or(0),
                         &info,
                     );
                 }
-                testimony = Some(word);
+                status = Some(word);
             }
-            interval = interval.min(examination.conclude(testimony));
+            interval = interval.min(check.conclude(status));
         }
         interval
     }
 
-    fn ask_voters(&self, view: &ClusterView, deadline: BootInstant) -> Vec<Witness> {
+    fn ask_voters(&self, view: &ClusterView, deadline: BootInstant) -> Vec<Voter> {
         let jobs = view
             .voters()
             .filter_map(|member| self.primaries.get_key_value(member.id()))
@@ -239,7 +237,7 @@ impl ClusterSource {
                 let (id, node, deadline) =
                     (id.clone(), Arc::clone(node), optional_deadline(node, deadline));
                 move || {
-                    Some(Witness {
+                    Some(Voter {
                         id,
                         view: ask(&node, deadline).ok()?,
                         node_timeout: node_timeout(&node, deadline)?,
@@ -249,7 +247,7 @@ impl ClusterSource {
         in_parallel(jobs, deadline).into_iter().flatten().flatten().collect()
     }
 
-    fn contact(&self, member: &Member) -> Contact {
+    fn contact(&self, member: &ClusterMember) -> Contact {
         Contact { address: self.routes.address(member).clone(), id: Some(member.id().to_owned()) }
     }
 
@@ -309,23 +307,21 @@ fn node_timeout(node: &Node, deadline: BootInstant) -> Option<Duration> {
     }
 }
 
-/// What `witnesses`, which were `asked` then, say of the primary `id`. It is one of them itself.
-fn hear(id: &str, view: &ClusterView, witnesses: &[Witness], asked: BootInstant) -> Testimony {
-    // A witness can also be behind, and not know yet that this is the new primary. It then only fails
+/// What `voters`, which were `asked` then, say of the primary `id`. It is one of them itself.
+fn hear(id: &str, view: &ClusterView, voters: &[Voter], asked: BootInstant) -> PrimaryStatus {
+    // A source can also be behind, and not know yet that this is the new primary. It then only fails
     // to vouch. But the primary itself knows best that it has stepped down.
-    if witnesses.iter().any(|witness| witness.id == id && witness.view.has_deposed(id)) {
-        return Testimony::Deposed;
+    if voters.iter().any(|voter| voter.id == id && voter.view.has_deposed(id)) {
+        return PrimaryStatus::Deposed;
     }
-    let voters = witnesses
-        .iter()
-        .map(|witness| &witness.view)
-        .chain([view])
-        .map(|view| view.voters().count());
-    let majority = voters.max().unwrap_or(0) / 2 + 1;
-    let vouching: Vec<_> =
-        witnesses.iter().filter(|witness| witness.view.vouches_for(id)).collect();
-    match vouching.iter().map(|witness| witness.node_timeout).min() {
-        Some(timeout) if vouching.len() >= majority => Testimony::Well(Excuse::new(asked, timeout)),
-        _ => Testimony::Inconclusive,
+    let sizes =
+        voters.iter().map(|voter| &voter.view).chain([view]).map(|view| view.voters().count());
+    let majority = sizes.max().unwrap_or(0) / 2 + 1;
+    let vouching: Vec<_> = voters.iter().filter(|voter| voter.view.vouches_for(id)).collect();
+    match vouching.iter().map(|voter| voter.node_timeout).min() {
+        Some(timeout) if vouching.len() >= majority => {
+            PrimaryStatus::Proven(PrimaryProof::new(asked, timeout))
+        }
+        _ => PrimaryStatus::Unknown,
     }
 }

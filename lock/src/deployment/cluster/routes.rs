@@ -11,7 +11,7 @@ use std::iter;
 use std::time::Duration;
 
 use crate::config::Address;
-use crate::connection::{ClusterView, Member};
+use crate::connection::{ClusterMember, ClusterView};
 use crate::deployment::parallel::in_parallel;
 use crate::deployment::registry::NodeRegistry;
 use crate::sys::BootInstant;
@@ -27,18 +27,18 @@ const PROBE_STEPS: u32 = 5;
 
 /// The route to each node that has been seen as a primary, by its id.
 #[derive(Default)]
-pub(super) struct Routes(HashMap<String, Route>);
+pub(super) struct MemberAddresses(HashMap<String, AddressSearch>);
 
 /// How one node is reached.
-struct Route {
+struct AddressSearch {
     /// `None` for the address that it announces.
     other_address: Option<Address>,
     last_search: BootInstant,
     has_failed: bool,
 }
 
-impl Routes {
-    pub(super) fn address<'a>(&'a self, member: &'a Member) -> &'a Address {
+impl MemberAddresses {
+    pub(super) fn address<'a>(&'a self, member: &'a ClusterMember) -> &'a Address {
         let other = self.0.get(member.id()).and_then(|route| route.other_address.as_ref());
         other.unwrap_or(member.address())
     }
@@ -101,11 +101,11 @@ impl Routes {
 
     /// Whether `member` is to be looked for now. A new one is only if it `may_be_elsewhere`, so that
     /// connecting through the one name of a large cluster does not dial every shard.
-    fn start_search(&mut self, member: &Member, may_be_elsewhere: bool) -> bool {
+    fn start_search(&mut self, member: &ClusterMember, may_be_elsewhere: bool) -> bool {
         let now = BootInstant::now();
         let Some(route) = self.0.get_mut(member.id()) else {
             let last_search = if may_be_elsewhere { now } else { now - SEARCH_INTERVAL };
-            let route = Route { other_address: None, last_search, has_failed: false };
+            let route = AddressSearch { other_address: None, last_search, has_failed: false };
             self.0.insert(member.id().to_owned(), route);
             return may_be_elsewhere;
         };
@@ -119,7 +119,7 @@ impl Routes {
         is_due
     }
 
-    fn set_other_address(&mut self, member: &Member, address: Option<Address>) {
+    fn set_other_address(&mut self, member: &ClusterMember, address: Option<Address>) {
         if let Some(route) = self.0.get_mut(member.id()) {
             route.other_address = address;
         }
@@ -136,7 +136,7 @@ fn unaccounted_seeds(seeds: &[Address], view: &ClusterView) -> Vec<Address> {
 /// time that is left.
 fn probe(
     registry: &mut NodeRegistry,
-    places: &[(&Member, &Address)],
+    places: &[(&ClusterMember, &Address)],
     deadline: BootInstant,
 ) -> Vec<bool> {
     let time = MIN_PROBE_TIME.max(registry.dial_time().get() * PROBE_STEPS);

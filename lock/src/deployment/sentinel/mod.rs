@@ -11,13 +11,13 @@ use std::time::Duration;
 use self::view::{SentinelCount, SentinelView, Views};
 use super::parallel::in_parallel;
 use super::registry::{NodeRegistry, more_useful};
-use super::replica_check::{Examination, optional_deadline};
+use super::replica_check::{ReplicaCheck, optional_deadline};
 use super::replication_info::ReplicationInfo;
 use super::slot_map::{REFRESH_INTERVAL_DEGRADED, SlotMap};
 use crate::base::Error;
 use crate::config::Address;
 use crate::connection::Node;
-use crate::safety::Testimony;
+use crate::safety::PrimaryStatus;
 use crate::sys::BootInstant;
 
 /// One sentinel's word is enough that a promotion is long past, if it has seen no role change for this
@@ -73,7 +73,7 @@ impl SentinelSource {
             (Err(error), None) => return Err(error),
         };
         for _ in 0..MAX_ROUNDS {
-            match self.examine(registry, view, deadline) {
+            match self.check_replicas(registry, view, deadline) {
                 Ok(map) => return Ok(map),
                 Err(newer) => view = *newer,
             }
@@ -81,8 +81,8 @@ impl SentinelSource {
         Err(Error::unavailable("the sentinels disagree on the primary"))
     }
 
-    /// Brings the standing of the primary in `view` up to date. The error is a view that names another.
-    fn examine(
+    /// Brings the replica state of the primary in `view` up to date. The error is a view that names another.
+    fn check_replicas(
         &mut self,
         registry: &mut NodeRegistry,
         view: SentinelView,
@@ -94,33 +94,32 @@ impl SentinelSource {
             .ok()
             .filter(ReplicationInfo::is_primary);
         let known = self.count_replicas(&view, &primary, info.as_ref());
-        let mut examination = info.as_ref().map(|info| Examination::new(&primary, known, info));
+        let mut check = info.as_ref().map(|info| ReplicaCheck::new(&primary, known, info));
 
-        let is_well =
-            examination.as_ref().is_some_and(|examination| !examination.needs_testimony());
-        let mut testimony = None;
+        let is_well = check.as_ref().is_some_and(|check| !check.needs_proof());
+        let mut status = None;
         if !is_well || self.promotion == Promotion::Recent {
             let views = self.ask_all(registry, &view, deadline);
             if let Some(later) = views.as_ref().and_then(|views| later_view(views, &view)) {
                 return Err(Box::new(later.clone()));
             }
             let views = views.filter(|views| views.newest().primary() == view.primary());
-            let word = views.as_ref().map_or(Testimony::Inconclusive, |views| {
-                views.testimony(|chosen| is_replica(&registry.node(chosen), deadline))
+            let word = views.as_ref().map_or(PrimaryStatus::Unknown, |views| {
+                views.status(|chosen| is_replica(&registry.node(chosen), deadline))
             });
             // A majority's word shows that a sentinel or a replica has been removed.
-            if let (Testimony::Well(_), Some(views), Some(info)) = (word, &views, &info) {
+            if let (PrimaryStatus::Proven(_), Some(views), Some(info)) = (word, &views, &info) {
                 self.count = SentinelCount::Seen(views.sentinels());
                 let known = views.known_replicas(&info.addresses());
-                examination = Some(Examination::new(&primary, known, info));
+                check = Some(ReplicaCheck::new(&primary, known, info));
             }
-            testimony = Some(word);
+            status = Some(word);
             self.time_promotion(&view, views.as_ref(), &primary);
         }
-        let interval = match examination {
-            Some(examination) => examination.conclude(testimony),
+        let interval = match check {
+            Some(check) => check.conclude(status),
             None => {
-                primary.replication().change(|standing| standing.raise_known(known));
+                primary.replication().change(|state| state.raise_known(known));
                 REFRESH_INTERVAL_DEGRADED
             }
         };
@@ -141,7 +140,7 @@ impl SentinelSource {
         info: Option<&ReplicationInfo>,
     ) -> u32 {
         let attached = info.map(ReplicationInfo::addresses).unwrap_or_default();
-        let known = view.known_replicas(&attached).max(primary.replication().standing().known());
+        let known = view.known_replicas(&attached).max(primary.replication().state().known());
         if view.sentinels() < self.count.get() {
             // It has forgotten its peers, and so perhaps a replica.
             return known.max(attached.len() as u32 + 1);
@@ -165,7 +164,7 @@ impl SentinelSource {
                 _ => (Promotion::Recent, BootInstant::NEVER),
             };
             self.promotion = promotion;
-            primary.replication().change(|standing| standing.pause_grants_until(pause_end));
+            primary.replication().change(|state| state.pause_grants_until(pause_end));
         }
         self.last = Some(view.clone());
     }
@@ -179,7 +178,7 @@ impl SentinelSource {
                 self.promotion = Promotion::Timed;
                 since
             }
-            // With no majority within reach there can be no excuse, so a grant needs the old primary to
+            // With no majority within reach there can be no proof, so a grant needs the old primary to
             // follow the new one. Then the sentinels that do answer are enough.
             (Promotion::Recent | Promotion::Assumed, None) => {
                 let since = views.map_or(Some(view.named_since()), Views::unanimous_since);
@@ -189,7 +188,7 @@ impl SentinelSource {
                 since
             }
         };
-        primary.replication().change(|standing| standing.pause_grants_until(since + view.trust()));
+        primary.replication().change(|state| state.pause_grants_until(since + view.trust()));
     }
 
     /// The view of the first sentinel in the URL that answers. That one is asked first from now on.

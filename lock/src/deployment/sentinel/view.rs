@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::base::{Error, ErrorKind};
 use crate::config::Address;
 use crate::connection::{Node, Request, decode};
-use crate::safety::{Excuse, MAX_TRUST, Testimony};
+use crate::safety::{MAX_TRUST, PrimaryProof, PrimaryStatus};
 use crate::sys::BootInstant;
 
 /// The most sentinels that a client counts from memory, so that three are always a majority of
@@ -15,7 +15,7 @@ use crate::sys::BootInstant;
 /// this limit no client would believe the reset. Only where there are seven or more can the others
 /// fail over without any of the three.
 const MOST_REMEMBERED: usize = 5;
-/// A sentinel hears from its primary once a second, so a shorter excuse would be mostly used up when
+/// A sentinel hears from its primary once a second, so a shorter proof would be mostly used up when
 /// it is given. Where a failover can come sooner than this, the pause after it covers the rest.
 const MIN_TRUST: Duration = Duration::from_secs(4);
 
@@ -181,7 +181,7 @@ impl SentinelView {
         self.replicas.max((attached.len() + away.count()) as u32)
     }
 
-    /// How long an excuse lasts, and so how long grants pause after a promotion.
+    /// How long a primary proof lasts, and so how long grants pause after a promotion.
     pub(super) fn trust(&self) -> Duration {
         self.down_after.clamp(MIN_TRUST, MAX_TRUST)
     }
@@ -246,24 +246,24 @@ impl Views {
     /// Their word on the primary that the newest view names. A sentinel waits for minutes for a
     /// replica that has missed its promotion, as one does that is loading. So a failover does not
     /// count if the chosen one `is_still_replica`.
-    pub(super) fn testimony(
+    pub(super) fn status(
         &self,
         mut is_still_replica: impl FnMut(&Address) -> bool,
-    ) -> Testimony {
+    ) -> PrimaryStatus {
         let mut failing_over = self.agreeing().filter(|view| view.is_failing_over);
         if failing_over.any(|view| !view.chosen.as_ref().is_some_and(&mut is_still_replica)) {
-            return Testimony::Deposed;
+            return PrimaryStatus::Deposed;
         }
         let mut heard: Vec<_> = self.agreeing().map(|view| view.heard).collect();
         heard.sort_unstable_by(|a, b| b.cmp(a));
         let length = self.views.iter().map(SentinelView::trust).min().unwrap_or(MIN_TRUST);
         match heard.get(self.majority() - 1) {
-            Some(&evidence) => Testimony::Well(Excuse::new(evidence, length)),
-            None => Testimony::Inconclusive,
+            Some(&evidence) => PrimaryStatus::Proven(PrimaryProof::new(evidence, length)),
+            None => PrimaryStatus::Unknown,
         }
     }
 
-    /// Since when a majority has named that primary. Any two majorities share a sentinel, so no excuse
+    /// Since when a majority has named that primary. Any two majorities share a sentinel, so no proof
     /// for an earlier primary has later evidence. `None` if no majority is known to name it.
     pub(super) fn majority_since(&self) -> Option<BootInstant> {
         let mut since: Vec<_> = self.agreeing().map(|view| view.named_since).collect();
@@ -328,14 +328,14 @@ mod tests {
     }
 
     fn evidence(views: &[SentinelView]) -> Option<BootInstant> {
-        match heard(views.to_vec()).testimony(|_| false) {
-            Testimony::Well(excuse) => Some(excuse.evidence()),
-            Testimony::Deposed | Testimony::Inconclusive => None,
+        match heard(views.to_vec()).status(|_| false) {
+            PrimaryStatus::Proven(proof) => Some(proof.evidence()),
+            PrimaryStatus::Deposed | PrimaryStatus::Unknown => None,
         }
     }
 
     #[test]
-    fn an_excuse_counts_from_when_a_majority_had_heard_from_the_primary() {
+    fn a_proof_counts_from_when_a_majority_had_heard_from_the_primary() {
         let [a, b, c] = [("a", 100), ("b", 700), ("c", 20_000)]
             .map(|(id, millis)| view(id, "p", &format!("last-ok-ping-reply={millis}"), &[]));
         assert_eq!(evidence(&[a.clone(), b, c.clone()]), Some(ago(700)));
@@ -349,7 +349,7 @@ mod tests {
             SentinelView { peers: Vec::new(), ..view("a", "p", "last-ok-ping-reply=0", &[]) };
         let is_majority = |answers, expected| {
             let views = Views::new(vec![alone.clone(); answers], expected).unwrap();
-            matches!(views.testimony(|_| false), Testimony::Well(_))
+            matches!(views.status(|_| false), PrimaryStatus::Proven(_))
         };
         assert!(is_majority(1, SentinelCount::InUrl(1)) && is_majority(2, SentinelCount::InUrl(2)));
         assert!(
@@ -362,13 +362,13 @@ mod tests {
         let views = ["a", "b", "c"].map(|id| view(id, "p", "last-ok-ping-reply=0", &[]));
         let is_majority = |count: usize| {
             let views = Views::new(views[..count].to_vec(), SentinelCount::Seen(9)).unwrap();
-            matches!(views.testimony(|_| false), Testimony::Well(_))
+            matches!(views.status(|_| false), PrimaryStatus::Proven(_))
         };
         assert!(is_majority(3) && !is_majority(2));
     }
 
     #[test]
-    fn one_sentinel_that_fails_over_stops_an_excuse_but_not_one_that_only_wants_to() {
+    fn one_sentinel_that_fails_over_stops_a_proof_but_not_one_that_only_wants_to() {
         let views = |state: &str| {
             [("a", ""), ("b", ""), ("c", state)]
                 .map(|(id, state)| view(id, "p", &format!("last-ok-ping-reply=0 {state}"), &[]))
@@ -378,7 +378,7 @@ mod tests {
     }
 
     #[test]
-    fn a_failover_that_is_stuck_on_a_silent_replica_stops_no_excuse() {
+    fn a_failover_that_is_stuck_on_a_silent_replica_stops_no_proof() {
         let is_failing_over = |silence: u32| {
             let chosen = format!("ip=r flags=slave,promoted last-ok-ping-reply={silence}");
             view("a", "p", "failover-state=wait_promotion", &[&chosen]).is_failing_over

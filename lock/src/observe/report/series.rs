@@ -19,7 +19,7 @@ pub(super) enum Series {
 }
 
 /// The names and labels of one series, for one template and outcome.
-struct Keys {
+struct SeriesKeys {
     histogram: Key,
     counter: Key,
 }
@@ -27,7 +27,7 @@ struct Keys {
 /// Where a static string is, and its length. That is quicker to hash and compare than its text.
 type Place = *const str;
 
-thread_local!(static KEYS: RefCell<HashMap<(Series, Place, Place), Keys>> = RefCell::default());
+thread_local!(static KEYS: RefCell<HashMap<(Series, Place, Place), SeriesKeys>> = RefCell::default());
 
 impl Series {
     pub(super) fn record(self, template: &'static str, outcome: &'static str, time: Duration) {
@@ -44,21 +44,21 @@ impl Series {
     }
 
     #[cold]
-    fn keys(self, template: &'static str, outcome: &'static str) -> Keys {
+    fn keys(self, template: &'static str, outcome: &'static str) -> SeriesKeys {
         let (histogram, counter) = match self {
             Self::Waits => ("redis_lock_wait_seconds", "redis_lock_waits_total"),
             Self::Holds => ("redis_lock_hold_seconds", "redis_lock_holds_total"),
         };
         let (template, outcome) =
             (Label::new("template", template), Label::new("outcome", outcome));
-        Keys {
+        SeriesKeys {
             histogram: Key::from_parts(histogram, vec![template.clone()]),
             counter: Key::from_parts(counter, vec![template, outcome]),
         }
     }
 }
 
-impl Keys {
+impl SeriesKeys {
     fn record(&self, time: Duration) {
         metrics::with_recorder(|recorder| {
             recorder.register_histogram(&self.histogram, &METADATA).record(time);

@@ -15,75 +15,75 @@ fn config(url: &str) -> Config {
     Config::parse(url).unwrap()
 }
 
-fn well(evidence: f64) -> Option<Testimony> {
-    Some(Testimony::Well(Excuse::new(at(evidence), MAX_TRUST)))
+fn well(evidence: f64) -> Option<PrimaryStatus> {
+    Some(PrimaryStatus::Proven(PrimaryProof::new(at(evidence), MAX_TRUST)))
 }
 
-/// How many replicas a write waits for, and whether it rests on an excuse.
-fn waits_for(standing: &Standing, now: f64) -> (u32, bool) {
-    let confirmation = standing.confirmation(&config("redis://host"), at(now));
-    (confirmation.replicas, confirmation.excuse.is_some())
+/// How many replicas a write waits for, and whether it rests on a primary proof.
+fn waits_for(state: &ReplicaState, now: f64) -> (u32, bool) {
+    let confirmation = state.confirmation(&config("redis://host"), at(now));
+    (confirmation.replicas, confirmation.proof.is_some())
 }
 
-/// One of two replicas has been excused at 0 s.
-fn excused() -> Standing {
-    let mut standing = Standing::default();
-    standing.update(Census::new(2, 1), well(0.0), at(0.0));
-    standing
+/// One of two replicas is missing, and the primary was proven at 0 s.
+fn proven() -> ReplicaState {
+    let mut state = ReplicaState::default();
+    state.update(ReplicaCount::new(2, 1), well(0.0), at(0.0));
+    state
 }
 
 #[test]
-fn a_missing_replica_is_waited_for_unless_the_witnesses_excuse_it() {
-    for testimony in [None, Some(Testimony::Inconclusive), Some(Testimony::Deposed)] {
-        let mut standing = Standing::default();
-        standing.update(Census::new(2, 1), testimony, at(0.0));
-        assert_eq!(waits_for(&standing, 0.0), (2, false));
+fn a_missing_replica_is_waited_for_unless_the_primary_is_proven() {
+    for status in [None, Some(PrimaryStatus::Unknown), Some(PrimaryStatus::Deposed)] {
+        let mut state = ReplicaState::default();
+        state.update(ReplicaCount::new(2, 1), status, at(0.0));
+        assert_eq!(waits_for(&state, 0.0), (2, false));
     }
-    assert_eq!(waits_for(&excused(), 0.0), (1, true));
+    assert_eq!(waits_for(&proven(), 0.0), (1, true));
 }
 
 #[test]
-fn an_excuse_runs_out_unless_the_witnesses_repeat_it() {
-    let mut standing = excused();
-    standing.update(Census::new(2, 1), Some(Testimony::Inconclusive), at(5.0));
-    assert_eq!((waits_for(&standing, 6.6), waits_for(&standing, 6.7)), ((1, true), (2, false)));
-    standing.update(Census::new(2, 1), well(7.0), at(7.0));
-    assert_eq!(waits_for(&standing, 7.0), (1, true));
+fn a_proof_runs_out_unless_the_sources_repeat_it() {
+    let mut state = proven();
+    state.update(ReplicaCount::new(2, 1), Some(PrimaryStatus::Unknown), at(5.0));
+    assert_eq!((waits_for(&state, 6.6), waits_for(&state, 6.7)), ((1, true), (2, false)));
+    state.update(ReplicaCount::new(2, 1), well(7.0), at(7.0));
+    assert_eq!(waits_for(&state, 7.0), (1, true));
 }
 
 #[test]
-fn an_excuse_lasts_ten_seconds_at_most() {
-    assert_eq!(Excuse::new(at(0.0), Duration::from_secs(30)).end(), at(10.0));
+fn a_proof_lasts_ten_seconds_at_most() {
+    assert_eq!(PrimaryProof::new(at(0.0), Duration::from_secs(30)).end(), at(10.0));
 }
 
 #[test]
-fn word_of_a_failover_ends_an_excuse_at_once() {
-    let mut standing = excused();
-    standing.update(Census::new(2, 1), Some(Testimony::Deposed), at(1.0));
-    assert_eq!(waits_for(&standing, 1.0), (2, false));
+fn word_of_a_failover_ends_a_proof_at_once() {
+    let mut state = proven();
+    state.update(ReplicaCount::new(2, 1), Some(PrimaryStatus::Deposed), at(1.0));
+    assert_eq!(waits_for(&state, 1.0), (2, false));
 }
 
 #[test]
-fn an_excuse_does_not_cover_a_replica_that_drops_out_later() {
-    let mut standing = excused();
-    assert!(!standing.needs_testimony(Census::new(2, 1), at(0.5)));
-    assert!(standing.needs_testimony(Census::new(2, 1), at(1.0)));
-    assert!(standing.needs_testimony(Census::new(2, 0), at(0.5)));
-    standing.update(Census::new(2, 0), Some(Testimony::Inconclusive), at(0.5));
-    assert_eq!(waits_for(&standing, 0.5), (1, true));
+fn a_proof_does_not_cover_a_replica_that_drops_out_later() {
+    let mut state = proven();
+    assert!(!state.needs_proof(ReplicaCount::new(2, 1), at(0.5)));
+    assert!(state.needs_proof(ReplicaCount::new(2, 1), at(1.0)));
+    assert!(state.needs_proof(ReplicaCount::new(2, 0), at(0.5)));
+    state.update(ReplicaCount::new(2, 0), Some(PrimaryStatus::Unknown), at(0.5));
+    assert_eq!(waits_for(&state, 0.5), (1, true));
 }
 
 #[test]
 fn a_replica_that_is_back_is_waited_for_again() {
-    let mut standing = excused();
-    standing.update(Census::new(2, 2), None, at(1.0));
-    assert_eq!(waits_for(&standing, 1.0), (2, false));
+    let mut state = proven();
+    state.update(ReplicaCount::new(2, 2), None, at(1.0));
+    assert_eq!(waits_for(&state, 1.0), (2, false));
 }
 
 #[test]
-fn the_replicas_setting_takes_no_excuse() {
-    let confirmation = excused().confirmation(&config("redis://host?replicas=2"), at(0.0));
-    assert_eq!(confirmation, Confirmation { replicas: 2, excuse: None });
+fn the_replicas_setting_takes_no_proof() {
+    let confirmation = proven().confirmation(&config("redis://host?replicas=2"), at(0.0));
+    assert_eq!(confirmation, Confirmation { replicas: 2, proof: None });
 }
 
 /// What a client knows that has seen each of `runs` in turn at one address, the last at 0 s.
@@ -101,7 +101,7 @@ fn seen(runs: &[&str], distance: Distance) -> ServerInfo {
 
 /// For how many seconds from 0 s it grants no lease of `ttl` seconds.
 fn pause_of(server: &ServerInfo, url: &str, ttl: u64) -> u64 {
-    match pause(server, &Standing::default(), &config(url), Duration::from_secs(ttl), at(0.0)) {
+    match pause(server, &ReplicaState::default(), &config(url), Duration::from_secs(ttl), at(0.0)) {
         Some(Pause::AfterStart(left) | Pause::AfterPromotion(left)) => left.as_secs(),
         None => 0,
     }
@@ -171,9 +171,9 @@ fn the_pause_goes_on_for_two_seconds_after_a_primary_has_loaded_its_data() {
 
 #[test]
 fn grants_pause_after_a_promotion() {
-    let (mut standing, server) = (Standing::default(), ServerInfo::default());
-    standing.pause_grants_until(at(10.0));
-    let pause = |now| pause(&server, &standing, &config("redis://host"), MAX_TRUST, at(now));
+    let (mut state, server) = (ReplicaState::default(), ServerInfo::default());
+    state.pause_grants_until(at(10.0));
+    let pause = |now| pause(&server, &state, &config("redis://host"), MAX_TRUST, at(now));
     assert_eq!(
         (pause(4.0), pause(10.0)),
         (Some(Pause::AfterPromotion(Duration::from_secs(6))), None)

@@ -31,16 +31,16 @@ impl<T> Mutex<T> {
 
 /// A value under a mutex, with a condition variable to wait for a change of it.
 #[derive(Default)]
-pub(crate) struct Condition<T> {
+pub(crate) struct Waitable<T> {
     value: Mutex<T>,
     changed: loom::sync::Condvar,
 }
 
-/// Access to the value of a [`Condition`].
-pub(crate) type ConditionGuard<'a, T> = MutexGuard<'a, T>;
+/// Access to the value of a [`Waitable`].
+pub(crate) type WaitableGuard<'a, T> = MutexGuard<'a, T>;
 
-impl<T> Condition<T> {
-    pub(crate) fn lock(&self) -> ConditionGuard<'_, T> {
+impl<T> Waitable<T> {
+    pub(crate) fn lock(&self) -> WaitableGuard<'_, T> {
         self.value.lock()
     }
 
@@ -48,10 +48,10 @@ impl<T> Condition<T> {
     /// run. A wait without one blocks, so a lost wake-up shows as a deadlock.
     pub(crate) fn wait_while<'a>(
         &'a self,
-        mut guard: ConditionGuard<'a, T>,
+        mut guard: WaitableGuard<'a, T>,
         deadline: BootInstant,
         mut is_waiting: impl FnMut(&mut T) -> bool,
-    ) -> ConditionGuard<'a, T> {
+    ) -> WaitableGuard<'a, T> {
         if deadline != BootInstant::NEVER {
             drop(guard);
             return self.lock();

@@ -11,26 +11,26 @@ use super::clock::BootInstant;
 ///
 /// It is built on `std`'s condition variable, which wakes any number of threads in one system call.
 #[derive(Default)]
-pub(crate) struct Condition<T> {
+pub(crate) struct Waitable<T> {
     value: std::sync::Mutex<T>,
     changed: std::sync::Condvar,
 }
 
-/// Access to the value of a [`Condition`].
-pub(crate) type ConditionGuard<'a, T> = std::sync::MutexGuard<'a, T>;
+/// Access to the value of a [`Waitable`].
+pub(crate) type WaitableGuard<'a, T> = std::sync::MutexGuard<'a, T>;
 
-impl<T> Condition<T> {
-    pub(crate) fn lock(&self) -> ConditionGuard<'_, T> {
+impl<T> Waitable<T> {
+    pub(crate) fn lock(&self) -> WaitableGuard<'_, T> {
         self.value.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Blocks while `is_waiting` holds, until `deadline` at the latest.
     pub(crate) fn wait_while<'a>(
         &self,
-        guard: ConditionGuard<'a, T>,
+        guard: WaitableGuard<'a, T>,
         deadline: BootInstant,
         is_waiting: impl FnMut(&mut T) -> bool,
-    ) -> ConditionGuard<'a, T> {
+    ) -> WaitableGuard<'a, T> {
         let woken = self.changed.wait_timeout_while(guard, deadline.remaining(), is_waiting);
         woken.unwrap_or_else(PoisonError::into_inner).0
     }
