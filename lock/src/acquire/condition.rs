@@ -33,8 +33,8 @@ impl<'a> LatchCall<'a> {
         keep: Duration,
         deadline: Deadline,
     ) -> Result<Self, Error> {
-        client.store().capabilities().require_queue("a latch needs")?;
-        let key = Key::new(client.store().config().prefix(), key)?;
+        client.store.capabilities().require_queue("a latch needs")?;
+        let key = Key::new(&client.store.config.prefix, key)?;
         Ok(Self { client, key, count, keep, deadline })
     }
 
@@ -47,8 +47,8 @@ impl<'a> LatchCall<'a> {
     /// Counts `name`, and returns how much is left. A cancellation does not end it, since a worker that
     /// is shutting down must still be able to report what it has finished.
     pub(crate) fn count_down(&self, name: &str) -> Result<u32, Error> {
-        let (store, options) = (self.client.store(), self.options());
-        let give_up = self.deadline.in_outage(self.deadline.started(), store.config().max_outage());
+        let (store, options) = (&self.client.store, self.options());
+        let give_up = self.deadline.in_outage(self.deadline.started, store.config.max_outage);
         let reply = retry(options.backoff(), give_up, || {
             let call = store.calls().count_down(&self.key, self.count, self.keep, name, options);
             Ok(store.run(call, BootInstant::NEVER)?)
@@ -63,11 +63,11 @@ impl<'a> LatchCall<'a> {
 
     /// How much is left. It changes nothing.
     pub(crate) fn left(&self) -> Result<u32, Error> {
-        let store = self.client.store();
-        match store.run(store.calls().status(&self.key, 1), BootInstant::NEVER)?.key_state() {
+        let store = &self.client.store;
+        match store.run(store.calls().status(&self.key, 1), BootInstant::NEVER)?.key_state {
             KeyState::Free => Ok(self.count),
             KeyState::NoExpiry => Err(refusal::no_expiry()),
-            KeyState::Expiring { value, .. } => self.left_of(value),
+            KeyState::Expiring { value, .. } => self.left_of(&value),
         }
     }
 
@@ -85,7 +85,7 @@ impl<'a> LatchCall<'a> {
     /// A waiter polls several times in each `ttl`, and each poll keeps the latch for `keep`. So the
     /// `ttl` must not be longer than that.
     fn options(&self) -> LeaseOptions {
-        let ttl = self.client.store().config().default_ttl().min(self.keep);
+        let ttl = self.client.store.config.default_ttl.min(self.keep);
         LockOptions::new().ttl(ttl).for_lease(Mode::Exclusive)
     }
 }
@@ -97,7 +97,7 @@ pub(crate) fn await_round(
     deadline: Deadline,
     cancel: Option<&Cancel>,
 ) -> Result<bool, Error> {
-    let condition = Condition::RoundComplete { member: member.lease().token(), round };
+    let condition = Condition::RoundComplete { member: member.lease.token(), round };
     match none_if_busy(wait_while_held(member, condition, deadline, cancel))? {
         None => {
             let message = "busy: not all parties have come to the barrier in time";
@@ -120,9 +120,9 @@ pub(crate) fn upgrade(
     match reader.mode() {
         Mode::Exclusive => {}
         Mode::Upgradable => {
-            let condition = Condition::Upgraded { reader: reader.lease().token() };
+            let condition = Condition::Upgraded { reader: reader.lease.token() };
             wait_while_held(reader, condition, deadline, cancel)?;
-            reader.lease().remove_note();
+            reader.lease.remove_note();
         }
         mode => {
             return Err(Error::usage(format!(
@@ -141,9 +141,9 @@ fn wait_while_held(
     cancel: Option<&Cancel>,
 ) -> Result<Met, Error> {
     hold.deadline()?;
-    let lease = hold.lease();
-    let options = lease.options().with_mode(Mode::Exclusive);
-    let result = wait_for(hold.client(), lease.key(), options, condition, deadline, cancel);
+    let lease = &hold.lease;
+    let options = lease.options.with_mode(Mode::Exclusive);
+    let result = wait_for(&hold.client, &lease.key, options, condition, deadline, cancel);
     if result == Ok(Met::NotHolder) {
         lease.mark_lost(EndReason::KeyGone);
     }

@@ -44,7 +44,7 @@ pub(super) struct DeadlockDetector<'a> {
 
 impl<'a> DeadlockDetector<'a> {
     pub(super) fn new(client: &'a ClientShared, wanted: &Key, ttl: Duration) -> Self {
-        let wait_id = client.store().tokens().unique_id();
+        let wait_id = client.store.tokens.unique_id();
         Self {
             client,
             slot: wanted.slot(),
@@ -72,13 +72,13 @@ impl<'a> DeadlockDetector<'a> {
             return Ok(());
         }
         // The thread does not poll meanwhile, and a silent shard must not cost it its place.
-        let store = self.client.store();
+        let store = &self.client.store;
         let deadline =
             store.attempt_deadline(self.slot, BootInstant::after(self.heartbeat_timeout));
         self.own_edge.raise_heartbeat();
-        let leases = holds.iter().map(|hold| hold.lease());
+        let leases = holds.iter().map(|hold| &hold.lease);
         let writes = leases.map(|lease| {
-            self.client.store().calls().write_edge(lease.key(), lease.token(), &self.own_edge)
+            self.client.store.calls().write_edge(&lease.key, lease.token(), &self.own_edge)
         });
         drop(store.run_all(writes, Route::Shared, deadline));
 
@@ -93,13 +93,13 @@ impl<'a> DeadlockDetector<'a> {
 
     fn find_cycle(&self, deadline: BootInstant) -> Option<Cycle> {
         let (mut cycle, mut seen) = (Vec::new(), HashSet::new());
-        let mut wanted = self.own_edge.wanted().to_owned();
+        let mut wanted = self.own_edge.wanted.to_owned();
         // A key that comes twice is in a cycle that this thread is not part of.
         while seen.insert(wanted.clone()) {
-            let read = self.client.store().calls().read_edge(&Key::unchecked("", &wanted));
-            let (holder, edge) = self.client.store().run(read, deadline).ok()??;
-            let is_own = edge.wait_id() == self.own_edge.wait_id();
-            wanted = edge.wanted().to_owned();
+            let read = self.client.store.calls().read_edge(&Key::unchecked("", &wanted));
+            let (holder, edge) = self.client.store.run(read, deadline).ok()??;
+            let is_own = edge.wait_id == self.own_edge.wait_id;
+            wanted = edge.wanted.to_owned();
             cycle.push((holder, edge));
             if is_own {
                 return Some(cycle);
@@ -109,9 +109,9 @@ impl<'a> DeadlockDetector<'a> {
     }
 
     fn error(&self, cycle: &Cycle) -> Error {
-        let mut message = format!("deadlock: this thread waits for {:?}", self.own_edge.wanted());
+        let mut message = format!("deadlock: this thread waits for {:?}", self.own_edge.wanted);
         for (holder, edge) in &cycle[..cycle.len() - 1] {
-            let _ = write!(message, ", held by {holder}, which waits for {:?}", edge.wanted());
+            let _ = write!(message, ", held by {holder}, which waits for {:?}", edge.wanted);
         }
         message += ", held by this thread; take locks in one order, or all at once";
         Error::without_key(ErrorKind::Deadlock, message)
@@ -122,9 +122,9 @@ impl<'a> DeadlockDetector<'a> {
 fn must_break(own: &WaitForEdge, earlier: &Cycle, later: &Cycle) -> bool {
     earlier.len() == later.len()
         && iter::zip(earlier, later).all(|((_, then), (_, now))| {
-            then.wait_id() == now.wait_id()
-                && then.heartbeat() < now.heartbeat()
-                && now.wait_id() <= own.wait_id()
+            then.wait_id == now.wait_id
+                && then.heartbeat < now.heartbeat
+                && now.wait_id <= own.wait_id
         })
 }
 

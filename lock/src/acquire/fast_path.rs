@@ -24,8 +24,8 @@ pub(super) fn take(
     deadline: BootInstant,
     orphans: &mut Orphans,
 ) -> Result<Vec<Arc<Lease>>, Error> {
-    let store = client.store();
-    let tokens: SmallVec<[_; 1]> = keys.iter().map(|_| store.tokens().token(options)).collect();
+    let store = &client.store;
+    let tokens: SmallVec<[_; 1]> = keys.iter().map(|_| store.tokens.token(options)).collect();
     let calls: SmallVec<[_; 1]> = iter::zip(keys, &tokens)
         .map(|(key, token)| {
             if keys.len() == 1 && client.wants_fences(key, &options) {
@@ -39,9 +39,9 @@ pub(super) fn take(
     let mut replies = store.run_all(calls, Route::Shared, deadline).peekable();
     let first_error = match replies.peek() {
         Some(Ok(TakeReply::Granted { proof, .. })) => {
-            Basis::new(sent, *proof).check_in_time(options.ttl()).err()
+            Basis::new(sent, *proof).check_in_time(options.ttl).err()
         }
-        Some(Err(failure)) => Some(failure.error().clone()),
+        Some(Err(failure)) => Some(failure.error.clone()),
         Some(Ok(TakeReply::Refused)) | None => None,
     };
 

@@ -41,11 +41,11 @@ fn check_capabilities(
     options: &LockOptions,
 ) -> Result<(), Error> {
     let what_needs = match mode {
-        Mode::Exclusive if !options.is_fair() => return Ok(()),
+        Mode::Exclusive if !options.fair => return Ok(()),
         Mode::Barrier(_) => "a barrier needs",
         _ => "fair, read and permits need",
     };
-    client.store().capabilities().require_queue(what_needs)
+    client.store.capabilities().require_queue(what_needs)
 }
 
 /// Takes or re-enters each of `keys`. The `options` are valid, and have the client's defaults.
@@ -65,12 +65,12 @@ pub(crate) fn acquire(
     for key in &sorted {
         match ReentrantHold::reenter(client, key, mode, options) {
             Some(level) => levels.push(level.map_err(|error| error.about(key))?),
-            None => wanted.push(Key::new(client.store().config().prefix(), key)?),
+            None => wanted.push(Key::new(&client.store.config.prefix, key)?),
         }
     }
 
     if let Some(first) = wanted.first() {
-        let mut wait = WaitContext::new(client, deadline, options.cancel_handle());
+        let mut wait = WaitContext::new(client, deadline, options.cancel.as_ref());
         let reentered = levels.len();
         let taken = take_new(client, &wanted, mode, options, &mut wait, &mut levels)
             .and_then(|()| start_job(client, &levels[reentered..], mode, options, &wait, first));
@@ -93,13 +93,12 @@ fn take_new(
     levels: &mut ReentrantHolds,
 ) -> Result<(), Error> {
     let lease_options = options.for_lease(mode);
-    check_capacity(client.stats(), keys.len(), lease_options.ttl())?;
+    check_capacity(&client.stats, keys.len(), lease_options.ttl)?;
     wait_for_renewals(client, wait)?;
     let is_one_key = keys.len() + levels.len() == 1;
     // Each key is entered as soon as it is granted, so that deadlock detection sees it as held.
-    let mut enter = |lease| {
-        levels.push(ReentrantHold::new(Hold::new(client, lease, options.unlock()), options))
-    };
+    let mut enter =
+        |lease| levels.push(ReentrantHold::new(Hold::new(client, lease, options.unlock), options));
     if is_one_key && can_be_passed(lease_options, options) {
         enter(local::acquire(client, &keys[0], lease_options, wait)?);
     } else {
@@ -113,10 +112,9 @@ fn take_new(
 
 /// Takes no lock while this process is too busy to renew those that it has.
 fn wait_for_renewals(client: &ClientShared, wait: &mut WaitContext) -> Result<(), Error> {
-    let deadline = wait.deadline();
-    while client.renewer().is_behind() {
-        if deadline.in_outage(deadline.started(), client.store().config().max_outage()).has_passed()
-        {
+    let deadline = wait.deadline;
+    while client.renewer.is_behind() {
+        if deadline.in_outage(deadline.started, client.store.config.max_outage).has_passed() {
             return Err(Error::unavailable(
                 "this client is behind with renewing the locks that it holds; hold fewer, or raise their ttl",
             ));
@@ -141,10 +139,10 @@ fn start_job(
         return Ok(());
     }
     let holds: HoldSet = new.iter().map(ReentrantHold::hold).collect();
-    if lease_options.min_hold().is_some() {
-        job::reserve(client.store(), &holds.lease_refs(), wait.overtime_deadline(first))?;
+    if lease_options.min_hold.is_some() {
+        job::reserve(&client.store, &holds.lease_refs(), wait.overtime_deadline(first))?;
     }
-    if !options.has_explicit_start() {
+    if !options.explicit_start {
         holds.mark_started()?;
     }
     holds.deadline().map(drop)
@@ -154,8 +152,8 @@ fn start_job(
 /// waiters, which `fair` forbids. `min_hold` and `max_hold` count from each holder's own grant, and
 /// `once` must ask Redis whether the job is done. An upgrade changes the lease, and a barrier counts its members.
 fn can_be_passed(lease: LeaseOptions, options: &LockOptions) -> bool {
-    !matches!(lease.mode(), Mode::Upgradable | Mode::Barrier(_))
-        && !options.is_fair()
+    !matches!(lease.mode, Mode::Upgradable | Mode::Barrier(_))
+        && !options.fair
         && !lease.has_hold_limits()
         && !lease.is_job()
 }
@@ -171,9 +169,9 @@ fn take_in_order(
 ) -> Result<(), Error> {
     // Keys after a busy one are taken and given back, and meanwhile could turn away the very caller
     // who has the busy one. If both only try, neither would run. So such a call starts with one key.
-    let mut batch = if wait.deadline().has_passed() { 1 } else { keys.len() };
+    let mut batch = if wait.deadline.has_passed() { 1 } else { keys.len() };
     while let Some(first) = keys.first() {
-        wait.begin(first, options.ttl())?;
+        wait.begin(first, options.ttl)?;
         let asked = &keys[..batch.min(keys.len())];
         let leases = Waiter::new(client, first, options, wait)
             .acquire(asked)

@@ -30,12 +30,12 @@ pub(super) fn acquire(
     options: LeaseOptions,
     wait: &mut WaitContext,
 ) -> Result<Arc<Lease>, Error> {
-    wait.begin(key, options.ttl())?;
+    wait.begin(key, options.ttl)?;
     match admit(client, key, options, wait)? {
         Admission::Leader(permit) => {
             // On an error the permit is dropped here, which makes the next thread the leader.
             let lease = Waiter::new(client, key, options, wait).leading(&permit).acquire_one()?;
-            if options.mode() == Mode::Read {
+            if options.mode == Mode::Read {
                 permit.share(&lease);
             } else {
                 lease.adopt_permit(permit);
@@ -43,14 +43,14 @@ pub(super) fn acquire(
             Ok(lease)
         }
         Admission::Passed(lease) => {
-            client.stats().increment(Stat::Passed);
+            client.stats.increment(Stat::Passed);
             Ok(lease)
         }
         Admission::Outage(since) => {
             Waiter::new(client, key, options, wait).failing_since(since).acquire_one()
         }
-        Admission::TimedOut if options.mode() == Mode::Exclusive => {
-            Err(timeout_error(client, key, options.ttl(), wait.request_deadline(key)))
+        Admission::TimedOut if options.mode == Mode::Exclusive => {
+            Err(timeout_error(client, key, options.ttl, wait.request_deadline(key)))
         }
         // The lock may have room beside the threads that are taking it, so this one tries.
         Admission::TimedOut => Waiter::new(client, key, options, wait).acquire_one(),
@@ -65,8 +65,8 @@ fn admit(
     wait: &mut WaitContext,
 ) -> Result<Admission, Error> {
     loop {
-        let id = QueueId::new(key.name(), options.mode());
-        match client.local_queues().arrive(id, options.ttl(), wait.deadline(), wait.parker()) {
+        let id = QueueId::new(key.name(), options.mode);
+        match client.local_queues.arrive(id, options.ttl, wait.deadline, &wait.parker) {
             Arrival::Leader(permit) => return Ok(Admission::Leader(permit)),
             Arrival::Passed(lease) => return Ok(Admission::Passed(lease)),
             Arrival::TimedOut => return Ok(Admission::TimedOut),
@@ -87,7 +87,7 @@ fn wait_in_queue(
     waiter: LocalWaiter<Arc<Lease>>,
     wait: &mut WaitContext,
 ) -> Result<Option<Admission>, Error> {
-    let deadline = wait.deadline();
+    let deadline = wait.deadline;
     let mut pause = Duration::MAX;
     let result = loop {
         if let Err(error) = wait.check_and_park(key, pause) {
@@ -120,11 +120,11 @@ fn wait_in_queue(
 /// Redis that is down, and an outage must never pass for `Busy`. So Redis is asked.
 fn timeout_error(client: &ClientShared, key: &Key, ttl: Duration, deadline: BootInstant) -> Error {
     let snapshot =
-        match client.store().run(client.store().calls().status_if_grantable(key, ttl), deadline) {
+        match client.store.run(client.store.calls().status_if_grantable(key, ttl), deadline) {
             Ok(snapshot) => snapshot,
-            Err(failure) => return failure.into_error(),
+            Err(failure) => return failure.error,
         };
-    match snapshot.key_state() {
+    match &snapshot.key_state {
         KeyState::Free => {
             Error::without_key(ErrorKind::Busy, "busy: another thread of this process is taking it")
         }

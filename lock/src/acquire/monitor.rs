@@ -19,13 +19,12 @@ use crate::sys::BootInstant;
 /// has ended, and so they are all lost.
 pub(crate) fn wait(levels: &[ReentrantHold], until: BootInstant) -> Result<bool, Error> {
     let hold = monitor_hold(levels, "wait")?;
-    let (client, old) = (hold.client(), hold.lease());
-    let (key, options, store) =
-        (old.key(), old.options().with_mode(Mode::Exclusive), client.store());
+    let (client, old) = (&hold.client, &hold.lease);
+    let (key, options, store) = (&old.key, old.options.with_mode(Mode::Exclusive), &client.store);
     // The lock must come back however long that takes.
     let no_limit = Deadline::new(BootInstant::now(), None);
     let mut wait = WaitContext::new(client, no_limit, levels[0].cancel_handle());
-    wait.begin(key, options.ttl())?;
+    wait.begin(key, options.ttl)?;
 
     // Before the thread is a sleeper in Redis, since this calls the program's subscriber.
     let template = hold.finish_report(&Ok(()));
@@ -35,9 +34,9 @@ pub(crate) fn wait(levels: &[ReentrantHold], until: BootInstant) -> Result<bool,
     };
     hold.end();
     old.begin_release().map_err(lost)?;
-    let sleeper = store.tokens().waiter_token(options);
-    let receiver = client.subscriber().register(sleeper.clone(), wait.parker());
-    let (sent, channel) = (BootInstant::now(), client.subscriber().channel(key));
+    let sleeper = store.tokens.waiter_token(options);
+    let receiver = client.subscriber.register(sleeper.clone(), &wait.parker);
+    let (sent, channel) = (BootInstant::now(), client.subscriber.channel(key));
     let reply = store.run(
         store.calls().sleep(key, old.token(), &sleeper, channel.as_deref()),
         BootInstant::NEVER,
@@ -69,7 +68,7 @@ pub(crate) fn wait(levels: &[ReentrantHold], until: BootInstant) -> Result<bool,
             )
         }
     };
-    let new_hold = Hold::new(client, lease, hold.unlock());
+    let new_hold = Hold::new(client, lease, hold.unlock);
     if let Some(template) = template {
         new_hold.set_report(Report::hold(&[key.as_str()], Mode::Exclusive, template));
     }
@@ -80,7 +79,7 @@ pub(crate) fn wait(levels: &[ReentrantHold], until: BootInstant) -> Result<bool,
 /// Moves up to `count` sleepers to the queue.
 pub(crate) fn notify(levels: &[ReentrantHold], count: u32) -> Result<(), Error> {
     let hold = monitor_hold(levels, "notify")?;
-    while_held::notify(hold.client().store(), hold.lease(), count)
+    while_held::notify(&hold.client.store, &hold.lease, count)
 }
 
 /// The hold, if it is one that `method` can be called on.
@@ -88,15 +87,15 @@ fn monitor_hold(levels: &[ReentrantHold], method: &str) -> Result<Arc<Hold>, Err
     let hold = levels[0].hold();
     if levels.len() > 1
         || hold.mode() != Mode::Exclusive
-        || hold.lease().options().has_hold_limits()
-        || hold.lease().options().is_job()
+        || hold.lease.options.has_hold_limits()
+        || hold.lease.options.is_job()
     {
         let message = format!(
             "{method} needs an exclusive hold of one key, without min_hold, max_hold or once"
         );
         return Err(Error::usage(message));
     }
-    hold.client().store().capabilities().require_queue(&format!("{method} needs"))?;
+    hold.client.store.capabilities().require_queue(&format!("{method} needs"))?;
     hold.deadline()?;
     Ok(hold)
 }

@@ -31,7 +31,7 @@ impl<'a> Orphans<'a> {
     /// after the release. So the renewer releases the token once more, later.
     pub(super) fn add_unanswered(&mut self, key: &Key, token: Token) {
         let second = self.release_of(key, token.clone());
-        self.client.renewer().release_at(second, BootInstant::after(SECOND_RELEASE_AFTER));
+        self.client.renewer.release_at(second, BootInstant::after(SECOND_RELEASE_AFTER));
         self.add(key, token);
     }
 
@@ -46,16 +46,16 @@ impl<'a> Orphans<'a> {
 
     /// Takes the tokens out of Redis. It fails if any is left, and with none it sends nothing.
     pub(super) fn release(&mut self, deadline: BootInstant) -> Result<(), Error> {
-        self.releases.send(self.client.store(), Route::Shared, deadline)
+        self.releases.send(&self.client.store, Route::Shared, deadline)
     }
 
     fn release_of(&self, key: &Key, token: Token) -> PendingRelease {
-        PendingRelease::unused(key.clone(), token, self.options.ttl())
+        PendingRelease::unused(key.clone(), token, self.options.ttl)
     }
 }
 
 impl Drop for Orphans<'_> {
     fn drop(&mut self) {
-        self.client.renewer().take_over(&mut self.releases);
+        self.client.renewer.take_over(&mut self.releases);
     }
 }

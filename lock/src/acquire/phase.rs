@@ -29,7 +29,7 @@ impl QueueEntry {
     }
 
     pub(super) fn token(&self) -> &Token {
-        self.receiver.token()
+        &self.receiver.token
     }
 
     /// The primary that has announced a hand-over since the last call, and a time before that.

@@ -31,7 +31,7 @@ pub(super) struct PollTimer {
 
 impl PollTimer {
     pub(super) fn new(options: LeaseOptions) -> Self {
-        let far_back = PAUSE_FAR_BACK.min(options.ttl() / 4);
+        let far_back = PAUSE_FAR_BACK.min(options.ttl / 4);
         Self { backoff: options.backoff(), far_back: Backoff::exponential(far_back, far_back) }
     }
 

@@ -26,7 +26,7 @@ pub(super) fn busy_job(by: &KeyValue) -> Error {
 
 /// The key has the mark of a job with `once`.
 pub(super) fn done(by: &KeyValue, options: LeaseOptions) -> Error {
-    match options.once() {
+    match options.once {
         Some(_) => Error::without_key(ErrorKind::Done, by.to_string()).with_holder(by.party()),
         None => Error::usage(format!("it is {by}; all its users must give the `once` option")),
     }

@@ -18,9 +18,10 @@ const ASK_HOLDER_TIMEOUT: Duration = Duration::from_millis(250);
 /// One call's wait for a lock, over all of its keys.
 pub(super) struct WaitContext<'a> {
     client: &'a ClientShared,
-    deadline: Deadline,
+    pub(super) deadline: Deadline,
     cancels: Cancels<'a>,
-    parker: Parker,
+    /// What others unpark to wake this thread.
+    pub(super) parker: Parker,
     /// Only for a wait that could be part of a cycle.
     detector: Option<DeadlockDetector<'a>>,
     stage: Stage,
@@ -45,7 +46,7 @@ impl<'a> WaitContext<'a> {
         deadline: Deadline,
         cancel: Option<&'a Cancel>,
     ) -> Self {
-        client.stats().increment(Stat::Acquiring);
+        client.stats.increment(Stat::Acquiring);
         Self {
             client,
             deadline,
@@ -55,10 +56,6 @@ impl<'a> WaitContext<'a> {
             stage: Stage::NotParked,
             _on_cancel: None,
         }
-    }
-
-    pub(super) fn deadline(&self) -> Deadline {
-        self.deadline
     }
 
     /// When a request for `key` that is sent now must be back. Once the wait is over, a call makes only a
@@ -77,12 +74,7 @@ impl<'a> WaitContext<'a> {
 
     /// The end of a step for `key` that gets `time`, or as long as a distant server needs.
     pub(super) fn after(&self, key: &Key, time: Duration) -> BootInstant {
-        BootInstant::after(time.max(self.client.store().shortest_attempt(key.slot())))
-    }
-
-    /// What others unpark to wake this thread.
-    pub(super) fn parker(&self) -> &Parker {
-        &self.parker
+        BootInstant::after(time.max(self.client.store.shortest_attempt(key.slot())))
     }
 
     /// Starts to wait for `key`, unless the call is cancelled already.
@@ -99,9 +91,9 @@ impl<'a> WaitContext<'a> {
     /// Redis. Then parks for `pause`, or until the wait ends or the next check is due.
     pub(super) fn check_and_park(&mut self, key: &Key, pause: Duration) -> Result<(), Error> {
         self.count();
-        let mut until = BootInstant::after(pause).min(self.deadline.end());
+        let mut until = BootInstant::after(pause).min(self.deadline.end);
         if self.stage == Stage::Counted {
-            let long_from = self.deadline.started() + LONG_WAIT;
+            let long_from = self.deadline.started + LONG_WAIT;
             if long_from.has_passed() {
                 self.log_long_wait(key);
             } else {
@@ -128,11 +120,11 @@ impl<'a> WaitContext<'a> {
 
     /// A thread in the local queue has had no reply that names the holder, so Redis is asked.
     fn log_long_wait(&mut self, key: &Key) {
-        let store = self.client.store();
+        let store = &self.client.store;
         let snapshot = store.run(store.calls().status(key, 1), self.after(key, ASK_HOLDER_TIMEOUT));
         let holder = snapshot.ok().and_then(|snapshot| snapshot.some_holder().cloned());
         let key = key.as_str().to_owned();
-        self.client.log().record(Event::LongWait { key, waited: LONG_WAIT, holder });
+        self.client.log.record(Event::LongWait { key, waited: LONG_WAIT, holder });
         self.stage = Stage::Logged;
     }
 
@@ -140,17 +132,17 @@ impl<'a> WaitContext<'a> {
         if self.stage == Stage::NotParked {
             self.stage = Stage::Counted;
             self._on_cancel = Some(self.cancels.subscribe(&self.parker));
-            self.client.stats().increment(Stat::Waiting);
-            self.client.stats().increment(Stat::Waits);
+            self.client.stats.increment(Stat::Waiting);
+            self.client.stats.increment(Stat::Waits);
         }
     }
 }
 
 impl Drop for WaitContext<'_> {
     fn drop(&mut self) {
-        self.client.stats().decrement(Stat::Acquiring);
+        self.client.stats.decrement(Stat::Acquiring);
         if self.stage != Stage::NotParked {
-            let (stats, waited) = (self.client.stats(), self.deadline.started().elapsed());
+            let (stats, waited) = (&self.client.stats, self.deadline.started.elapsed());
             stats.decrement(Stat::Waiting);
             stats.add(Stat::WaitedMicros, waited.as_micros() as u64);
         }

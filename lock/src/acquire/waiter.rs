@@ -110,7 +110,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
             no_expiry_since: None,
             job_start_grace_end: None,
             sleep_timed_out: false,
-            layout: client.store().layout(),
+            layout: client.store.layout(),
             latch_left: u32::MAX,
         }
     }
@@ -137,7 +137,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
     pub(super) fn acquire(mut self, keys: &[Key]) -> Result<Vec<Arc<Lease>>, Error> {
         // The fast path cannot tell that a job is done, which is what most calls with `once` find.
         let is_probably_free =
-            self.options.once().is_none() && !self.client.seems_contended(self.key);
+            self.options.once.is_none() && !self.client.seems_contended(self.key);
         if keys.len() > 1 || is_probably_free {
             let (sent, deadline) = (BootInstant::now(), self.request_deadline());
             match fast_path::take(self.client, keys, self.options, deadline, &mut self.orphans) {
@@ -182,7 +182,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
     ) -> Result<Arc<Lease>, Error> {
         self.orphans.add_release(old_lease);
         self.orphans.add(self.key, sleeper);
-        self.back_off_or_fail(failure.into_error(), sent, Duration::ZERO)?;
+        self.back_off_or_fail(failure.error, sent, Duration::ZERO)?;
         self.run_to_lease()
     }
 
@@ -218,7 +218,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
         self.wake_if_due()?;
 
         let can_queue =
-            self.client.store().capabilities().has_queue() && !self.wait.deadline().has_passed();
+            self.client.store.capabilities().has_queue() && !self.wait.deadline.has_passed();
         let step = match self.phase {
             Phase::Unqueued if can_queue => Step::Join,
             Phase::Unqueued => Step::Try,
@@ -227,8 +227,8 @@ impl<'a, 'w> Waiter<'a, 'w> {
         // The subscriber withdraws a token whose message comes after its holder has left. If that
         // overtook the holder's own release, it would free a key which `min_hold` must keep. So such a
         // waiter asks for no message.
-        let wants_message = step != Step::Try && self.options.min_hold().is_none();
-        let channel = if wants_message { self.client.subscriber().channel(self.key) } else { None };
+        let wants_message = step != Step::Try && self.options.min_hold.is_none();
+        let channel = if wants_message { self.client.subscriber.channel(self.key) } else { None };
         let sent = BootInstant::now();
         let reply = match self.phase.entry() {
             Some(entry) => self.send(entry.token(), channel.as_deref(), step)?,
@@ -243,7 +243,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
         channel: Option<&str>,
         step: Step,
     ) -> Result<AcquireReply, Failure> {
-        let (store, key, options) = (self.client.store(), self.key, self.options);
+        let (store, key, options) = (&self.client.store, self.key, self.options);
         let call = match self.condition {
             Some(it) => store.calls().await_condition(key, token, options, channel, step, it),
             None => store.calls().acquire(key, token, options, channel, step),
@@ -258,20 +258,20 @@ impl<'a, 'w> Waiter<'a, 'w> {
         step: Step,
         sent: BootInstant,
     ) -> Result<AcquireReply, Error> {
-        let store = self.client.store();
+        let store = &self.client.store;
         let token = match (self.condition, step) {
-            (Some(condition), _) => condition.token(store.tokens(), self.options),
-            (None, Step::Join) => store.tokens().waiter_token(self.options),
-            (None, Step::Try | Step::Poll) => store.tokens().token(self.options),
+            (Some(condition), _) => condition.token(&store.tokens, self.options),
+            (None, Step::Join) => store.tokens.waiter_token(self.options),
+            (None, Step::Try | Step::Poll) => store.tokens.token(self.options),
         };
-        let receiver = self.client.subscriber().register(token.clone(), self.wait.parker());
+        let receiver = self.client.subscriber.register(token.clone(), &self.wait.parker);
         let reply = match self.send(&token, channel, step) {
             Ok(reply) => reply,
             Err(failure) => {
                 if failure.may_have_run() {
                     self.orphans.add_unanswered(self.key, token);
                 }
-                return Err(failure.into_error());
+                return Err(failure.error);
             }
         };
         if step == Step::Join && self.condition.is_none() {
@@ -306,7 +306,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
         match reply {
             AcquireReply::Granted(proof) => {
                 let basis = Basis::new(sent, proof);
-                basis.check_in_time(self.options.ttl()).inspect_err(|_| self.abandon_token())?;
+                basis.check_in_time(self.options.ttl).inspect_err(|_| self.abandon_token())?;
                 return Ok(self.enter(basis));
             }
             AcquireReply::Met(met) => {
@@ -317,7 +317,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
                 return Ok(Some(Ending::Met(met)));
             }
             AcquireReply::SplitVote => self.on_split_vote(sent.elapsed())?,
-            AcquireReply::Busy { by, .. } if self.wait.deadline().has_passed() => {
+            AcquireReply::Busy { by, .. } if self.wait.deadline.has_passed() => {
                 self.on_timeout(&by)?;
             }
             AcquireReply::Busy { by, expires_in, rank, gets_message } => {
@@ -336,7 +336,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
                 };
                 self.park(woken_by, expires_in + EXPIRY_ROUNDING)?;
             }
-            AcquireReply::Unfinished if self.wait.deadline().for_requests().has_passed() => {
+            AcquireReply::Unfinished if self.wait.deadline.for_requests().has_passed() => {
                 return Err(Error::unavailable("Redis is still serving a long queue for it"));
             }
             // The next step serves more of the queue, and is taken even if the wait has run out.
@@ -344,7 +344,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
             AcquireReply::Gone => self.abandon_token(),
             AcquireReply::NoExpiry => self.on_no_expiry(sent)?,
             AcquireReply::Mismatch(by) => {
-                return Err(refusal::mismatch(&by, self.options.mode(), self.condition));
+                return Err(refusal::mismatch(&by, self.options.mode, self.condition));
             }
         }
         Ok(None)
@@ -383,11 +383,11 @@ impl<'a, 'w> Waiter<'a, 'w> {
     fn on_split_vote(&mut self, request_took: Duration) -> Result<(), Error> {
         self.orphans.release(self.request_deadline())?;
         let pause = self.poll_timer.pause_after_split_vote(request_took);
-        if !self.wait.deadline().has_passed() {
+        if !self.wait.deadline.has_passed() {
             return self.wait.check_and_park(self.key, pause);
         }
         // If every contender that only tries gave up, none would run. So it uses its requests' time.
-        if BootInstant::after(pause + request_took * 2) >= self.wait.deadline().for_requests() {
+        if BootInstant::after(pause + request_took * 2) >= self.wait.deadline.for_requests() {
             return Err(Error::unavailable(
                 "no majority of the Redis servers granted it, or names one holder",
             ));
@@ -420,7 +420,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
 
     /// If a message has come and is proof enough, gives the time that the lease counts from.
     fn accept_message(&self) -> Option<BootInstant> {
-        let ((primary, last_seen), ttl) = (self.phase.entry()?.take_message()?, self.options.ttl());
+        let ((primary, last_seen), ttl) = (self.phase.entry()?.take_message()?, self.options.ttl);
         // A poll must claim the lock instead if `min_hold` or `max_hold` needs the exact time of the
         // grant, if a lease that counts from `last_seen` would be short, or if the server may not grant
         // alone: the release that made this grant neither waited for replicas nor checked the server.
@@ -443,8 +443,8 @@ impl<'a, 'w> Waiter<'a, 'w> {
         if let Phase::Sleeping { entry, until } = &self.phase
             && until.has_passed()
         {
-            let wake = self.client.store().calls().wake(self.key, entry.token());
-            self.sleep_timed_out = self.client.store().run(wake, BootInstant::NEVER)?;
+            let wake = self.client.store.calls().wake(self.key, entry.token());
+            self.sleep_timed_out = self.client.store.run(wake, BootInstant::NEVER)?;
             self.phase.move_to_queue(None);
         }
         Ok(())
@@ -468,12 +468,12 @@ impl<'a, 'w> Waiter<'a, 'w> {
         }
         // A failure that has changed the layout is no outage: the request named the wrong keys for
         // this server, and the next try names the right ones.
-        if mem::replace(&mut self.layout, self.client.store().layout()) != self.layout {
+        if mem::replace(&mut self.layout, self.client.store.layout()) != self.layout {
             return Ok(());
         }
-        let deadline = self.wait.deadline();
-        let since = (*self.failing_since.get_or_insert(sent)).max(deadline.started());
-        let give_up = deadline.in_outage(since, self.client.store().config().max_outage());
+        let deadline = self.wait.deadline;
+        let since = (*self.failing_since.get_or_insert(sent)).max(deadline.started);
+        let give_up = deadline.in_outage(since, self.client.store.config.max_outage);
         let is_giving_up = give_up.has_passed();
         if let Some(permit) = self.permit
             && (is_giving_up || since.elapsed() >= REPORT_OUTAGE_AFTER)

@@ -84,25 +84,25 @@ impl ClientBuilder {
 
     /// Goes in front of every key. Default: none.
     pub fn prefix(self, prefix: impl Into<String>) -> Self {
-        self.with(|config| config.set_prefix(prefix.into()))
+        self.with(|config| config.prefix = prefix.into())
     }
 
     /// Tells people who holds a lock, beside the host and the pid. Default: none.
     pub fn label(self, label: impl Into<String>) -> Self {
-        self.with(|config| config.set_label(label.into()))
+        self.with(|config| config.label = label.into())
     }
 
     /// Accepts a server that may evict any key, or that will not say. A lock that it evicts can have
     /// two holders. The `volatile-*` policies are safe without this. Default: `false`.
     pub fn allow_eviction(self, allow: bool) -> Self {
-        self.with(|config| config.set_allow_eviction(allow))
+        self.with(|config| config.allow_eviction = allow)
     }
 
     /// A fixed number of replicas that must confirm a grant, a renewal or a fence, for a service that
     /// does not show its replicas. With too few, a failover can give two holders, and with one of them
     /// down, no lock works. Default: all of them, but for one that is missing while the primary is known to be well.
     pub fn replicas(self, replicas: u32) -> Self {
-        self.with(|config| config.set_replicas(replicas))
+        self.with(|config| config.replicas = Some(replicas))
     }
 
     /// How long a server must have been up before it grants anything, and how long grants pause after
@@ -112,17 +112,17 @@ impl ClientBuilder {
     /// Default: 10 s, or after a start 2 s over loopback or a Unix socket. For a restart that this
     /// client sees, it is the lock's `ttl` if that is more and there is no append-only file.
     pub fn restart_grace(self, grace: Duration) -> Self {
-        self.with(|config| config.set_restart_grace(grace))
+        self.with(|config| config.restart_grace = Some(grace))
     }
 
     /// The longest that a connection or one request may take. Default: 2 s.
     pub fn timeout(self, timeout: Duration) -> Self {
-        self.with(|config| config.set_timeout(timeout))
+        self.with(|config| config.timeout = timeout)
     }
 
     /// How long a wait with no limit goes on while Redis is unavailable. Default: 90 s.
     pub fn max_outage(self, max_outage: Duration) -> Self {
-        self.with(|config| config.set_max_outage(max_outage))
+        self.with(|config| config.max_outage = max_outage)
     }
 
     /// The `ttl` of locks that set none, from 50 ms to 30 days. In a URL it is `ttl`. Default: 10 s.
@@ -136,7 +136,7 @@ impl ClientBuilder {
     /// # Ok::<(), redis_synchronized::Error>(())
     /// ```
     pub fn default_ttl(self, ttl: Duration) -> Self {
-        self.with(|config| config.set_default_ttl(ttl))
+        self.with(|config| config.default_ttl = ttl)
     }
 
     /// The `wait` of locks that set none. A lock is exempt with a `wait` of `Duration::MAX`, or with
@@ -153,7 +153,7 @@ impl ClientBuilder {
     /// # Ok::<(), redis_synchronized::Error>(())
     /// ```
     pub fn default_wait(self, wait: Duration) -> Self {
-        self.with(|config| config.set_default_wait(wait))
+        self.with(|config| config.default_wait = Some(wait))
     }
 
     /// Ends every wait of the client, as if each lock had this handle beside its own. Default: none.
@@ -169,7 +169,7 @@ impl ClientBuilder {
     /// # Ok::<(), redis_synchronized::Error>(())
     /// ```
     pub fn cancel(self, cancel: &Cancel) -> Self {
-        self.with(|config| config.set_cancel(cancel.clone()))
+        self.with(|config| config.cancel = Some(cancel.clone()))
     }
 
     /// The ACL user to log in as. Default: the URL's, or else the server's `default` user.
@@ -182,7 +182,7 @@ impl ClientBuilder {
     /// # Ok::<(), redis_synchronized::Error>(())
     /// ```
     pub fn user(self, user: impl Into<String>) -> Self {
-        self.with(|config| config.login_mut(Role::Data).set_user(user.into()))
+        self.with(|config| config.login_mut(Role::Data).user = Some(user.into()))
     }
 
     /// A password that never changes. The last of this, [`password_file`](Self::password_file) and
@@ -234,7 +234,7 @@ impl ClientBuilder {
 
     /// As [`user`](Self::user), for the sentinels. Default: the URL's.
     pub fn sentinel_user(self, user: impl Into<String>) -> Self {
-        self.with(|config| config.login_mut(Role::Sentinel).set_user(user.into()))
+        self.with(|config| config.login_mut(Role::Sentinel).user = Some(user.into()))
     }
 
     /// As [`password`](Self::password), for the sentinels. Default: the URL's.
@@ -248,37 +248,37 @@ impl ClientBuilder {
     }
 
     fn with_password(self, role: Role, password: Password) -> Self {
-        self.with(|config| config.login_mut(role).set_password(password))
+        self.with(|config| config.login_mut(role).password = Some(password))
     }
 
     /// A PEM file of the CAs to trust. A server's own certificate in it is pinned: it is trusted until
     /// it expires, whatever name it has. The file is read for each new connection, and needs a
     /// `rediss://` URL. Default: the system's CAs.
     pub fn tls_ca(self, path: impl Into<PathBuf>) -> Self {
-        self.with(|config| config.tls_mut().set_ca(path.into()))
+        self.with(|config| config.tls.set_ca(path.into()))
     }
 
     /// A PEM file of the client's certificate, which is read for each new connection. While it does
     /// not match [`tls_key`](Self::tls_key), the last pair that did is used. Default: none.
     pub fn tls_cert(self, path: impl Into<PathBuf>) -> Self {
-        self.with(|config| config.tls_mut().set_cert(path.into()))
+        self.with(|config| config.tls.set_cert(path.into()))
     }
 
     /// A PEM file of the key of [`tls_cert`](Self::tls_cert), not encrypted. Default: none.
     pub fn tls_key(self, path: impl Into<PathBuf>) -> Self {
-        self.with(|config| config.tls_mut().set_key(path.into()))
+        self.with(|config| config.tls.set_key(path.into()))
     }
 
     /// The name that every server's certificate must have, and that is sent as SNI. Default: the host
     /// that is dialed, or for one that Cluster or Sentinel gave, also any host in the URL.
     pub fn tls_name(self, name: impl AsRef<str>) -> Self {
-        self.with(|config| config.tls_mut().set_name(name.as_ref()))
+        self.with(|config| config.tls.set_name(name.as_ref()))
     }
 
     /// Accepts any certificate, as `#insecure` in the URL does. Whoever can intercept the connection
     /// then gets the password. Default: `false`.
     pub fn tls_insecure(self, insecure: bool) -> Self {
-        self.with(|config| config.tls_mut().set_insecure(insecure))
+        self.with(|config| config.tls.is_insecure = insecure)
     }
 
     /// Connects.

@@ -28,7 +28,7 @@ use crate::sys::BootInstant;
 /// # let url = server.url();
 /// let client = redis_synchronized::Client::connect(&url)?;
 /// client.mutex("lock:report").run(|_guard| Ok::<_, redis_synchronized::Error>(()))?;
-/// assert_eq!(client.stats().acquired, 1);
+/// assert_eq!(client.stats.acquired, 1);
 /// # Ok::<(), redis_synchronized::Error>(())
 /// ```
 #[derive(Clone)]
@@ -92,7 +92,7 @@ impl Client {
     /// # Errors
     /// [`Usage`](crate::ErrorKind::Usage) for a bad key, or why Redis gave no answer.
     pub fn status(&self, key: impl AsRef<str>) -> Result<Status, Error> {
-        inspect::status(self.shared()?.store(), key.as_ref())
+        inspect::status(&self.shared()?.store, key.as_ref())
     }
 
     /// This library's locks whose keys start with `prefix`, which is plain text, on every shard.
@@ -135,7 +135,7 @@ impl Client {
     /// # Errors
     /// [`Usage`](crate::ErrorKind::Usage) for a key that this library did not write, which could be data.
     pub fn force_unlock(&self, seen: &Status) -> Result<bool, Error> {
-        inspect::force_unlock(self.shared()?.store(), seen)
+        inspect::force_unlock(&self.shared()?.store, seen)
     }
 
     /// Stops this client and its clones from taking locks, before the process exits.
@@ -165,12 +165,12 @@ impl Client {
     /// # Ok::<(), redis_synchronized::Error>(())
     /// ```
     pub fn default_ttl(&self) -> Duration {
-        self.0.config().default_ttl()
+        self.0.config().default_ttl
     }
 
     /// This client's counters. It asks nothing of Redis.
     pub fn stats(&self) -> Stats {
-        self.0.current().stats().read()
+        self.0.current().stats.read()
     }
 
     #[cfg(feature = "memory")]
@@ -193,8 +193,8 @@ impl fmt::Debug for Client {
         let config = self.0.config();
         let mut debug = f.debug_struct("Client");
         debug
-            .field("topology", config.topology())
-            .field("addresses", &config.seeds())
+            .field("topology", &config.topology)
+            .field("addresses", &config.seeds)
             .finish_non_exhaustive()
     }
 }

@@ -69,8 +69,8 @@ pub(crate) fn examine(config: Result<Config, Error>, key_prefix: &str) -> Vec<Fi
     let connected = config.and_then(|config| {
         // A server that a client would refuse must be examined too.
         let mut lenient = config.clone();
-        lenient.set_allow_eviction(true);
-        lenient.set_restart_grace(Duration::ZERO);
+        lenient.allow_eviction = true;
+        lenient.restart_grace = Some(Duration::ZERO);
         Ok((Store::connect(Arc::new(lenient), BootInstant::NEVER)?, config))
     });
     let (store, config) = match connected {
@@ -116,7 +116,7 @@ impl Checks<'_> {
     }
 
     fn deadline(&self) -> BootInstant {
-        BootInstant::after(self.config.timeout())
+        BootInstant::after(self.config.timeout)
     }
 
     fn latency(&self) -> Result<Finding, Error> {
@@ -139,10 +139,10 @@ impl Checks<'_> {
 
     fn eviction(&self) -> Finding {
         let info = self.primary.server_info();
-        let detail = format!("it {}", info.eviction());
-        if info.eviction().is_safe() {
+        let detail = format!("it {}", info.eviction);
+        if info.eviction.is_safe() {
             Finding::passed("eviction", detail)
-        } else if self.config.allow_eviction() {
+        } else if self.config.allow_eviction {
             let remedy = "rule eviction out, then take allow_eviction out of the URL";
             Finding::problem("eviction", Warning, detail, remedy)
         } else {
@@ -156,13 +156,13 @@ impl Checks<'_> {
             let detail = format!("it has just started, and grants nothing for {left:.0?} more");
             return Finding::problem("persistence", Warning, detail, "wait until then");
         }
-        if let Some(grace) = self.config.restart_grace().filter(|grace| !grace.is_zero()) {
+        if let Some(grace) = self.config.restart_grace.filter(|grace| !grace.is_zero()) {
             return Finding::passed(
                 "persistence",
                 format!("restart_grace covers any ttl up to {grace:?}"),
             );
         }
-        let cause = match self.primary.persistence(self.config.timeout()) {
+        let cause = match self.primary.persistence(self.config.timeout) {
             Persistence::EveryWrite => {
                 return Finding::passed("persistence", "every write reaches the disk");
             }
@@ -192,7 +192,7 @@ impl Checks<'_> {
         let may_have_any = shown != Some(0) || needed > 0;
         if may_have_any && let Err(error) = self.primary.try_wait(self.deadline()) {
             let detail = format!("{detail}; {error}; so a failover can give two holders");
-            if self.config.replicas() == Some(0) {
+            if self.config.replicas == Some(0) {
                 let remedy = "where two holders would do harm, use the fence";
                 return Finding::problem("replicas", Warning, detail, remedy);
             }
@@ -201,19 +201,19 @@ impl Checks<'_> {
         } else if let Some(proof) = proof {
             let detail = format!(
                 "{detail}; one is missing, so a lease is trusted for {:?} at most",
-                proof.length()
+                proof.length
             );
             let remedy = "mend the replica, or have Sentinel or the cluster forget it; do not force a failover to it";
             Finding::problem("replicas", Warning, detail, remedy)
         } else if needed > attached {
-            let remedy = match self.config.replicas() {
+            let remedy = match self.config.replicas {
                 Some(_) => "nothing is granted until they are back; take replicas out of the URL",
                 None => {
                     "nothing is granted until they are back, or a majority confirms that this is the primary"
                 }
             };
             Finding::problem("replicas", Failed, detail, remedy)
-        } else if needed < attached && self.config.replicas().is_some() {
+        } else if needed < attached && self.config.replicas.is_some() {
             Finding::problem(
                 "replicas",
                 Failed,

@@ -390,7 +390,7 @@ impl OwnedGuard {
     /// For a member of a barrier: waits until all have arrived at `round`, and tells whether it leads.
     pub(crate) fn await_round(&self, round: u64, wait: Option<Duration>) -> Result<bool, Error> {
         let member = self.holds.first();
-        let wait = wait.or(member.client().store().config().default_wait());
+        let wait = wait.or(member.client.store.config.default_wait);
         let deadline = Deadline::new(BootInstant::now(), wait);
         condition::await_round(member, round, deadline, self.cancel.as_ref())
             .map_err(|error| error.about(self.key()))

@@ -85,7 +85,7 @@ impl GuardCell {
         if let Some(mistake) = mistake {
             return Err(Error::usage(mistake).about_first(keys));
         }
-        let mut deadline = LazyDeadline::NotStarted(options.wait_limit());
+        let mut deadline = LazyDeadline::NotStarted(options.wait);
         let client = match client {
             Some(client) => client,
             None => global_within(&mut deadline)
@@ -105,7 +105,7 @@ fn without_client(
     options: &LockOptions,
     deadline: &mut LazyDeadline,
 ) -> Error {
-    let wait = Report::wait(keys, mode, options.template(), deadline.start().started());
+    let wait = Report::wait(keys, mode, options.template(), deadline.start().started);
     wait.finish(ReportOutcome::Failed(error.kind()));
     error.about_first(keys)
 }

@@ -15,22 +15,14 @@ const SHORTEST_OUTAGE: Duration = Duration::from_millis(100);
 /// The start and the end of one call's `wait`. The deadlines of leases and of requests are plain instants.
 #[derive(Clone, Copy)]
 pub(crate) struct Deadline {
-    started: BootInstant,
-    end: BootInstant,
+    pub(crate) started: BootInstant,
+    pub(crate) end: BootInstant,
 }
 
 impl Deadline {
     /// `None` is no limit.
     pub(crate) fn new(started: BootInstant, wait: Option<Duration>) -> Self {
         Self { started, end: started + wait.unwrap_or(Duration::MAX) }
-    }
-
-    pub(crate) fn started(self) -> BootInstant {
-        self.started
-    }
-
-    pub(crate) fn end(self) -> BootInstant {
-        self.end
     }
 
     pub(crate) fn is_unlimited(self) -> bool {

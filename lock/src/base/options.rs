@@ -36,19 +36,19 @@ pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(10);
 pub struct LockOptions {
     /// `None` leaves it to the client, as for `wait`.
     ttl: Option<Duration>,
-    wait: Option<Duration>,
-    fair: bool,
-    unlock: Unlock,
+    pub(crate) wait: Option<Duration>,
+    pub(crate) fair: bool,
+    pub(crate) unlock: Unlock,
     /// `None` unless it was set.
     reentrant: Option<bool>,
     /// Whether a thread that has a permit takes another, and does not re-enter.
-    takes_new_permit: bool,
-    explicit_start: bool,
+    pub(crate) takes_new_permit: bool,
+    pub(crate) explicit_start: bool,
     min_hold: Option<Duration>,
     max_hold: Option<Duration>,
     once: Option<Duration>,
     name: Option<&'static str>,
-    cancel: Option<Cancel>,
+    pub(crate) cancel: Option<Cancel>,
 }
 
 impl LockOptions {
@@ -181,23 +181,9 @@ impl LockOptions {
         self.name.unwrap_or("unnamed")
     }
 
-    #[inline]
-    pub(crate) fn wait_limit(&self) -> Option<Duration> {
-        self.wait
-    }
-
     /// `Duration::MAX` is how a caller asks for no limit outright.
     pub(crate) fn waits_without_limit(&self) -> bool {
         self.wait.is_none_or(|wait| wait == Duration::MAX)
-    }
-
-    #[inline]
-    pub(crate) fn is_fair(&self) -> bool {
-        self.fair
-    }
-
-    pub(crate) fn unlock(&self) -> Unlock {
-        self.unlock
     }
 
     #[inline]
@@ -208,19 +194,6 @@ impl LockOptions {
 
     pub(crate) fn with_new_permit(self) -> Self {
         Self { takes_new_permit: true, ..self }
-    }
-
-    #[inline]
-    pub(crate) fn takes_new_permit(&self) -> bool {
-        self.takes_new_permit
-    }
-
-    pub(crate) fn has_explicit_start(&self) -> bool {
-        self.explicit_start
-    }
-
-    pub(crate) fn cancel_handle(&self) -> Option<&Cancel> {
-        self.cancel.as_ref()
     }
 
     pub(crate) fn for_lease(&self, mode: Mode) -> LeaseOptions {
@@ -327,44 +300,19 @@ pub(crate) enum Unlock {
 /// The part of [`LockOptions`] that a lease keeps, with the mode that it was asked for in.
 #[derive(Clone, Copy)]
 pub(crate) struct LeaseOptions {
-    mode: Mode,
-    ttl: Duration,
-    min_hold: Option<Duration>,
-    max_hold: Option<Duration>,
-    once: Option<Duration>,
-    name: Option<&'static str>,
+    pub(crate) mode: Mode,
+    /// At most `max_hold`.
+    pub(crate) ttl: Duration,
+    pub(crate) min_hold: Option<Duration>,
+    pub(crate) max_hold: Option<Duration>,
+    /// How long its key is kept as done.
+    pub(crate) once: Option<Duration>,
+    pub(crate) name: Option<&'static str>,
 }
 
 impl LeaseOptions {
     pub(crate) fn with_mode(self, mode: Mode) -> Self {
         Self { mode, ..self }
-    }
-
-    #[inline]
-    pub(crate) fn mode(&self) -> Mode {
-        self.mode
-    }
-
-    pub(crate) fn name(&self) -> Option<&'static str> {
-        self.name
-    }
-
-    /// At most `max_hold`.
-    pub(crate) fn ttl(&self) -> Duration {
-        self.ttl
-    }
-
-    pub(crate) fn min_hold(&self) -> Option<Duration> {
-        self.min_hold
-    }
-
-    pub(crate) fn max_hold(&self) -> Option<Duration> {
-        self.max_hold
-    }
-
-    /// How long its key is kept as done.
-    pub(crate) fn once(&self) -> Option<Duration> {
-        self.once
     }
 
     /// Whether others skip their job on finding it held, so that it must say when its own has started.

@@ -35,23 +35,23 @@ fn take(
     deadline: &mut LazyDeadline,
 ) -> Result<ReentrantHolds, Error> {
     let (connector, config) = (handle.current(), handle.config());
-    let options = options.with_defaults(config.default_ttl(), config.default_wait());
-    let deadline = Deadline::new(deadline.start().started(), options.wait_limit());
+    let options = options.with_defaults(config.default_ttl, config.default_wait);
+    let deadline = Deadline::new(deadline.start().started, options.wait);
 
     // The reports call the program's `tracing` subscriber, which may block, and a waiter that does
     // not poll loses its place. So they are made while the call has nothing in Redis, or has the
     // whole lock, and never in between.
     let template = options.template();
-    let wait = Report::is_wanted().then(|| Report::wait(keys, mode, template, deadline.started()));
+    let wait = Report::is_wanted().then(|| Report::wait(keys, mode, template, deadline.started));
     let result = options
         .validate(mode, keys.len())
-        .and_then(|()| connector.connect_within(deadline, options.cancel_handle()))
+        .and_then(|()| connector.connect_within(deadline, options.cancel.as_ref()))
         .and_then(|client| acquire::acquire(client, keys, mode, &options, deadline));
     match result {
         Ok(levels) => {
             let first_new = levels.iter().find(|level| level.depth() == 1);
             if first_new.is_some() {
-                connector.stats().increment(Stat::Acquired);
+                connector.stats.increment(Stat::Acquired);
             }
             match (wait, first_new) {
                 (Some(wait), Some(first_new)) => {
@@ -64,7 +64,7 @@ fn take(
             Ok(levels)
         }
         Err(error) => {
-            count_failure(connector.stats(), error.kind());
+            count_failure(&connector.stats, error.kind());
             if let Some(wait) = wait {
                 wait.finish(ReportOutcome::Failed(error.kind()));
             }

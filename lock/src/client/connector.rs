@@ -20,8 +20,8 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A client that may not be connected yet.
 pub(crate) struct Connector {
-    config: Arc<Config>,
-    stats: Arc<Counters>,
+    pub(crate) config: Arc<Config>,
+    pub(crate) stats: Arc<Counters>,
     shutdown: Cancel,
     client: OnceLock<ClientShared>,
     last_attempt: Mutex<Option<Arc<Attempt>>>,
@@ -44,14 +44,6 @@ impl Connector {
             client: OnceLock::new(),
             last_attempt: Mutex::default(),
         }
-    }
-
-    pub(crate) fn config(&self) -> &Arc<Config> {
-        &self.config
-    }
-
-    pub(crate) fn stats(&self) -> &Counters {
-        &self.stats
     }
 
     #[inline]
@@ -101,7 +93,7 @@ impl Connector {
         if let Some(client) = self.connected() {
             return Ok(client);
         }
-        let cancels = Cancels::new(cancel, self.config.cancel(), &self.shutdown);
+        let cancels = Cancels::new(cancel, self.config.cancel.as_ref(), &self.shutdown);
         self.stats.increment(Stat::Waiting);
         let result = self.retry_until_connected(deadline, cancels);
         self.stats.decrement(Stat::Waiting);
@@ -126,7 +118,7 @@ impl Connector {
     ) -> Result<&ClientShared, Error> {
         let parker = Parker::current();
         let _on_cancel = cancels.subscribe(&parker);
-        let give_up = deadline.in_outage(deadline.started(), self.config.max_outage());
+        let give_up = deadline.in_outage(deadline.started, self.config.max_outage);
         loop {
             cancels.check()?;
             let attempt = self.join_attempt();

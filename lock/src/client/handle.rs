@@ -45,7 +45,7 @@ impl ClientHandle {
     }
 
     pub(crate) fn config(&self) -> &Arc<Config> {
-        self.0.connector.config()
+        &self.0.connector.config
     }
 }
 

@@ -95,7 +95,7 @@ impl Attempts {
         // Callers that were waiting for an attempt share its failure. If each made its own in turn,
         // the last would wait for them all.
         if let Some((failed_at, error)) = &state.last_failure
-            && *failed_at > deadline.started()
+            && *failed_at > deadline.started
         {
             return Err(error.clone());
         }

@@ -12,7 +12,7 @@ impl Config {
             ConnectionAddr::Tcp(host, port) => Address::Tcp(host.to_lowercase(), *port),
             ConnectionAddr::TcpTls { host, port, insecure, .. } => {
                 config.uses_tls = true;
-                config.tls.set_insecure(*insecure);
+                config.tls.is_insecure = *insecure;
                 Address::Tcp(host.to_lowercase(), *port)
             }
             ConnectionAddr::Unix(path) => Address::Unix(path.clone()),
@@ -20,7 +20,7 @@ impl Config {
         });
         let db = info.redis_settings().db();
         let db = db.try_into().map_err(|_| Error::config(format!("{db} is no database number")))?;
-        config.login.set_db(db);
+        config.login.db = db;
         config.login.copy_from(info.redis_settings());
         Ok(config)
     }

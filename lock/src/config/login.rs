@@ -17,9 +17,9 @@ pub(crate) enum Role {
 /// holds a password can be printed.
 #[derive(Clone, Default)]
 pub(crate) struct Login {
-    user: Option<String>,
-    password: Option<Password>,
-    db: u32,
+    pub(crate) user: Option<String>,
+    pub(crate) password: Option<Password>,
+    pub(crate) db: u32,
 }
 
 /// Where the password of a [`Login`] comes from.
@@ -45,30 +45,6 @@ pub(super) fn anchored(path: PathBuf) -> PathBuf {
 }
 
 impl Login {
-    pub(crate) fn user(&self) -> Option<&str> {
-        self.user.as_deref()
-    }
-
-    pub(crate) fn set_user(&mut self, user: String) {
-        self.user = Some(user);
-    }
-
-    pub(crate) fn password(&self) -> Option<&Password> {
-        self.password.as_ref()
-    }
-
-    pub(crate) fn set_password(&mut self, password: Password) {
-        self.password = Some(password);
-    }
-
-    pub(crate) fn db(&self) -> u32 {
-        self.db
-    }
-
-    pub(super) fn set_db(&mut self, db: u32) {
-        self.db = db;
-    }
-
     /// Takes the user and the password that `settings` has.
     pub(super) fn copy_from(&mut self, settings: &redis::RedisConnectionInfo) {
         self.user = settings.username().map(str::to_owned);

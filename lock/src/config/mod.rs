@@ -85,22 +85,23 @@ pub(crate) enum Topology {
 /// say what each setting means.
 #[derive(Clone, Default)]
 pub(crate) struct Config {
-    topology: Topology,
-    seeds: Vec<Address>,
+    pub(crate) topology: Topology,
+    /// The addresses in the URL. There is at least one.
+    pub(crate) seeds: Vec<Address>,
     login: Login,
     sentinel_login: Login,
     uses_tls: bool,
-    tls: TlsSettings,
-    prefix: String,
-    label: String,
-    allow_eviction: bool,
-    replicas: Option<u32>,
-    restart_grace: Option<Duration>,
-    timeout: Duration,
-    max_outage: Duration,
-    default_ttl: Duration,
-    default_wait: Option<Duration>,
-    cancel: Option<Cancel>,
+    pub(crate) tls: TlsSettings,
+    pub(crate) prefix: String,
+    pub(crate) label: String,
+    pub(crate) allow_eviction: bool,
+    pub(crate) replicas: Option<u32>,
+    pub(crate) restart_grace: Option<Duration>,
+    pub(crate) timeout: Duration,
+    pub(crate) max_outage: Duration,
+    pub(crate) default_ttl: Duration,
+    pub(crate) default_wait: Option<Duration>,
+    pub(crate) cancel: Option<Cancel>,
 }
 
 impl Config {
@@ -112,15 +113,6 @@ impl Config {
             default_ttl: DEFAULT_TTL,
             ..Self::default()
         }
-    }
-
-    pub(crate) fn topology(&self) -> &Topology {
-        &self.topology
-    }
-
-    /// The addresses in the URL. There is at least one.
-    pub(crate) fn seeds(&self) -> &[Address] {
-        &self.seeds
     }
 
     pub(crate) fn is_in_memory(&self) -> bool {
@@ -146,90 +138,6 @@ impl Config {
         self.uses_tls.then_some(&self.tls)
     }
 
-    pub(crate) fn tls_mut(&mut self) -> &mut TlsSettings {
-        &mut self.tls
-    }
-
-    pub(crate) fn prefix(&self) -> &str {
-        &self.prefix
-    }
-
-    pub(crate) fn set_prefix(&mut self, prefix: String) {
-        self.prefix = prefix;
-    }
-
-    pub(crate) fn label(&self) -> &str {
-        &self.label
-    }
-
-    pub(crate) fn set_label(&mut self, label: String) {
-        self.label = label;
-    }
-
-    pub(crate) fn allow_eviction(&self) -> bool {
-        self.allow_eviction
-    }
-
-    pub(crate) fn set_allow_eviction(&mut self, allow: bool) {
-        self.allow_eviction = allow;
-    }
-
-    pub(crate) fn replicas(&self) -> Option<u32> {
-        self.replicas
-    }
-
-    pub(crate) fn set_replicas(&mut self, replicas: u32) {
-        self.replicas = Some(replicas);
-    }
-
-    pub(crate) fn restart_grace(&self) -> Option<Duration> {
-        self.restart_grace
-    }
-
-    pub(crate) fn set_restart_grace(&mut self, grace: Duration) {
-        self.restart_grace = Some(grace);
-    }
-
-    pub(crate) fn timeout(&self) -> Duration {
-        self.timeout
-    }
-
-    pub(crate) fn set_timeout(&mut self, timeout: Duration) {
-        self.timeout = timeout;
-    }
-
-    pub(crate) fn max_outage(&self) -> Duration {
-        self.max_outage
-    }
-
-    pub(crate) fn set_max_outage(&mut self, max_outage: Duration) {
-        self.max_outage = max_outage;
-    }
-
-    pub(crate) fn default_ttl(&self) -> Duration {
-        self.default_ttl
-    }
-
-    pub(crate) fn set_default_ttl(&mut self, ttl: Duration) {
-        self.default_ttl = ttl;
-    }
-
-    pub(crate) fn default_wait(&self) -> Option<Duration> {
-        self.default_wait
-    }
-
-    pub(crate) fn set_default_wait(&mut self, wait: Duration) {
-        self.default_wait = Some(wait);
-    }
-
-    pub(crate) fn cancel(&self) -> Option<&Cancel> {
-        self.cancel.as_ref()
-    }
-
-    pub(crate) fn set_cancel(&mut self, cancel: Cancel) {
-        self.cancel = Some(cancel);
-    }
-
     /// Checks the settings together, whether they came from the URL or from the builder.
     pub(crate) fn validate(&self) -> Result<(), Error> {
         if !LEASE_RANGE.contains(&self.default_ttl) {
@@ -249,11 +157,11 @@ impl Config {
         )?;
         refuse_if(self.prefix.len() > 1024, "prefix must be at most 1024 bytes")?;
         refuse_if(
-            !self.uses_tls && (self.tls.has_files() || self.tls.name().is_some()),
+            !self.uses_tls && (self.tls.has_files() || self.tls.name.as_deref().is_some()),
             "tls_ca, tls_cert, tls_key and tls_name need a rediss:// URL",
         )?;
         refuse_if(
-            self.tls.cert().is_some() != self.tls.key().is_some(),
+            self.tls.cert.as_deref().is_some() != self.tls.key.as_deref().is_some(),
             "give tls_cert and tls_key together",
         )?;
         refuse_if(

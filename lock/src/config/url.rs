@@ -68,7 +68,7 @@ impl Config {
             config.set(parameter).map_err(|problem| bad_url(parameter.refusal(&problem)))?;
         }
         if is_insecure {
-            config.tls.set_insecure(true);
+            config.tls.is_insecure = true;
         }
         Ok(config)
     }
@@ -102,7 +102,7 @@ impl Config {
         let db = self.read_topology(kind, path, parameters)?.trim_end_matches(['/', ' ']);
         if !db.is_empty() {
             let db = db.trim().parse();
-            self.login.set_db(db.map_err(|_| bad_url("the path must be a database number"))?);
+            self.login.db = db.map_err(|_| bad_url("the path must be a database number"))?;
         }
 
         // go-redis writes the sentinels' login before the host, and the primary's as parameters.
@@ -177,14 +177,14 @@ impl Config {
             "timeout" => self.timeout = parameter.time()?,
             "max_outage" => self.max_outage = parameter.time()?,
             "ttl" => self.default_ttl = parameter.time()?,
-            "db" => self.login.set_db(parameter.number()?),
+            "db" => self.login.db = parameter.number()?,
 
             // A template leaves these empty where there is no login.
             "user" | "password" | "sentinel_user" | "sentinel_password" if value.is_empty() => {}
-            "user" => self.login.set_user(value.to_owned()),
+            "user" => self.login.user = Some(value.to_owned()),
             "password" => self.set_only_password(Role::Data, fixed())?,
             "password_file" => self.set_only_password(Role::Data, in_file(Role::Data))?,
-            "sentinel_user" => self.sentinel_login.set_user(value.to_owned()),
+            "sentinel_user" => self.sentinel_login.user = Some(value.to_owned()),
             "sentinel_password" => self.set_only_password(Role::Sentinel, fixed())?,
             "sentinel_password_file" => {
                 self.set_only_password(Role::Sentinel, in_file(Role::Sentinel))?;
@@ -194,7 +194,7 @@ impl Config {
             "tls_cert" => self.tls.set_cert(path()),
             "tls_key" => self.tls.set_key(path()),
             "tls_name" => self.tls.set_name(value),
-            "tls_insecure" => self.tls.set_insecure(parameter.switch()?),
+            "tls_insecure" => self.tls.is_insecure = parameter.switch()?,
             "ssl" => match parameter.switch()? {
                 true if is_socket => return Err("a Unix socket has no TLS".to_owned()),
                 false if self.uses_tls => return Err("it contradicts rediss://".to_owned()),
@@ -202,9 +202,9 @@ impl Config {
             },
             "ssl_cert_reqs" => match is_certificate_required(value)? {
                 true if !self.uses_tls => return Err("it needs a rediss:// URL".to_owned()),
-                is_required => self.tls.set_insecure(!is_required),
+                is_required => self.tls.is_insecure = !is_required,
             },
-            "ssl_check_hostname" => self.tls.set_accepts_any_name(!parameter.switch()?),
+            "ssl_check_hostname" => self.tls.accepts_any_name = !parameter.switch()?,
             "ssl_ca_path" => return Err("not supported; give one PEM file as tls_ca".to_owned()),
             "ssl_password" => return Err("an encrypted key is not supported".to_owned()),
 
@@ -220,13 +220,13 @@ impl Config {
 
     /// With both a password and a file, either could be the one that was meant.
     fn set_only_password(&mut self, role: Role, password: Password) -> Result<(), String> {
-        match (self.login(role).password(), &password) {
+        match (self.login(role).password.as_ref(), &password) {
             (Some(Password::Fixed(_)), Password::Changing(_))
             | (Some(Password::Changing(_)), Password::Fixed(_)) => {
                 Err("give a password or a file with it, not both".to_owned())
             }
             _ => {
-                self.login_mut(role).set_password(password);
+                self.login_mut(role).password = Some(password);
                 Ok(())
             }
         }

@@ -122,7 +122,7 @@ impl Authenticator {
 
     /// The command for a dial that has until `deadline`. `None` if there is no login.
     pub(super) fn for_new_connection(self: &Arc<Self>, deadline: BootInstant) -> Option<Cmd> {
-        if self.login.user().is_none() && self.login.password().is_none() {
+        if self.login.user.as_deref().is_none() && self.login.password.as_ref().is_none() {
             return None;
         }
         // Until a server has let the client in, the answer that `start` waited for is new enough.
@@ -139,13 +139,13 @@ impl Authenticator {
     /// The command for a connection of an earlier generation, and the one that it then belongs to.
     pub(super) fn for_open_connection(&self) -> (Generation, Cmd) {
         let state = self.state.lock();
-        let (user, password) = match (&state.credentials, self.login.password()) {
+        let (user, password) = match (&state.credentials, self.login.password.as_ref()) {
             (Some(credentials), _) => credentials.user_and_password(),
             (None, Some(Password::Fixed(password))) => (None, password.as_str()),
             (None, _) => (None, ""),
         };
         let mut auth = cmd("AUTH");
-        auth.arg(user.or(self.login.user())).arg(password);
+        auth.arg(user.or(self.login.user.as_deref())).arg(password);
         (self.generation(), auth)
     }
 
@@ -188,7 +188,7 @@ impl Authenticator {
     }
 
     fn provider(&self) -> Option<&Arc<dyn Provider>> {
-        match self.login.password() {
+        match self.login.password.as_ref() {
             Some(Password::Changing(provider)) => Some(provider),
             Some(Password::Fixed(_)) | None => None,
         }

@@ -105,19 +105,19 @@ impl Endpoint {
 
 /// One line: `id ip:port@bus[,hostname] flags primary-id ping-sent pong epoch link slot...`.
 pub(crate) struct ClusterMember {
-    id: String,
+    pub(crate) id: String,
     /// `ip:port@bus`.
     endpoint: String,
     /// Where it says that clients find it. Without `CLUSTER SLOTS`, by its host name if it has one.
-    address: Address,
-    ip: Address,
+    pub(crate) address: Address,
+    pub(crate) ip: Address,
     /// Whether the host in `address` is a guess, because the cluster gives none.
-    lacks_host: bool,
+    pub(crate) lacks_host: bool,
     flags: String,
     follows: String,
     /// Whether a ping to it is still unanswered.
     is_pinged: bool,
-    slots: Vec<RangeInclusive<u16>>,
+    pub(crate) slots: Vec<RangeInclusive<u16>>,
 }
 
 impl ClusterMember {
@@ -154,22 +154,6 @@ impl ClusterMember {
         self.address = Address::Tcp(host.or(self.ip.host()).unwrap_or_default().to_owned(), port);
     }
 
-    pub(crate) fn id(&self) -> &str {
-        &self.id
-    }
-
-    pub(crate) fn address(&self) -> &Address {
-        &self.address
-    }
-
-    pub(crate) fn ip(&self) -> &Address {
-        &self.ip
-    }
-
-    pub(crate) fn lacks_host(&self) -> bool {
-        self.lacks_host
-    }
-
     /// What a redirection may call it. An empty host stands for any.
     pub(crate) fn names(&self) -> Vec<Address> {
         let mut names = vec![self.address.clone(), self.ip.clone()];
@@ -179,10 +163,6 @@ impl ClusterMember {
 
     pub(crate) fn is_myself(&self) -> bool {
         self.has_flag("myself")
-    }
-
-    pub(crate) fn slots(&self) -> &[RangeInclusive<u16>] {
-        &self.slots
     }
 
     pub(crate) fn is_primary(&self) -> bool {

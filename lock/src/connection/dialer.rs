@@ -30,9 +30,9 @@ pub(crate) struct Access {
 impl Access {
     /// Reads the files and asks the callback for the first time.
     pub(crate) fn new(config: &Config, deadline: BootInstant) -> Result<Self, Error> {
-        let start = |role| Authenticator::start(config.login(role), config.timeout(), deadline);
+        let start = |role| Authenticator::start(config.login(role), config.timeout, deadline);
         Ok(Self {
-            tls: config.tls().map(|settings| Tls::new(settings, config.seeds())).transpose()?,
+            tls: config.tls().map(|settings| Tls::new(settings, &config.seeds)).transpose()?,
             data: start(Role::Data)?,
             sentinel: start(Role::Sentinel)?,
         })
@@ -41,11 +41,11 @@ impl Access {
 
 /// The source of every connection to one address, and of what is known of the server there.
 pub(crate) struct Dialer {
-    address: Address,
+    pub(super) address: Address,
     role: Role,
-    config: Arc<Config>,
+    pub(crate) config: Arc<Config>,
     tls: Option<Tls>,
-    authenticator: Arc<Authenticator>,
+    pub(super) authenticator: Arc<Authenticator>,
     /// The cluster node that each connection must lead to.
     cluster_id: OnceLock<String>,
     server_info: Mutex<ServerInfo>,
@@ -73,18 +73,6 @@ impl Dialer {
         self.cluster_id.get_or_init(|| id.to_owned());
     }
 
-    pub(super) fn authenticator(&self) -> &Arc<Authenticator> {
-        &self.authenticator
-    }
-
-    pub(super) fn address(&self) -> &Address {
-        &self.address
-    }
-
-    pub(crate) fn config(&self) -> &Config {
-        &self.config
-    }
-
     /// What the newest connection learnt. A restart closes every connection, and a new one updates
     /// this. So whoever has a working connection finds its server described here.
     pub(crate) fn server_info(&self) -> MutexGuard<'_, ServerInfo> {
@@ -95,12 +83,12 @@ impl Dialer {
     /// go in one write.
     pub(super) fn dial(&self, deadline: BootInstant) -> Result<(Connection, Run), Error> {
         let auth = self.authenticator.for_new_connection(deadline);
-        let earlier_id = self.server_info().last_connection_id();
+        let earlier_id = self.server_info().last_connection_id;
         let start = BootInstant::now();
         let mut connection = Connection::open(&self.address, self.tls.as_ref(), deadline)?;
         let opened = BootInstant::now();
         self.dial_time.record(opened - start);
-        let (db, cluster_id) = (self.config.login(self.role).db(), self.cluster_id.get());
+        let (db, cluster_id) = (self.config.login(self.role).db, self.cluster_id.get());
         if let Some(auth) = &auth {
             connection.push(auth);
         }
@@ -141,13 +129,13 @@ impl Dialer {
             Ok(info) => {
                 let (info, mut server) = (decode(info)?, self.server_info());
                 server.record_info(&info, distance, BootInstant::now());
-                server.run()
+                server.run
             }
             Err(denied) if denied.kind() == ErrorKind::Config => {
                 let (id, mode) = self.ask_hello(&mut connection, deadline).map_err(|_| denied)?;
                 let mut server = self.server_info();
                 server.record_hello(id, earlier_id, &mode, distance, BootInstant::now());
-                server.run()
+                server.run
             }
             Err(error) => return Err(error),
         };
@@ -201,7 +189,7 @@ impl Dialer {
     /// The error for a connection of this dialer's that broke.
     pub(super) fn io_error(&self, cause: &io::Error) -> Error {
         let address = &self.address;
-        let has_answered = !matches!(self.server_info().origin(), ServerOrigin::Unknown);
+        let has_answered = !matches!(self.server_info().origin, ServerOrigin::Unknown);
         match &self.tls {
             // Only rustls reports this kind.
             Some(tls) if cause.kind() == io::ErrorKind::InvalidData => {

@@ -41,15 +41,15 @@ pub(crate) struct NodeId(u64);
 
 /// The server at one address, with its connections and what is known of it.
 pub(crate) struct Node {
-    id: NodeId,
-    dialer: Arc<Dialer>,
+    pub(crate) id: NodeId,
+    pub(crate) dialer: Arc<Dialer>,
     slots: Arc<SlotManager>,
     pool: Pool,
     combiner: Combiner,
     latency: Latency,
     /// Whether one script call may name keys of several slots. A cluster soon says that it may not.
     can_merge: AtomicBool,
-    replication: Replication,
+    pub(crate) replication: Replication,
     /// For the topology's questions.
     own_connections: ReservedConnections,
     last_answer: LatestInstant,
@@ -74,12 +74,8 @@ impl Node {
         }
     }
 
-    pub(crate) fn id(&self) -> NodeId {
-        self.id
-    }
-
     pub(crate) fn address(&self) -> &Address {
-        self.dialer.address()
+        &self.dialer.address
     }
 
     pub(crate) fn server_info(&self) -> ServerInfo {
@@ -87,17 +83,17 @@ impl Node {
     }
 
     pub(crate) fn run(&self) -> Run {
-        self.dialer.server_info().run()
+        self.dialer.server_info().run
     }
 
     /// When something last happened that calls earlier confirmations into doubt: another server was
     /// found at the address, a replica dropped out, the eviction policy changed, or a member of a quorum
     /// answered for the first time.
     pub(crate) fn last_change(&self) -> BootInstant {
-        let is_member = *self.dialer.config().topology() == Topology::Quorum;
+        let is_member = self.dialer.config.topology == Topology::Quorum;
         let server = self.dialer.server_info();
         let last_change = self.replication.last_dropout().max(server.last_policy_change());
-        match server.origin() {
+        match server.origin {
             ServerOrigin::Replaced { first_seen, .. } => first_seen.max(last_change),
             ServerOrigin::First { first_seen, .. } if is_member => first_seen.max(last_change),
             ServerOrigin::Unknown | ServerOrigin::First { .. } => last_change,
@@ -106,7 +102,7 @@ impl Node {
 
     /// Notes a write. Returns whether it had better wait for a replica check.
     pub(crate) fn record_write(&self, now: BootInstant) -> bool {
-        let replaced = match self.dialer.server_info().origin() {
+        let replaced = match self.dialer.server_info().origin {
             ServerOrigin::Replaced { first_seen, .. } => first_seen,
             ServerOrigin::Unknown | ServerOrigin::First { .. } => BootInstant::from_nanos(0),
         };
@@ -124,12 +120,8 @@ impl Node {
     /// How many replicas a write waits for now, and the proof for any others.
     pub(crate) fn required_replicas(&self) -> (u32, Option<PrimaryProof>) {
         let confirmation =
-            self.replication.state().confirmation(self.dialer.config(), BootInstant::now());
-        (confirmation.replicas(), confirmation.proof())
-    }
-
-    pub(crate) fn replication(&self) -> &Replication {
-        &self.replication
+            self.replication.state().confirmation(&self.dialer.config, BootInstant::now());
+        (confirmation.replicas, confirmation.proof)
     }
 
     pub(crate) fn retire_connections(&self) {
@@ -146,38 +138,32 @@ impl Node {
         self.own_connections.dial_in_place(&self.slots, deadline)
     }
 
-    pub(crate) fn dialer(&self) -> &Dialer {
-        &self.dialer
-    }
-
     pub(crate) fn check_eviction(&self) -> Result<(), Error> {
-        self.dialer.server_info().check_eviction(self.dialer.config(), self.address())
+        self.dialer.server_info().check_eviction(&self.dialer.config, self.address())
     }
 
     /// Whether a lock here needs a record without an expiry.
     pub(crate) fn needs_records(&self) -> bool {
-        self.dialer.server_info().eviction().needs_records()
+        self.dialer.server_info().eviction.needs_records()
     }
 
     /// Whether a script may name keys of only one slot.
     pub(crate) fn is_sharded(&self) -> bool {
-        !self.can_merge.load(Relaxed) || self.dialer.server_info().mode() == ServerMode::Cluster
+        !self.can_merge.load(Relaxed) || self.dialer.server_info().mode == ServerMode::Cluster
     }
 
     /// Whether the server may grant a lease of `ttl`, to a request that `keeps_records` or not.
     pub(crate) fn check_grant(&self, ttl: Duration, keeps_records: bool) -> Result<(), Error> {
         let (address, server) = (self.address(), self.dialer.server_info());
-        let (policy, needs_records) = (
-            server.check_eviction(self.dialer.config(), address),
-            server.eviction().needs_records(),
-        );
+        let (policy, needs_records) =
+            (server.check_eviction(&self.dialer.config, address), server.eviction.needs_records());
         drop(server);
         // A new connection reads the policy at once, which someone may correct at any time.
         policy.inspect_err(|_| self.slots.retire_connections())?;
         if needs_records && !keeps_records {
             return Err(Error::unavailable(format!("Redis at {address} has begun to evict keys")));
         }
-        match self.pause(self.dialer.config(), ttl) {
+        match self.pause(&self.dialer.config, ttl) {
             None => Ok(()),
             Some(Pause::AfterStart(left)) => Err(Error::unavailable(format!(
                 "Redis at {address} has just started, and earlier leases may still run; \
@@ -235,7 +221,7 @@ impl Node {
     /// with writes that wait for it, and the question that would end that must not queue behind them.
     /// Nor must it fail because the pool of a source can get no thread.
     pub(crate) fn send_aside(&self, requests: &[Request], deadline: BootInstant) -> Vec<Outcome> {
-        let has_replicas = self.replication.state().known() > 0;
+        let has_replicas = self.replication.state().known > 0;
         if has_replicas || self.pool.start().is_err() {
             self.send_reserved(requests, &self.own_connections, deadline)
         } else {
@@ -264,7 +250,7 @@ impl Node {
     /// in the usual way. That is quicker too when callers are many, since one write then serves them all.
     pub(crate) fn post(&self, request: &Request, deadline: BootInstant) -> Option<Receipt> {
         let needs_replicas =
-            request.consistency() != Consistency::None && self.required_replicas().0 > 0;
+            request.consistency != Consistency::None && self.required_replicas().0 > 0;
         if needs_replicas || self.combiner.is_crowded() {
             return None;
         }
@@ -385,18 +371,17 @@ impl Node {
 
         let mut pipeline = self.pipeline(requests, route, deadline);
         let result = pipeline.run(connection);
-        if !pipeline.is_merging() && self.can_merge.load(Relaxed) {
+        if !pipeline.merging && self.can_merge.load(Relaxed) {
             self.can_merge.store(false, Relaxed);
         }
         // Too few replicas can mean a failover. The topology's thread looks into that, unless
         // `replicas` is set.
-        let may_be_deposed =
-            pipeline.shortfall().is_some() && self.dialer.config().replicas().is_some();
-        if pipeline.is_read_only() || may_be_deposed {
+        let may_be_deposed = pipeline.shortfall.is_some() && self.dialer.config.replicas.is_some();
+        if pipeline.is_read_only || may_be_deposed {
             // On a new connection, the host name may lead to the new primary.
             self.slots.retire_connections();
         }
-        if let Some(acknowledged) = pipeline.shortfall() {
+        if let Some(acknowledged) = pipeline.shortfall {
             self.replication.record_shortfall(acknowledged);
         }
         if let Err(cause) = result {
@@ -405,7 +390,7 @@ impl Node {
             self.slots.record_failure(start, deadline);
             return fail_all(requests.len(), Failure::unknown(self.dialer.io_error(&cause)));
         }
-        let (outcomes, end) = (pipeline.into_outcomes(), BootInstant::now());
+        let (outcomes, end) = (pipeline.outcomes, BootInstant::now());
         *last_worked = self.slots.record_answer(start, end);
         // A request that was refused here was never sent, and says nothing of the round trip.
         if outcomes.first().is_some_and(Result::is_ok) {
@@ -424,13 +409,13 @@ impl Node {
     ) -> Pipeline<'a> {
         let mut pipeline = Pipeline::new(requests, self.address(), deadline)
             .confirmed_by(
-                self.replication.state().confirmation(self.dialer.config(), BootInstant::now()),
+                self.replication.state().confirmation(&self.dialer.config, BootInstant::now()),
             )
             .merging(self.can_merge.load(Relaxed))
             .asking(matches!(route, Route::Asking));
         for (index, request) in requests.iter().enumerate() {
-            if let Consistency::Grant(ttl) = request.consistency()
-                && let Err(error) = self.check_grant(ttl, request.keeps_records())
+            if let Consistency::Grant(ttl) = request.consistency
+                && let Err(error) = self.check_grant(ttl, request.keeps_records)
             {
                 pipeline.refuse(index, error);
             }
@@ -440,7 +425,7 @@ impl Node {
 }
 
 fn only_reply<T: FromRedisValue>(mut outcomes: Vec<Outcome>) -> Result<T, Error> {
-    decode(outcomes.remove(0)?.into_value())
+    decode(outcomes.remove(0)?.value)
 }
 
 pub(crate) fn fail_all(requests: usize, failure: Failure) -> Vec<Outcome> {

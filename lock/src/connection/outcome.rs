@@ -12,34 +12,22 @@ pub(crate) type Outcome = Result<Answer, Failure>;
 /// A reply that counts.
 #[derive(Clone, Debug)]
 pub(crate) struct Answer {
-    value: Value,
-    proof: Option<PrimaryProof>,
+    pub(crate) value: Value,
+    /// What the request's write rests on, if a replica was not waited for.
+    pub(crate) proof: Option<PrimaryProof>,
 }
 
 impl Answer {
     pub(crate) fn new(value: Value, proof: Option<PrimaryProof>) -> Self {
         Self { value, proof }
     }
-
-    pub(crate) fn value(&self) -> &Value {
-        &self.value
-    }
-
-    pub(crate) fn into_value(self) -> Value {
-        self.value
-    }
-
-    /// What the request's write rests on, if a replica was not waited for.
-    pub(crate) fn proof(&self) -> Option<PrimaryProof> {
-        self.proof
-    }
 }
 
 /// A request's error, with what is known of its delivery.
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
-    error: Error,
-    delivery: Delivery,
+    pub(crate) error: Error,
+    pub(crate) delivery: Delivery,
 }
 
 /// Whether Redis executed a request that failed.
@@ -90,14 +78,6 @@ impl Failure {
         Self::new(Error::without_key(kind, message), delivery)
     }
 
-    pub(crate) fn error(&self) -> &Error {
-        &self.error
-    }
-
-    pub(crate) fn into_error(self) -> Error {
-        self.error
-    }
-
     /// Whether Redis may have executed the request, or may yet.
     pub(crate) fn may_have_run(&self) -> bool {
         self.delivery == Delivery::Unknown
@@ -106,10 +86,6 @@ impl Failure {
     /// Whether a request for a single key would have run.
     pub(crate) fn is_in_moving_slot(&self) -> bool {
         self.delivery == Delivery::KeysApart
-    }
-
-    pub(crate) fn delivery(&self) -> &Delivery {
-        &self.delivery
     }
 }
 

@@ -29,15 +29,17 @@ const MAX_MERGED: usize = 500;
 pub(super) struct Pipeline<'a> {
     requests: &'a [&'a Request],
     /// One for each request. It is a placeholder until the request is answered or refused.
-    outcomes: Vec<Outcome>,
+    pub(super) outcomes: Vec<Outcome>,
     address: &'a Address,
     deadline: BootInstant,
     confirmation: Confirmation,
-    merging: bool,
+    /// `false` once the server has said that it does not take keys of several slots.
+    pub(super) merging: bool,
     asking: bool,
-    is_read_only: bool,
+    /// Whether the server has said that it is a replica.
+    pub(super) is_read_only: bool,
     /// How many replicas acknowledged, if that was too few although they had had time.
-    shortfall: Option<u32>,
+    pub(super) shortfall: Option<u32>,
 }
 
 /// Which of the two writes this is.
@@ -98,24 +100,6 @@ impl<'a> Pipeline<'a> {
         Ok(())
     }
 
-    /// `false` once the server has said that it does not take keys of several slots.
-    pub(super) fn is_merging(&self) -> bool {
-        self.merging
-    }
-
-    /// Whether the server has said that it is a replica.
-    pub(super) fn is_read_only(&self) -> bool {
-        self.is_read_only
-    }
-
-    pub(super) fn shortfall(&self) -> Option<u32> {
-        self.shortfall
-    }
-
-    pub(super) fn into_outcomes(self) -> Vec<Outcome> {
-        self.outcomes
-    }
-
     /// Sends the requests at `indexes` in one write. Returns those that need the second pass.
     fn exchange(
         &mut self,
@@ -127,10 +111,10 @@ impl<'a> Pipeline<'a> {
         let merges = |a: &usize, b: &usize| merge && requests[*a].merges_with(requests[*b]);
         // A call is one command, and stands for one request or for several merged ones.
         let calls = || indexes.chunk_by(merges).flat_map(|run| run.chunks(MAX_MERGED));
-        let needs_replicas = |index: &usize| requests[*index].consistency() != Consistency::None;
+        let needs_replicas = |index: &usize| requests[*index].consistency != Consistency::None;
 
         self.push_calls(calls(), pass, connection);
-        let (replicas, proof) = (self.confirmation.replicas(), self.confirmation.proof());
+        let (replicas, proof) = (self.confirmation.replicas, self.confirmation.proof);
         let limit = (self.deadline.remaining() * 3 / 4).min(MAX_REPLICA_WAIT);
         let waits = replicas > 0 && indexes.iter().any(needs_replicas);
         if waits {
@@ -197,7 +181,7 @@ impl<'a> Pipeline<'a> {
                     sources_sent.push(script);
                     connection.push(&first.with_source(script));
                 }
-                _ => connection.push(first.command()),
+                _ => connection.push(&first.command),
             }
         }
     }
@@ -219,15 +203,14 @@ impl<'a> Pipeline<'a> {
             }
             reply => decode(reply).unwrap_or(0),
         };
-        if confirmed >= self.confirmation.replicas() {
+        if confirmed >= self.confirmation.replicas {
             return None;
         }
         self.shortfall = (waited >= SLOW_REPLICA).then_some(confirmed);
         Some(Error::unavailable(format!(
             "only {confirmed} of {} replicas confirmed a write to Redis at {}; \
              a replica is down, or a failover is under way",
-            self.confirmation.replicas(),
-            self.address
+            self.confirmation.replicas, self.address
         )))
     }
 }

@@ -152,7 +152,7 @@ impl Pool {
                 // The server may only be full, or take a new password. A connection that it has
                 // accepted before still works then, so one that is lent is waited for.
                 Some(_) => {}
-                None if deadline.has_passed() => return Err(shared.slots.dialer().timeout_error()),
+                None if deadline.has_passed() => return Err(shared.slots.dialer.timeout_error()),
                 None if lent > 0 && !grow_at.has_passed() => wake_at = grow_at,
                 None if lent < MAX_CONNECTIONS => shared.dial_soon.unpark(),
                 None => {}
@@ -261,7 +261,7 @@ impl Manager {
             .idle_timeout(None)
             .error_handler(Box::new(r2d2::NopErrorHandler))
             .build_unchecked(self);
-        let authenticator = Arc::clone(shared.slots.dialer().authenticator());
+        let authenticator = Arc::clone(&shared.slots.dialer.authenticator);
         let connections = Arc::new(Connections { r2d2, shared });
         authenticator.register(Arc::<Connections>::downgrade(&connections));
         let for_job = Arc::clone(&connections);

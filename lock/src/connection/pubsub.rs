@@ -15,7 +15,8 @@ use crate::sys::{BootInstant, Interrupter};
 /// A subscription that the server has confirmed, on a connection of its own.
 pub(crate) struct PubSub {
     connection: Connection,
-    run: Run,
+    /// The run of the server that has the subscription.
+    pub(crate) run: Run,
     channel: String,
     authenticator: Arc<Authenticator>,
     /// The credentials that it last logged in with.
@@ -40,12 +41,12 @@ impl PubSub {
     ) -> Result<Self, SubscribeError> {
         // Waiters poll meanwhile, and the answers to their polls end the backoff.
         if node.is_backing_off() {
-            return Err(SubscribeError::Unreachable(node.dialer().timeout_error()));
+            return Err(SubscribeError::Unreachable(node.dialer.timeout_error()));
         }
-        let authenticator = Arc::clone(node.dialer().authenticator());
+        let authenticator = Arc::clone(&node.dialer.authenticator);
         let login = authenticator.generation();
         let (mut connection, run) =
-            node.dialer().dial(deadline).map_err(SubscribeError::Unreachable)?;
+            node.dialer.dial(deadline).map_err(SubscribeError::Unreachable)?;
         connection.push(cmd("SUBSCRIBE").arg(channel));
         match connection.exchange(1, deadline).as_deref() {
             Ok([Value::ServerError(_)]) => Err(SubscribeError::Refused),
@@ -53,13 +54,8 @@ impl PubSub {
                 let channel = channel.to_owned();
                 Ok(Self { connection, run, channel, authenticator, login, is_logging_in: false })
             }
-            Err(cause) => Err(SubscribeError::Unreachable(node.dialer().io_error(cause))),
+            Err(cause) => Err(SubscribeError::Unreachable(node.dialer.io_error(cause))),
         }
-    }
-
-    /// The run of the server that has the subscription.
-    pub(crate) fn run(&self) -> Run {
-        self.run
     }
 
     pub(crate) fn interrupter(&mut self) -> Interrupter {

@@ -36,12 +36,12 @@ pub(crate) enum Consistency {
 /// One command, with the hash slot that routes it.
 #[derive(Clone)]
 pub(crate) struct Request {
-    command: Cmd,
+    pub(super) command: Cmd,
     kind: Kind,
-    slot: u16,
-    consistency: Consistency,
+    pub(crate) slot: u16,
+    pub(crate) consistency: Consistency,
     /// Whether a grant that it makes is safe from a server that evicts keys which have an expiry.
-    keeps_records: bool,
+    pub(super) keeps_records: bool,
 }
 
 /// Which forms a request can be sent in.
@@ -118,22 +118,6 @@ impl Request {
     /// The keys that a script call names.
     pub(crate) fn keys(&self) -> impl Iterator<Item = &[u8]> {
         self.words().skip(SCRIPT_HEAD).take(self.key_count())
-    }
-
-    pub(super) fn command(&self) -> &Cmd {
-        &self.command
-    }
-
-    pub(crate) fn slot(&self) -> u16 {
-        self.slot
-    }
-
-    pub(crate) fn consistency(&self) -> Consistency {
-        self.consistency
-    }
-
-    pub(super) fn keeps_records(&self) -> bool {
-        self.keeps_records
     }
 
     pub(super) fn called_script(&self) -> Option<&'static Script> {

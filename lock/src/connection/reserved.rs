@@ -50,7 +50,7 @@ impl ReservedConnections {
     /// Opens one for later requests, if a thread can be had. When the server turns slow, there may be
     /// time for a renewal, but not for a dial before it.
     pub(super) fn dial_in_background(&self, manager: &Arc<SlotManager>) {
-        let (mut slots, timeout) = (self.0.lock(), manager.dialer().config().timeout());
+        let (mut slots, timeout) = (self.0.lock(), manager.dialer.config.timeout);
         if !slots.next_background_dial.has_passed() {
             return;
         }
@@ -84,7 +84,7 @@ impl ReservedConnections {
 
     /// Keeps `open` unless another connection has come meanwhile.
     fn fill(&self, open: ConnectionSlot, manager: &SlotManager) {
-        self.register(manager.dialer().authenticator());
+        self.register(&manager.dialer.authenticator);
         if let Some(slot @ ConnectionSlot::Empty) = self.0.lock().idle.last_mut() {
             *slot = open;
         }
@@ -111,7 +111,7 @@ impl ReservedConnections {
         let ConnectionSlot::Open { dialer, .. } = &slot else {
             return self.0.lock().idle.insert(0, slot);
         };
-        self.register(dialer.authenticator());
+        self.register(&dialer.authenticator);
         let idle = &mut self.0.lock().idle;
         // A second slot is taken when the first is silent. An old connection could be as dead as
         // the first, so the others are closed, and such a retry dials.

@@ -93,7 +93,7 @@ impl Connection {
                 self.posted_script = Some(script);
                 self.push(&request.with_source(script));
             }
-            _ => self.push(request.command()),
+            _ => self.push(&request.command),
         }
         self.write(deadline)?;
         let receipt = Receipt::default();

@@ -50,7 +50,7 @@ impl ConnectionSlot {
         let Self::Open { connection, dialer, login, .. } = self else {
             return Ok(());
         };
-        let authenticator = dialer.authenticator();
+        let authenticator = &dialer.authenticator;
         if *login == authenticator.generation() || deadline.has_passed() {
             return Ok(());
         }
@@ -72,7 +72,7 @@ impl ConnectionSlot {
 
 /// Fills and checks the slots of one server, by what its recent failures say.
 pub(super) struct SlotManager {
-    dialer: Arc<Dialer>,
+    pub(super) dialer: Arc<Dialer>,
     /// A connection that has not worked since then is not used again.
     retired_at: LatestInstant,
     /// Rises with each timeout over TLS, and falls with each answer.
@@ -84,12 +84,8 @@ impl SlotManager {
         Self { dialer, retired_at: LatestInstant::default(), recent_timeouts: AtomicU32::new(0) }
     }
 
-    pub(super) fn dialer(&self) -> &Dialer {
-        &self.dialer
-    }
-
     pub(super) fn dial(&self, deadline: BootInstant) -> Result<ConnectionSlot, Error> {
-        let login = self.dialer.authenticator().generation();
+        let login = self.dialer.authenticator.generation();
         let (connection, run) = self.dialer.dial(deadline)?;
         let (dialer, last_worked) = (Arc::clone(&self.dialer), BootInstant::now());
         Ok(ConnectionSlot::Open { connection, dialer, run, last_worked, login })
@@ -98,7 +94,7 @@ impl SlotManager {
     /// Each timeout costs a new TLS handshake, which slows the server and makes more timeouts. So a
     /// fleet must back off to let it recover. Each recent timeout adds one step to the longest pause.
     pub(super) fn dial_after_backoff(&self) -> Result<ConnectionSlot, Error> {
-        let timeout = self.dialer.config().timeout();
+        let timeout = self.dialer.config.timeout;
         let steps = Backoff::exponential(timeout / 4, Duration::MAX).steps();
         let longest_pause: Duration = steps.take(self.recent_timeouts.load(Relaxed) as usize).sum();
         thread::sleep(longest_pause.mul_f32(fastrand::f32()));
@@ -121,7 +117,7 @@ impl SlotManager {
             return false;
         };
         Arc::ptr_eq(dialer, &self.dialer)
-            && *run == dialer.server_info().run()
+            && *run == dialer.server_info().run
             && *last_worked >= self.retired_at.get()
             && (last_worked.elapsed() < CHECK_AFTER_IDLE || connection.is_open())
     }
@@ -151,7 +147,7 @@ impl SlotManager {
     }
 
     fn count_timeout(&self) {
-        if self.dialer.config().tls().is_some() {
+        if self.dialer.config.tls().is_some() {
             let raise = |count: u32| (count < MAX_COUNTED_TIMEOUTS).then_some(count + 1);
             let _ = self.recent_timeouts.fetch_update(Relaxed, Relaxed, raise);
         }

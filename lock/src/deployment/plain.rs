@@ -54,7 +54,7 @@ impl PlainSource {
         node: &Arc<Node>,
         deadline: BootInstant,
     ) -> Result<SlotMap, Error> {
-        let is_in_use = node.replication().is_in_use();
+        let is_in_use = node.replication.is_in_use();
         let interval = if is_in_use { NAME_CHECK_INTERVAL } else { IDLE_NAME_CHECK_INTERVAL };
         if self.last_name_check.elapsed() >= interval {
             self.dial_name(node, deadline);
@@ -127,12 +127,12 @@ impl PlainSource {
         let dialed = in_parallel([move || dialing.dial_anew(deadline)], deadline).remove(0);
         let dialed = dialed.and_then(|dialed| dialed);
         let server = node.server_info();
-        if dialed.is_ok() && server.run_id().is_none() {
+        if dialed.is_ok() && server.run_id.as_deref().is_none() {
             // A new server would pass for the old one, so only new connections may be used.
             node.retire_connections();
         }
         match dialed {
-            Ok(run) if run != self.run || server.is_replica() => PrimaryStatus::Deposed,
+            Ok(run) if run != self.run || server.is_replica => PrimaryStatus::Deposed,
             Ok(_) => PrimaryStatus::Proven(PrimaryProof::new(self.last_name_check, MAX_TRUST)),
             // The name may lead to a successor that this client cannot reach, or that turns it away.
             Err(_) => PrimaryStatus::Unknown,
@@ -142,5 +142,5 @@ impl PlainSource {
 
 /// Each step gets the whole `timeout`, or a distant server would have none left for the last.
 fn within_timeout(node: &Node, deadline: BootInstant) -> BootInstant {
-    deadline.min(BootInstant::after(node.dialer().config().timeout()))
+    deadline.min(BootInstant::after(node.dialer.config.timeout))
 }

@@ -78,19 +78,13 @@ struct FollowUp {
 /// One member's outcomes of a call.
 pub(crate) struct MemberAnswer {
     member: usize,
-    outcomes: Vec<Outcome>,
-}
-
-impl MemberAnswer {
     /// One for each request.
-    pub(crate) fn outcomes(&self) -> &[Outcome] {
-        &self.outcomes
-    }
+    pub(crate) outcomes: Vec<Outcome>,
 }
 
 /// Requests that have gone to every member, and the answers so far.
 pub(crate) struct QuorumCall {
-    requests: Vec<Request>,
+    pub(crate) requests: Vec<Request>,
     deadline: BootInstant,
     answers: Mutex<Vec<MemberAnswer>>,
     /// Once the caller has decided, an unpark would only disturb its next request.
@@ -138,7 +132,7 @@ impl Quorum {
         let (mut addresses, mut run_ids) = (HashSet::new(), HashSet::new());
         for node in self.primaries() {
             let address = node.address();
-            let run_id = node.server_info().run_id().map(str::to_owned);
+            let run_id = node.server_info().run_id.as_deref().map(str::to_owned);
             if !addresses.insert(address.clone()) || run_id.is_some_and(|id| !run_ids.insert(id)) {
                 return Err(Error::config(format!(
                     "the server at {address} is listed twice; a quorum needs independent servers"
@@ -204,10 +198,6 @@ impl QuorumCall {
         self.answers.lock()
     }
 
-    pub(crate) fn requests(&self) -> &[Request] {
-        &self.requests
-    }
-
     /// Blocks until a majority has answered and there may be news, or until `deadline`.
     pub(crate) fn wait(&self, deadline: BootInstant) {
         self.caller.park_until(deadline);
@@ -245,7 +235,7 @@ impl MemberTask {
                     let is_due = |index: usize| {
                         answer.outcomes[index]
                             .as_ref()
-                            .is_ok_and(|answer| *answer.value() == follow_up.reply)
+                            .is_ok_and(|answer| answer.value == follow_up.reply)
                     };
                     let due = follow_up.requests.iter().filter(|(index, _)| is_due(*index));
                     requests.extend(due.map(|(_, request)| request.clone()));

@@ -26,8 +26,8 @@ enum Source {
 impl TopologyRefresher {
     /// Also gives the map to use until the first refresh.
     pub(super) fn new(mut registry: NodeRegistry) -> (Self, SlotMap) {
-        let seeds = registry.seeds();
-        let source = match registry.config().topology() {
+        let seeds = &registry.seeds;
+        let source = match &registry.config.topology {
             Topology::Plain | Topology::Quorum => Source::Plain(PlainSource::new(Run::default())),
             Topology::Sentinel(name) => Source::Sentinel(SentinelSource::new(name, seeds)),
             Topology::Cluster => Source::Cluster(ClusterSource::new(seeds)),
@@ -35,7 +35,7 @@ impl TopologyRefresher {
         let first = registry.first_seed();
         // A client is made to take locks, so its first refresh gets a primary proof if one is needed.
         if matches!(source, Source::Plain(_)) {
-            first.replication().record_use(BootInstant::now());
+            first.replication.record_use(BootInstant::now());
         }
         let map = SlotMap::single(first, REFRESH_INTERVAL);
         (Self { registry, source }, map)
@@ -56,10 +56,10 @@ impl TopologyRefresher {
                         "{address} runs in {mode} mode; use a redis+{mode}:// URL"
                     ))
                 };
-                match node.server_info().mode() {
+                match node.server_info().mode {
                     ServerMode::Standalone => map?,
-                    ServerMode::Cluster if *registry.config().topology() == Topology::Plain => {
-                        self.source = Source::Cluster(ClusterSource::new(registry.seeds()));
+                    ServerMode::Cluster if registry.config.topology == Topology::Plain => {
+                        self.source = Source::Cluster(ClusterSource::new(&registry.seeds));
                         return self.refresh(deadline);
                     }
                     ServerMode::Cluster => return Err(wrong_url("cluster")),

@@ -14,11 +14,11 @@ const KEEP_UNUSED: Duration = Duration::from_millis(1500);
 
 /// Gives the same [`Node`] for the same address, with its connections and what it has learnt.
 pub(super) struct NodeRegistry {
-    config: Arc<Config>,
+    pub(super) config: Arc<Config>,
     access: Access,
     dial_time: Arc<DialTime>,
     /// The addresses from the URL. In a quorum, each member has a registry with only its own.
-    seeds: Vec<Address>,
+    pub(super) seeds: Vec<Address>,
     /// Each with the last time that it was asked for.
     nodes: HashMap<Target, (Arc<Node>, BootInstant)>,
 }
@@ -41,14 +41,6 @@ impl NodeRegistry {
         Arc::clone(&self.dial_time)
     }
 
-    pub(super) fn config(&self) -> &Config {
-        &self.config
-    }
-
-    pub(super) fn seeds(&self) -> &[Address] {
-        &self.seeds
-    }
-
     pub(super) fn node(&mut self, address: &Address) -> Arc<Node> {
         self.get_or_add(address, Role::Data, None)
     }
@@ -66,7 +58,7 @@ impl NodeRegistry {
     /// connection goes to that [`cluster_node`](Self::cluster_node), and is closed unless that is used.
     pub(super) fn identify(&mut self, address: &Address, id: &str) {
         if let Some((node, _)) = self.nodes.remove(&(address.clone(), Role::Data, None)) {
-            node.dialer().expect_cluster_node(id);
+            node.dialer.expect_cluster_node(id);
             let target = (address.clone(), Role::Data, Some(id.to_owned()));
             self.nodes.entry(target).or_insert((node, BootInstant::now() - KEEP_UNUSED));
         }
@@ -88,7 +80,7 @@ impl NodeRegistry {
     }
 
     pub(super) fn first_seed(&mut self) -> Arc<Node> {
-        let role = if matches!(self.config.topology(), Topology::Sentinel(_)) {
+        let role = if matches!(self.config.topology, Topology::Sentinel(_)) {
             Role::Sentinel
         } else {
             Role::Data
@@ -113,7 +105,7 @@ impl NodeRegistry {
         deadline: BootInstant,
     ) -> BootInstant {
         let share = deadline.remaining() / candidates.min(3) as u32;
-        BootInstant::after(share.min(self.config.timeout() / 2))
+        BootInstant::after(share.min(self.config.timeout / 2))
     }
 }
 

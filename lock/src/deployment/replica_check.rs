@@ -18,7 +18,7 @@ const OPTIONAL_QUERY_TIMEOUT: Duration = Duration::from_millis(300);
 pub(super) fn optional_deadline(node: &Node, deadline: BootInstant) -> BootInstant {
     let timeout = match node.round_trip() {
         Some(round_trip) => OPTIONAL_QUERY_TIMEOUT.max(round_trip * 5),
-        None => node.dialer().config().timeout() / 2,
+        None => node.dialer.config.timeout / 2,
     };
     deadline.min(BootInstant::after(timeout))
 }
@@ -35,7 +35,7 @@ impl<'a> ReplicaCheck<'a> {
     pub(super) fn new(primary: &'a Node, known: u32, info: &ReplicationInfo) -> Self {
         let (attached, in_step) = (info.attached(), info.in_step());
         let in_step = primary
-            .replication()
+            .replication
             .recent_shortfall()
             .map_or(in_step, |acknowledged| acknowledged.min(in_step));
         Self {
@@ -51,18 +51,18 @@ impl<'a> ReplicaCheck<'a> {
     }
 
     pub(super) fn needs_proof(&self) -> bool {
-        self.primary.replication().is_in_use() && self.lacks_proof()
+        self.primary.replication.is_in_use() && self.lacks_proof()
     }
 
     /// Whether a write would wait for a replica that a primary proof would spare it.
     fn lacks_proof(&self) -> bool {
-        self.primary.dialer().config().replicas().is_none()
-            && self.primary.replication().state().needs_proof(self.count, BootInstant::now())
+        self.primary.dialer.config.replicas.is_none()
+            && self.primary.replication.state().needs_proof(self.count, BootInstant::now())
     }
 
     /// Updates the replica state, with the sources' word if they were asked. Returns how soon to look again.
     pub(super) fn conclude(self, status: Option<PrimaryStatus>) -> Duration {
-        let replication = self.primary.replication();
+        let replication = &self.primary.replication;
         let was_left_out = self.is_incomplete || (status.is_none() && self.lacks_proof());
         replication.change(|state| state.update(self.count, status, BootInstant::now()));
         if !was_left_out {
@@ -73,7 +73,7 @@ impl<'a> ReplicaCheck<'a> {
         }
         let proof = replication.state().proof();
         proof.map_or(REFRESH_INTERVAL_DEGRADED, |proof| {
-            REFRESH_INTERVAL_DEGRADED.min(proof.length() / 10)
+            REFRESH_INTERVAL_DEGRADED.min(proof.length / 10)
         })
     }
 }

@@ -23,11 +23,11 @@ pub(super) enum ReplicationInfo {
 
 impl ReplicationInfo {
     pub(super) fn query(node: &Node, deadline: BootInstant) -> Result<Self, Error> {
-        if node.dialer().server_info().loading() == Loading::UnderWay {
+        if node.dialer.server_info().loading == Loading::UnderWay {
             let info = node.query_aside(&["INFO", "persistence"], deadline)?;
-            node.dialer().server_info().record_persistence(&info, BootInstant::now());
+            node.dialer.server_info().record_persistence(&info, BootInstant::now());
         }
-        let is_policy_due = node.dialer().server_info().is_policy_due(BootInstant::now());
+        let is_policy_due = node.dialer.server_info().is_policy_due(BootInstant::now());
         let words: &[&str] = if is_policy_due { &["INFO"] } else { &["INFO", "replication"] };
         let info: InfoDict = match node.query_aside(words, deadline) {
             Ok(info) => info,
@@ -36,15 +36,15 @@ impl ReplicationInfo {
             }
             Err(error) => return Err(error),
         };
-        let mut server = node.dialer().server_info();
+        let mut server = node.dialer.server_info();
         server.record_replication(&info);
         if is_policy_due {
             server.record_eviction(Eviction::parse(&info), BootInstant::now());
         }
-        let is_replica = server.is_replica();
+        let is_replica = server.is_replica;
         drop(server);
         let is_hidden = !info.contains_key(&"connected_slaves");
-        if is_hidden && !is_replica && node.dialer().config().replicas().is_none() {
+        if is_hidden && !is_replica && node.dialer.config.replicas.is_none() {
             return Self::count(node, deadline).map_err(without_wait);
         }
         Ok(Self::Full(info))
@@ -53,7 +53,7 @@ impl ReplicationInfo {
     fn count(node: &Node, deadline: BootInstant) -> Result<Self, Error> {
         // Before Redis 7.2, `WAIT` counts only replicas that have acknowledged everybody's writes so far.
         // On a busy server none has yet, so it must wait for them.
-        node.count_replicas(node.replication().state().known().max(1), deadline).map(Self::Online)
+        node.count_replicas(node.replication.state().known.max(1), deadline).map(Self::Online)
     }
 
     pub(super) fn is_primary(&self) -> bool {

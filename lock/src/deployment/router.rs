@@ -103,7 +103,7 @@ impl Router {
     /// that shows a restart.
     pub(super) fn keep_watch(&self, primary: &Node) {
         let now = BootInstant::now();
-        primary.replication().record_use(now);
+        primary.replication.record_use(now);
         if now - primary.last_answer() >= ASK_WHEN_QUIET_FOR {
             self.refresh_soon.unpark();
         }
@@ -116,7 +116,7 @@ impl Router {
         deadline: BootInstant,
     ) {
         let now = BootInstant::now();
-        let checked = |node: &Node| node.replication().last_checked();
+        let checked = |node: &Node| node.replication.last_checked();
         let stale: Vec<_> = nodes
             .into_iter()
             .map(|node| (node, checked(node)))
@@ -139,7 +139,7 @@ impl Router {
     }
 
     pub(super) fn primaries(&self) -> Vec<Arc<Node>> {
-        self.map.lock().primaries().to_vec()
+        self.map.lock().primaries.to_vec()
     }
 
     /// One outcome for each request, in order, by `deadline`.
@@ -153,8 +153,8 @@ impl Router {
             return Vec::new();
         };
         let map = self.map.lock();
-        let node = Arc::clone(map.owner(first.slot()));
-        let one_node = rest.iter().all(|request| Arc::ptr_eq(map.owner(request.slot()), &node));
+        let node = Arc::clone(map.owner(first.slot));
+        let one_node = rest.iter().all(|request| Arc::ptr_eq(map.owner(request.slot), &node));
         drop(map);
         let mut outcomes = if one_node {
             self.send_to(&node, requests, route, deadline)
@@ -184,8 +184,8 @@ impl Router {
     fn send_to_shards(&self, requests: &[Request], deadline: BootInstant) -> Vec<Outcome> {
         let mut shards: HashMap<NodeId, (Arc<Node>, Vec<usize>)> = HashMap::new();
         for (index, request) in requests.iter().enumerate() {
-            let node = self.owner(request.slot());
-            shards.entry(node.id()).or_insert((node, Vec::new())).1.push(index);
+            let node = self.owner(request.slot);
+            shards.entry(node.id).or_insert((node, Vec::new())).1.push(index);
         }
         let shards: Vec<_> = shards.into_values().collect();
         let jobs = shards.iter().map(|(node, indexes)| {
@@ -214,10 +214,10 @@ impl Router {
             let Err(failure) = outcome else {
                 return;
             };
-            if failure.error().is_transient() {
+            if failure.error.is_transient() {
                 self.refresh_soon.unpark();
             }
-            let (address, route) = match failure.delivery() {
+            let (address, route) = match &failure.delivery {
                 Delivery::Moved(address) => (address, Route::Shared),
                 Delivery::Ask(address) => (address, Route::Asking),
                 Delivery::NotExecuted | Delivery::KeysApart | Delivery::Unknown => return,
@@ -239,13 +239,13 @@ impl Drop for Router {
 }
 
 fn needs_replicas(requests: &[Request]) -> bool {
-    requests.iter().any(|request| request.consistency() != Consistency::None)
+    requests.iter().any(|request| request.consistency != Consistency::None)
 }
 
 /// One round of the background thread. `None` once the router is gone. The thread holds the router
 /// only while it works, so that the last client's drop frees it.
 fn refresh_when_due(router: &Weak<Router>, parker: &Parker, log: &Log) -> Option<()> {
-    let interval = router.upgrade()?.map.lock().refresh_interval();
+    let interval = router.upgrade()?.map.lock().refresh_interval;
     parker.park_until(BootInstant::after(interval));
     if let Err(error) = router.upgrade()?.refresh(BootInstant::NEVER) {
         log.record(Event::TopologyUnknown(error));

@@ -22,16 +22,16 @@ pub(crate) enum Servers {
 impl Servers {
     pub(crate) fn connect(config: &Arc<Config>, deadline: BootInstant) -> Result<Self, Error> {
         config.validate()?;
-        let deadline = deadline.min(BootInstant::after(config.timeout()));
+        let deadline = deadline.min(BootInstant::after(config.timeout));
         let access = Access::new(config, deadline)?;
         let router = |seeds: &[Address]| {
             Router::new(NodeRegistry::new(config, access.clone(), seeds.to_vec()))
         };
-        if *config.topology() == Topology::Quorum {
-            let members = config.seeds().chunks(1).map(router).collect();
+        if config.topology == Topology::Quorum {
+            let members = config.seeds.chunks(1).map(router).collect();
             return Ok(Self::Quorum(Quorum::connect(members, deadline)?));
         }
-        let router = router(config.seeds());
+        let router = router(&config.seeds);
         router.make_first_contact(deadline)?;
         router.start_refreshing()?;
         Ok(Self::Routed(router))
@@ -60,7 +60,7 @@ impl Servers {
             let primary = router
                 .primaries()
                 .into_iter()
-                .find(|primary| id.is_none_or(|id| primary.id() == id))?;
+                .find(|primary| id.is_none_or(|id| primary.id == id))?;
             router.keep_watch(&primary);
             Some(primary.last_change())
         };

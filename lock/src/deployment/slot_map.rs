@@ -14,12 +14,12 @@ pub(super) const REFRESH_INTERVAL_DEGRADED: Duration = Duration::from_millis(250
 
 /// The primaries as one refresh found them. There is at least one.
 pub(super) struct SlotMap {
-    primaries: Vec<Arc<Node>>,
+    pub(super) primaries: Vec<Arc<Node>>,
     /// Sorted slot ranges, each with its index in `primaries`. Empty outside a cluster.
     ranges: Vec<(RangeInclusive<u16>, usize)>,
     /// For each primary, what a redirection may call it. An empty host stands for any.
     names: Vec<Vec<Address>>,
-    refresh_interval: Duration,
+    pub(super) refresh_interval: Duration,
 }
 
 impl SlotMap {
@@ -45,14 +45,6 @@ impl SlotMap {
     /// Has the map refreshed within `interval`.
     pub(super) fn refresh_within(&mut self, interval: Duration) {
         self.refresh_interval = self.refresh_interval.min(interval);
-    }
-
-    pub(super) fn primaries(&self) -> &[Arc<Node>] {
-        &self.primaries
-    }
-
-    pub(super) fn refresh_interval(&self) -> Duration {
-        self.refresh_interval
     }
 
     /// The primary that a redirection to `address` means, unless it could mean several.

@@ -12,9 +12,9 @@ use crate::sys::{BootInstant, Flag, FlagSubscription, Parker};
 
 /// One thread's time under a lease. It is held until it ends or the lease does.
 pub(crate) struct Hold {
-    client: ClientShared,
-    lease: Arc<Lease>,
-    unlock: Unlock,
+    pub(crate) client: ClientShared,
+    pub(crate) lease: Arc<Lease>,
+    pub(crate) unlock: Unlock,
     /// Set when the thread lets go. The lease may live on, with another thread.
     ended: Flag,
     /// What came of letting go. It is set after `ended`, since Redis's answer can show a loss.
@@ -39,21 +39,9 @@ impl Hold {
         })
     }
 
-    pub(crate) fn client(&self) -> &ClientShared {
-        &self.client
-    }
-
-    pub(crate) fn lease(&self) -> &Arc<Lease> {
-        &self.lease
-    }
-
-    pub(crate) fn unlock(&self) -> Unlock {
-        self.unlock
-    }
-
     /// The key as the user wrote it.
     pub(crate) fn key(&self) -> &str {
-        self.lease.key().as_str()
+        self.lease.key.as_str()
     }
 
     #[inline]
@@ -127,7 +115,7 @@ impl Hold {
     /// Finishes its report, if it has one, and gives the template that was in it.
     pub(crate) fn finish_report(&self, outcome: &Result<(), Error>) -> Option<&'static str> {
         let report = self.report.get()?.lock().take()?;
-        let template = report.template();
+        let template = report.template;
         report.finish(match outcome {
             Ok(()) => ReportOutcome::Released,
             Err(loss) => ReportOutcome::Failed(loss.kind()),
@@ -151,7 +139,7 @@ impl Hold {
 
     /// Turns this exclusive hold into a read hold.
     pub(super) fn downgrade(&self) -> Result<(), Error> {
-        let store = self.client.store();
+        let store = &self.client.store;
         store.capabilities().require_queue("downgrade needs")?;
         self.deadline()?;
         // Before the request, since that may let readers in even if its reply never comes.

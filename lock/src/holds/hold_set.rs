@@ -41,7 +41,7 @@ impl HoldSet {
     }
 
     pub(crate) fn trusted_length(&self) -> Duration {
-        self.0.iter().map(|hold| hold.lease().trusted_length()).min().unwrap_or_default()
+        self.0.iter().map(|hold| hold.lease.trusted_length()).min().unwrap_or_default()
     }
 
     /// One fence for all the keys: above that of every earlier holder of any of them.
@@ -55,10 +55,10 @@ impl HoldSet {
             return Err(error.about(shared.key()));
         }
         self.deadline()?;
-        let (client, store) = (self.0[0].client(), self.0[0].client().store());
+        let (client, store) = (&self.0[0].client, &self.0[0].client.store);
         // A key that this thread has re-entered may have a fence already.
         let without_fence = self.0.iter().filter(|hold| hold.known_fence().is_none());
-        let leases: SmallVec<[_; 1]> = without_fence.map(|hold| hold.lease()).collect();
+        let leases: SmallVec<[_; 1]> = without_fence.map(|hold| &hold.lease).collect();
         let new = while_held::new_fence(client, &leases)?;
         let fence = self.0.iter().filter_map(|hold| hold.known_fence()).fold(new, u64::max);
 
@@ -77,13 +77,13 @@ impl HoldSet {
 
     /// Has others skip the job, if it has `min_hold` or `once`. The error is a loss.
     pub(crate) fn mark_started(&self) -> Result<(), Error> {
-        job::mark_started(self.0[0].client(), &self.lease_refs())
+        job::mark_started(&self.0[0].client, &self.lease_refs())
     }
 
     /// Turns an exclusive hold of one key into a read hold.
     pub(crate) fn downgrade(&self) -> Result<(), Error> {
         let result = match &self.0[..] {
-            [hold] if hold.mode() == Mode::Exclusive && !hold.lease().options().is_job() => {
+            [hold] if hold.mode() == Mode::Exclusive && !hold.lease.options.is_job() => {
                 hold.downgrade()
             }
             _ => Err(Error::usage(
@@ -98,7 +98,7 @@ impl HoldSet {
         self.deadline()?;
         let limit = BootInstant::after(duration);
         for hold in &self.0 {
-            hold.client().renewer().raise_limit(hold.lease(), limit);
+            hold.client.renewer.raise_limit(&hold.lease, limit);
         }
         Ok(())
     }
@@ -135,7 +135,7 @@ impl HoldSet {
     /// Ends the holds, and passes the lease to another thread or else releases it. The error is a loss,
     /// or that a success with `once` is not confirmed.
     pub(crate) fn release(self, work: Work) -> Result<(), Error> {
-        let Some(client) = self.0.first().map(|hold| hold.client()) else {
+        let Some(client) = self.0.first().map(|hold| &hold.client) else {
             return Ok(());
         };
         if client.is_forked() {
@@ -156,12 +156,12 @@ impl HoldSet {
         let [hold] = &self.0[..] else {
             return leases::release(client, &self.leases(), BootInstant::NEVER);
         };
-        let lease = hold.lease();
-        if work == Work::Succeeded && lease.options().once().is_some() {
+        let lease = &hold.lease;
+        if work == Work::Succeeded && lease.options.once.is_some() {
             return leases::release_as_done(client, lease);
         }
         hold.check_not_abandoned()?;
-        match (leases::let_go(client, lease), hold.unlock()) {
+        match (leases::let_go(client, lease), hold.unlock) {
             (LetGo::Passed(held), _) => held,
             (LetGo::MustRelease, Unlock::Waits) => {
                 leases::release(client, slice::from_ref(lease), BootInstant::NEVER)
@@ -175,7 +175,7 @@ impl HoldSet {
     /// Releases holds that no code has run under. It waits for Redis until `deadline` at most.
     pub(crate) fn give_back(self, deadline: BootInstant) {
         if let Some(first) = self.0.first() {
-            leases::give_back(first.client(), &self.leases(), deadline);
+            leases::give_back(&first.client, &self.leases(), deadline);
         }
     }
 
@@ -186,10 +186,10 @@ impl HoldSet {
     }
 
     pub(crate) fn lease_refs(&self) -> Vec<&Arc<Lease>> {
-        self.0.iter().map(|hold| hold.lease()).collect()
+        self.0.iter().map(|hold| &hold.lease).collect()
     }
 
     fn leases(&self) -> Vec<Arc<Lease>> {
-        self.0.iter().map(|hold| Arc::clone(hold.lease())).collect()
+        self.0.iter().map(|hold| Arc::clone(&hold.lease)).collect()
     }
 }

@@ -36,12 +36,12 @@ struct ThreadHold {
 impl ReentrantHold {
     /// The first level of a hold that this thread has just got.
     pub(crate) fn new(hold: Arc<Hold>, options: &LockOptions) -> Self {
-        let (client, key) = (hold.client().id(), hold.lease().key().clone());
+        let (client, key) = (hold.client.id(), hold.lease.key.clone());
         let shared = Rc::new(ThreadHold {
             hold: RefCell::new(hold),
             key,
             reentry: options.reentry(),
-            cancel: options.cancel_handle().cloned(),
+            cancel: options.cancel.as_ref().cloned(),
         });
         with_held_locks(|held| held.insert(client, &shared.key, &shared));
         Self(shared)
@@ -56,7 +56,7 @@ impl ReentrantHold {
         options: &LockOptions,
     ) -> Option<Result<Self, Error>> {
         let shared = with_held_locks(|held| held.get(client.id(), key).last()?.upgrade())?;
-        if options.takes_new_permit() && shared.hold.borrow().mode().shared() == mode.shared() {
+        if options.takes_new_permit && shared.hold.borrow().mode().shared() == mode.shared() {
             return check_permit_can_come(client, key, mode, options).err().map(Err);
         }
         Some(shared.check_reentry(mode, options).map(|()| Self(shared)))
@@ -66,7 +66,7 @@ impl ReentrantHold {
     #[inline]
     pub(crate) fn leave(self) -> Option<Arc<Hold>> {
         let hold = Rc::into_inner(self.0)?.hold.into_inner();
-        with_held_locks(|held| held.remove_dropped(hold.client().id(), hold.key()));
+        with_held_locks(|held| held.remove_dropped(hold.client.id(), hold.key()));
         Some(hold)
     }
 
@@ -185,7 +185,7 @@ pub(crate) fn holds_any() -> bool {
 pub(crate) fn held_by_this_thread(client: &ClientShared) -> Vec<Arc<Hold>> {
     with_held_locks(|held| {
         let holds = held.all().map(|shared| shared.hold());
-        holds.filter(|hold| hold.client().id() == client.id()).collect()
+        holds.filter(|hold| hold.client.id() == client.id()).collect()
     })
 }
 

@@ -36,11 +36,9 @@ pub struct Listing {
 
 impl Listing {
     pub(crate) fn new(client: &ClientShared, prefix: &str) -> Self {
-        let store = client.store();
-        let scans = store
-            .primaries()
-            .map(|primary| KeyScan::new(primary, store.config(), prefix))
-            .collect();
+        let store = &client.store;
+        let scans =
+            store.primaries().map(|primary| KeyScan::new(primary, &store.config, prefix)).collect();
         Self { client: client.clone(), prefix: prefix.to_owned(), scans, seen: HashSet::new() }
     }
 
@@ -48,15 +46,15 @@ impl Listing {
         if self.client.is_forked() {
             return Err(Error::usage("this listing is the parent process's; call list again"));
         }
-        let store = self.client.store();
-        let (mut keys, scanned) = scan.step(store.config())?;
+        let store = &self.client.store;
+        let (mut keys, scanned) = scan.step(&store.config)?;
         keys.retain(|key| self.seen.insert(key.as_str().to_owned()));
         let queries = keys.iter().map(|key| store.calls().status(key, MAX_LISTED));
         let (mut locks, mut denied) = (Vec::with_capacity(keys.len()), Vec::new());
         for (key, reply) in
             iter::zip(&keys, store.run_all(queries, Route::Shared, BootInstant::NEVER))
         {
-            match reply.map_err(|failure| failure.into_error().about(key.as_str())) {
+            match reply.map_err(|failure| failure.error.about(key.as_str())) {
                 Ok(snapshot) => locks.push(Status::new(key, &snapshot)),
                 // `SCAN` also gives keys outside an ACL user's patterns.
                 Err(error) if error.kind() == ErrorKind::Config => denied.push(error),

@@ -115,7 +115,7 @@ pub struct Status {
 
 impl Status {
     pub(super) fn new(key: &Key, snapshot: &Snapshot) -> Self {
-        let (state, remaining) = match snapshot.key_state() {
+        let (state, remaining) = match &snapshot.key_state {
             KeyState::Free => (State::Free, None),
             KeyState::NoExpiry => (State::Data, None),
             KeyState::Expiring { value, remaining } => {
@@ -132,29 +132,29 @@ impl Status {
                 (state, Some(*remaining))
             }
         };
-        let holders = snapshot.holders().iter().cloned();
+        let holders = snapshot.holders.iter().cloned();
         Self {
             key: key.as_str().to_owned(),
             state,
             remaining,
             holders: holders
                 .map(|(party, token, remaining)| {
-                    Holder::new(party, token, remaining, snapshot.server_time())
+                    Holder::new(party, token, remaining, snapshot.server_time)
                 })
                 .collect(),
-            waiters: snapshot.waiters().to_vec(),
-            queued: snapshot.queued(),
-            sleeping: snapshot.sleeping(),
-            value: snapshot.value().clone(),
+            waiters: snapshot.waiters.to_vec(),
+            queued: snapshot.queued,
+            sleeping: snapshot.sleeping,
+            value: snapshot.value.clone(),
         }
     }
 }
 
 pub(crate) fn status(store: &Store, key: &str) -> Result<Status, Error> {
-    let key = Key::new(store.config().prefix(), key)?;
+    let key = Key::new(&store.config.prefix, key)?;
     match store.run(store.calls().status(&key, MAX_LISTED), BootInstant::NEVER) {
         Ok(snapshot) => Ok(Status::new(&key, &snapshot)),
-        Err(failure) => Err(failure.into_error().about(key.as_str())),
+        Err(failure) => Err(failure.error.about(key.as_str())),
     }
 }
 
@@ -163,7 +163,7 @@ pub(crate) fn force_unlock(store: &Store, seen: &Status) -> Result<bool, Error> 
         let message = "this library did not write the key, so it could be data; it was left alone";
         return Err(Error::usage(message).about(&seen.key));
     }
-    let key = Key::new(store.config().prefix(), &seen.key)?;
+    let key = Key::new(&store.config.prefix, &seen.key)?;
     let latch = matches!(seen.state, State::Latch { .. }).then_some(&seen.value);
     let tokens = seen.holders.iter().map(|holder| &holder.token).chain(latch);
     // A holder's change to `min_hold` may have reached only some members, and both values must go.
@@ -176,7 +176,7 @@ pub(crate) fn force_unlock(store: &Store, seen: &Status) -> Result<bool, Error> 
         let withdrawals = values.iter().map(|value| store.calls().withdraw(&key, value));
         let mut removed_any = false;
         for reply in store.run_all(withdrawals, Route::Shared, BootInstant::NEVER) {
-            removed_any |= reply.map_err(|failure| failure.into_error().about(&seen.key))?;
+            removed_any |= reply.map_err(|failure| failure.error.about(&seen.key))?;
         }
         Ok(removed_any)
     })

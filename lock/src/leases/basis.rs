@@ -15,7 +15,7 @@ fn safe_deadline(sent: BootInstant, length: Duration) -> BootInstant {
 /// What a grant or a renewal rests on.
 #[derive(Clone, Copy)]
 pub(crate) struct Basis {
-    sent: BootInstant,
+    pub(super) sent: BootInstant,
     proof: Option<PrimaryProof>,
 }
 
@@ -25,13 +25,9 @@ impl Basis {
         Self { sent, proof }
     }
 
-    pub(super) fn sent(self) -> BootInstant {
-        self.sent
-    }
-
     /// How long a lease of `ttl` is trusted.
     pub(super) fn trusted_length(self, ttl: Duration) -> Duration {
-        self.proof.map_or(ttl, |proof| ttl.min(proof.length()))
+        self.proof.map_or(ttl, |proof| ttl.min(proof.length))
     }
 
     /// The deadline of a lease that was set for `length`.
@@ -42,8 +38,7 @@ impl Basis {
     /// The latest that the lease may now end, whatever deadline it had before. A replica that is missing
     /// may have lost what it had acknowledged, or be a new one that never had it.
     pub(super) fn trusted_until(self) -> BootInstant {
-        self.proof
-            .map_or(BootInstant::NEVER, |proof| safe_deadline(proof.evidence(), proof.length()))
+        self.proof.map_or(BootInstant::NEVER, |proof| safe_deadline(proof.evidence, proof.length))
     }
 
     /// When a lease of `ttl` is next renewed: a little before a third of it is gone, so that two thirds
@@ -52,7 +47,7 @@ impl Basis {
         let by_ttl = self.sent + ttl * 3 / 10;
         // While the sources are silent the evidence stays the same, and that must not make a busy loop.
         let by_proof = self.proof.map_or(BootInstant::NEVER, |proof| {
-            (proof.evidence() + proof.length() * 3 / 10).max(self.sent + proof.length() / 20)
+            (proof.evidence + proof.length * 3 / 10).max(self.sent + proof.length / 20)
         });
         by_ttl.min(by_proof).floor(self.trusted_length(ttl) / 64)
     }
@@ -68,7 +63,7 @@ impl Basis {
             )));
         }
         match self.proof {
-            Some(proof) if proof.end().remaining() < proof.length() / 4 => Err(Error::unavailable(
+            Some(proof) if proof.end().remaining() < proof.length / 4 => Err(Error::unavailable(
                 "a replica is missing, and nothing shows that Redis is still the primary",
             )),
             _ => Ok(()),

@@ -1,5 +1,6 @@
 //! What all the locks of one client share.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::Duration;
@@ -25,17 +26,17 @@ const SHUTDOWN_CHECK_INTERVAL: Duration = Duration::from_millis(1);
 /// One client in one process. Each client, guard and watch has a clone, and the background threads
 /// end after the last one is dropped.
 #[derive(Clone)]
-pub(crate) struct ClientShared(Arc<Parts>);
+pub(crate) struct ClientShared(Arc<ClientParts>);
 
 /// What a [`ClientShared`] points to.
-struct Parts {
-    store: Arc<Store>,
-    stats: Arc<Counters>,
-    log: Log,
+pub(crate) struct ClientParts {
+    pub(crate) store: Arc<Store>,
+    pub(crate) stats: Arc<Counters>,
+    pub(crate) log: Log,
     lease_context: Arc<LeaseContext>,
-    local_queues: LocalQueues<Arc<Lease>>,
-    renewer: Renewer,
-    subscriber: Arc<Subscriber>,
+    pub(crate) local_queues: LocalQueues<Arc<Lease>>,
+    pub(crate) renewer: Renewer,
+    pub(crate) subscriber: Arc<Subscriber>,
     /// A hint with one entry: the hash slot of the last lock that a waiter had to queue for, or [`NO_SLOT`].
     contended_slot: AtomicU16,
     fence_demand: FenceDemand,
@@ -60,7 +61,7 @@ impl ClientShared {
         let store = Arc::new(Store::connect(config, deadline)?);
         let renewer = Renewer::start(Arc::clone(&store), Arc::clone(&stats), log.clone())?;
         let lease_context = LeaseContext::new(Arc::clone(&stats), log.clone(), fork_guard.clone());
-        Ok(Self(Arc::new(Parts {
+        Ok(Self(Arc::new(ClientParts {
             subscriber: Arc::new(Subscriber::new(Arc::clone(&store), renewer.clone())),
             store,
             stats,
@@ -83,48 +84,23 @@ impl ClientShared {
     /// Whether this is a copy in a forked child. Its sockets and leases are then the parent's.
     #[inline]
     pub(crate) fn is_forked(&self) -> bool {
-        self.0.fork_guard.is_forked()
-    }
-
-    #[inline]
-    pub(crate) fn store(&self) -> &Store {
-        &self.0.store
-    }
-
-    pub(crate) fn stats(&self) -> &Counters {
-        &self.0.stats
-    }
-
-    pub(crate) fn log(&self) -> &Log {
-        &self.0.log
+        self.fork_guard.is_forked()
     }
 
     /// What ends the wait of a call that has the handle `of_call`.
     pub(crate) fn cancels<'a>(&'a self, of_call: Option<&'a Cancel>) -> Cancels<'a> {
-        Cancels::new(of_call, self.store().config().cancel(), &self.0.shutdown)
+        Cancels::new(of_call, self.store.config.cancel.as_ref(), &self.shutdown)
     }
 
     /// After a shutdown, returns whether no call, lease or release was left by `deadline`.
     pub(crate) fn wait_until_idle(&self, deadline: BootInstant) -> bool {
         // A call hands its leases and its orphans to the renewer before it stops counting.
-        let is_done = || self.stats().get(Stat::Acquiring) == 0 && self.renewer().is_idle();
+        let is_done = || self.stats.get(Stat::Acquiring) == 0 && self.renewer.is_idle();
         while !is_done() && !deadline.has_passed() {
             thread::sleep(SHUTDOWN_CHECK_INTERVAL);
         }
-        self.log().flush();
+        self.log.flush();
         is_done()
-    }
-
-    pub(crate) fn local_queues(&self) -> &LocalQueues<Arc<Lease>> {
-        &self.0.local_queues
-    }
-
-    pub(crate) fn renewer(&self) -> &Renewer {
-        &self.0.renewer
-    }
-
-    pub(crate) fn subscriber(&self) -> &Arc<Subscriber> {
-        &self.0.subscriber
     }
 
     /// Starts a lease that Redis has just granted, and has it renewed.
@@ -135,33 +111,42 @@ impl ClientShared {
         options: LeaseOptions,
         basis: Basis,
     ) -> Arc<Lease> {
-        let context = Arc::clone(&self.0.lease_context);
+        let context = Arc::clone(&self.lease_context);
         let lease = Arc::new(Lease::new(key.clone(), origin, options, basis, context));
-        self.0.renewer.add(&lease, basis);
+        self.renewer.add(&lease, basis);
         lease
     }
 
     /// Notes that a holder of `lease` has asked for its fence.
     pub(super) fn record_fence_demand(&self, lease: &Lease) {
-        self.0.fence_demand.record(lease.key(), lease.options());
+        self.fence_demand.record(&lease.key, &lease.options);
     }
 
     /// Whether a grant that is about to be asked for is to come with fences.
     pub(crate) fn wants_fences(&self, key: &Key, options: &LeaseOptions) -> bool {
-        options.mode() == Mode::Exclusive
-            && !self.store().capabilities().needs_fence_written_back()
-            && self.0.fence_demand.spend(key, options)
+        options.mode == Mode::Exclusive
+            && !self.store.capabilities().needs_fence_written_back()
+            && self.fence_demand.spend(key, options)
     }
 
     /// Whether the last waiter that asked to join a queue had to, and for a key in this slot. The
     /// fast path would then probably fail, and cost a round trip.
     pub(crate) fn seems_contended(&self, key: &Key) -> bool {
-        self.0.contended_slot.load(Relaxed) == key.slot()
+        self.contended_slot.load(Relaxed) == key.slot()
     }
 
     /// Notes the key that a waiter had to queue for, or `None` if it did not have to.
     pub(crate) fn set_contended(&self, key: Option<&Key>) {
-        self.0.contended_slot.store(key.map_or(NO_SLOT, Key::slot), Relaxed);
+        self.contended_slot.store(key.map_or(NO_SLOT, Key::slot), Relaxed);
+    }
+}
+
+impl Deref for ClientShared {
+    type Target = ClientParts;
+
+    #[inline]
+    fn deref(&self) -> &ClientParts {
+        &self.0
     }
 }
 
@@ -175,7 +160,7 @@ impl Drop for ClientShared {
     }
 }
 
-impl Drop for Parts {
+impl Drop for ClientParts {
     fn drop(&mut self) {
         self.renewer.client_dropped();
     }

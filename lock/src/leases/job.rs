@@ -27,7 +27,7 @@ pub(crate) fn reserve(
     deadline: BootInstant,
 ) -> Result<(), Error> {
     let extend = |lease: &Lease| {
-        store.calls().extend(lease.key(), lease.token(), lease.min_hold_left().unwrap_or_default())
+        store.calls().extend(&lease.key, lease.token(), lease.min_hold_left().unwrap_or_default())
     };
     retry_until(store, leases, deadline, extend).map(drop)
 }
@@ -41,13 +41,12 @@ pub(crate) fn mark_started(client: &ClientShared, leases: &[&Arc<Lease>]) -> Res
     };
     starting.iter().for_each(|lease| lease.remove_note());
     // Waiting must not use up the lease, or a job that others skip would not run after all.
-    let store = client.store();
-    let time =
-        OVERRUN.max(store.shortest_attempt(first.key().slot())).min(first.options().ttl() / 4);
+    let store = &client.store;
+    let time = OVERRUN.max(store.shortest_attempt(first.key.slot())).min(first.options.ttl / 4);
     // The script that extends a lease also writes the token that it is given.
     match reserve(store, &starting, BootInstant::after(time)) {
         Err(error) if error.kind() == ErrorKind::Lost => return Err(error),
-        Err(_) => starting.iter().for_each(|it| client.renewer().renew_at(it, BootInstant::now())),
+        Err(_) => starting.iter().for_each(|it| client.renewer.renew_at(it, BootInstant::now())),
         Ok(()) => {}
     }
     Ok(())

@@ -36,11 +36,11 @@ const PASSING_WINDOW: Duration = Duration::from_millis(2);
 
 /// One grant of one key by Redis. Several threads may use it: one after another, or as readers together.
 pub(crate) struct Lease {
-    key: Key,
+    pub(crate) key: Key,
     token: Token,
     /// Its token from when its job has started, or its read has been upgraded.
     token_without_note: OnceLock<Token>,
-    options: LeaseOptions,
+    pub(crate) options: LeaseOptions,
     /// When the grant arrived here, which is after Redis made it.
     granted: BootInstant,
     /// Where `max_hold` ends it.
@@ -55,8 +55,8 @@ pub(crate) struct Lease {
     /// `None` once it is closed.
     resources: Mutex<Option<Resources>>,
     closed: Flag,
-    readers: Readers,
-    fences: SpareFences,
+    pub(super) readers: Readers,
+    pub(super) fences: SpareFences,
     renewal: Mutex<RenewalAttempt>,
     context: Arc<LeaseContext>,
 }
@@ -111,13 +111,12 @@ impl Lease {
         let (token, receiver, usage) = match origin {
             GrantedBy::FastPath(token) => (token, None, Usage::Uncontended),
             GrantedBy::Waiter(receiver) => {
-                (receiver.token().clone(), Some(receiver), Usage::Contended)
+                (receiver.token.clone(), Some(receiver), Usage::Contended)
             }
         };
-        let limit =
-            options.max_hold().map_or(BootInstant::NEVER, |max_hold| basis.sent() + max_hold);
+        let limit = options.max_hold.map_or(BootInstant::NEVER, |max_hold| basis.sent + max_hold);
         context.stats.increment(Stat::Held);
-        context.stats.add(Stat::RenewalLoad, renewal_load(options.ttl()));
+        context.stats.add(Stat::RenewalLoad, renewal_load(options.ttl));
         Self {
             key,
             token,
@@ -127,10 +126,10 @@ impl Lease {
             limit: limit.into(),
             confirmed_limit: limit.into(),
             usage: options
-                .min_hold()
+                .min_hold
                 .map_or(usage, |min_hold| Usage::MinHoldUntil(granted + min_hold)),
-            state: LeaseState::new(basis.deadline(options.ttl()), max_hold_from(limit, options)),
-            trusted_length: AtomicU64::new(saturating_nanos(basis.trusted_length(options.ttl()))),
+            state: LeaseState::new(basis.deadline(options.ttl), max_hold_from(limit, options)),
+            trusted_length: AtomicU64::new(saturating_nanos(basis.trusted_length(options.ttl))),
             resources: Mutex::new(Some(Resources {
                 timer: None,
                 permit: None,
@@ -144,30 +143,17 @@ impl Lease {
         }
     }
 
-    #[inline]
-    pub(crate) fn key(&self) -> &Key {
-        &self.key
-    }
-
     pub(crate) fn token(&self) -> &Token {
         self.token_without_note.get().unwrap_or(&self.token)
     }
 
     pub(super) fn queue_id(&self) -> QueueId {
-        QueueId::new(self.key.name(), self.options.mode())
+        QueueId::new(self.key.name(), self.options.mode)
     }
 
     /// Whether it is still within the passing window.
     pub(super) fn is_new(&self) -> bool {
         self.granted.elapsed() < PASSING_WINDOW
-    }
-
-    pub(super) fn readers(&self) -> &Readers {
-        &self.readers
-    }
-
-    pub(super) fn fences(&self) -> &SpareFences {
-        &self.fences
     }
 
     /// For the fences that came with its grant.
@@ -197,15 +183,10 @@ impl Lease {
     /// The mode that it was granted in, or has been upgraded to.
     #[inline]
     pub(crate) fn mode(&self) -> Mode {
-        match self.options.mode() {
+        match self.options.mode {
             Mode::Upgradable if self.token_without_note.get().is_some() => Mode::Exclusive,
             mode => mode,
         }
-    }
-
-    #[inline]
-    pub(crate) fn options(&self) -> &LeaseOptions {
-        &self.options
     }
 
     /// The deadline, or why the lease has ended. It takes no lock.
@@ -283,19 +264,19 @@ impl Lease {
 
     /// What a renewal that is `sent` then asks for: the `ttl`, or what is left until `limit`.
     pub(super) fn renewal_length(&self, sent: BootInstant, limit: BootInstant) -> Duration {
-        self.options.ttl().min(limit - sent)
+        self.options.ttl.min(limit - sent)
     }
 
     /// Takes in a confirmed renewal, which was sent with `limit`. One that comes after the deadline
     /// changes nothing.
     pub(super) fn confirm_renewal(&self, basis: Basis, limit: BootInstant) {
-        let length = saturating_nanos(basis.trusted_length(self.options.ttl()));
+        let length = saturating_nanos(basis.trusted_length(self.options.ttl));
         // A reader must never find a short deadline with a long length. So the length falls before
         // the deadline does and rises after it, and the mutex keeps two renewals apart.
         let _resources = self.resources.lock();
         self.trusted_length.fetch_min(length, SeqCst);
         let now = BootInstant::now();
-        self.state.extend(basis.deadline(self.renewal_length(basis.sent(), limit)), now);
+        self.state.extend(basis.deadline(self.renewal_length(basis.sent, limit)), now);
         self.confirmed_limit.advance(limit);
         self.state.shorten(basis.trusted_until(), now);
         self.trusted_length.store(length, SeqCst);
@@ -346,7 +327,7 @@ impl Lease {
         drop(timer);
         let LeaseContext { stats, log, .. } = &*self.context;
         stats.decrement(Stat::Held);
-        stats.subtract(Stat::RenewalLoad, renewal_load(self.options.ttl()));
+        stats.subtract(Stat::RenewalLoad, renewal_load(self.options.ttl));
         if reason != EndReason::Released {
             stats.increment(Stat::Lost);
             log.record(Event::Lost(self.error(reason)));
@@ -389,7 +370,7 @@ impl Lease {
 
     /// The release of this lease, after its job has succeeded.
     pub(super) fn release_after_success(&self) -> PendingRelease {
-        match self.options.once() {
+        match self.options.once {
             Some(keep) => self.pending_release(Usage::Done { at: SystemTime::now(), keep }),
             None => self.release_after_use(),
         }
@@ -401,7 +382,7 @@ impl Lease {
     }
 
     fn pending_release(&self, usage: Usage) -> PendingRelease {
-        let expiry = self.options.ttl().max(self.options.min_hold().unwrap_or_default());
+        let expiry = self.options.ttl.max(self.options.min_hold.unwrap_or_default());
         PendingRelease::new(self.key.clone(), self.token().clone(), expiry, usage)
     }
 }
@@ -409,12 +390,12 @@ impl Lease {
 /// The deadline that `max_hold` allows is `limit` less a safety margin, which is under a tenth of the
 /// `ttl`. An expiry that late is put down to `max_hold`.
 fn max_hold_from(limit: BootInstant, options: LeaseOptions) -> BootInstant {
-    limit - options.ttl() / 10
+    limit - options.ttl / 10
 }
 
 impl Passable for Arc<Lease> {
     fn can_pass_to(&self, ttl: Duration) -> bool {
-        self.options.ttl() == ttl && self.is_new() && self.deadline().is_ok()
+        self.options.ttl == ttl && self.is_new() && self.deadline().is_ok()
     }
 
     fn add_reader(&self) -> bool {

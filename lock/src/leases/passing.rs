@@ -19,10 +19,10 @@ pub(crate) enum LetGo {
 
 /// For a thread that has run code under `lease`.
 pub(crate) fn let_go(client: &ClientShared, lease: &Arc<Lease>) -> LetGo {
-    if lease.options().mode() == Mode::Read {
+    if lease.options.mode == Mode::Read {
         return stop_reading(client, lease);
     }
-    if lease.has_permit() && client.local_queues().offer(&lease.queue_id(), lease) {
+    if lease.has_permit() && client.local_queues.offer(&lease.queue_id(), lease) {
         return LetGo::Passed(Ok(()));
     }
     LetGo::MustRelease
@@ -32,8 +32,8 @@ pub(crate) fn let_go(client: &ClientShared, lease: &Arc<Lease>) -> LetGo {
 /// reads under, and waits for Redis until `deadline` at most.
 pub(crate) fn give_back(client: &ClientShared, leases: &[Arc<Lease>], deadline: BootInstant) {
     if let [lease] = leases
-        && lease.options().mode() == Mode::Read
-        && !(lease.readers().leave() && after_last_reader(client, lease))
+        && lease.options.mode == Mode::Read
+        && !(lease.readers.leave() && after_last_reader(client, lease))
     {
         return;
     }
@@ -41,14 +41,14 @@ pub(crate) fn give_back(client: &ClientShared, leases: &[Arc<Lease>], deadline: 
 }
 
 fn stop_reading(client: &ClientShared, lease: &Arc<Lease>) -> LetGo {
-    let is_last = lease.readers().leave_if_last();
+    let is_last = lease.readers.leave_if_last();
     // An unlock finds out whether the key was deleted, unless it comes within the passing window. A reader that
     // does not release must ask, and do so while it still counts, or the last one's release could come first.
     if !is_last && !lease.is_new() {
         ask_if_held(client, lease);
     }
     let held = lease.deadline().map(drop).map_err(|reason| lease.error(reason));
-    if (is_last || lease.readers().leave()) && after_last_reader(client, lease) {
+    if (is_last || lease.readers.leave()) && after_last_reader(client, lease) {
         return LetGo::MustRelease;
     }
     LetGo::Passed(held)
@@ -56,8 +56,8 @@ fn stop_reading(client: &ClientShared, lease: &Arc<Lease>) -> LetGo {
 
 /// Returns whether the lease is to be released.
 fn after_last_reader(client: &ClientShared, lease: &Lease) -> bool {
-    client.local_queues().stop_sharing(&lease.queue_id());
-    if lease.readers().is_abandoned() && lease.deadline().is_ok() {
+    client.local_queues.stop_sharing(&lease.queue_id());
+    if lease.readers.is_abandoned() && lease.deadline().is_ok() {
         lease.abandon();
         return false;
     }
@@ -67,7 +67,7 @@ fn after_last_reader(client: &ClientShared, lease: &Lease) -> bool {
 /// Marks the lease as lost if Redis says that it is gone. As for a release, a request that fails is
 /// no loss.
 fn ask_if_held(client: &ClientShared, lease: &Arc<Lease>) {
-    let (store, key) = (client.store(), lease.key());
+    let (store, key) = (&client.store, &lease.key);
     let Ok(held_until) = lease.deadline() else {
         return;
     };

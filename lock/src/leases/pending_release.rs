@@ -30,7 +30,7 @@ const RECEIPT_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A token that is to be taken out of Redis.
 pub(crate) struct PendingRelease {
-    key: Key,
+    pub(super) key: Key,
     token: Token,
     usage: Usage,
     attempts: EarlierAttempts,
@@ -89,10 +89,6 @@ impl PendingRelease {
             give_up,
             receipt: None,
         }
-    }
-
-    pub(super) fn key(&self) -> &Key {
-        &self.key
     }
 
     pub(super) fn is_worth_retrying(&self) -> bool {
@@ -224,7 +220,7 @@ impl PendingReleases {
                     if failure.may_have_run() && !matches!(release.usage, Usage::Done { .. }) {
                         release.attempts = EarlierAttempts::MayHaveRun;
                     }
-                    first_error.get_or_insert(failure.into_error());
+                    first_error.get_or_insert(failure.error);
                     self.unfinished.push(release);
                 }
             }

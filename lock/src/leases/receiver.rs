@@ -21,7 +21,7 @@ struct MessageSlot {
 
 /// Receives the message for one token. While it lives, the token counts as wanted.
 pub(crate) struct GrantReceiver {
-    token: Token,
+    pub(crate) token: Token,
     slot: Arc<MessageSlot>,
     receivers: GrantReceivers,
 }
@@ -53,10 +53,6 @@ impl GrantReceivers {
 }
 
 impl GrantReceiver {
-    pub(crate) fn token(&self) -> &Token {
-        &self.token
-    }
-
     /// The primary that has announced a hand-over to this token since the last call.
     pub(crate) fn take_message(&self) -> Option<Primary> {
         self.slot.message.lock().take()

@@ -33,7 +33,7 @@ pub(crate) fn release_in_background(
     client: &ClientShared,
     lease: &Arc<Lease>,
 ) -> Result<(), Error> {
-    let can_post = lease.is_new() && !lease.options().is_job();
+    let can_post = lease.is_new() && !lease.options.is_job();
     let (leases, tries) =
         (slice::from_ref(lease), if can_post { Tries::Posted } else { Tries::One });
     end_and_free(client, leases, Lease::release_after_use, BootInstant::NEVER, tries).map(drop)
@@ -50,7 +50,7 @@ pub(crate) fn release_as_done(client: &ClientShared, lease: &Arc<Lease>) -> Resu
             let message = format!(
                 "the job has succeeded, but may run again: its mark is not confirmed ({cause})"
             );
-            Err(Error::new(cause.kind(), lease.key().as_str(), message).with_body_ran(true))
+            Err(Error::new(cause.kind(), lease.key.as_str(), message).with_body_ran(true))
         }
     }
 }
@@ -103,15 +103,15 @@ fn end_and_free(
         }
     }
 
-    let store = client.store();
+    let store = &client.store;
     let give_up = match tries {
         Tries::Posted | Tries::One => BootInstant::BOOT,
-        Tries::UntilConfirmed => worth_until.min(BootInstant::after(store.config().max_outage())),
+        Tries::UntilConfirmed => worth_until.min(BootInstant::after(store.config.max_outage)),
     };
-    let sent = retry(first.options().backoff(), give_up, || {
+    let sent = retry(first.options.backoff(), give_up, || {
         let deadline = deadline
-            .min(BootInstant::after(store.config().timeout()))
-            .min(store.attempt_deadline(first.key().slot(), worth_until));
+            .min(BootInstant::after(store.config.timeout))
+            .min(store.attempt_deadline(first.key.slot(), worth_until));
         if tries == Tries::Posted && loss.is_none() && releases.post(store, deadline) {
             return Ok(());
         }
@@ -120,10 +120,10 @@ fn end_and_free(
     if let Err(error) = &sent
         && let Some(release) = releases.first_unfinished()
     {
-        let key = release.key().as_str().to_owned();
-        client.log().record(Event::ReleaseFailed { key, error: error.clone() });
+        let key = release.key.as_str().to_owned();
+        client.log.record(Event::ReleaseFailed { key, error: error.clone() });
     }
-    client.renewer().take_over(&mut releases);
+    client.renewer.take_over(&mut releases);
 
     let mut found_gone = releases.into_found_gone();
     found_gone.sort_unstable();
@@ -136,7 +136,7 @@ fn end_and_free(
         }
     }
     if loss.is_some() || sent.is_err() {
-        client.log().flush();
+        client.log.flush();
     }
     match (loss, sent) {
         (Some(loss), _) => Err(loss),

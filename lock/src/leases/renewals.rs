@@ -75,7 +75,7 @@ impl<'a> Renewals<'a> {
         for (due, reply) in self.send(leases, Calls::renew_key) {
             match reply {
                 Ok(_) => with_key_done.push(due),
-                Err(failure) => report(due.0, RenewalOutcome::Failed(failure.into_error())),
+                Err(failure) => report(due.0, RenewalOutcome::Failed(failure.error)),
             }
         }
         // One key alone cannot show a loss.
@@ -109,7 +109,7 @@ impl<'a> Renewals<'a> {
         };
         let calls = leases.iter().map(|(lease, limit)| {
             let length = lease.renewal_length(self.started, *limit);
-            call(self.store.calls(), lease.key(), lease.token(), length)
+            call(self.store.calls(), &lease.key, lease.token(), length)
         });
         let route = Route::Reserved(self.connections);
         let replies = self.store.run_all(Vec::from_iter(calls), route, deadline);
@@ -122,7 +122,7 @@ impl<'a> Renewals<'a> {
                 RenewalOutcome::Renewed(Basis::new(self.started, proof), limit)
             }
             Ok(RenewReply::NotHolder | RenewReply::Group) => RenewalOutcome::NotHolder,
-            Err(failure) => RenewalOutcome::Failed(failure.into_error()),
+            Err(failure) => RenewalOutcome::Failed(failure.error),
         }
     }
 }

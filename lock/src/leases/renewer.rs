@@ -59,24 +59,24 @@ impl Renewer {
 
     /// Schedules the first renewal of a lease that has just been granted.
     pub(super) fn add(&self, lease: &Arc<Lease>, basis: Basis) {
-        let ttl = lease.options().ttl();
+        let ttl = lease.options.ttl;
         let mut due = basis.renewal_due(ttl);
         // A quorum's member that pauses after a restart has refused the grant, and gets the lease
         // only with a renewal. That must come before the next member restarts.
         if self.store.has_pausing_member(ttl) {
             due = due.min(BootInstant::after(WATCH_INTERVAL));
         }
-        self.set_timer(lease, due, Some(basis.sent()));
+        self.set_timer(lease, due, Some(basis.sent));
     }
 
     /// Schedules the next renewal of a lease that has just been renewed.
     fn renew_after(&self, lease: &Arc<Lease>, basis: Basis) {
-        self.set_timer(lease, basis.renewal_due(lease.options().ttl()), Some(basis.sent()));
+        self.set_timer(lease, basis.renewal_due(lease.options.ttl), Some(basis.sent));
     }
 
     /// Sends `release` from the background, at `due` and then until it works or is no longer needed.
     pub(crate) fn release_at(&self, release: PendingRelease, due: BootInstant) {
-        self.schedule.add_release(self.owner(release.key()), due, release);
+        self.schedule.add_release(self.owner(&release.key), due, release);
     }
 
     /// Takes over the releases that their caller could not finish.
@@ -139,7 +139,7 @@ impl Renewer {
     ) {
         *timer = None;
         let renewal = Renewal::new(Arc::clone(lease), lease.trusted_length(), confirmed);
-        let id = self.schedule.add_renewal(self.owner(lease.key()), due, renewal);
+        let id = self.schedule.add_renewal(self.owner(&lease.key), due, renewal);
         *timer = Some(Timer::new(Arc::clone(&self.schedule), id));
     }
 
@@ -204,7 +204,7 @@ impl Renewer {
         releases.retain(|release| !release.is_confirmed(&self.store));
         leases.retain(|lease| match lease.deadline() {
             Ok(deadline) => {
-                let hedged_retry = self.store.attempt_deadline(lease.key().slot(), deadline);
+                let hedged_retry = self.store.attempt_deadline(lease.key.slot(), deadline);
                 self.renew_at(lease, hedged_retry);
                 lease.record_renewal_sent();
                 true
@@ -219,8 +219,8 @@ impl Renewer {
         }
         let renewer = self.clone();
         Background::RenewalBatch.spawn_or_run(move || {
-            renewer.renew(leases, batch.connections());
-            renewer.retry_releases(releases, batch.connections());
+            renewer.renew(leases, &batch.connections);
+            renewer.retry_releases(releases, &batch.connections);
             renewer.schedule.finish(batch);
         });
     }
@@ -254,14 +254,14 @@ impl Renewer {
                 lease.record_renewal_failed(error.clone());
                 let backoff = Backoff::Fixed(RETRY_PAUSE.min(lease.trusted_length() / 20));
                 self.renew_at(&lease, backoff.next_try());
-                Some(error.about(lease.key().as_str()))
+                Some(error.about(lease.key.as_str()))
             }
         }
     }
 
     fn retry_releases(&self, releases: Vec<PendingRelease>, connections: &ReservedConnections) {
         let mut releases = PendingReleases::from(releases);
-        let deadline = BootInstant::after(self.store.config().timeout());
+        let deadline = BootInstant::after(self.store.config.timeout);
         // The pool backs off from a server that struggles, which a release has time for. But the one
         // connection that still works may be a reserved one.
         let route =

@@ -103,13 +103,7 @@ pub(super) struct TimerId {
 pub(super) struct Batch {
     owner: Owner,
     started: BootInstant,
-    connections: ReservedConnections,
-}
-
-impl Batch {
-    pub(super) fn connections(&self) -> &ReservedConnections {
-        &self.connections
-    }
+    pub(super) connections: ReservedConnections,
 }
 
 /// What the timer thread is to do next.

@@ -92,7 +92,7 @@ impl Subscriber {
             SubscriptionState::Off { retry_at } if *retry_at <= now => {
                 let thread = SubscriberThread { subscriber: Arc::downgrade(self), primary };
                 let (name, deadline) =
-                    (Channel::new_name(&self.store), now + self.store.config().timeout());
+                    (Channel::new_name(&self.store), now + self.store.config.timeout);
                 if Background::Subscriber.spawn(move || thread.run(name, deadline)).is_ok() {
                     subscription.state = SubscriptionState::Connecting;
                 }

@@ -16,9 +16,9 @@ pub(crate) fn new_fence(client: &ClientShared, leases: &[&Arc<Lease>]) -> Result
     if let [lease] = leases {
         client.record_fence_demand(lease);
     }
-    let (store, mut largest, mut lacking) = (client.store(), 0, Vec::new());
+    let (store, mut largest, mut lacking) = (&client.store, 0, Vec::new());
     for &lease in leases {
-        match lease.fences().take() {
+        match lease.fences.take() {
             Some(fence) => largest = largest.max(fence),
             None => lacking.push(lease),
         }
@@ -27,7 +27,7 @@ pub(crate) fn new_fence(client: &ClientShared, leases: &[&Arc<Lease>]) -> Result
     let is_one_of_several = leases.len() > 1 || store.capabilities().needs_fence_written_back();
     let wanted = if is_one_of_several { Fences::One } else { Fences::Range };
     let ranges = retry_while_held(store, &lacking, |lease| {
-        store.calls().fence(lease.key(), lease.token(), wanted)
+        store.calls().fence(&lease.key, lease.token(), wanted)
     })?;
     for (lease, range) in iter::zip(lacking, ranges) {
         largest = largest.max(range.start);
@@ -38,22 +38,22 @@ pub(crate) fn new_fence(client: &ClientShared, leases: &[&Arc<Lease>]) -> Result
 
 /// Makes later fences of each of `leases` rise above `fence`.
 pub(crate) fn record_fence(store: &Store, leases: &[&Arc<Lease>], fence: u64) -> Result<(), Error> {
-    leases.iter().for_each(|lease| lease.fences().discard_through(fence));
+    leases.iter().for_each(|lease| lease.fences.discard_through(fence));
     retry_while_held(store, leases, |lease| {
-        store.calls().fence(lease.key(), lease.token(), Fences::Known(fence))
+        store.calls().fence(&lease.key, lease.token(), Fences::Known(fence))
     })
     .map(drop)
 }
 
 pub(crate) fn notify(store: &Store, lease: &Arc<Lease>, count: u32) -> Result<(), Error> {
     retry_while_held(store, &[lease], |lease| {
-        store.calls().notify(lease.key(), lease.token(), count)
+        store.calls().notify(&lease.key, lease.token(), count)
     })
     .map(drop)
 }
 
 pub(crate) fn downgrade(store: &Store, lease: &Arc<Lease>) -> Result<(), Error> {
-    retry_while_held(store, &[lease], |lease| store.calls().downgrade(lease.key(), lease.token()))
+    retry_while_held(store, &[lease], |lease| store.calls().downgrade(&lease.key, lease.token()))
         .map(drop)
 }
 
@@ -83,14 +83,13 @@ where
     let Some(first) = leases.first() else {
         return Ok(Vec::new());
     };
-    let give_up =
-        BootInstant::after(first.options().ttl().min(store.config().max_outage())).min(limit);
-    retry(first.options().backoff(), give_up, || {
+    let give_up = BootInstant::after(first.options.ttl.min(store.config.max_outage)).min(limit);
+    retry(first.options.backoff(), give_up, || {
         let mut held_until = BootInstant::NEVER;
         for lease in leases {
             held_until = held_until.min(lease.deadline().map_err(|reason| lease.error(reason))?);
         }
-        let deadline = store.attempt_deadline(first.key().slot(), held_until).min(limit);
+        let deadline = store.attempt_deadline(first.key.slot(), held_until).min(limit);
         let replies =
             store.run_all(leases.iter().map(|lease| call(lease)), Route::Shared, deadline);
         let results = iter::zip(leases, replies).map(|(lease, reply)| match reply {
@@ -99,7 +98,7 @@ where
                 lease.mark_lost(EndReason::KeyGone);
                 Err(lease.error(EndReason::KeyGone))
             }
-            Err(failure) => Err(failure.into_error().about(lease.key().as_str())),
+            Err(failure) => Err(failure.error.about(lease.key.as_str())),
         });
         results.collect()
     })

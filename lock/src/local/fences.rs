@@ -57,7 +57,7 @@ impl FenceDemand {
 
     /// The keys of one template are used alike. A lock without a name has only its key to go by.
     fn of(&self, key: &Key, options: &LeaseOptions) -> &AtomicU8 {
-        let kind = options.name().map_or(key.slot().into(), |name| name.as_ptr().addr());
+        let kind = options.name.map_or(key.slot().into(), |name| name.as_ptr().addr());
         &self.0[kind % COUNTERS]
     }
 }

@@ -168,7 +168,7 @@ impl<L: Passable> LocalWaiter<'_, L> {
         match self.take_state(KeyQueue::check) {
             WaiterState::Parked | WaiterState::Rechecking => Wakeup::Park(Duration::MAX),
             WaiterState::Overtaken => Wakeup::Park(RECHECK_INTERVAL),
-            WaiterState::Offered(lease) if !lease.can_pass_to(self.entry.ttl()) => {
+            WaiterState::Offered(lease) if !lease.can_pass_to(self.entry.ttl) => {
                 Wakeup::StaleOffer(lease)
             }
             WaiterState::Offered(lease) | WaiterState::Sharing(lease) => Wakeup::Passed(lease),

@@ -18,7 +18,7 @@ use crate::sys::BootInstant;
 
 /// A wait or a hold that has begun.
 pub(crate) struct Report {
-    template: &'static str,
+    pub(crate) template: &'static str,
     span: Option<Span>,
     #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
     kind: ReportKind,
@@ -80,10 +80,6 @@ impl Report {
             None
         };
         Self { template, span, kind, started }
-    }
-
-    pub(crate) fn template(&self) -> &'static str {
-        self.template
     }
 
     pub(crate) fn finish(self, outcome: ReportOutcome) {

@@ -7,8 +7,8 @@ use crate::connection::{Consistency, Request};
 
 /// A script call that is ready to send, and whose reply is an `R`.
 pub(crate) struct Call<R> {
-    request: Request,
-    purpose: Purpose,
+    pub(super) request: Request,
+    pub(super) purpose: Purpose,
     reply: PhantomData<fn() -> R>,
 }
 
@@ -40,13 +40,5 @@ impl<R> Call<R> {
     /// Has the replicas acknowledge a call that would not need it.
     pub(crate) fn replicated(self) -> Self {
         Self { request: self.request.with_consistency(Consistency::Replicated), ..self }
-    }
-
-    pub(super) fn purpose(&self) -> Purpose {
-        self.purpose
-    }
-
-    pub(super) fn into_request(self) -> Request {
-        self.request
     }
 }

@@ -69,7 +69,7 @@ impl<'a> Calls<'a> {
 
     /// Takes a lock that is free and that nobody waits for.
     pub(crate) fn take(self, key: &Key, token: &Token, options: LeaseOptions) -> Call<TakeReply> {
-        Call::new(self.fast_path(key, token, millis(options.ttl())), Purpose::Grant(options.ttl()))
+        Call::new(self.fast_path(key, token, millis(options.ttl)), Purpose::Grant(options.ttl))
     }
 
     /// [`take`](Self::take), with a range of fences for the lease.
@@ -81,7 +81,7 @@ impl<'a> Calls<'a> {
     ) -> Call<TakeReply> {
         let script = script!("take_with_fences", "base", "value", "fences");
         let request = self.for_grant(script, key, &["fence", "waiters"]).arg(token.as_str());
-        Call::new(request.arg(millis(options.ttl())), Purpose::Grant(options.ttl()))
+        Call::new(request.arg(millis(options.ttl)), Purpose::Grant(options.ttl))
     }
 
     /// One step towards a lock. A hand-over to the token is announced on `channel`.
@@ -94,8 +94,8 @@ impl<'a> Calls<'a> {
         step: Step,
     ) -> Call<AcquireReply> {
         let script = queue_script!("acquire", "step");
-        let request = self.step(script, key, token, options.ttl(), channel, step);
-        Call::new(request, Purpose::GrantOrHolder(options.ttl()))
+        let request = self.step(script, key, token, options.ttl, channel, step);
+        Call::new(request, Purpose::GrantOrHolder(options.ttl))
     }
 
     /// One step of a wait for `condition`. The token is told on `channel` when to look again.
@@ -112,15 +112,15 @@ impl<'a> Calls<'a> {
         match condition {
             Condition::LatchOpen { count, keep } => Call::new(
                 step(latch_script(), keep).arg(count).arg(""),
-                Purpose::Grant(options.ttl()),
+                Purpose::Grant(options.ttl),
             ),
             Condition::RoundComplete { round, .. } => Call::new(
-                step(queue_script!("barrier", "step"), options.ttl()).arg(round),
+                step(queue_script!("barrier", "step"), options.ttl).arg(round),
                 Purpose::HeldLease,
             ),
             Condition::Upgraded { reader } => Call::new(
-                step(queue_script!("upgrade", "step"), options.ttl()).arg(reader.as_str()),
-                Purpose::Grant(options.ttl()),
+                step(queue_script!("upgrade", "step"), options.ttl).arg(reader.as_str()),
+                Purpose::Grant(options.ttl),
             ),
         }
     }
@@ -135,7 +135,7 @@ impl<'a> Calls<'a> {
         options: LeaseOptions,
     ) -> Call<AcquireReply> {
         let request = self.step(latch_script(), key, &Token::unchecked(""), keep, None, Step::Try);
-        Call::new(request.arg(count).arg(name), Purpose::Grant(options.ttl()))
+        Call::new(request.arg(count).arg(name), Purpose::Grant(options.ttl))
     }
 
     /// Releases the lock of a job that has succeeded `at` that time, and marks the key as done for
@@ -183,7 +183,7 @@ impl<'a> Calls<'a> {
         match self.0.get() {
             Layout::Expiring => self.renew_key(key, token, length),
             Layout::OneIndex | Layout::IndexPerSlot => {
-                Call::new(self.renew_in_group(key, token, length).into_request(), Purpose::Renewal)
+                Call::new(self.renew_in_group(key, token, length).request, Purpose::Renewal)
             }
         }
     }
@@ -195,7 +195,7 @@ impl<'a> Calls<'a> {
         token: &Token,
         length: Duration,
     ) -> Call<HolderReply<()>> {
-        Call::new(self.renew(key, token, length).into_request(), Purpose::HeldLease)
+        Call::new(self.renew(key, token, length).request, Purpose::HeldLease)
     }
 
     /// [`renew`](Self::renew) for a member of a group.

@@ -35,7 +35,7 @@ impl Channel {
     /// Each connection has a channel of its own, so that a channel with a subscriber shows that this
     /// very connection is alive.
     pub(crate) fn new_name(store: &Store) -> String {
-        format!("redis-synchronized:{}", store.tokens().unique_id())
+        format!("redis-synchronized:{}", store.tokens.unique_id())
     }
 
     pub(crate) fn subscribe(
@@ -52,7 +52,7 @@ impl Channel {
 
     /// The run of the server that has the subscription.
     pub(crate) fn run(&self) -> Run {
-        self.pubsub.run()
+        self.pubsub.run
     }
 
     pub(crate) fn interrupter(&mut self) -> Interrupter {

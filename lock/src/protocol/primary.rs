@@ -37,7 +37,7 @@ impl Primary {
     }
 
     pub(crate) fn id(&self) -> NodeId {
-        self.0.id()
+        self.0.id
     }
 
     pub(crate) fn address(&self) -> &Address {

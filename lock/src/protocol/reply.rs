@@ -29,7 +29,7 @@ pub(super) fn positive(value: &Value) -> Option<u64> {
 /// Yes or no.
 impl Reply for bool {
     fn decode(answer: Answer) -> Result<Self, Error> {
-        Ok(positive(answer.value()).is_some())
+        Ok(positive(&answer.value).is_some())
     }
 }
 
@@ -42,14 +42,14 @@ pub(crate) enum HolderReply<T> {
 
 impl Reply for HolderReply<()> {
     fn decode(answer: Answer) -> Result<Self, Error> {
-        Ok(positive(answer.value()).map_or(Self::NotHolder, |_| Self::Done(())))
+        Ok(positive(&answer.value).map_or(Self::NotHolder, |_| Self::Done(())))
     }
 }
 
 impl Reply for HolderReply<Range<u64>> {
     fn decode(answer: Answer) -> Result<Self, Error> {
-        let one = positive(answer.value()).map(|fence| fence..fence + 1);
-        Ok(one.or_else(|| fence_range(answer.value())).map_or(Self::NotHolder, Self::Done))
+        let one = positive(&answer.value).map(|fence| fence..fence + 1);
+        Ok(one.or_else(|| fence_range(&answer.value)).map_or(Self::NotHolder, Self::Done))
     }
 }
 
@@ -74,8 +74,8 @@ pub(crate) enum TakeReply {
 
 impl Reply for TakeReply {
     fn decode(answer: Answer) -> Result<Self, Error> {
-        let fences = positive(answer.value()).map(|_| 0..0).or_else(|| fence_range(answer.value()));
-        Ok(fences.map_or(Self::Refused, |fences| Self::Granted { proof: answer.proof(), fences }))
+        let fences = positive(&answer.value).map(|_| 0..0).or_else(|| fence_range(&answer.value));
+        Ok(fences.map_or(Self::Refused, |fences| Self::Granted { proof: answer.proof, fences }))
     }
 }
 
@@ -89,8 +89,8 @@ pub(crate) enum RenewReply {
 
 impl Reply for RenewReply {
     fn decode(answer: Answer) -> Result<Self, Error> {
-        Ok(match answer.value() {
-            Value::Int(1..) => Self::Renewed(answer.proof()),
+        Ok(match answer.value {
+            Value::Int(1..) => Self::Renewed(answer.proof),
             Value::Int(-1) => Self::Group,
             _ => Self::NotHolder,
         })
@@ -139,11 +139,11 @@ pub(crate) enum Met {
 
 impl Reply for AcquireReply {
     fn decode(answer: Answer) -> Result<Self, Error> {
-        if positive(answer.value()).is_some() {
-            return Ok(Self::Granted(answer.proof()));
+        if positive(&answer.value).is_some() {
+            return Ok(Self::Granted(answer.proof));
         }
         let (state, left, holder, rank, channel): (String, i64, Vec<u8>, i64, String) =
-            decode(answer.into_value())?;
+            decode(answer.value)?;
         let by = KeyValue::parse(&String::from_utf8_lossy(&holder));
         let expires_in = Duration::from_millis(left.try_into().unwrap_or(0));
         Ok(match state.as_str() {
@@ -169,9 +169,12 @@ impl Reply for AcquireReply {
 /// An edge of the wait-for graph: the holder of one lock waits for another.
 #[derive(Debug, PartialEq)]
 pub(crate) struct WaitForEdge {
-    wait_id: String,
-    heartbeat: u64,
-    wanted: String,
+    /// The same for all of one wait.
+    pub(crate) wait_id: String,
+    /// Rises while the wait goes on.
+    pub(crate) heartbeat: u64,
+    /// The key that is waited for, with its client's prefix.
+    pub(crate) wanted: String,
 }
 
 impl WaitForEdge {
@@ -179,23 +182,8 @@ impl WaitForEdge {
         Self { wait_id, heartbeat, wanted }
     }
 
-    /// The same for all of one wait.
-    pub(crate) fn wait_id(&self) -> &str {
-        &self.wait_id
-    }
-
-    /// Rises while the wait goes on.
-    pub(crate) fn heartbeat(&self) -> u64 {
-        self.heartbeat
-    }
-
     pub(crate) fn raise_heartbeat(&mut self) {
         self.heartbeat += 1;
-    }
-
-    /// The key that is waited for, with its client's prefix.
-    pub(crate) fn wanted(&self) -> &str {
-        &self.wanted
     }
 
     /// As it is stored after the holder's token.
@@ -214,7 +202,7 @@ impl WaitForEdge {
 /// A lock's holder and what it waits for, if it has recorded that.
 impl Reply for Option<(Party, WaitForEdge)> {
     fn decode(answer: Answer) -> Result<Self, Error> {
-        Ok(decode::<String>(answer.into_value()).ok().and_then(|text| WaitForEdge::parse(&text)))
+        Ok(decode::<String>(answer.value).ok().and_then(|text| WaitForEdge::parse(&text)))
     }
 }
 
@@ -227,60 +215,31 @@ pub(crate) enum KeyState {
 
 /// All that Redis has of one lock, at one instant.
 pub(crate) struct Snapshot {
-    key_state: KeyState,
-    value: Token,
-    holders: Vec<(Party, Token, Duration)>,
-    waiters: Vec<Party>,
-    queued: usize,
-    sleeping: usize,
-    server_time: Duration,
+    pub(crate) key_state: KeyState,
+    /// What is at the key, in the form that removes it.
+    pub(crate) value: Token,
+    /// Each with its value in Redis, and the time that it has left. A `min_hold` counts as one, and so
+    /// does a job that is done.
+    pub(crate) holders: Vec<(Party, Token, Duration)>,
+    /// The head of the queue.
+    pub(crate) waiters: Vec<Party>,
+    pub(crate) queued: usize,
+    pub(crate) sleeping: usize,
+    /// Unix time on the server's clock.
+    pub(crate) server_time: Duration,
 }
 
 impl Snapshot {
-    pub(crate) fn key_state(&self) -> &KeyState {
-        &self.key_state
-    }
-
-    /// Each with its value in Redis, and the time that it has left. A `min_hold` counts as one, and so
-    /// does a job that is done.
-    pub(crate) fn holders(&self) -> &[(Party, Token, Duration)] {
-        &self.holders
-    }
-
-    /// What is at the key, in the form that removes it.
-    pub(crate) fn value(&self) -> &Token {
-        &self.value
-    }
-
     /// The holder, or one of several.
     pub(crate) fn some_holder(&self) -> Option<&Party> {
         self.holders.first().map(|(party, ..)| party)
-    }
-
-    /// The head of the queue.
-    pub(crate) fn waiters(&self) -> &[Party] {
-        &self.waiters
-    }
-
-    pub(crate) fn queued(&self) -> usize {
-        self.queued
-    }
-
-    pub(crate) fn sleeping(&self) -> usize {
-        self.sleeping
-    }
-
-    /// Unix time on the server's clock.
-    pub(crate) fn server_time(&self) -> Duration {
-        self.server_time
     }
 }
 
 impl Reply for Snapshot {
     fn decode(answer: Answer) -> Result<Self, Error> {
         type Fields = (Vec<u8>, i64, Vec<(String, u64)>, Vec<String>, usize, usize, u64);
-        let (value, pttl, members, queue, queued, sleeping, now): Fields =
-            decode(answer.into_value())?;
+        let (value, pttl, members, queue, queued, sleeping, now): Fields = decode(answer.value)?;
         let text = String::from_utf8_lossy(&value);
         let key_state = match pttl {
             ..=-2 => KeyState::Free,

@@ -9,7 +9,7 @@ use super::primary::Primary;
 use super::token::MAGIC;
 use crate::base::Error;
 use crate::config::Config;
-use crate::connection::{Answer, Outcome, Request, Route};
+use crate::connection::{Outcome, Request, Route};
 use crate::sys::BootInstant;
 
 const KEYS_PER_STEP: &str = "2000";
@@ -28,7 +28,7 @@ impl KeyScan {
     /// For the keys that start with the client's prefix and then `prefix`. Both are plain text.
     pub(crate) fn new(primary: Primary, config: &Config, prefix: &str) -> Self {
         let mut pattern = String::new();
-        for character in config.prefix().chars().chain(prefix.chars()) {
+        for character in config.prefix.chars().chain(prefix.chars()) {
             if r"*?[]\".contains(character) {
                 pattern.push('\\');
             }
@@ -44,7 +44,7 @@ impl KeyScan {
 
     /// The next keys that may be locks, and how many matching keys were looked at to find them.
     pub(crate) fn step(&mut self, config: &Config) -> Result<(Vec<Key>, usize), Error> {
-        let (node, deadline) = (self.primary.node(), || BootInstant::after(config.timeout()));
+        let (node, deadline) = (self.primary.node(), || BootInstant::after(config.timeout));
         let cursor = self.cursor.as_deref().unwrap_or(END_CURSOR);
         let scan =
             ["SCAN", cursor, "MATCH", &self.pattern, "COUNT", KEYS_PER_STEP, "TYPE", "string"];
@@ -71,8 +71,8 @@ impl KeyScan {
             .filter(|(_, head)| !is_foreign(head))
             .map(|(name, _)| name)
             .chain(&recorded)
-            .filter_map(|name| name.strip_prefix(config.prefix()))
-            .map(|key| Key::unchecked(config.prefix(), key));
+            .filter_map(|name| name.strip_prefix(&config.prefix))
+            .map(|key| Key::unchecked(&config.prefix, key));
         Ok((keys.collect(), scanned))
     }
 }
@@ -80,5 +80,5 @@ impl KeyScan {
 /// Reading the first bytes only spares the status script a key of data. Where they cannot be read,
 /// the key stays, and that script decides.
 fn is_foreign(head: &Outcome) -> bool {
-    matches!(head.as_ref().map(Answer::value), Ok(Value::BulkString(head)) if head != MAGIC.as_bytes())
+    matches!(head.as_ref().map(|answer| &answer.value), Ok(Value::BulkString(head)) if head != MAGIC.as_bytes())
 }

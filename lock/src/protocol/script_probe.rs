@@ -35,8 +35,8 @@ impl<'a> ScriptProbe<'a> {
     /// Finds a new key that starts with `prefix` and belongs to `primary`.
     pub(crate) fn new(store: &'a Store, primary: &'a Primary, prefix: &str) -> Result<Self, Error> {
         for _ in 0..NAMES_TO_TRY {
-            let name = format!("{prefix}doctor:{}", store.tokens().unique_id());
-            let key = Key::new(store.config().prefix(), &name)?;
+            let name = format!("{prefix}doctor:{}", store.tokens.unique_id());
+            let key = Key::new(&store.config.prefix, &name)?;
             if store.owner(key.slot()).is_none_or(|owner| owner.id() == primary.id()) {
                 return Ok(Self { store, primary, key });
             }
@@ -78,33 +78,33 @@ impl<'a> ScriptProbe<'a> {
     fn requests(&self, channel: Option<&str>) -> Vec<Request> {
         let (key, options) = (&self.key, LockOptions::new().for_lease(Mode::Exclusive));
         let calls = self.store.calls();
-        let token = |mode| self.store.tokens().token(LockOptions::new().for_lease(mode));
+        let token = |mode| self.store.tokens.token(LockOptions::new().for_lease(mode));
         let [first, second, sleeper, writer] = [Mode::Exclusive; 4].map(token);
         let reader = token(Mode::Read);
         let acquire =
-            |token: &Token, step| calls.acquire(key, token, options, channel, step).into_request();
-        let release = |token: &Token| calls.release(key, token, Duration::ZERO).into_request();
+            |token: &Token, step| calls.acquire(key, token, options, channel, step).request;
+        let release = |token: &Token| calls.release(key, token, Duration::ZERO).request;
         let mut requests = vec![
-            calls.take(key, &first, options).into_request(),
-            calls.take_with_fences(key, &second, options).into_request(),
-            calls.holds(key, &first).into_request(),
-            calls.renew(key, &first, options.ttl()).into_request(),
-            calls.fence(key, &first, Fences::Range).into_request(),
-            calls.read_edge(key).into_request(),
+            calls.take(key, &first, options).request,
+            calls.take_with_fences(key, &second, options).request,
+            calls.holds(key, &first).request,
+            calls.renew(key, &first, options.ttl).request,
+            calls.fence(key, &first, Fences::Range).request,
+            calls.read_edge(key).request,
             acquire(&second, Step::Join),
-            calls.status(key, 1).into_request(),
-            calls.release_uncontended(key, &first).into_request(),
+            calls.status(key, 1).request,
+            calls.release_uncontended(key, &first).request,
             release(&first),
             acquire(&second, Step::Poll),
-            calls.sleep(key, &second, &sleeper, None).into_request(),
+            calls.sleep(key, &second, &sleeper, None).request,
             acquire(&writer, Step::Try),
-            calls.notify(key, &writer, 1).into_request(),
-            calls.wake(key, &sleeper).into_request(),
+            calls.notify(key, &writer, 1).request,
+            calls.wake(key, &sleeper).request,
             release(&sleeper),
-            calls.downgrade(key, &writer).into_request(),
+            calls.downgrade(key, &writer).request,
             acquire(&reader, Step::Try),
-            calls.renew_in_group(key, &reader, options.ttl()).into_request(),
-            calls.status(key, 1).into_request(),
+            calls.renew_in_group(key, &reader, options.ttl).request,
+            calls.status(key, 1).request,
             release(&reader),
             release(&writer),
         ];
@@ -118,17 +118,17 @@ impl<'a> ScriptProbe<'a> {
     /// An upgrade, a barrier, a job and a latch, one after another on the free key.
     fn coordination_requests(&self) -> Vec<Request> {
         let (key, options) = (&self.key, LockOptions::new().for_lease(Mode::Exclusive));
-        let (calls, tokens) = (self.store.calls(), self.store.tokens());
+        let (calls, tokens) = (self.store.calls(), &self.store.tokens);
         let token = |mode| tokens.token(options.with_mode(mode));
         let [reader, member, job] =
             [Mode::Upgradable, Mode::Barrier(1), Mode::Exclusive].map(token);
-        let take = |token: &Token| calls.take(key, token, options).into_request();
-        let withdraw = |token: &Token| calls.withdraw(key, token).into_request();
+        let take = |token: &Token| calls.take(key, token, options).request;
+        let withdraw = |token: &Token| calls.withdraw(key, token).request;
         let wait_for = |condition: Condition| {
             let token = condition.token(tokens, options);
-            calls.await_condition(key, &token, options, None, Step::Join, condition).into_request()
+            calls.await_condition(key, &token, options, None, Step::Join, condition).request
         };
-        let (done_at, keep) = (SystemTime::now(), options.ttl());
+        let (done_at, keep) = (SystemTime::now(), options.ttl);
         vec![
             take(&reader),
             wait_for(Condition::Upgraded { reader: &reader }),
@@ -137,10 +137,10 @@ impl<'a> ScriptProbe<'a> {
             wait_for(Condition::RoundComplete { member: &member, round: 1 }),
             withdraw(&member),
             take(&job),
-            calls.mark_done(key, &job, done_at, keep).into_request(),
+            calls.mark_done(key, &job, done_at, keep).request,
             withdraw(&Token::unchecked(&job.done_mark(done_at))),
             wait_for(Condition::LatchOpen { count: 1, keep }),
-            calls.count_down(key, 1, keep, "doctor", options).into_request(),
+            calls.count_down(key, 1, keep, "doctor", options).request,
         ]
     }
 
@@ -148,11 +148,11 @@ impl<'a> ScriptProbe<'a> {
         let node = self.primary.node();
         match node.send(slice::from_ref(request), Route::Shared, self.deadline()).remove(0) {
             Ok(_) => Ok(()),
-            Err(failure) => Err(failure.into_error().about(self.key.as_str())),
+            Err(failure) => Err(failure.error.about(self.key.as_str())),
         }
     }
 
     fn deadline(&self) -> BootInstant {
-        BootInstant::after(self.store.config().timeout())
+        BootInstant::after(self.store.config.timeout)
     }
 }

@@ -26,25 +26,17 @@ const MIN_ATTEMPT: Duration = Duration::from_millis(50);
 
 /// The Redis deployment that one client's locks are stored in.
 pub(crate) struct Store {
-    config: Arc<Config>,
+    pub(crate) config: Arc<Config>,
     servers: Servers,
-    tokens: TokenGenerator,
+    pub(crate) tokens: TokenGenerator,
     layout: CurrentLayout,
 }
 
 impl Store {
     pub(crate) fn connect(config: Arc<Config>, deadline: BootInstant) -> Result<Self, Error> {
         let servers = Servers::connect(&config, deadline)?;
-        let layout = CurrentLayout::new(config.prefix(), &servers);
-        Ok(Self { tokens: TokenGenerator::new(config.label()), config, servers, layout })
-    }
-
-    pub(crate) fn config(&self) -> &Arc<Config> {
-        &self.config
-    }
-
-    pub(crate) fn tokens(&self) -> &TokenGenerator {
-        &self.tokens
+        let layout = CurrentLayout::new(&config.prefix, &servers);
+        Ok(Self { tokens: TokenGenerator::new(&config.label), config, servers, layout })
     }
 
     #[inline]
@@ -102,14 +94,14 @@ impl Store {
         deadline: BootInstant,
     ) -> impl Iterator<Item = Result<R, Failure>> + use<R, I> {
         let calls = calls.into_iter();
-        let deadline = deadline.min(BootInstant::after(self.config.timeout()));
+        let deadline = deadline.min(BootInstant::after(self.config.timeout));
         let outcomes = match &self.servers {
             Servers::Routed(router) => {
-                let requests: SmallVec<[_; 1]> = calls.map(Call::into_request).collect();
+                let requests: SmallVec<[_; 1]> = calls.map(|call| call.request).collect();
                 router.send(&requests, route, deadline)
             }
             Servers::Quorum(quorum) => {
-                let parts = calls.map(|call| (call.purpose(), call.into_request()));
+                let parts = calls.map(|call| (call.purpose, call.request));
                 let (purposes, requests): (Vec<_>, Vec<_>) = parts.unzip();
                 vote::send(quorum, requests, &purposes, deadline)
             }
@@ -122,8 +114,8 @@ impl Store {
 
     /// Writes `call`, and does not wait for its reply. `None` if it was not sent, and is to be run instead.
     pub(crate) fn post<R>(&self, call: Call<R>, deadline: BootInstant) -> Option<Receipt> {
-        let request = call.into_request();
-        self.servers.owner(request.slot())?.post(&request, deadline)
+        let request = call.request;
+        self.servers.owner(request.slot)?.post(&request, deadline)
     }
 
     /// Whether a call for `slot` that was posted is known to have run. It never blocks.

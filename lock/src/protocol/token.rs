@@ -120,7 +120,7 @@ impl TokenGenerator {
     fn stamped(&self, options: LeaseOptions, stamp: &str) -> Token {
         let mut token = String::with_capacity(112 + self.signature.len());
         let mut number = itoa::Buffer::new();
-        match options.mode() {
+        match options.mode {
             Mode::Read => token.push_str("rs1 r"),
             Mode::Permits(permits) => token.extend(["rs1 p", number.format(permits)]),
             // Release 0.1 serves the same queue, and must let nobody in beside a mode that it does not know.
@@ -130,10 +130,10 @@ impl TokenGenerator {
         }
         let serial = self.serial.fetch_add(1, Ordering::Relaxed);
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-        token.extend([" ", number.format(millis(options.ttl()))]);
+        token.extend([" ", number.format(millis(options.ttl))]);
         token.extend([" ", &self.client, ".", number.format(serial)]);
         token.extend([stamp, number.format(now), " ", &self.signature]);
-        match options.mode() {
+        match options.mode {
             Mode::Exclusive if options.is_job() => token.push_str(STARTING),
             Mode::Exclusive | Mode::Read | Mode::Permits(_) => {}
             Mode::Upgradable => token.push_str("\tr+1"),

@@ -28,7 +28,7 @@ pub(super) fn send(
         let answers = call.answers();
         let pending = if deadline.has_passed() { 0 } else { size.members() - answers.len() };
         let verdicts = purposes.iter().enumerate().map(|(index, &purpose)| {
-            count(size, purpose, answers.iter().map(|answer| &answer.outcomes()[index]), pending)
+            count(size, purpose, answers.iter().map(|answer| &answer.outcomes[index]), pending)
         });
         if let Some(outcomes) = verdicts.collect::<Option<Vec<_>>>() {
             drop(answers);
@@ -37,7 +37,7 @@ pub(super) fn send(
             return outcomes;
         }
         let answered =
-            answers.iter().filter(|answer| answer.outcomes().iter().all(Result::is_ok)).count();
+            answers.iter().filter(|answer| answer.outcomes.iter().all(Result::is_ok)).count();
         if !waits_for_all && answered >= size.majority() {
             deadline =
                 deadline.min(BootInstant::after(GRACE_AFTER_MAJORITY.max(started.elapsed())));
@@ -61,11 +61,11 @@ fn restore_renewed(
 ) {
     let is_renewed = |&index: &usize| {
         purposes[index] == Purpose::Renewal
-            && outcomes[index].as_ref().is_ok_and(|answer| positive(answer.value()).is_some())
+            && outcomes[index].as_ref().is_ok_and(|answer| positive(&answer.value).is_some())
     };
     let renewed = (0..purposes.len()).filter(is_renewed);
     let restores: Vec<_> =
-        renewed.map(|index| (index, calls::restore(&call.requests()[index]))).collect();
+        renewed.map(|index| (index, calls::restore(&call.requests[index]))).collect();
     if !restores.is_empty() {
         quorum.follow_up(call, Value::Int(0), restores, deadline);
     }
@@ -81,15 +81,15 @@ fn count<'a>(
     let (mut yeses, mut noes, mut errors) = (Vec::new(), Vec::new(), Vec::new());
     for vote in votes {
         match vote {
-            Ok(answer) if positive(answer.value()).is_some() => yeses.push(answer),
+            Ok(answer) if positive(&answer.value).is_some() => yeses.push(answer),
             Ok(no) => noes.push(no),
-            Err(failure) => errors.push(failure.error()),
+            Err(failure) => errors.push(&failure.error),
         }
     }
     if yeses.len() >= size.majority() {
         // The number matters for a fence, which must be above that of any member.
-        let highest = yeses.iter().filter_map(|yes| positive(yes.value())).max().unwrap_or(1);
-        let proof = yeses.iter().filter_map(|yes| yes.proof()).min_by_key(|proof| proof.end());
+        let highest = yeses.iter().filter_map(|yes| positive(&yes.value)).max().unwrap_or(1);
+        let proof = yeses.iter().filter_map(|yes| yes.proof).min_by_key(|proof| proof.end());
         return Some(Ok(Answer::new(Value::Int(highest.cast_signed()), proof)));
     }
     let answered = yeses.len() + noes.len();
@@ -125,7 +125,7 @@ fn count<'a>(
 
 /// The holder that a refusal of `acquire.lua` names.
 fn holder(refusal: &Answer) -> Option<&Value> {
-    refusal.value().as_sequence()?.get(2)
+    refusal.value.as_sequence()?.get(2)
 }
 
 /// A refusal in the form of those of `acquire.lua`.
@@ -137,7 +137,7 @@ fn split_vote() -> Answer {
 
 /// What a script that reads a lock has found there, which starts its reply.
 fn found(answer: &Answer) -> Option<&[u8]> {
-    let first = answer.value().as_sequence().map_or(Some(answer.value()), <[Value]>::first);
+    let first = answer.value.as_sequence().map_or(Some(&answer.value), <[Value]>::first);
     match first? {
         Value::BulkString(text) if !text.is_empty() => Some(text),
         _ => None,
@@ -170,7 +170,7 @@ mod tests {
         let votes: Vec<_> =
             votes.iter().cloned().map(|vote| vote.map(|value| Answer::new(value, None))).collect();
         let outcome = count(QuorumSize::new(3), purpose, votes.iter(), 3 - votes.len())?;
-        Some(outcome.map(Answer::into_value).map_err(|failure| failure.error().kind()))
+        Some(outcome.map(|answer| answer.value).map_err(|failure| failure.error.kind()))
     }
 
     #[test]
@@ -196,7 +196,7 @@ mod tests {
         let verdict = |votes: &[Vote]| verdict(Purpose::GrantOrHolder(Duration::ZERO), votes);
         assert_eq!(verdict(&[a.clone(), b.clone()]), None);
         assert_eq!(verdict(&[a.clone(), b.clone(), b.clone()]), Some(Ok(held_by("b"))));
-        assert_eq!(verdict(&[a, b, YES]), Some(Ok(split_vote().into_value())));
+        assert_eq!(verdict(&[a, b, YES]), Some(Ok(split_vote().value)));
     }
 
     #[test]

@@ -33,22 +33,14 @@ const TIME_TO_NOTICE_IN_CLUSTER: Duration = Duration::from_secs(3);
 /// Evidence that a server was still the primary and well, which lets a write do without some replicas.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct PrimaryProof {
-    evidence: BootInstant,
-    length: Duration,
+    pub(crate) evidence: BootInstant,
+    pub(crate) length: Duration,
 }
 
 impl PrimaryProof {
     /// No successor grants anything within `length` of `evidence`.
     pub(crate) fn new(evidence: BootInstant, length: Duration) -> Self {
         Self { evidence, length: length.min(MAX_TRUST) }
-    }
-
-    pub(crate) fn evidence(self) -> BootInstant {
-        self.evidence
-    }
-
-    pub(crate) fn length(self) -> Duration {
-        self.length
     }
 
     pub(crate) fn end(self) -> BootInstant {
@@ -92,19 +84,9 @@ impl ReplicaCount {
 /// Who must acknowledge one write.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Confirmation {
-    replicas: u32,
-    proof: Option<PrimaryProof>,
-}
-
-impl Confirmation {
-    pub(crate) fn replicas(self) -> u32 {
-        self.replicas
-    }
-
+    pub(crate) replicas: u32,
     /// What the write rests on, if that is not all of the replicas.
-    pub(crate) fn proof(self) -> Option<PrimaryProof> {
-        self.proof
-    }
+    pub(crate) proof: Option<PrimaryProof>,
 }
 
 /// What is known of one primary's place among its replicas.
@@ -112,7 +94,7 @@ impl Confirmation {
 pub(crate) struct ReplicaState {
     /// How many replicas could be promoted. A deposed primary keeps its number. It can no longer
     /// reach that and gets no proof, and so confirms nothing.
-    known: u32,
+    pub(crate) known: u32,
     last_proof: Option<LastProof>,
     /// When leases that its predecessor granted on a primary proof have ended.
     promotion_pause_end: Option<BootInstant>,
@@ -128,10 +110,6 @@ struct LastProof {
 }
 
 impl ReplicaState {
-    pub(crate) fn known(&self) -> u32 {
-        self.known
-    }
-
     pub(crate) fn proof(&self) -> Option<PrimaryProof> {
         self.last_proof.map(|last_proof| last_proof.proof)
     }
@@ -179,7 +157,7 @@ impl ReplicaState {
 
     /// Who must acknowledge a write that is sent `now`.
     pub(crate) fn confirmation(&self, config: &Config, now: BootInstant) -> Confirmation {
-        match (config.replicas(), self.last_proof) {
+        match (config.replicas, self.last_proof) {
             (Some(replicas), _) => Confirmation { replicas, proof: None },
             (None, Some(LastProof { proof, in_step, .. })) if proof.is_usable(now) => {
                 Confirmation { replicas: in_step, proof: Some(proof) }
@@ -219,22 +197,22 @@ pub(crate) fn pause(
 /// one counts from then.
 fn moved_name_pause_end(server: &ServerInfo, config: &Config) -> Option<BootInstant> {
     let has_own_sources =
-        server.mode() == ServerMode::Cluster || matches!(config.topology(), Topology::Sentinel(_));
-    match server.origin() {
+        server.mode == ServerMode::Cluster || matches!(config.topology, Topology::Sentinel(_));
+    match server.origin {
         ServerOrigin::Replaced { first_seen, .. } if server.was_promoted() && !has_own_sources => {
-            Some(first_seen + config.restart_grace().unwrap_or(MAX_TRUST))
+            Some(first_seen + config.restart_grace.unwrap_or(MAX_TRUST))
         }
         _ => None,
     }
 }
 
 fn start_pause_end(server: &ServerInfo, config: &Config, ttl: Duration) -> Option<BootInstant> {
-    let least = match server.mode() {
+    let least = match server.mode {
         _ if !server.is_local() => START_PAUSE,
         ServerMode::Cluster => TIME_TO_NOTICE_IN_CLUSTER,
         _ => TIME_TO_NOTICE,
     };
-    match (server.origin(), config.restart_grace()) {
+    match (server.origin, config.restart_grace) {
         (ServerOrigin::Unknown, _) => None,
         (ServerOrigin::First { first_seen, started_by }, Some(grace)) => {
             Some(started_by.unwrap_or(first_seen) + grace)
@@ -244,12 +222,12 @@ fn start_pause_end(server: &ServerInfo, config: &Config, ttl: Duration) -> Optio
         }
         // Its data is its predecessor's, however young the process is.
         (_, None) if server.was_promoted() => None,
-        (ServerOrigin::First { .. }, None) if server.is_new_test_server() => None,
+        (ServerOrigin::First { .. }, None) if server.is_new_test_server => None,
         (ServerOrigin::First { started_by, .. }, None) => Some(started_by? + least),
         // It may have run for long at another address, so its age says nothing. And without an
         // append-only file the old leases are gone, which were probably as long as this one.
         (ServerOrigin::Replaced { first_seen, .. }, None) => {
-            Some(first_seen + if server.has_append_only_file() { least } else { least.max(ttl) })
+            Some(first_seen + if server.has_append_only_file { least } else { least.max(ttl) })
         }
     }
 }
@@ -260,12 +238,10 @@ fn loading_pause_end(
     config: &Config,
     now: BootInstant,
 ) -> Option<BootInstant> {
-    let ended_by = match server.loading() {
+    let ended_by = match server.loading {
         Loading::NotSeen => return None,
         Loading::UnderWay => now,
         Loading::EndedBy(instant) => instant,
     };
-    Some(
-        ended_by + config.restart_grace().map_or(TIME_TO_NOTICE, |grace| grace.min(TIME_TO_NOTICE)),
-    )
+    Some(ended_by + config.restart_grace.map_or(TIME_TO_NOTICE, |grace| grace.min(TIME_TO_NOTICE)))
 }

@@ -18,27 +18,28 @@ const POLICY_INTERVAL: Duration = Duration::from_secs(25);
 /// What the newest connection to an address learnt of the server there.
 #[derive(Clone, Default)]
 pub(crate) struct ServerInfo {
-    mode: ServerMode,
+    pub(crate) mode: ServerMode,
     /// Changes when the server restarts. `None` where `INFO` is denied or does not give it.
-    run_id: Option<String>,
-    run: Run,
-    origin: ServerOrigin,
+    pub(crate) run_id: Option<String>,
+    pub(crate) run: Run,
+    pub(crate) origin: ServerOrigin,
     distance: Distance,
-    eviction: Eviction,
+    pub(crate) eviction: Eviction,
     /// When that was last read, and when it was last found to have changed.
     policy_read: Option<BootInstant>,
     last_policy_change: Option<BootInstant>,
-    has_append_only_file: bool,
-    loading: Loading,
-    is_new_test_server: bool,
-    is_replica: bool,
+    pub(super) has_append_only_file: bool,
+    pub(crate) loading: Loading,
+    /// Whether it is a private server that a test has just made, where no lease can be older.
+    pub(super) is_new_test_server: bool,
+    pub(crate) is_replica: bool,
     /// Whether it has been a replica at any time in this run.
     has_been_replica: bool,
     /// Whether it would say so, as Redis 7 does, if it had been a replica before this client knew it.
     counts_replicated_bytes: bool,
     /// Whether its data goes on from that of an earlier primary, or of an earlier run.
     has_former_history: bool,
-    last_connection_id: u64,
+    pub(crate) last_connection_id: u64,
 }
 
 /// Tells apart the servers that one address has led to, and the runs of one server.
@@ -171,22 +172,6 @@ impl ServerInfo {
         self.loading = Loading::NotSeen;
     }
 
-    pub(crate) fn mode(&self) -> ServerMode {
-        self.mode
-    }
-
-    pub(crate) fn run_id(&self) -> Option<&str> {
-        self.run_id.as_deref()
-    }
-
-    pub(crate) fn last_connection_id(&self) -> u64 {
-        self.last_connection_id
-    }
-
-    pub(crate) fn eviction(&self) -> &Eviction {
-        &self.eviction
-    }
-
     pub(crate) fn is_policy_due(&self, now: BootInstant) -> bool {
         self.policy_read.is_some_and(|read| now - read >= POLICY_INTERVAL)
     }
@@ -195,33 +180,8 @@ impl ServerInfo {
         self.last_policy_change.unwrap_or(BootInstant::BOOT)
     }
 
-    pub(crate) fn run(&self) -> Run {
-        self.run
-    }
-
-    pub(crate) fn origin(&self) -> ServerOrigin {
-        self.origin
-    }
-
     pub(super) fn is_local(&self) -> bool {
         self.distance == Distance::Local
-    }
-
-    pub(super) fn has_append_only_file(&self) -> bool {
-        self.has_append_only_file
-    }
-
-    pub(crate) fn loading(&self) -> Loading {
-        self.loading
-    }
-
-    /// Whether it is a private server that a test has just made, where no lease can be older.
-    pub(super) fn is_new_test_server(&self) -> bool {
-        self.is_new_test_server
-    }
-
-    pub(crate) fn is_replica(&self) -> bool {
-        self.is_replica
     }
 
     /// Whether it got its data as a replica. A former history alone does not show that: a primary
@@ -235,7 +195,7 @@ impl ServerInfo {
     }
 
     pub(crate) fn check_eviction(&self, config: &Config, address: &Address) -> Result<(), Error> {
-        if self.eviction.is_safe() || config.allow_eviction() {
+        if self.eviction.is_safe() || config.allow_eviction {
             return Ok(());
         }
         Err(Error::config(format!(

@@ -75,9 +75,7 @@ impl Latch {
             );
             return Err(Error::usage(message).about(&self.key));
         }
-        self.call(self.client.config().default_wait(), Action::Count, |latch| {
-            latch.count_down(name)
-        })
+        self.call(self.client.config().default_wait, Action::Count, |latch| latch.count_down(name))
     }
 
     /// Blocks until the count is down to 0.
@@ -86,7 +84,7 @@ impl Latch {
     /// As for [`wait_for`](Self::wait_for). Its limit is the client's
     /// [`default_wait`](crate::ClientBuilder::default_wait), if there is one.
     pub fn wait(&self) -> Result<(), Error> {
-        self.wait_within(self.client.config().default_wait())
+        self.wait_within(self.client.config().default_wait)
     }
 
     /// [`wait`](Self::wait) with a limit.

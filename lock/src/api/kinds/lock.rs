@@ -77,7 +77,7 @@ impl Lock {
 
     fn take_with(&self, mode: Mode, options: &LockOptions) -> Result<Guard, Error> {
         let keys: SmallVec<[&str; 2]> = self.keys.iter().map(AsRef::as_ref).collect();
-        let mut deadline = LazyDeadline::NotStarted(options.wait_limit());
+        let mut deadline = LazyDeadline::NotStarted(options.wait);
         Guard::acquire(&self.client, &keys, mode, options, &mut deadline)
     }
 

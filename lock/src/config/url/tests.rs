@@ -55,8 +55,8 @@ fn a_url_gives_back_what_it_was_made_from() {
         let config = Config::parse(&url).unwrap_or_else(|error| panic!("{url}: {error}"));
         let login = config.login;
         assert_eq!((config.topology, config.seeds), (topology, seeds), "{url}");
-        assert_eq!((login.user(), login.db()), (Some(&*user), db));
-        assert!(matches!(login.password(), Some(Password::Fixed(read)) if *read == secret));
+        assert_eq!((login.user.as_deref(), login.db), (Some(&*user), db));
+        assert!(matches!(login.password.as_ref(), Some(Password::Fixed(read)) if *read == secret));
         assert_eq!(
             (config.uses_tls, config.prefix),
             (["rediss", "Valkeys"].contains(&scheme), prefix)

@@ -29,7 +29,7 @@ impl Scene {
             Turn::Writer(permit) => {
                 let taken = permit.take_pending(BootInstant::NEVER);
                 let ids: Vec<_> =
-                    requests.iter().chain(taken.requests()).map(Request::slot).collect();
+                    requests.iter().chain(taken.requests()).map(|request| request.slot).collect();
                 self.sent.lock().unwrap().extend(&ids);
                 let mut outcomes: Vec<_> =
                     ids.iter().map(|&id| Ok(Answer::new(Value::Int(id.into()), None))).collect();
@@ -42,7 +42,7 @@ impl Scene {
         };
         assert_eq!(outcomes.len(), 1);
         assert_eq!(
-            outcomes.remove(0).unwrap().into_value(),
+            outcomes.remove(0).unwrap().value,
             Value::Int(id.into()),
             "another caller's reply"
         );

@@ -44,11 +44,11 @@ fn failed(problem: impl Display) -> Error {
 
 impl Tls {
     pub(super) fn new(settings: &TlsSettings, seeds: &[Address]) -> Result<Self, Error> {
-        let names = match settings.name().map(ServerName::try_from) {
+        let names = match settings.name.as_deref().map(ServerName::try_from) {
             Some(Err(_)) => {
                 return Err(failed("tls_name is neither a host name nor an IP address"));
             }
-            _ if settings.accepts_any_name() => Names::Any,
+            _ if settings.accepts_any_name => Names::Any,
             Some(Ok(_)) => Names::DialedOr(Vec::new()),
             None => {
                 let hosts = seeds.iter().filter_map(Address::host);
@@ -65,7 +65,7 @@ impl Tls {
     pub(super) fn wrap(&self, host: &str, socket: Socket) -> Result<Box<dyn Stream>, Error> {
         // Files that are being replaced can be missing, cut short, or not yet a pair.
         let _keep_the_last = self.reload();
-        let name = self.0.settings.name().unwrap_or(host).to_owned();
+        let name = self.0.settings.name.as_deref().unwrap_or(host).to_owned();
         let config = Arc::clone(&self.0.current.lock().1);
         let session = ClientConnection::new(config, name.try_into().map_err(failed)?);
         Ok(Box::new(StreamOwned::new(session.map_err(failed)?, socket)))
@@ -74,7 +74,7 @@ impl Tls {
     fn reload(&self) -> Result<(), Error> {
         let TlsShared { settings, names, current } = &*self.0;
         // A pipe, such as the standard input, has the file only once.
-        if ![settings.ca(), settings.cert(), settings.key()]
+        if ![settings.ca.as_deref(), settings.cert.as_deref(), settings.key.as_deref()]
             .into_iter()
             .flatten()
             .all(Path::is_file)
@@ -116,9 +116,9 @@ impl Files {
             path.map(|path| fs::read(path).map_err(|cause| failure(path, cause))).transpose()
         };
         Ok(Self {
-            ca: read("tls_ca", settings.ca())?,
-            cert: read("tls_cert", settings.cert())?,
-            key: read("tls_key", settings.key())?,
+            ca: read("tls_ca", settings.ca.as_deref())?,
+            cert: read("tls_cert", settings.cert.as_deref())?,
+            key: read("tls_key", settings.key.as_deref())?,
         })
     }
 
@@ -127,7 +127,7 @@ impl Files {
         #[allow(deprecated, reason = "aws-lc-rs would add 40 ms of seeding to every short job")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let algorithms = provider.signature_verification_algorithms;
-        let verifier: Arc<dyn ServerCertVerifier> = if settings.is_insecure() {
+        let verifier: Arc<dyn ServerCertVerifier> = if settings.is_insecure {
             Arc::new(TrustAnyone::new(algorithms))
         } else {
             let pinned = self.ca.as_ref().map(|pem| certificates("tls_ca", pem)).transpose()?;

@@ -74,7 +74,7 @@ impl ClusterSource {
         deadline: BootInstant,
     ) -> Result<SlotMap, Error> {
         // If no known node answers, the URL may lead to others by now.
-        let seeds = registry.seeds().iter().map(Contact::seed);
+        let seeds = registry.seeds.iter().map(Contact::seed);
         let seeds = seeds.filter(|seed| !self.known.contains(seed));
         let contacts: Vec<_> =
             self.known.iter().cloned().chain(seeds).chain(self.last_resort.clone()).collect();
@@ -90,7 +90,7 @@ impl ClusterSource {
             if !self.primaries.is_empty() && self.known.len() > 1 {
                 own_deadline = optional_deadline(&node, own_deadline);
             }
-            let view = self.ask_with_endpoints(&node, &registry.seeds()[0], own_deadline);
+            let view = self.ask_with_endpoints(&node, &registry.seeds[0], own_deadline);
             match view.and_then(|view| self.adopt(registry, contact, &view, deadline)) {
                 Ok(map) => return Ok(map),
                 Err(error) => failure = Some(more_useful(failure, error)),
@@ -111,16 +111,16 @@ impl ClusterSource {
         let mut requests = vec![Request::plain(&["CLUSTER", "NODES"])];
         requests.extend(self.may_ask_for_slots.then(|| Request::plain(&["CLUSTER", "SLOTS"])));
         let mut outcomes = node.send_aside(&requests, deadline);
-        let nodes = outcomes.remove(0).map_err(|failure| match failure.into_error() {
+        let nodes = outcomes.remove(0).map_err(|failure| match failure.error {
             error if error.kind() == ErrorKind::Server => {
                 Error::config(format!("{error}; outside a cluster, use redis://"))
             }
             error => error,
         })?;
-        let mut view = ClusterView::parse(&decode::<String>(nodes.into_value())?, node.address());
+        let mut view = ClusterView::parse(&decode::<String>(nodes.value)?, node.address());
         match outcomes.pop() {
-            Some(Ok(slots)) => view.use_endpoints(slots.value(), seed),
-            Some(Err(failure)) if failure.error().is_transient() => return Err(failure.into()),
+            Some(Ok(slots)) => view.use_endpoints(&slots.value, seed),
+            Some(Err(failure)) if failure.error.is_transient() => return Err(failure.into()),
             Some(Err(_denied)) => self.may_ask_for_slots = false,
             None => {}
         }
@@ -136,7 +136,7 @@ impl ClusterSource {
         deadline: BootInstant,
     ) -> Result<SlotMap, Error> {
         if let (None, Some(myself)) = (&contact.id, view.myself()) {
-            registry.identify(&contact.address, myself.id());
+            registry.identify(&contact.address, &myself.id);
         }
         self.routes.update(registry, view, deadline);
         let mut map = self.slot_map(registry, view).ok_or_else(|| {
@@ -149,13 +149,13 @@ impl ClusterSource {
     }
 
     fn slot_map(&mut self, registry: &mut NodeRegistry, view: &ClusterView) -> Option<SlotMap> {
-        let is_gone = |member: &ClusterMember| member.has_failed() && member.slots().is_empty();
+        let is_gone = |member: &ClusterMember| member.has_failed() && member.slots.is_empty();
         let members =
             view.members().iter().filter(|member| member.is_primary() && !is_gone(member));
         let shards: Vec<_> =
             members.map(|member| (member, self.contact(member).node(registry))).collect();
         let is_out = |member: &ClusterMember| {
-            member.has_failed() || (member.is_primary() && member.slots().is_empty())
+            member.has_failed() || (member.is_primary() && member.slots.is_empty())
         };
         let interval = if view.members().iter().any(is_out) {
             REFRESH_INTERVAL_DEGRADED
@@ -163,35 +163,37 @@ impl ClusterSource {
             REFRESH_INTERVAL
         };
         let map = SlotMap::cluster(
-            shards.iter().map(|(member, node)| (Arc::clone(node), member.names(), member.slots())),
+            shards
+                .iter()
+                .map(|(member, node)| (Arc::clone(node), member.names(), &member.slots[..])),
             interval,
         )?;
         for (member, node) in &shards {
             // A node that has lost its configuration is back at its old address with a new id.
             let at_its_address = || {
-                let is_replaced = |id| view.voters().all(|voter| voter.id() != id);
+                let is_replaced = |id| view.voters().all(|voter| &voter.id != id);
                 let mut earlier = self.primaries.iter();
                 earlier.find(|(id, old)| old.address() == node.address() && is_replaced(*id))
             };
             if let Some((_, earlier)) =
-                self.primaries.get_key_value(member.id()).or_else(at_its_address)
+                self.primaries.get_key_value(&member.id).or_else(at_its_address)
                 && !Arc::ptr_eq(earlier, node)
             {
                 let known = earlier.server_info();
-                node.dialer().server_info().continue_from(known);
+                node.dialer.server_info().continue_from(known);
             }
             // The node that was asked may not have heard of a replica yet, so its word only raises the number.
-            node.replication().change(|state| state.raise_known(view.replicas_of(member.id())));
+            node.replication.change(|state| state.raise_known(view.replicas_of(&member.id)));
         }
         self.primaries =
-            shards.into_iter().map(|(member, node)| (member.id().to_owned(), node)).collect();
+            shards.into_iter().map(|(member, node)| (member.id.to_owned(), node)).collect();
         Some(map)
     }
 
     /// Brings the replica state of each primary that is in use up to date. Returns how soon to look again.
     fn check_replicas(&mut self, view: &ClusterView, deadline: BootInstant) -> Duration {
         let in_use: Vec<_> =
-            self.primaries.iter().filter(|(_, node)| node.replication().is_in_use()).collect();
+            self.primaries.iter().filter(|(_, node)| node.replication.is_in_use()).collect();
         let jobs = in_use.iter().map(|(_, node)| {
             let (node, deadline) = (Arc::clone(node), optional_deadline(node, deadline));
             move || ReplicationInfo::query(&node, deadline)
@@ -207,7 +209,7 @@ impl ClusterSource {
                 interval = interval.min(REFRESH_INTERVAL_DEGRADED);
                 continue;
             };
-            let mut check = ReplicaCheck::new(node, node.replication().state().known(), &info);
+            let mut check = ReplicaCheck::new(node, node.replication.state().known, &info);
             let mut status = None;
             if check.needs_proof() {
                 let (asked, voters) = round
@@ -230,10 +232,8 @@ impl ClusterSource {
     }
 
     fn ask_voters(&self, view: &ClusterView, deadline: BootInstant) -> Vec<Voter> {
-        let jobs = view
-            .voters()
-            .filter_map(|member| self.primaries.get_key_value(member.id()))
-            .map(|(id, node)| {
+        let jobs = view.voters().filter_map(|member| self.primaries.get_key_value(&member.id)).map(
+            |(id, node)| {
                 let (id, node, deadline) =
                     (id.clone(), Arc::clone(node), optional_deadline(node, deadline));
                 move || {
@@ -243,12 +243,13 @@ impl ClusterSource {
                         node_timeout: node_timeout(&node, deadline)?,
                     })
                 }
-            });
+            },
+        );
         in_parallel(jobs, deadline).into_iter().flatten().flatten().collect()
     }
 
     fn contact(&self, member: &ClusterMember) -> Contact {
-        Contact { address: self.routes.address(member).clone(), id: Some(member.id().to_owned()) }
+        Contact { address: self.routes.address(member).clone(), id: Some(member.id.to_owned()) }
     }
 
     fn remember(&mut self, registry: &mut NodeRegistry, view: &ClusterView) {
@@ -259,7 +260,7 @@ impl ClusterSource {
             view.members().iter().partition(|it| it.is_primary());
         for member in primaries.into_iter().chain(replicas) {
             let contact = self.contact(member);
-            if registry.seeds().contains(&contact.address) {
+            if registry.seeds.contains(&contact.address) {
                 // Asking for a node keeps its connection open until the next refresh.
                 contact.node(registry);
             } else if member.has_failed() {

@@ -39,8 +39,8 @@ struct AddressSearch {
 
 impl MemberAddresses {
     pub(super) fn address<'a>(&'a self, member: &'a ClusterMember) -> &'a Address {
-        let other = self.0.get(member.id()).and_then(|route| route.other_address.as_ref());
-        other.unwrap_or(member.address())
+        let other = self.0.get(&member.id).and_then(|route| route.other_address.as_ref());
+        other.unwrap_or(&member.address)
     }
 
     /// Whether any node is reached at another address than the one that it announces.
@@ -62,15 +62,15 @@ impl MemberAddresses {
         view: &ClusterView,
         deadline: BootInstant,
     ) {
-        self.0.retain(|id, _| view.members().iter().any(|member| member.id() == id));
-        let seeds = unaccounted_seeds(registry.seeds(), view);
+        self.0.retain(|id, _| view.members().iter().any(|member| member.id == *id));
+        let seeds = unaccounted_seeds(&registry.seeds, view);
         let mut sought = Vec::new();
         for member in view.members().iter().filter(|it| it.is_primary() && !it.has_failed()) {
-            let ip = Some(member.ip()).filter(|ip| member.lacks_host() && *ip != member.address());
-            let others = ip.into_iter().chain(&seeds).filter(|other| *other != member.address());
+            let ip = Some(&member.ip).filter(|ip| member.lacks_host && **ip != member.address);
+            let others = ip.into_iter().chain(&seeds).filter(|other| **other != member.address);
             let others: Vec<_> = others.collect();
             if others.is_empty() {
-                self.0.remove(member.id());
+                self.0.remove(&member.id);
             } else if self
                 .start_search(member, member.is_myself() || ip.is_some() || seeds.len() > 1)
             {
@@ -79,7 +79,7 @@ impl MemberAddresses {
         }
 
         let announced: Vec<_> =
-            sought.iter().map(|(member, _)| (*member, member.address())).collect();
+            sought.iter().map(|(member, _)| (*member, &member.address)).collect();
         let found = probe(registry, &announced, deadline);
         let mut elsewhere = Vec::new();
         for ((member, others), is_found) in iter::zip(sought, found) {
@@ -103,10 +103,10 @@ impl MemberAddresses {
     /// connecting through the one name of a large cluster does not dial every shard.
     fn start_search(&mut self, member: &ClusterMember, may_be_elsewhere: bool) -> bool {
         let now = BootInstant::now();
-        let Some(route) = self.0.get_mut(member.id()) else {
+        let Some(route) = self.0.get_mut(&member.id) else {
             let last_search = if may_be_elsewhere { now } else { now - SEARCH_INTERVAL };
             let route = AddressSearch { other_address: None, last_search, has_failed: false };
-            self.0.insert(member.id().to_owned(), route);
+            self.0.insert(member.id.to_owned(), route);
             return may_be_elsewhere;
         };
         let is_due = match now - route.last_search {
@@ -120,7 +120,7 @@ impl MemberAddresses {
     }
 
     fn set_other_address(&mut self, member: &ClusterMember, address: Option<Address>) {
-        if let Some(route) = self.0.get_mut(member.id()) {
+        if let Some(route) = self.0.get_mut(&member.id) {
             route.other_address = address;
         }
     }
@@ -128,7 +128,7 @@ impl MemberAddresses {
 
 /// The addresses in the URL that could lead to any node, because no one node announces them.
 fn unaccounted_seeds(seeds: &[Address], view: &ClusterView) -> Vec<Address> {
-    let announcers = |seed| view.members().iter().filter(|it| it.address() == seed).count();
+    let announcers = |seed| view.members().iter().filter(|it| &it.address == seed).count();
     seeds.iter().filter(|seed| announcers(*seed) != 1).cloned().collect()
 }
 
@@ -140,10 +140,10 @@ fn probe(
     deadline: BootInstant,
 ) -> Vec<bool> {
     let time = MIN_PROBE_TIME.max(registry.dial_time().get() * PROBE_STEPS);
-    let time = time.min(registry.config().timeout()).min(deadline.remaining() / 2);
+    let time = time.min(registry.config.timeout).min(deadline.remaining() / 2);
     let deadline = BootInstant::after(time);
     let jobs = places.iter().map(|(member, address)| {
-        let node = registry.cluster_node(address, member.id());
+        let node = registry.cluster_node(address, &member.id);
         move || node.query_aside::<String>(&["CLUSTER", "NODES"], deadline)
     });
     in_parallel(jobs, deadline).into_iter().map(|answer| matches!(answer, Ok(Ok(_)))).collect()

@@ -66,7 +66,7 @@ impl SentinelSource {
         deadline: BootInstant,
     ) -> Result<SlotMap, Error> {
         let mut view = match (self.ask_first(registry, deadline), &self.last) {
-            (Ok(view), Some(last)) if view.epoch() < last.epoch() => last.clone(),
+            (Ok(view), Some(last)) if view.epoch < last.epoch => last.clone(),
             (Ok(view), _) => view,
             // The primary can be well without any sentinel, and must still be watched.
             (Err(_), Some(last)) => last.clone(),
@@ -88,7 +88,7 @@ impl SentinelSource {
         view: SentinelView,
         deadline: BootInstant,
     ) -> Result<SlotMap, Box<SentinelView>> {
-        let primary = registry.node(view.primary());
+        let primary = registry.node(&view.primary);
         self.adopt(&view, &primary);
         let info = ReplicationInfo::query(&primary, optional_deadline(&primary, deadline))
             .ok()
@@ -103,7 +103,7 @@ impl SentinelSource {
             if let Some(later) = views.as_ref().and_then(|views| later_view(views, &view)) {
                 return Err(Box::new(later.clone()));
             }
-            let views = views.filter(|views| views.newest().primary() == view.primary());
+            let views = views.filter(|views| views.newest().primary == view.primary);
             let word = views.as_ref().map_or(PrimaryStatus::Unknown, |views| {
                 views.status(|chosen| is_replica(&registry.node(chosen), deadline))
             });
@@ -119,7 +119,7 @@ impl SentinelSource {
         let interval = match check {
             Some(check) => check.conclude(status),
             None => {
-                primary.replication().change(|state| state.raise_known(known));
+                primary.replication.change(|state| state.raise_known(known));
                 REFRESH_INTERVAL_DEGRADED
             }
         };
@@ -140,7 +140,7 @@ impl SentinelSource {
         info: Option<&ReplicationInfo>,
     ) -> u32 {
         let attached = info.map(ReplicationInfo::addresses).unwrap_or_default();
-        let known = view.known_replicas(&attached).max(primary.replication().state().known());
+        let known = view.known_replicas(&attached).max(primary.replication.state().known);
         if view.sentinels() < self.count.get() {
             // It has forgotten its peers, and so perhaps a replica.
             return known.max(attached.len() as u32 + 1);
@@ -152,19 +152,19 @@ impl SentinelSource {
     /// Makes `view` the newest. If it shows a promotion, grants pause until the sentinels have been asked when.
     fn adopt(&mut self, view: &SentinelView, primary: &Node) {
         let is_same =
-            |last: &SentinelView| last.primary() == view.primary() && last.epoch() == view.epoch();
+            |last: &SentinelView| last.primary == view.primary && last.epoch == view.epoch;
         if !self.last.as_ref().is_some_and(is_same) {
             // This is where the client's locks go from now on.
-            primary.replication().record_use(BootInstant::now());
-            let (promotion, pause_end) = match view.epoch() {
+            primary.replication.record_use(BootInstant::now());
+            let (promotion, pause_end) = match view.epoch {
                 0 => (Promotion::Timed, BootInstant::BOOT),
-                _ if view.settled_since().elapsed() >= LONG_PAST => {
+                _ if view.settled_since.elapsed() >= LONG_PAST => {
                     (Promotion::Assumed, BootInstant::BOOT)
                 }
                 _ => (Promotion::Recent, BootInstant::NEVER),
             };
             self.promotion = promotion;
-            primary.replication().change(|state| state.pause_grants_until(pause_end));
+            primary.replication.change(|state| state.pause_grants_until(pause_end));
         }
         self.last = Some(view.clone());
     }
@@ -181,14 +181,14 @@ impl SentinelSource {
             // With no majority within reach there can be no proof, so a grant needs the old primary to
             // follow the new one. Then the sentinels that do answer are enough.
             (Promotion::Recent | Promotion::Assumed, None) => {
-                let since = views.map_or(Some(view.named_since()), Views::unanimous_since);
+                let since = views.map_or(Some(view.named_since), Views::unanimous_since);
                 let since = since.unwrap_or_else(BootInstant::now);
                 let is_long_past = since.elapsed() >= LONG_PAST;
                 self.promotion = if is_long_past { Promotion::Assumed } else { Promotion::Recent };
                 since
             }
         };
-        primary.replication().change(|state| state.pause_grants_until(since + view.trust()));
+        primary.replication.change(|state| state.pause_grants_until(since + view.trust()));
     }
 
     /// The view of the first sentinel in the URL that answers. That one is asked first from now on.
@@ -224,7 +224,7 @@ impl SentinelSource {
         let mut addresses = self.sentinels.clone();
         if addresses.len() < view.sentinels() {
             addresses
-                .extend(view.peers().iter().filter(|peer| !self.sentinels.contains(peer)).cloned());
+                .extend(view.peers.iter().filter(|peer| !self.sentinels.contains(peer)).cloned());
         }
         let sentinels: Vec<Arc<Node>> =
             addresses.iter().map(|address| registry.sentinel(address)).collect();
@@ -248,6 +248,6 @@ fn is_replica(node: &Node, deadline: BootInstant) -> bool {
 /// sentinels are set up anew. So an older one takes a majority.
 fn later_view<'a>(views: &'a Views, current: &SentinelView) -> Option<&'a SentinelView> {
     let newest = views.newest();
-    let is_later = newest.epoch() > current.epoch() || views.majority_since().is_some();
-    (is_later && newest.primary() != current.primary()).then_some(newest)
+    let is_later = newest.epoch > current.epoch || views.majority_since().is_some();
+    (is_later && newest.primary != current.primary).then_some(newest)
 }

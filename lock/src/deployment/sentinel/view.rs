@@ -30,13 +30,13 @@ type Fields = HashMap<String, String>;
 pub(super) struct SentinelView {
     /// The sentinel's own id, which is the same at each of its addresses.
     id: String,
-    primary: Address,
+    pub(super) primary: Address,
     /// Rises with each failover. 0 if there has never been one.
-    epoch: u64,
+    pub(super) epoch: u64,
     /// It has taken this server for the primary since then at least.
-    named_since: BootInstant,
+    pub(super) named_since: BootInstant,
     /// It has seen no server change its role since then.
-    settled_since: BootInstant,
+    pub(super) settled_since: BootInstant,
     /// When it last heard from the primary, at the earliest.
     heard: BootInstant,
     /// Whether it has been elected, or told, to replace this primary.
@@ -47,7 +47,7 @@ pub(super) struct SentinelView {
     /// How many replicas it knows, and the addresses of those that it cannot reach.
     replicas: u32,
     unreachable: Vec<Address>,
-    peers: Vec<Address>,
+    pub(super) peers: Vec<Address>,
 }
 
 impl SentinelView {
@@ -58,7 +58,7 @@ impl SentinelView {
         let requests = [primary, details, replicas, peers, Request::plain(&["SENTINEL", "myid"])];
         let asked = BootInstant::now();
         let replies = sentinel.send_aside(&requests, deadline).into_iter();
-        let replies: Vec<_> = replies.map(|reply| Ok(reply?.into_value())).collect();
+        let replies: Vec<_> = replies.map(|reply| Ok(reply?.value)).collect();
         let [primary, details, replicas, peers, id]: [Result<_, Error>; 5] =
             replies.try_into().expect("one outcome for each request");
 
@@ -147,26 +147,6 @@ impl SentinelView {
             peers: peers.iter().filter_map(address).collect(),
             primary,
         }
-    }
-
-    pub(super) fn primary(&self) -> &Address {
-        &self.primary
-    }
-
-    pub(super) fn epoch(&self) -> u64 {
-        self.epoch
-    }
-
-    pub(super) fn named_since(&self) -> BootInstant {
-        self.named_since
-    }
-
-    pub(super) fn settled_since(&self) -> BootInstant {
-        self.settled_since
-    }
-
-    pub(super) fn peers(&self) -> &[Address] {
-        &self.peers
     }
 
     /// How many sentinels it knows, itself included.
@@ -329,7 +309,7 @@ mod tests {
 
     fn evidence(views: &[SentinelView]) -> Option<BootInstant> {
         match heard(views.to_vec()).status(|_| false) {
-            PrimaryStatus::Proven(proof) => Some(proof.evidence()),
+            PrimaryStatus::Proven(proof) => Some(proof.evidence),
             PrimaryStatus::Deposed | PrimaryStatus::Unknown => None,
         }
     }

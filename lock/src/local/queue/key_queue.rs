@@ -33,7 +33,7 @@ pub(super) struct KeyQueue<L> {
 
 /// One thread in a [`KeyQueue`].
 pub(super) struct WaiterEntry<L> {
-    ttl: Duration,
+    pub(super) ttl: Duration,
     /// While the thread is queued, it is changed only under the mutex of the queues.
     state: Mutex<WaiterState<L>>,
     parker: Parker,
@@ -57,10 +57,6 @@ pub(super) enum WaiterState<L> {
 }
 
 impl<L> WaiterEntry<L> {
-    pub(super) fn ttl(&self) -> Duration {
-        self.ttl
-    }
-
     pub(super) fn take_state(&self) -> WaiterState<L> {
         mem::replace(&mut *self.state.lock(), WaiterState::Parked)
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use redis::Value;
 
-use crate::connection::{Answer, Request, Route, decode};
+use crate::connection::{Request, Route, decode};
 use crate::protocol::key::{Key, split_helper};
 use crate::protocol::primary::Primary;
 use crate::protocol::store::Store;
@@ -63,7 +63,7 @@ impl Sweeper {
 
 /// Whether no other client has lately taken the step that starts at `slot`.
 fn claim(store: &Store, slot: u16, deadline: BootInstant) -> bool {
-    let key = Key::unchecked(store.config().prefix(), &format!("redis-synchronized:swept:{slot}"));
+    let key = Key::unchecked(&store.config.prefix, &format!("redis-synchronized:swept:{slot}"));
     let seconds = STEP_CLAIM.as_secs().to_string();
     let request = Request::plain(&["SET", key.name(), "", "NX", "EX", &seconds]);
     let reply =
@@ -109,7 +109,7 @@ fn ask<I: IntoIterator<Item = Request>>(
     } else {
         primary.node().send(&requests, Route::Shared, deadline)
     };
-    outcomes.into_iter().map(|outcome| outcome.ok().map(Answer::into_value))
+    outcomes.into_iter().map(|outcome| outcome.ok().map(|answer| answer.value))
 }
 
 fn names(page: Option<Value>) -> Vec<String> {
