@@ -75,7 +75,6 @@ pub use redis_synchronized_macros::synchronized;
 
 pub use self::api::builder::ClientBuilder;
 pub use self::api::client::Client;
-pub use self::api::doctor::{Finding, Verdict};
 pub use self::api::global::{global, init};
 pub use self::api::guard::{Guard, OwnedGuard};
 pub use self::api::kinds::barrier::{Barrier, Member};
@@ -87,6 +86,7 @@ pub use self::api::kinds::semaphore::Semaphore;
 pub use self::api::watch::Watch;
 pub use self::base::{Cancel, Error, ErrorKind, LockOptions, LossCause, Mode, Party, Result};
 pub use self::config::Credentials;
+pub use self::inspect::doctor::{Finding, Verdict};
 pub use self::inspect::{Holder, Listing, Page, State, Status};
 pub use self::observe::Stats;
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 use std::{env, fmt};
 
 use super::client::Client;
-use super::doctor::{self, Finding};
 use crate::base::{Cancel, Error};
 use crate::client::ClientHandle;
 use crate::config::{Callback, Config, ConnectionInfo, Credentials, Password, Role};
+use crate::inspect::doctor::{self, Finding};
 use crate::sys::BootInstant;
 
 impl Client {

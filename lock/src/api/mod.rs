@@ -2,7 +2,6 @@
 
 pub(crate) mod builder;
 pub(crate) mod client;
-pub(crate) mod doctor;
 pub(crate) mod global;
 pub(crate) mod guard;
 pub(crate) mod kinds;

@@ -1,5 +1,6 @@
-//! Seeing who holds what, and freeing a lock that is stuck.
+//! Seeing who holds what, freeing a lock that is stuck, and checking a deployment.
 
+pub(crate) mod doctor;
 mod listing;
 mod status;
 
