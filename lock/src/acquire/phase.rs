@@ -1,9 +1,11 @@
 //! What a waiter knows of its place in Redis. `waiter.rs` has the table of transitions.
 
 use std::mem;
+use std::sync::Arc;
 
+use crate::connection::Node;
 use crate::leases::GrantReceiver;
-use crate::protocol::{Primary, Token};
+use crate::protocol::Token;
 use crate::sys::BootInstant;
 
 /// Where Redis has the waiter's token.
@@ -33,7 +35,7 @@ impl QueueEntry {
     }
 
     /// The primary that has announced a hand-over since the last call, and a time before that.
-    pub(super) fn take_message(&self) -> Option<(Primary, BootInstant)> {
+    pub(super) fn take_message(&self) -> Option<(Arc<Node>, BootInstant)> {
         Some((self.receiver.take_message()?, self.last_seen))
     }
 

@@ -19,7 +19,7 @@ use super::slot::{ConnectionSlot, SlotManager};
 use crate::base::Error;
 use crate::config::{Address, Config, Topology};
 use crate::safety::{
-    Pause, PrimaryProof, Replication, Run, ServerInfo, ServerMode, ServerOrigin, rules,
+    Confirmation, Pause, Replication, Run, ServerInfo, ServerMode, ServerOrigin, rules,
 };
 use crate::sys::{BootInstant, LatestInstant};
 
@@ -117,11 +117,9 @@ impl Node {
         self.latency.round_trip()
     }
 
-    /// How many replicas a write waits for now, and the proof for any others.
-    pub(crate) fn required_replicas(&self) -> (u32, Option<PrimaryProof>) {
-        let confirmation =
-            self.replication.state().confirmation(&self.dialer.config, BootInstant::now());
-        (confirmation.replicas, confirmation.proof)
+    /// Who must acknowledge a write that is sent now.
+    pub(crate) fn confirmation(&self) -> Confirmation {
+        self.replication.state().confirmation(&self.dialer.config, BootInstant::now())
     }
 
     pub(crate) fn retire_connections(&self) {
@@ -174,6 +172,12 @@ impl Node {
                  locks resume in {left:.1?}"
             ))),
         }
+    }
+
+    /// Whether this server may grant a lease of `ttl`, needs no record, and has no replica, not even a
+    /// missing one.
+    pub(crate) fn grants_alone(&self, ttl: Duration) -> bool {
+        self.confirmation() == Confirmation::default() && self.check_grant(ttl, false).is_ok()
     }
 
     /// Why a client with `config` would be granted no lease of `ttl` yet.
@@ -250,7 +254,7 @@ impl Node {
     /// in the usual way. That is quicker too when callers are many, since one write then serves them all.
     pub(crate) fn post(&self, request: &Request, deadline: BootInstant) -> Option<Receipt> {
         let needs_replicas =
-            request.consistency != Consistency::None && self.required_replicas().0 > 0;
+            request.consistency != Consistency::None && self.confirmation().replicas > 0;
         if needs_replicas || self.combiner.is_crowded() {
             return None;
         }
@@ -408,9 +412,7 @@ impl Node {
         deadline: BootInstant,
     ) -> Pipeline<'a> {
         let mut pipeline = Pipeline::new(requests, self.address(), deadline)
-            .confirmed_by(
-                self.replication.state().confirmation(&self.dialer.config, BootInstant::now()),
-            )
+            .confirmed_by(self.confirmation())
             .merging(self.can_merge.load(Relaxed))
             .asking(matches!(route, Route::Asking));
         for (index, request) in requests.iter().enumerate() {

@@ -1,7 +1,4 @@
 //! The table of the locks that this thread holds, by client and key.
-//!
-//! What a lock maps to is a type parameter, because `reentrant.rs` defines it and imports this
-//! file.
 
 use std::hash::{Hash, Hasher};
 use std::rc::{Rc, Weak};
@@ -10,6 +7,7 @@ use hashbrown::hash_map::EntryRef;
 use hashbrown::{Equivalent, HashMap};
 use smallvec::SmallVec;
 
+use super::reentrant::ThreadHold;
 use crate::leases::ClientId;
 use crate::protocol::Key;
 
@@ -17,12 +15,12 @@ use crate::protocol::Key;
 const IDLE_CAPACITY: usize = 64;
 
 /// One thread's holds. It has several of one key only if those are permits.
-pub(super) struct HeldLocks<T> {
-    holds: HashMap<LockId, SmallVec<[Weak<T>; 1]>>,
+pub(super) struct HeldLocks {
+    holds: HashMap<LockId, SmallVec<[Weak<ThreadHold>; 1]>>,
     idle_capacity: usize,
 }
 
-impl<T> HeldLocks<T> {
+impl HeldLocks {
     pub(super) fn new() -> Self {
         Self { holds: HashMap::new(), idle_capacity: IDLE_CAPACITY }
     }
@@ -31,7 +29,7 @@ impl<T> HeldLocks<T> {
         self.holds.is_empty()
     }
 
-    pub(super) fn insert(&mut self, client: ClientId, key: &Key, hold: &Rc<T>) {
+    pub(super) fn insert(&mut self, client: ClientId, key: &Key, hold: &Rc<ThreadHold>) {
         self.holds
             .entry(LockId { client, key: key.clone() })
             .or_default()
@@ -40,7 +38,7 @@ impl<T> HeldLocks<T> {
 
     /// The holds of one key, the oldest first.
     #[inline]
-    pub(super) fn get(&self, client: ClientId, key: &str) -> &[Weak<T>] {
+    pub(super) fn get(&self, client: ClientId, key: &str) -> &[Weak<ThreadHold>] {
         self.holds.get(&LockIdRef { client, key }).map_or(&[], |holds| holds)
     }
 
@@ -56,7 +54,7 @@ impl<T> HeldLocks<T> {
         }
     }
 
-    pub(super) fn all(&self) -> impl Iterator<Item = Rc<T>> {
+    pub(super) fn all(&self) -> impl Iterator<Item = Rc<ThreadHold>> {
         self.holds.values().flatten().filter_map(Weak::upgrade)
     }
 

@@ -25,7 +25,7 @@ pub(crate) struct ReentrantHold(Rc<ThreadHold>);
 pub(crate) type ReentrantHolds = SmallVec<[ReentrantHold; 1]>;
 
 /// What all the levels share. The options are those of the outermost.
-struct ThreadHold {
+pub(super) struct ThreadHold {
     /// Replaced when `Guard::wait` gets the lock back.
     hold: RefCell<Arc<Hold>>,
     key: Key,
@@ -190,10 +190,10 @@ pub(crate) fn held_by_this_thread(client: &ClientShared) -> Vec<Arc<Hold>> {
 }
 
 /// A thread's table, which is made on first use.
-type Table = LazyCell<RefCell<HeldLocks<ThreadHold>>>;
+type Table = LazyCell<RefCell<HeldLocks>>;
 
 #[inline]
-fn with_held_locks<T>(action: impl FnOnce(&mut HeldLocks<ThreadHold>) -> T) -> T {
+fn with_held_locks<T>(action: impl FnOnce(&mut HeldLocks) -> T) -> T {
     thread_local! {
         /// The destructors of other thread-locals may take locks, so this one has none and stays.
         static HELD: ManuallyDrop<Table> = const { ManuallyDrop::new(Table::new(new_table)) };
@@ -201,7 +201,7 @@ fn with_held_locks<T>(action: impl FnOnce(&mut HeldLocks<ThreadHold>) -> T) -> T
     HELD.with(|held| action(&mut held.borrow_mut()))
 }
 
-fn new_table() -> RefCell<HeldLocks<ThreadHold>> {
+fn new_table() -> RefCell<HeldLocks> {
     thread_local!(static END: ThreadEnd = const { ThreadEnd });
     END.with(|_| ());
     RefCell::new(HeldLocks::new())

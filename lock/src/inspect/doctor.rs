@@ -1,13 +1,17 @@
 //! Whether a deployment is fit to lock on, and what to do if it is not.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
+
+use redis::{FromRedisValue, InfoDict, Value};
 
 use self::Verdict::{Failed, Passed, Warning};
 use crate::base::{Error, ErrorKind};
 use crate::config::Config;
-use crate::protocol::{Messages, Persistence, Primary, ScriptProbe, Store};
-use crate::safety::Pause;
+use crate::connection::Node;
+use crate::protocol::{Messages, ScriptProbe, Store};
+use crate::safety::{Confirmation, Pause};
 use crate::sys::BootInstant;
 
 const LATENCY_SAMPLES: usize = 5;
@@ -78,7 +82,7 @@ pub(crate) fn examine(config: Result<Config, Error>, key_prefix: &str) -> Vec<Fi
         Err(error) => return vec![Finding::unreachable(Failed, &error)],
     };
     let mut findings = Vec::new();
-    for primary in store.primaries() {
+    for primary in store.servers.primaries() {
         for finding in
             (Checks { store: &store, config: &config, primary: &primary }).run(key_prefix)
         {
@@ -93,7 +97,7 @@ struct Checks<'a> {
     store: &'a Store,
     /// The caller's settings. The store has looser ones, which accept any server.
     config: &'a Config,
-    primary: &'a Primary,
+    primary: &'a Node,
 }
 
 impl Checks<'_> {
@@ -117,6 +121,15 @@ impl Checks<'_> {
 
     fn deadline(&self) -> BootInstant {
         BootInstant::after(self.config.timeout)
+    }
+
+    fn query<T: FromRedisValue>(&self, words: &[&str]) -> Result<T, Error> {
+        self.primary.query(words, self.deadline())
+    }
+
+    /// `None` if the server does not say.
+    fn info<T: FromRedisValue>(&self, section: &str, field: &str) -> Option<T> {
+        self.query::<InfoDict>(&["INFO", section]).ok()?.get(field)
     }
 
     fn latency(&self) -> Result<Finding, Error> {
@@ -162,13 +175,8 @@ impl Checks<'_> {
                 format!("restart_grace covers any ttl up to {grace:?}"),
             );
         }
-        let cause = match self.primary.persistence(self.config.timeout) {
-            Persistence::EveryWrite => {
-                return Finding::passed("persistence", "every write reaches the disk");
-            }
-            Persistence::DelayedSync => "appendfsync is not always",
-            Persistence::NoAppendOnlyFile => "appendonly is off",
-            Persistence::Unknown => "it does not show its settings",
+        let Some(cause) = self.why_a_crash_loses_writes() else {
+            return Finding::passed("persistence", "every write reaches the disk");
         };
         Finding::problem(
             "persistence",
@@ -181,16 +189,32 @@ impl Checks<'_> {
         )
     }
 
+    fn why_a_crash_loses_writes(&self) -> Option<&'static str> {
+        const UNKNOWN: &str = "it does not show its settings";
+        match self.info("persistence", "aof_enabled") {
+            Some(true) => {}
+            Some(false) => return Some("appendonly is off"),
+            None => return Some(UNKNOWN),
+        }
+        let settings: HashMap<String, String> =
+            self.query(&["CONFIG", "GET", "appendfsync"]).unwrap_or_default();
+        match settings.get("appendfsync").map(String::as_str) {
+            Some("always") => None,
+            Some(_) => Some("appendfsync is not always"),
+            None => Some(UNKNOWN),
+        }
+    }
+
     fn replicas(&self) -> Finding {
-        let (needed, proof) = self.primary.required_replicas();
-        let shown = self.primary.attached_replicas(self.deadline());
+        let Confirmation { replicas: needed, proof } = self.primary.confirmation();
+        let shown: Option<u32> = self.info("replication", "connected_slaves");
         let attached = shown.unwrap_or(needed);
         let detail = match shown {
             Some(attached) => format!("{attached} attached, and {needed} must confirm each grant"),
             None => format!("it does not show them, and {needed} must confirm each grant"),
         };
         let may_have_any = shown != Some(0) || needed > 0;
-        if may_have_any && let Err(error) = self.primary.try_wait(self.deadline()) {
+        if may_have_any && let Err(error) = self.query::<Value>(&["WAIT", "0", "1"]) {
             let detail = format!("{detail}; {error}; so a failover can give two holders");
             if self.config.replicas == Some(0) {
                 let remedy = "where two holders would do harm, use the fence";
@@ -249,8 +273,8 @@ impl Checks<'_> {
                 return vec![Finding::problem("scripts", Failed, error, remedy)];
             }
         };
-        let listing = match self.primary.try_scan(self.deadline()) {
-            Ok(()) => Finding::passed("listing", "locks can be listed"),
+        let listing = match self.query::<Value>(&["SCAN", "0", "COUNT", "1"]) {
+            Ok(_) => Finding::passed("listing", "locks can be listed"),
             Err(error) => Finding::problem(
                 "listing",
                 Warning,

@@ -37,8 +37,12 @@ pub struct Listing {
 impl Listing {
     pub(crate) fn new(client: &ClientShared, prefix: &str) -> Self {
         let store = &client.store;
-        let scans =
-            store.primaries().map(|primary| KeyScan::new(primary, &store.config, prefix)).collect();
+        let scans = store
+            .servers
+            .primaries()
+            .into_iter()
+            .map(|primary| KeyScan::new(primary, &store.config, prefix))
+            .collect();
         Self { client: client.clone(), prefix: prefix.to_owned(), scans, seen: HashSet::new() }
     }
 

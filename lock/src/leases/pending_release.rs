@@ -100,7 +100,8 @@ impl PendingRelease {
         if self.receipt.is_none() {
             return BootInstant::now();
         }
-        let answered = BootInstant::after(store.round_trip(self.key.slot()) * 2 + RECEIPT_INTERVAL);
+        let answered =
+            BootInstant::after(store.servers.round_trip(self.key.slot()) * 2 + RECEIPT_INTERVAL);
         answered.floor(RECEIPT_INTERVAL) + RECEIPT_INTERVAL
     }
 

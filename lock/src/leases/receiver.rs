@@ -5,7 +5,8 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-use crate::protocol::{Primary, Token};
+use crate::connection::Node;
+use crate::protocol::Token;
 use crate::sys::Parker;
 
 /// The tokens that one client waits with, or holds a lock with after waiting.
@@ -15,7 +16,7 @@ pub(super) struct GrantReceivers(Arc<Mutex<HashMap<Token, Arc<MessageSlot>>>>);
 /// Where the message for one token goes.
 struct MessageSlot {
     /// The primary that announced a hand-over.
-    message: Mutex<Option<Primary>>,
+    message: Mutex<Option<Arc<Node>>>,
     parker: Parker,
 }
 
@@ -34,11 +35,11 @@ impl GrantReceivers {
     }
 
     /// Unparks the thread that waits with `token`. Returns whether the token is still wanted.
-    pub(super) fn deliver(&self, token: &Token, from: &Primary) -> bool {
+    pub(super) fn deliver(&self, token: &Token, from: &Arc<Node>) -> bool {
         let Some(slot) = self.0.lock().get(token).cloned() else {
             return false;
         };
-        *slot.message.lock() = Some(from.clone());
+        *slot.message.lock() = Some(Arc::clone(from));
         slot.parker.unpark();
         true
     }
@@ -54,7 +55,7 @@ impl GrantReceivers {
 
 impl GrantReceiver {
     /// The primary that has announced a hand-over to this token since the last call.
-    pub(crate) fn take_message(&self) -> Option<Primary> {
+    pub(crate) fn take_message(&self) -> Option<Arc<Node>> {
         self.slot.message.lock().take()
     }
 }

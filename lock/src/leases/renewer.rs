@@ -144,7 +144,10 @@ impl Renewer {
     }
 
     fn owner(&self, key: &Key) -> Owner {
-        self.store.owner(key.slot()).map_or(Owner::Quorum, |primary| Owner::Primary(primary.id()))
+        self.store
+            .servers
+            .owner(key.slot())
+            .map_or(Owner::Quorum, |primary| Owner::Primary(primary.id))
     }
 
     /// The timer thread.

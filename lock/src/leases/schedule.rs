@@ -3,7 +3,7 @@
 //! Each primary has batches of its own, so that a silent server delays no other's renewals. This file
 //! tells the timer thread what to do next, and `renewer` runs it.
 //!
-//! The lease is a type parameter because it owns its [`Timer`], and so cannot be named here.
+//! The lease is a type parameter so that the tests need no client to make one.
 
 #[cfg(test)]
 mod tests;

@@ -5,6 +5,7 @@
 //! unnoticed costs more: Redis skips a waiter that names a channel which nobody is subscribed to. So
 //! waiters name the channel only once Redis has confirmed it, and the thread pings while they do.
 
+use std::io;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -15,8 +16,8 @@ use super::pending_release::PendingRelease;
 use super::receiver::{GrantReceiver, GrantReceivers};
 use super::renewer::Renewer;
 use crate::base::Backoff;
-use crate::connection::{NodeId, SubscribeError};
-use crate::protocol::{Channel, Key, Primary, Received, Store, Token};
+use crate::connection::{Node, NodeId, PubSub, SubscribeError};
+use crate::protocol::{Key, Message, Store, Token};
 use crate::safety::Run;
 use crate::sys::{Background, BootInstant, Interrupter, Parker};
 
@@ -75,11 +76,11 @@ impl Subscriber {
     /// The confirmed channel on the primary of `key`. If there is none, this starts to subscribe
     /// in the background, for a later call to find.
     pub(crate) fn channel(self: &Arc<Self>, key: &Key) -> Option<String> {
-        let (primary, now) = (self.store.owner(key.slot())?, BootInstant::now());
+        let (primary, now) = (self.store.servers.owner(key.slot())?, BootInstant::now());
         let mut subscriptions = self.subscriptions.lock();
         let off =
             Subscription { state: SubscriptionState::Off { retry_at: now }, last_wanted: now };
-        let subscription = subscriptions.entry(primary.id()).or_insert(off);
+        let subscription = subscriptions.entry(primary.id).or_insert(off);
         subscription.last_wanted = now;
         match &subscription.state {
             SubscriptionState::Confirmed { channel, run, socket } => {
@@ -92,7 +93,7 @@ impl Subscriber {
             SubscriptionState::Off { retry_at } if *retry_at <= now => {
                 let thread = SubscriberThread { subscriber: Arc::downgrade(self), primary };
                 let (name, deadline) =
-                    (Channel::new_name(&self.store), now + self.store.config.timeout);
+                    (Message::new_channel(&self.store.tokens), now + self.store.config.timeout);
                 if Background::Subscriber.spawn(move || thread.run(name, deadline)).is_ok() {
                     subscription.state = SubscriptionState::Connecting;
                 }
@@ -102,11 +103,16 @@ impl Subscriber {
         None
     }
 
-    fn deliver(&self, token: Token, key: Key, from: &Primary) {
-        if !self.receivers.deliver(&token, from) {
-            // Its waiter has given up, and the lock would stay taken for a whole `ttl`.
-            let release = PendingRelease::unused(key, token, Duration::ZERO);
-            self.renewer.release_at(release, BootInstant::now());
+    fn deliver(&self, message: Message, from: &Arc<Node>) {
+        match message {
+            Message::Prompt(token) => self.receivers.prompt(&token),
+            Message::HandOver { token, key } => {
+                if !self.receivers.deliver(&token, from) {
+                    // Its waiter has given up, and the lock would stay taken for a whole `ttl`.
+                    let release = PendingRelease::unused(key, token, Duration::ZERO);
+                    self.renewer.release_at(release, BootInstant::now());
+                }
+            }
         }
     }
 }
@@ -124,20 +130,17 @@ impl Drop for Subscriber {
 /// The thread of one connection. When it ends, the next poll of a waiter starts another.
 struct SubscriberThread {
     subscriber: Weak<Subscriber>,
-    primary: Primary,
+    primary: Arc<Node>,
 }
 
 impl SubscriberThread {
-    fn run(self, name: String, deadline: BootInstant) {
-        let backoff = match Channel::subscribe(name, &self.primary, deadline) {
-            Ok(mut channel) => {
-                let confirmed = SubscriptionState::Confirmed {
-                    channel: channel.name().to_owned(),
-                    socket: channel.interrupter(),
-                    run: channel.run(),
-                };
+    fn run(self, channel: String, deadline: BootInstant) {
+        let backoff = match PubSub::subscribe(&self.primary, &channel, deadline) {
+            Ok(mut pubsub) => {
+                let (socket, run) = (pubsub.interrupter(), pubsub.run);
+                let confirmed = SubscriptionState::Confirmed { channel, socket, run };
                 if self.update(|subscription| subscription.state = confirmed).is_some() {
-                    self.listen(&mut channel);
+                    self.listen(&mut pubsub);
                 }
                 AFTER_FAILURE
             }
@@ -149,37 +152,34 @@ impl SubscriberThread {
     }
 
     /// Returns when the connection has failed, when it is no longer wanted, or when the client is gone.
-    fn listen(&self, channel: &mut Channel) -> Option<()> {
+    fn listen(&self, pubsub: &mut PubSub) -> Option<()> {
         let mut ping_is_unanswered = false;
         loop {
-            match channel.receive(BootInstant::after(PING_AFTER)) {
-                Received::HandOver { token, key } => {
+            match pubsub.receive(BootInstant::after(PING_AFTER)) {
+                Ok(payload) => {
+                    // Whatever comes shows that the connection works.
                     ping_is_unanswered = false;
-                    self.subscriber.upgrade()?.deliver(token, key, &self.primary);
+                    if let Some(message) = payload.as_deref().and_then(Message::parse) {
+                        self.subscriber.upgrade()?.deliver(message, &self.primary);
+                    }
                 }
-                Received::Prompt(token) => {
-                    ping_is_unanswered = false;
-                    self.subscriber.upgrade()?.receivers.prompt(&token);
-                }
-                Received::Other => ping_is_unanswered = false,
-                Received::TimedOut if ping_is_unanswered => return None,
-                Received::TimedOut => {
+                Err(error) if error.kind() == io::ErrorKind::TimedOut && !ping_is_unanswered => {
                     let unwanted_for =
                         self.update(|subscription| subscription.last_wanted.elapsed())?;
                     if unwanted_for < PING_AFTER {
-                        channel.ping(BootInstant::after(PING_AFTER)).ok()?;
+                        pubsub.ping(BootInstant::after(PING_AFTER)).ok()?;
                         ping_is_unanswered = true;
                     } else if unwanted_for > IDLE_TIMEOUT {
                         return None;
                     }
                 }
-                Received::Closed => return None,
+                Err(_) => return None,
             }
         }
     }
 
     /// `None` if the client is gone.
     fn update<T>(&self, change: impl FnOnce(&mut Subscription) -> T) -> Option<T> {
-        self.subscriber.upgrade()?.subscriptions.lock().get_mut(&self.primary.id()).map(change)
+        self.subscriber.upgrade()?.subscriptions.lock().get_mut(&self.primary.id).map(change)
     }
 }

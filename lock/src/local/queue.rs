@@ -23,7 +23,7 @@
 //! - A thread that has an offer or a share will check without another unpark. It uses the lease or else
 //!   gives it up, even if it is leaving. So a lease is never forgotten.
 //!
-//! The lease is a type parameter because it owns the permit, and so cannot be named here.
+//! The lease is a type parameter because it belongs to the layer above, and so that the models can have their own.
 
 mod key_queue;
 #[cfg(test)]

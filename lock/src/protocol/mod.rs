@@ -9,11 +9,10 @@
 mod call;
 mod calls;
 mod capabilities;
-mod channel;
 mod condition;
 mod eviction;
 mod key;
-mod primary;
+mod message;
 mod reply;
 mod scan;
 mod script_probe;
@@ -23,12 +22,11 @@ mod vote;
 
 pub(crate) use self::call::Call;
 pub(crate) use self::calls::{Calls, Fences, Step};
-pub(crate) use self::channel::{Channel, Received};
 pub(crate) use self::condition::Condition;
 pub(crate) use self::eviction::layout::Layout;
 pub(crate) use self::eviction::sweep::{SWEEP_INTERVAL, Sweeper};
 pub(crate) use self::key::Key;
-pub(crate) use self::primary::{Persistence, Primary};
+pub(crate) use self::message::Message;
 pub(crate) use self::reply::{
     AcquireReply, HolderReply, KeyState, Met, RenewReply, Reply, Snapshot, TakeReply, WaitForEdge,
 };

@@ -1,15 +1,15 @@
 //! Finds the keys on one server that may be locks.
 
 use std::iter;
+use std::sync::Arc;
 
 use redis::Value;
 
 use super::key::{Key, split_helper};
-use super::primary::Primary;
 use super::token::MAGIC;
 use crate::base::Error;
 use crate::config::Config;
-use crate::connection::{Outcome, Request, Route};
+use crate::connection::{Node, Outcome, Request, Route};
 use crate::sys::BootInstant;
 
 const KEYS_PER_STEP: &str = "2000";
@@ -18,7 +18,7 @@ const END_CURSOR: &str = "0";
 
 /// One pass of `SCAN` over one primary.
 pub(crate) struct KeyScan {
-    primary: Primary,
+    primary: Arc<Node>,
     pattern: String,
     /// `None` once the pass is complete.
     cursor: Option<String>,
@@ -26,7 +26,7 @@ pub(crate) struct KeyScan {
 
 impl KeyScan {
     /// For the keys that start with the client's prefix and then `prefix`. Both are plain text.
-    pub(crate) fn new(primary: Primary, config: &Config, prefix: &str) -> Self {
+    pub(crate) fn new(primary: Arc<Node>, config: &Config, prefix: &str) -> Self {
         let mut pattern = String::new();
         for character in config.prefix.chars().chain(prefix.chars()) {
             if r"*?[]\".contains(character) {
@@ -44,7 +44,7 @@ impl KeyScan {
 
     /// The next keys that may be locks, and how many matching keys were looked at to find them.
     pub(crate) fn step(&mut self, config: &Config) -> Result<(Vec<Key>, usize), Error> {
-        let (node, deadline) = (self.primary.node(), || BootInstant::after(config.timeout));
+        let (node, deadline) = (&self.primary, || BootInstant::after(config.timeout));
         let cursor = self.cursor.as_deref().unwrap_or(END_CURSOR);
         let scan =
             ["SCAN", cursor, "MATCH", &self.pattern, "COUNT", KEYS_PER_STEP, "TYPE", "string"];

@@ -5,14 +5,13 @@ use std::slice;
 use std::time::{Duration, SystemTime};
 
 use super::calls::{Fences, Step};
-use super::channel::{Channel, Received};
 use super::condition::Condition;
 use super::key::Key;
-use super::primary::Primary;
+use super::message::Message;
 use super::store::Store;
 use super::token::Token;
 use crate::base::{Error, LockOptions, Mode};
-use crate::connection::{Request, Route, SubscribeError};
+use crate::connection::{Node, PubSub, Request, Route, SubscribeError};
 use crate::sys::BootInstant;
 
 /// Enough names to hit a primary that owns a single slot.
@@ -21,7 +20,7 @@ const NAMES_TO_TRY: usize = 1 << 19;
 /// A trial of every kind of lock on one primary.
 pub(crate) struct ScriptProbe<'a> {
     store: &'a Store,
-    primary: &'a Primary,
+    primary: &'a Node,
     key: Key,
 }
 
@@ -33,11 +32,11 @@ pub(crate) enum Messages {
 
 impl<'a> ScriptProbe<'a> {
     /// Finds a new key that starts with `prefix` and belongs to `primary`.
-    pub(crate) fn new(store: &'a Store, primary: &'a Primary, prefix: &str) -> Result<Self, Error> {
+    pub(crate) fn new(store: &'a Store, primary: &'a Node, prefix: &str) -> Result<Self, Error> {
         for _ in 0..NAMES_TO_TRY {
             let name = format!("{prefix}doctor:{}", store.tokens.unique_id());
             let key = Key::new(&store.config.prefix, &name)?;
-            if store.owner(key.slot()).is_none_or(|owner| owner.id() == primary.id()) {
+            if store.servers.owner(key.slot()).is_none_or(|owner| owner.id == primary.id) {
                 return Ok(Self { store, primary, key });
             }
         }
@@ -46,13 +45,13 @@ impl<'a> ScriptProbe<'a> {
 
     /// The error is why locks do not work.
     pub(crate) fn run(self) -> Result<Messages, Error> {
-        let channel =
-            Channel::subscribe(Channel::new_name(self.store), self.primary, self.deadline());
-        let name = channel.as_ref().ok().map(Channel::name);
-        self.store.retry_with_new_layout(|| self.try_scripts(name))?;
+        let channel = Message::new_channel(&self.store.tokens);
+        let pubsub = PubSub::subscribe(self.primary, &channel, self.deadline());
+        let confirmed = pubsub.is_ok().then_some(channel.as_str());
+        self.store.retry_with_new_layout(|| self.try_scripts(confirmed))?;
 
-        Ok(match channel.map(|mut channel| channel.receive(self.deadline())) {
-            Ok(Received::HandOver { .. }) => Messages::Arrive,
+        Ok(match pubsub.map(|mut pubsub| pubsub.receive(self.deadline())) {
+            Ok(Ok(Some(_hand_over))) => Messages::Arrive,
             Ok(_) => Messages::Fail(Error::config("no message came")),
             Err(SubscribeError::Refused) => Messages::Fail(Error::config("SUBSCRIBE was refused")),
             Err(SubscribeError::Unreachable(error)) => Messages::Fail(error),
@@ -145,8 +144,8 @@ impl<'a> ScriptProbe<'a> {
     }
 
     fn send(&self, request: &Request) -> Result<(), Error> {
-        let node = self.primary.node();
-        match node.send(slice::from_ref(request), Route::Shared, self.deadline()).remove(0) {
+        match self.primary.send(slice::from_ref(request), Route::Shared, self.deadline()).remove(0)
+        {
             Ok(_) => Ok(()),
             Err(failure) => Err(failure.error.about(self.key.as_str())),
         }

@@ -10,7 +10,6 @@ use super::call::Call;
 use super::calls::Calls;
 use super::capabilities::Capabilities;
 use super::eviction::layout::{CurrentLayout, Layout};
-use super::primary::Primary;
 use super::reply::Reply;
 use super::token::TokenGenerator;
 use super::vote;
@@ -27,7 +26,7 @@ const MIN_ATTEMPT: Duration = Duration::from_millis(50);
 /// The Redis deployment that one client's locks are stored in.
 pub(crate) struct Store {
     pub(crate) config: Arc<Config>,
-    servers: Servers,
+    pub(crate) servers: Servers,
     pub(crate) tokens: TokenGenerator,
     layout: CurrentLayout,
 }
@@ -128,16 +127,6 @@ impl Store {
         receipt.is_confirmed()
     }
 
-    /// How long a request for `slot` takes, as far as that is known.
-    pub(crate) fn round_trip(&self, slot: u16) -> Duration {
-        self.servers.round_trip(slot)
-    }
-
-    /// The primary that owns `slot`. In a quorum no one server does.
-    pub(crate) fn owner(&self, slot: u16) -> Option<Primary> {
-        self.servers.owner(slot).map(Primary::new)
-    }
-
     /// For the primary `id`, or for a whole quorum, while locks are held there. Has it watched, and
     /// returns when it last changed in a way that calls for renewing them all.
     pub(crate) fn keep_watch(&self, id: Option<NodeId>) -> BootInstant {
@@ -155,14 +144,10 @@ impl Store {
     }
 
     /// Waits until what is known of the replicas of `primary` is as fresh as for a lock on it.
-    pub(crate) fn check_replicas(&self, primary: &Primary, deadline: BootInstant) {
+    pub(crate) fn check_replicas(&self, primary: &Node, deadline: BootInstant) {
         if let Servers::Routed(router) = &self.servers {
-            router.await_replica_check([primary.node()], deadline);
+            router.await_replica_check([primary], deadline);
         }
-    }
-
-    pub(crate) fn primaries(&self) -> impl Iterator<Item = Primary> + use<> {
-        self.servers.primaries().into_iter().map(Primary::new)
     }
 
     /// When to give up on one attempt at a job that must be done by `end`. That is halfway, which
@@ -175,6 +160,6 @@ impl Store {
     /// The least time that a request for `slot` must get, with a new connection and a script that the
     /// server has yet to learn.
     pub(crate) fn shortest_attempt(&self, slot: u16) -> Duration {
-        MIN_ATTEMPT.max(self.round_trip(slot) * MIN_ATTEMPT_ROUND_TRIPS)
+        MIN_ATTEMPT.max(self.servers.round_trip(slot) * MIN_ATTEMPT_ROUND_TRIPS)
     }
 }

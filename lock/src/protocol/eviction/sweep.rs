@@ -9,9 +9,8 @@ use std::time::Duration;
 
 use redis::Value;
 
-use crate::connection::{Request, Route, decode};
+use crate::connection::{Node, Request, Route, decode};
 use crate::protocol::key::{Key, split_helper};
-use crate::protocol::primary::Primary;
 use crate::protocol::store::Store;
 use crate::sys::BootInstant;
 
@@ -43,8 +42,9 @@ impl Sweeper {
         if slots.len() > 1 && !claim(store, slots.start, deadline) {
             return;
         }
-        for primary in store.primaries() {
-            let is_own = |&slot: &u16| store.owner(slot).is_none_or(|it| it.id() == primary.id());
+        for primary in store.servers.primaries() {
+            let is_own =
+                |&slot: &u16| store.servers.owner(slot).is_none_or(|it| it.id == primary.id);
             let own: Vec<_> = slots.clone().filter(is_own).collect();
             let first_pages = own.iter().map(|&slot| store.calls().due(slot, 0, KEYS_PER_PAGE));
             for (&slot, page) in iter::zip(&own, ask(&primary, first_pages, deadline)) {
@@ -66,20 +66,16 @@ fn claim(store: &Store, slot: u16, deadline: BootInstant) -> bool {
     let key = Key::unchecked(&store.config.prefix, &format!("redis-synchronized:swept:{slot}"));
     let seconds = STEP_CLAIM.as_secs().to_string();
     let request = Request::plain(&["SET", key.name(), "", "NX", "EX", &seconds]);
-    let reply =
-        store.owner(key.slot()).and_then(|owner| ask(&owner, [request], deadline).next()?);
+    let reply = store
+        .servers
+        .owner(key.slot())
+        .and_then(|owner| ask(&owner, [request], deadline).next()?);
     // A server that is full refuses the claim, and needs the sweep most.
     reply != Some(Value::Nil)
 }
 
 /// Deletes the keys of `page`, and then the others that are due in the index of `slot`.
-fn drain(
-    store: &Store,
-    primary: &Primary,
-    slot: u16,
-    mut page: Vec<String>,
-    deadline: BootInstant,
-) {
+fn drain(store: &Store, primary: &Node, slot: u16, mut page: Vec<String>, deadline: BootInstant) {
     // Those that are not ours to delete stay at the head of the index.
     let mut skipped = 0;
     loop {
@@ -99,7 +95,7 @@ fn drain(
 
 /// The reply to each of `requests`, or `None` for one that failed.
 fn ask<I: IntoIterator<Item = Request>>(
-    primary: &Primary,
+    primary: &Node,
     requests: I,
     deadline: BootInstant,
 ) -> impl Iterator<Item = Option<Value>> + use<I> {
@@ -107,7 +103,7 @@ fn ask<I: IntoIterator<Item = Request>>(
     let outcomes = if requests.is_empty() {
         Vec::new()
     } else {
-        primary.node().send(&requests, Route::Shared, deadline)
+        primary.send(&requests, Route::Shared, deadline)
     };
     outcomes.into_iter().map(|outcome| outcome.ok().map(|answer| answer.value))
 }
