@@ -10,7 +10,6 @@ use crate::base::{Cancel, Error};
 use crate::client::ClientHandle;
 use crate::config::{Callback, Config, ConnectionInfo, Credentials, Password, Role};
 use crate::inspect::doctor::{self, Finding};
-use crate::sys::BootInstant;
 
 impl Client {
     /// Connects with the settings in `url`, and checks that the server is safe to lock on. The manual
@@ -286,7 +285,9 @@ impl ClientBuilder {
     /// # Errors
     /// As for [`Client::connect`].
     pub fn connect(self) -> Result<Client, Error> {
-        self.connect_by(BootInstant::NEVER)
+        let client = self.lazy(None)?;
+        client.handle().current().connect_now()?;
+        Ok(client)
     }
 
     /// Makes a client that connects on first use, so that a service can start while Redis is down.
@@ -307,9 +308,7 @@ impl ClientBuilder {
     /// # Errors
     /// [`Config`](crate::ErrorKind::Config) for a bad URL or setting.
     pub fn connect_lazy(self) -> Result<Client, Error> {
-        let config = self.0?;
-        config.validate()?;
-        Ok(Client::new(ClientHandle::unconnected(Arc::new(config))))
+        self.lazy(None)
     }
 
     /// Examines every primary, even one that [`connect`](Self::connect) would refuse.
@@ -328,8 +327,11 @@ impl ClientBuilder {
         doctor::examine(self.0, key_prefix)
     }
 
-    pub(crate) fn connect_by(self, deadline: BootInstant) -> Result<Client, Error> {
-        ClientHandle::connect(Arc::new(self.0?), deadline).map(Client::new)
+    /// Until it has connected, a wait with no limit goes on for `max_first_outage`, or else for `max_outage`.
+    pub(super) fn lazy(self, max_first_outage: Option<Duration>) -> Result<Client, Error> {
+        let config = self.0?;
+        config.validate()?;
+        Ok(Client::new(ClientHandle::new(Arc::new(config), max_first_outage)))
     }
 }
 

@@ -1,17 +1,23 @@
 //! The client that the attribute uses unless it is given one.
 
-#[cfg(feature = "memory")]
 use std::sync::OnceLock;
+use std::time::Duration;
 
 #[cfg(feature = "memory")]
 use parking_lot::Mutex;
 
 use super::builder::ClientBuilder;
 use super::client::Client;
-use crate::base::{Error, LazyDeadline};
-use crate::client::Lazy;
+use crate::base::Error;
 
-static GLOBAL: Lazy<Client> = Lazy::new();
+static GLOBAL: OnceLock<(Client, SetBy)> = OnceLock::new();
+
+/// Where the global client has come from.
+#[derive(Clone, Copy)]
+enum SetBy {
+    Program,
+    Environment,
+}
 
 /// The client that a test has put in its place. A program that never does so takes no mutex for it.
 #[cfg(feature = "memory")]
@@ -34,7 +40,7 @@ static REPLACEMENT: OnceLock<Mutex<Option<&'static Client>>> = OnceLock::new();
 /// exclude each other.
 pub fn init(client: Client) -> Result<(), Error> {
     let message = "the global client is already set; call init once, before any lock is taken";
-    GLOBAL.set(client).map_err(|_| Error::usage(message))
+    GLOBAL.set((client, SetBy::Program)).map_err(|_| Error::usage(message))
 }
 
 /// The global client. Without [`init`], the first use connects as [`ClientBuilder::from_env`] says.
@@ -42,17 +48,38 @@ pub fn init(client: Client) -> Result<(), Error> {
 /// # Errors
 /// As for [`Client::connect`]. A failure is not remembered, so the next call tries again.
 pub fn global() -> Result<&'static Client, Error> {
-    global_within(&mut LazyDeadline::NotStarted(None))
+    let (client, set_by) = get_or_make()?;
+    if let SetBy::Environment = set_by {
+        client.handle().current().connect_once()?;
+    }
+    Ok(client)
 }
 
-/// [`global`] for a call whose `wait` the first connection counts towards.
+/// [`global`] for a call that takes a lock, and connects within its own `wait`.
 #[inline]
-pub(crate) fn global_within(deadline: &mut LazyDeadline) -> Result<&'static Client, Error> {
+pub(crate) fn lazy_global() -> Result<&'static Client, Error> {
+    get_or_make().map(|(client, _)| client)
+}
+
+#[inline]
+fn get_or_make() -> Result<(&'static Client, SetBy), Error> {
     #[cfg(feature = "memory")]
     if let Some(client) = REPLACEMENT.get().and_then(|replacement| *replacement.lock()) {
-        return Ok(client);
+        return Ok((client, SetBy::Program));
     }
-    GLOBAL.get_or_connect(deadline, |deadline| ClientBuilder::from_env()?.connect_by(deadline))
+    let (client, set_by) = match GLOBAL.get() {
+        Some(global) => global,
+        None => make_from_environment()?,
+    };
+    Ok((client, *set_by))
+}
+
+/// A Redis that this client has never reached is most likely not running, or the URL is wrong. So
+/// a call that has no `wait` reports its first failure, and does not go on for `max_outage`.
+#[cold]
+fn make_from_environment() -> Result<&'static (Client, SetBy), Error> {
+    let client = ClientBuilder::from_env()?.lazy(Some(Duration::ZERO))?;
+    Ok(GLOBAL.get_or_init(|| (client, SetBy::Environment)))
 }
 
 /// Has `client` stand in for the global client. `None` ends that.

@@ -5,9 +5,7 @@ use std::{fmt, mem};
 
 use super::watch::Watch;
 use crate::acquire::{condition, monitor};
-use crate::base::{
-    BodyScope, Cancel, Deadline, Error, LazyDeadline, LockOptions, Mode, none_if_busy,
-};
+use crate::base::{BodyScope, Cancel, Deadline, Error, LockOptions, Mode, none_if_busy};
 use crate::client::{ClientHandle, call};
 use crate::holds::{Hold, HoldSet, ReentrantHold, ReentrantHolds, Work};
 use crate::sys::BootInstant;
@@ -45,9 +43,8 @@ impl Guard {
         keys: &[&str],
         mode: Mode,
         options: &LockOptions,
-        deadline: &mut LazyDeadline,
     ) -> Result<Self, Error> {
-        Ok(Self { levels: call::lock(client, keys, mode, options, deadline)? })
+        Ok(Self { levels: call::lock(client, keys, mode, options)? })
     }
 
     /// For a guard that is not nested.

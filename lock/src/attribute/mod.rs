@@ -15,10 +15,11 @@ pub use self::once::{NeedsNoOnDone, SuitsOnce, is_done, mark_done_unless};
 pub use self::returns::{FromLockError, Returns, ReturnsValue};
 pub use self::time::{Time, WaitLimit};
 use crate::api::client::Client;
-use crate::api::global::global_within;
+use crate::api::global::lazy_global;
 use crate::api::guard::Guard;
-use crate::base::{BodyScope, Cancel, Error, ErrorKind, LazyDeadline, LockOptions, Mode};
+use crate::base::{BodyScope, Cancel, Error, ErrorKind, LockOptions, Mode};
 use crate::observe::{Report, ReportOutcome};
+use crate::sys::BootInstant;
 
 /// Runs a function whose loss of the lock goes to `on_error`, unless the body has failed by itself.
 #[inline]
@@ -85,27 +86,19 @@ impl GuardCell {
         if let Some(mistake) = mistake {
             return Err(Error::usage(mistake).about_first(keys));
         }
-        let mut deadline = LazyDeadline::NotStarted(options.wait);
         let client = match client {
             Some(client) => client,
-            None => global_within(&mut deadline)
-                .map_err(|error| without_client(error, keys, mode, &options, &mut deadline))?,
+            None => lazy_global().map_err(|error| without_client(error, keys, mode, &options))?,
         };
-        let guard = Guard::acquire(client.handle(), keys, mode, &options, &mut deadline)?;
+        let guard = Guard::acquire(client.handle(), keys, mode, &options)?;
         Ok(&self.0.insert((BodyScope::enter(), guard)).1)
     }
 }
 
-/// Reports a call that has failed because the global client could not connect.
+/// Reports a call that has failed because the environment names no Redis, or has a bad URL.
 #[cold]
-fn without_client(
-    error: Error,
-    keys: &[&str],
-    mode: Mode,
-    options: &LockOptions,
-    deadline: &mut LazyDeadline,
-) -> Error {
-    let wait = Report::wait(keys, mode, options.template(), deadline.start().started);
+fn without_client(error: Error, keys: &[&str], mode: Mode, options: &LockOptions) -> Error {
+    let wait = Report::wait(keys, mode, options.template(), BootInstant::now());
     wait.finish(ReportOutcome::Failed(error.kind()));
     error.about_first(keys)
 }

@@ -49,24 +49,6 @@ impl Deadline {
     }
 }
 
-/// A [`Deadline`] whose clock starts when it is first needed. Re-entry never needs it, and so does
-/// not pay for reading the clock.
-pub(crate) enum LazyDeadline {
-    NotStarted(Option<Duration>),
-    Started(Deadline),
-}
-
-impl LazyDeadline {
-    pub(crate) fn start(&mut self) -> Deadline {
-        let deadline = match *self {
-            Self::NotStarted(wait) => Deadline::new(BootInstant::now(), wait),
-            Self::Started(deadline) => deadline,
-        };
-        *self = Self::Started(deadline);
-        deadline
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -13,7 +13,7 @@ pub(crate) use self::backoff::{Backoff, retry};
 pub(crate) use self::body::BodyScope;
 pub use self::cancel::Cancel;
 pub(crate) use self::cancel::{CancelSubscriptions, Cancels};
-pub(crate) use self::deadline::{Deadline, LazyDeadline, OVERRUN};
+pub(crate) use self::deadline::{Deadline, OVERRUN};
 pub(crate) use self::error::none_if_busy;
 pub use self::error::{Error, ErrorKind, LossCause, Result};
 pub use self::mode::Mode;

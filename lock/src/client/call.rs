@@ -2,9 +2,10 @@
 
 use super::handle::ClientHandle;
 use crate::acquire;
-use crate::base::{Deadline, Error, ErrorKind, LazyDeadline, LockOptions, Mode};
+use crate::base::{Deadline, Error, ErrorKind, LockOptions, Mode};
 use crate::holds::ReentrantHolds;
 use crate::observe::{Counters, Report, ReportOutcome, Stat};
+use crate::sys::BootInstant;
 
 /// Every lock of every kind is taken here.
 #[inline]
@@ -13,7 +14,6 @@ pub(crate) fn lock(
     keys: &[&str],
     mode: Mode,
     options: &LockOptions,
-    deadline: &mut LazyDeadline,
 ) -> Result<ReentrantHolds, Error> {
     if let [key] = keys
         && let Some(client) = handle.current().connected()
@@ -21,7 +21,7 @@ pub(crate) fn lock(
     {
         return Ok(ReentrantHolds::from_buf([level]));
     }
-    take(handle, keys, mode, options, deadline)
+    take(handle, keys, mode, options)
 }
 
 /// Every call but the re-entry of one key. It is not inlined, so that the code that [`lock`]
@@ -32,11 +32,10 @@ fn take(
     keys: &[&str],
     mode: Mode,
     options: &LockOptions,
-    deadline: &mut LazyDeadline,
 ) -> Result<ReentrantHolds, Error> {
     let (connector, config) = (handle.current(), handle.config());
     let options = options.with_defaults(config.default_ttl, config.default_wait);
-    let deadline = Deadline::new(deadline.start().started, options.wait);
+    let deadline = Deadline::new(BootInstant::now(), options.wait);
 
     // The reports call the program's `tracing` subscriber, which may block, and a waiter that does
     // not poll loses its place. So they are made while the call has nothing in Redis, or has the

@@ -22,6 +22,8 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 pub(crate) struct Connector {
     pub(crate) config: Arc<Config>,
     pub(crate) stats: Arc<Counters>,
+    /// How long a wait with no limit goes on while this has never connected.
+    max_first_outage: Duration,
     shutdown: Cancel,
     client: OnceLock<ClientShared>,
     last_attempt: Mutex<Option<Arc<Attempt>>>,
@@ -36,8 +38,9 @@ struct Attempt {
 }
 
 impl Connector {
-    pub(crate) fn new(config: Arc<Config>) -> Self {
+    pub(crate) fn new(config: Arc<Config>, max_first_outage: Option<Duration>) -> Self {
         Self {
+            max_first_outage: max_first_outage.unwrap_or(config.max_outage),
             config,
             stats: Arc::default(),
             shutdown: Cancel::new(),
@@ -64,9 +67,9 @@ impl Connector {
     }
 
     /// Connects on this thread.
-    pub(crate) fn connect_now(&self, deadline: BootInstant) -> Result<(), Error> {
+    pub(crate) fn connect_now(&self) -> Result<(), Error> {
         let (config, stats) = (Arc::clone(&self.config), Arc::clone(&self.stats));
-        let client = ClientShared::connect(config, stats, self.shutdown.clone(), deadline)?;
+        let client = ClientShared::connect(config, stats, self.shutdown.clone())?;
         self.client.get_or_init(|| client);
         Ok(())
     }
@@ -118,7 +121,7 @@ impl Connector {
     ) -> Result<&ClientShared, Error> {
         let parker = Parker::current();
         let _on_cancel = cancels.subscribe(&parker);
-        let give_up = deadline.in_outage(deadline.started, self.config.max_outage);
+        let give_up = deadline.in_outage(deadline.started, self.max_first_outage);
         loop {
             cancels.check()?;
             let attempt = self.join_attempt();
@@ -149,7 +152,7 @@ impl Connector {
         let attempt = Arc::clone(last.insert(Arc::new(Attempt::new())));
         drop(last);
         let (connector, running) = (Arc::clone(self), Arc::clone(&attempt));
-        let connect = move || running.end(connector.connect_now(BootInstant::NEVER));
+        let connect = move || running.end(connector.connect_now());
         if let Err(error) = Background::Connector.spawn(connect) {
             attempt.end(Err(error));
         }

@@ -2,11 +2,11 @@
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use super::connector::Connector;
-use crate::base::Error;
 use crate::config::Config;
-use crate::sys::{BootInstant, ForkGuard};
+use crate::sys::ForkGuard;
 
 /// A client in whichever process uses it. A forked child must not use its parent's sockets, threads
 /// or tokens, so there the handle leads on to a client of the child's own.
@@ -21,16 +21,10 @@ struct ProcessClient {
 }
 
 impl ClientHandle {
-    pub(crate) fn unconnected(config: Arc<Config>) -> Self {
-        let connector = Arc::new(Connector::new(config));
+    pub(crate) fn new(config: Arc<Config>, max_first_outage: Option<Duration>) -> Self {
+        let connector = Arc::new(Connector::new(config, max_first_outage));
         let (fork_guard, after_fork) = (ForkGuard::new(), OnceLock::new());
         Self(Arc::new(ProcessClient { connector, fork_guard, after_fork }))
-    }
-
-    pub(crate) fn connect(config: Arc<Config>, deadline: BootInstant) -> Result<Self, Error> {
-        let handle = Self::unconnected(config);
-        handle.current().connect_now(deadline)?;
-        Ok(handle)
     }
 
     /// The client of this process. In a forked child it starts out unconnected.
@@ -41,7 +35,7 @@ impl ClientHandle {
 
     #[cold]
     fn of_child(&self) -> &Arc<Connector> {
-        self.0.after_fork.get_or_init(|| Self::unconnected(Arc::clone(self.config()))).current()
+        self.0.after_fork.get_or_init(|| Self::new(Arc::clone(self.config()), None)).current()
     }
 
     pub(crate) fn config(&self) -> &Arc<Config> {

@@ -3,7 +3,5 @@
 pub(crate) mod call;
 mod connector;
 mod handle;
-mod lazy;
 
 pub(crate) use self::handle::ClientHandle;
-pub(crate) use self::lazy::Lazy;

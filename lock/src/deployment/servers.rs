@@ -20,9 +20,9 @@ pub(crate) enum Servers {
 }
 
 impl Servers {
-    pub(crate) fn connect(config: &Arc<Config>, deadline: BootInstant) -> Result<Self, Error> {
+    pub(crate) fn connect(config: &Arc<Config>) -> Result<Self, Error> {
         config.validate()?;
-        let deadline = deadline.min(BootInstant::after(config.timeout));
+        let deadline = BootInstant::after(config.timeout);
         let access = Access::new(config, deadline)?;
         let router = |seeds: &[Address]| {
             Router::new(NodeRegistry::new(config, access.clone(), seeds.to_vec()))

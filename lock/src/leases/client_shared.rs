@@ -55,10 +55,9 @@ impl ClientShared {
         config: Arc<Config>,
         stats: Arc<Counters>,
         shutdown: Cancel,
-        deadline: BootInstant,
     ) -> Result<Self, Error> {
         let (log, fork_guard) = (Log::default(), ForkGuard::new());
-        let store = Arc::new(Store::connect(config, deadline)?);
+        let store = Arc::new(Store::connect(config)?);
         let renewer = Renewer::start(Arc::clone(&store), Arc::clone(&stats), log.clone())?;
         let lease_context = LeaseContext::new(Arc::clone(&stats), log.clone(), fork_guard.clone());
         Ok(Self(Arc::new(ClientParts {

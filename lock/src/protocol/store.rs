@@ -32,8 +32,8 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub(crate) fn connect(config: Arc<Config>, deadline: BootInstant) -> Result<Self, Error> {
-        let servers = Servers::connect(&config, deadline)?;
+    pub(crate) fn connect(config: Arc<Config>) -> Result<Self, Error> {
+        let servers = Servers::connect(&config)?;
         let layout = CurrentLayout::new(&config.prefix, &servers);
         Ok(Self { tokens: TokenGenerator::new(&config.label), config, servers, layout })
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use crate::api::guard::{Guard, OwnedGuard};
-use crate::base::{Error, LazyDeadline, LockOptions, Mode, none_if_busy};
+use crate::base::{Error, LockOptions, Mode, none_if_busy};
 use crate::client::ClientHandle;
 use crate::holds;
 
@@ -77,8 +77,7 @@ impl Lock {
 
     fn take_with(&self, mode: Mode, options: &LockOptions) -> Result<Guard, Error> {
         let keys: SmallVec<[&str; 2]> = self.keys.iter().map(AsRef::as_ref).collect();
-        let mut deadline = LazyDeadline::NotStarted(options.wait);
-        Guard::acquire(&self.client, &keys, mode, options, &mut deadline)
+        Guard::acquire(&self.client, &keys, mode, options)
     }
 
     fn take_owned_with(&self, mode: Mode, options: LockOptions) -> Result<OwnedGuard, Error> {
