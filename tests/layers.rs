@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 const SOURCE: &str = "../lock/src";
 
 /// From the top.
-const LAYERS: [&str; 16] = [
+const LAYERS: [&str; 17] = [
     "attribute",
     "testing",
     "api",
@@ -23,6 +23,7 @@ const LAYERS: [&str; 16] = [
     "observe",
     "config",
     "base",
+    "sys",
 ];
 
 fn entries(directory: &Path) -> Vec<PathBuf> {
@@ -54,7 +55,7 @@ fn imports_go_down_between_folders() {
         assert!(!files.is_empty(), "{layer} has no files");
         for file in files {
             for import in imports(&file) {
-                let is_below = LAYERS[depth..].contains(&import.as_str()) || import == "sys";
+                let is_below = LAYERS[depth..].contains(&import.as_str());
                 assert!(is_below, "{} imports crate::{import}", file.display());
             }
         }

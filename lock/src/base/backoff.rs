@@ -1,11 +1,11 @@
 //! The pause before each retry or poll.
 
+use std::iter;
 use std::sync::LazyLock;
 use std::time::Duration;
-use std::{iter, thread};
 
 use super::error::Error;
-use crate::sys::BootInstant;
+use crate::sys::{self, BootInstant};
 
 /// Pauses that double up to a cap, or that stay the same.
 #[derive(Clone, Copy)]
@@ -78,7 +78,7 @@ pub(crate) fn retry<T>(
     loop {
         match attempt() {
             Err(error) if error.is_transient() && !give_up.has_passed() => {
-                thread::sleep(backoff.pause());
+                sys::sleep(backoff.pause());
             }
             result => return result,
         }

@@ -4,6 +4,7 @@ use std::{fmt, io};
 
 use super::body::EnclosingBody;
 use super::party::Party;
+use crate::sys::SpawnError;
 
 /// A result whose error is this library's, unless another is named.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -254,6 +255,12 @@ impl PartialEq for Error {
 }
 
 impl Eq for Error {}
+
+impl From<SpawnError> for Error {
+    fn from(error: SpawnError) -> Self {
+        Self::unavailable(error.to_string())
+    }
+}
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

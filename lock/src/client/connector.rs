@@ -1,6 +1,6 @@
 //! One process's client, from before it has connected.
 //!
-//! A dial cannot be interrupted, so a thread of its own makes each attempt. Callers park meanwhile,
+//! A dial cannot be interrupted, so a worker thread makes each attempt. Callers park meanwhile,
 //! where a cancellation or the end of their `wait` can reach them. All who call during an attempt
 //! share its result.
 
@@ -153,8 +153,8 @@ impl Connector {
         drop(last);
         let (connector, running) = (Arc::clone(self), Arc::clone(&attempt));
         let connect = move || running.end(connector.connect_now());
-        if let Err(error) = Background::Connector.spawn(connect) {
-            attempt.end(Err(error));
+        if let Err(error) = Background::Worker.spawn(connect) {
+            attempt.end(Err(error.into()));
         }
         attempt
     }

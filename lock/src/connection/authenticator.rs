@@ -207,14 +207,14 @@ impl Authenticator {
         (state.asked, state.running) = (now, state.running + 1);
         drop(state);
         let this = Arc::downgrade(self);
-        let spawned = Background::Login.spawn(move || {
+        let spawned = Background::Worker.spawn(move || {
             let answer = provider.fetch();
             if let Some(this) = this.upgrade() {
                 this.record_answer(now, answer);
             }
         });
         if let Err(no_thread) = spawned {
-            self.record_answer(now, Err(no_thread));
+            self.record_answer(now, Err(no_thread.into()));
         }
         now
     }
@@ -238,7 +238,7 @@ impl Authenticator {
         self.timer.unpark();
         for connections in idle.iter().filter_map(Weak::upgrade) {
             let deadline = BootInstant::after(self.timeout);
-            Background::Login.spawn_or_run(move || connections.refresh_login(deadline));
+            Background::Worker.spawn_or_run(move || connections.refresh_login(deadline));
         }
     }
 }

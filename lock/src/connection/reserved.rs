@@ -57,7 +57,7 @@ impl ReservedConnections {
         slots.next_background_dial = BootInstant::after(timeout + BACKGROUND_DIAL_PAUSE);
         drop(slots);
         let (reserved, manager) = (self.clone(), Arc::clone(manager));
-        let _no_thread = Background::Dialer.spawn(move || {
+        let _no_thread = Background::Worker.spawn(move || {
             if let Ok(open) = manager.dial(BootInstant::after(timeout)) {
                 reserved.fill(open, &manager);
             }

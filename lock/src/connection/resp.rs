@@ -51,10 +51,17 @@ impl Connection {
         tls: Option<&Tls>,
         by: BootInstant,
     ) -> Result<Self, Error> {
-        let stream = match (tls, address) {
-            (_, Address::Memory(port)) => memory::connect(*port)?,
-            (Some(tls), Address::Tcp(host, _)) => tls.wrap(host, open_socket(address, by)?)?,
-            _ => Box::new(open_socket(address, by)?),
+        let failed = |cause| connect_error(address, &cause);
+        let stream = match address {
+            Address::Memory(port) => memory::connect(*port)?,
+            Address::Unix(path) => Box::new(Socket::unix(path, by).map_err(failed)?),
+            Address::Tcp(host, port) => {
+                let socket = Socket::tcp(host, *port, by).map_err(failed)?;
+                match tls {
+                    Some(tls) => tls.wrap(host, socket)?,
+                    None => Box::new(socket),
+                }
+            }
         };
         Ok(Self {
             stream,
@@ -143,15 +150,13 @@ impl Connection {
     }
 }
 
-fn open_socket(address: &Address, by: BootInstant) -> Result<Socket, Error> {
-    Socket::connect(address, by).map_err(|cause| {
-        let remedy = match Errno::from_io_error(&cause) {
-            #[cfg(unix)]
-            Some(Errno::MFILE | Errno::NFILE) => "raise this process's limit (ulimit -n)",
-            _ => "check the URL and that it runs",
-        };
-        Error::unavailable(format!("cannot connect to Redis at {address}: {cause}; {remedy}"))
-    })
+fn connect_error(address: &Address, cause: &io::Error) -> Error {
+    let remedy = match Errno::from_io_error(cause) {
+        #[cfg(unix)]
+        Some(Errno::MFILE | Errno::NFILE) => "raise this process's limit (ulimit -n)",
+        _ => "check the URL and that it runs",
+    };
+    Error::unavailable(format!("cannot connect to Redis at {address}: {cause}; {remedy}"))
 }
 
 /// A reader that keeps its `io::Error`, which the `redis` crate's parser wraps out of reach.

@@ -3,17 +3,17 @@
 //! When one connection to a server fails, the others have probably failed too, and trying each in
 //! turn would use up a lease. So a failure *retires* all that have not worked since.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
-use std::{io, thread};
 
 use super::authenticator::Generation;
 use super::dialer::Dialer;
 use super::resp::Connection;
 use crate::base::{Backoff, Error};
 use crate::safety::Run;
-use crate::sys::{BootInstant, LatestInstant};
+use crate::sys::{self, BootInstant, LatestInstant};
 
 /// A connection that has been idle for this long is checked before use. If the server has hung up,
 /// that is then known before a request is written, whose delivery would be unknown.
@@ -97,7 +97,7 @@ impl SlotManager {
         let timeout = self.dialer.config.timeout;
         let steps = Backoff::exponential(timeout / 4, Duration::MAX).steps();
         let longest_pause: Duration = steps.take(self.recent_timeouts.load(Relaxed) as usize).sum();
-        thread::sleep(longest_pause.mul_f32(fastrand::f32()));
+        sys::sleep(longest_pause.mul_f32(fastrand::f32()));
         let deadline = BootInstant::after(timeout + longest_pause);
         let dialed = self.dial(deadline);
         if deadline.has_passed() {

@@ -1,8 +1,7 @@
 //! Asks several servers at the same time, so that a silent one holds up no other.
 
-use std::sync::mpsc;
-
 use crate::base::Error;
+use crate::sys::sync::mpsc;
 use crate::sys::{Background, BootInstant};
 
 /// Runs each of `jobs` on a thread of its own, and gives their results in order. A job that is not
@@ -15,7 +14,7 @@ pub(super) fn in_parallel<T: Send + 'static, Job: FnOnce() -> T + Send + 'static
 ) -> Vec<Result<T, Error>> {
     let start = |job: Job| {
         let (sender, receiver) = mpsc::channel();
-        Background::Query.spawn_or_run(move || drop(sender.send(job())));
+        Background::Worker.spawn_or_run(move || drop(sender.send(job())));
         receiver
     };
     let started: Vec<_> = jobs.into_iter().map(start).collect();

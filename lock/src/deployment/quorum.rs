@@ -6,8 +6,8 @@
 
 use std::collections::HashSet;
 use std::iter;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -16,6 +16,7 @@ use redis::Value;
 use super::router::Router;
 use crate::base::Error;
 use crate::connection::{Node, Outcome, Request, Route};
+use crate::sys::sync::mpsc;
 use crate::sys::{Background, BootInstant, Parker};
 
 /// How much longer the other members are waited for, once a majority has answered.

@@ -7,9 +7,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
-use std::{iter, slice, thread};
-
-use parking_lot::Mutex;
+use std::{iter, slice};
 
 use super::parallel::in_parallel;
 use super::refresher::TopologyRefresher;
@@ -20,7 +18,8 @@ use crate::connection::{
     Consistency, Delivery, DialTime, Failure, Node, NodeId, Outcome, Request, Route, fail_all,
 };
 use crate::observe::{Event, Log};
-use crate::sys::{Background, BootInstant, Parker, WakeGroup};
+use crate::sys::sync::Mutex;
+use crate::sys::{self, Background, BootInstant, Parker, WakeGroup};
 
 /// The shortest time between two refreshes, however many requests fail.
 const MIN_REFRESH_GAP: Duration = Duration::from_millis(50);
@@ -88,8 +87,8 @@ impl Router {
     pub(super) fn start_refreshing(self: &Arc<Self>) -> Result<(), Error> {
         let (router, parker) = (Arc::downgrade(self), self.refresh_soon.clone());
         let log = Log::default();
-        Background::Topology
-            .spawn(move || while refresh_when_due(&router, &parker, &log).is_some() {})
+        Ok(Background::Topology
+            .spawn(move || while refresh_when_due(&router, &parker, &log).is_some() {})?)
     }
 
     /// A failure leaves the map as it was.
@@ -250,6 +249,6 @@ fn refresh_when_due(router: &Weak<Router>, parker: &Parker, log: &Log) -> Option
     if let Err(error) = router.upgrade()?.refresh(BootInstant::NEVER) {
         log.record(Event::TopologyUnknown(error));
     }
-    thread::sleep(MIN_REFRESH_GAP);
+    sys::sleep(MIN_REFRESH_GAP);
     Some(())
 }

@@ -1,10 +1,10 @@
 //! What all the locks of one client share.
 
+use std::mem;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::Duration;
-use std::{mem, thread};
 
 use super::basis::Basis;
 use super::lease::{GrantedBy, Lease, LeaseContext};
@@ -15,7 +15,7 @@ use crate::config::Config;
 use crate::local::{FenceDemand, LocalQueues};
 use crate::observe::{Counters, Log, Stat};
 use crate::protocol::{Key, Store};
-use crate::sys::{BootInstant, ForkGuard};
+use crate::sys::{self, BootInstant, ForkGuard};
 
 /// No key has this hash slot.
 const NO_SLOT: u16 = u16::MAX;
@@ -96,7 +96,7 @@ impl ClientShared {
         // A call hands its leases and its orphans to the renewer before it stops counting.
         let is_done = || self.stats.get(Stat::Acquiring) == 0 && self.renewer.is_idle();
         while !is_done() && !deadline.has_passed() {
-            thread::sleep(SHUTDOWN_CHECK_INTERVAL);
+            sys::sleep(SHUTDOWN_CHECK_INTERVAL);
         }
         self.log.flush();
         is_done()

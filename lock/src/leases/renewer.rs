@@ -179,7 +179,7 @@ impl Renewer {
     /// A sweep can wait, so it is left out if there is no thread for it, or the last one still runs.
     fn start_sweep(&self, sweeper: Arc<Mutex<Sweeper>>) {
         let store = Arc::clone(&self.store);
-        let _ = Background::Sweep.spawn(move || {
+        let _ = Background::Worker.spawn(move || {
             if let Some(mut sweeper) = sweeper.try_lock() {
                 sweeper.sweep(&store);
             }
@@ -221,7 +221,7 @@ impl Renewer {
             return self.schedule.finish(batch);
         }
         let renewer = self.clone();
-        Background::RenewalBatch.spawn_or_run(move || {
+        Background::Worker.spawn_or_run(move || {
             renewer.renew(leases, &batch.connections);
             renewer.retry_releases(releases, &batch.connections);
             renewer.schedule.finish(batch);

@@ -73,7 +73,7 @@ impl Log {
         drop(state);
         if self.become_writer() {
             let log = self.clone();
-            if Background::Log.spawn(move || log.write_all()).is_err() {
+            if Background::Worker.spawn(move || log.write_all()).is_err() {
                 self.0.state.lock().has_writer = false;
             }
         }

@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, ToSocketAddrs};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +13,6 @@ use socket2::{Domain, SockAddr, TcpKeepalive, Type};
 
 use super::clock::BootInstant;
 use super::stream::{Close, Interrupter, Stream};
-use crate::config::Address;
 
 /// Keeps NAT gateways from forgetting an idle connection.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
@@ -42,14 +42,16 @@ impl Close for socket2::Socket {
 impl Socket {
     /// `deadline` does not bound the lookup of a host name. So a caller that waits for a lock never
     /// connects on its own thread.
-    pub(crate) fn connect(address: &Address, deadline: BootInstant) -> io::Result<Self> {
-        let candidates = match address {
-            Address::Unix(path) => vec![SockAddr::unix(path)?],
-            Address::Tcp(host, port) => {
-                (host.as_str(), *port).to_socket_addrs()?.map(SockAddr::from).collect()
-            }
-            Address::Memory(_) => Vec::new(),
-        };
+    pub(crate) fn tcp(host: &str, port: u16, deadline: BootInstant) -> io::Result<Self> {
+        let candidates: Vec<_> = (host, port).to_socket_addrs()?.map(SockAddr::from).collect();
+        Self::connect(&candidates, deadline)
+    }
+
+    pub(crate) fn unix(path: &Path, deadline: BootInstant) -> io::Result<Self> {
+        Self::connect(&[SockAddr::unix(path)?], deadline)
+    }
+
+    fn connect(candidates: &[SockAddr], deadline: BootInstant) -> io::Result<Self> {
         let mut last_error = io::ErrorKind::AddrNotAvailable.into();
         for (tried, candidate) in candidates.iter().enumerate() {
             // An address that is silent must leave time for the others.

@@ -2,60 +2,53 @@
 //! process is at its limit of threads.
 
 use std::sync::{Arc, mpsc};
-use std::{io, panic, thread};
+pub(crate) use std::thread::sleep;
+use std::{fmt, io, panic, thread};
 
 use parking_lot::Mutex;
 use scheduled_thread_pool::{OnPoolDropBehavior, ScheduledThreadPool};
 
-use crate::base::Error;
-
 /// What a background thread is for.
 #[derive(Clone, Copy)]
 pub(crate) enum Background {
+    /// Does one short job that may block, and ends. Each job gets its own, so none waits for another.
+    Worker,
     /// Keeps the timers for one client's renewals and retried releases.
     Renewer,
-    /// Sends one batch of those, and ends.
-    RenewalBatch,
-    /// Deletes keys that are due to go from a server that evicts, and ends.
-    Sweep,
     /// Reads one primary's messages about hand-overs.
     Subscriber,
     /// Follows Sentinel, Cluster and the replicas.
     Topology,
-    /// Makes one attempt to connect a lazy client, and ends.
-    Connector,
-    /// Opens the connections of one server's pool, or one that is reserved.
+    /// Opens the connections of one server's pool.
     Dialer,
-    /// Asks for a password that changes, or has open connections log in with the new one.
+    /// Keeps the time for a password that changes.
     Login,
     /// Carries the requests for one member of a quorum.
     QuorumMember,
-    /// Asks one of several servers that are asked at the same time, and ends.
-    Query,
-    /// Gives events to the program's log, and ends when there are none left.
-    Log,
+}
+
+/// Why a thread did not start.
+pub(crate) struct SpawnError {
+    thread: Background,
+    cause: io::Error,
 }
 
 impl Background {
     /// The name in `ps` and in a debugger. Linux keeps 15 bytes of it.
     fn name(self) -> &'static str {
         match self {
+            Self::Worker => "lock-worker",
             Self::Renewer => "lock-renewer",
-            Self::RenewalBatch => "lock-batch",
-            Self::Sweep => "lock-sweep",
             Self::Subscriber => "lock-subscriber",
             Self::Topology => "lock-topology",
-            Self::Connector => "lock-connector",
             Self::Dialer => "lock-dialer",
             Self::Login => "lock-login",
             Self::QuorumMember => "lock-quorum",
-            Self::Query => "lock-query",
-            Self::Log => "lock-log",
         }
     }
 
     /// Starts the thread. Nobody joins it, so a process never waits for it to exit.
-    pub(crate) fn spawn(self, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
+    pub(crate) fn spawn(self, work: impl FnOnce() + Send + 'static) -> Result<(), SpawnError> {
         self.start(work).map(drop)
     }
 
@@ -75,7 +68,7 @@ impl Background {
     }
 
     /// Starts the thread in the form that r2d2 takes.
-    pub(crate) fn spawn_for_r2d2(self) -> Result<ScheduledThreadPool, Error> {
+    pub(crate) fn spawn_for_r2d2(self) -> Result<ScheduledThreadPool, SpawnError> {
         // The thread pool panics if its thread does not start, and even a panic that is caught is
         // printed, or aborts. So it is built only when there is room, which others can still take.
         self.check_room()?;
@@ -86,16 +79,17 @@ impl Background {
                 .on_drop_behavior(OnPoolDropBehavior::DiscardPendingScheduled)
                 .build()
         };
-        panic::catch_unwind(build).map_err(|_| self.error(&io::ErrorKind::WouldBlock.into()))
+        panic::catch_unwind(build)
+            .map_err(|_| SpawnError { thread: self, cause: io::ErrorKind::WouldBlock.into() })
     }
 
     /// Starts two threads, and ends one after the other. The kernel counts a thread for a moment
     /// after it is joined, so it is the first one's place that is free when this returns.
-    fn check_room(self) -> Result<(), Error> {
+    fn check_room(self) -> Result<(), SpawnError> {
         let start = || {
             let (stop, stopped) = mpsc::channel::<()>();
             let thread = self.start(move || while stopped.recv().is_ok() {})?;
-            Ok::<_, Error>((stop, thread))
+            Ok::<_, SpawnError>((stop, thread))
         };
         for (stop, thread) in [start()?, start()?] {
             drop(stop);
@@ -104,17 +98,24 @@ impl Background {
         Ok(())
     }
 
-    fn start(self, work: impl FnOnce() + Send + 'static) -> Result<thread::JoinHandle<()>, Error> {
+    fn start(
+        self,
+        work: impl FnOnce() + Send + 'static,
+    ) -> Result<thread::JoinHandle<()>, SpawnError> {
         let builder = thread::Builder::new().name(self.name().to_owned());
-        builder.spawn(work).map_err(|cause| self.error(&cause))
+        builder.spawn(work).map_err(|cause| SpawnError { thread: self, cause })
     }
+}
 
-    fn error(self, cause: &io::Error) -> Error {
-        Error::unavailable(format!(
-            "cannot start the thread {}: {cause}; this process is at its limit of threads \
+impl fmt::Display for SpawnError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "cannot start the thread {}: {}; this process is at its limit of threads \
              (ulimit -u, or its container's limit of pids) or of memory",
-            self.name()
-        ))
+            self.thread.name(),
+            self.cause
+        )
     }
 }
 

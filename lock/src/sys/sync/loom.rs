@@ -2,6 +2,7 @@
 //! They work only inside [`model`].
 
 use std::sync::PoisonError;
+pub(crate) use std::sync::mpsc;
 
 use loom::sync::MutexGuard;
 pub(crate) use loom::sync::atomic::{AtomicU64, AtomicUsize};

@@ -1,7 +1,9 @@
-//! The primitives of the structures that have loom models. Unit tests get `loom.rs` in its place.
+//! The primitives that a thread can block on, and those of the structures that have loom models. Unit
+//! tests get `loom.rs` in its place.
 
 use std::sync::PoisonError;
 pub(crate) use std::sync::atomic::{AtomicU64, AtomicUsize};
+pub(crate) use std::sync::mpsc;
 
 pub(crate) use parking_lot::Mutex;
 
