@@ -122,7 +122,7 @@ pub(crate) fn upgrade(
         Mode::Upgradable => {
             let condition = Condition::Upgraded { reader: reader.lease.token() };
             wait_while_held(reader, condition, deadline, cancel)?;
-            reader.lease.remove_note();
+            reader.lease.record_upgraded();
         }
         mode => {
             return Err(Error::usage(format!(

@@ -28,7 +28,7 @@ pub(super) fn take(
     let tokens: SmallVec<[_; 1]> = keys.iter().map(|_| store.tokens.token(options)).collect();
     let calls: SmallVec<[_; 1]> = iter::zip(keys, &tokens)
         .map(|(key, token)| {
-            if keys.len() == 1 && client.wants_fences(key, &options) {
+            if client.wants_fences(keys, &options) {
                 store.calls().take_with_fences(key, token, options)
             } else {
                 store.calls().take(key, token, options)
@@ -56,11 +56,9 @@ pub(super) fn take(
                 leases.push(lease);
             }
             Ok(TakeReply::Granted { .. }) => orphans.add(key, token),
-            Ok(TakeReply::Refused) if store.capabilities().refusal_may_leave_token() => {
-                orphans.add(key, token)
-            }
+            Ok(TakeReply::Refused) => orphans.add_refused(key, token),
             Err(failure) if failure.may_have_run() => orphans.add_unanswered(key, token),
-            Ok(TakeReply::Refused) | Err(_) => {}
+            Err(_) => {}
         }
     }
     first_error.map_or(Ok(leases), Err)

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::local;
 use super::wait::WaitContext;
 use super::waiter::{LEAVE_TIMEOUT, Waiter};
-use crate::base::{Deadline, Error, LeaseOptions, LockOptions, Mode};
+use crate::base::{Deadline, Error, LeaseKind, LeaseOptions, LockOptions, Mode};
 use crate::holds::{Hold, HoldSet, ReentrantHold, ReentrantHolds};
 use crate::leases::{ClientShared, Lease, check_capacity, job};
 use crate::protocol::Key;
@@ -134,12 +134,12 @@ fn start_job(
     wait: &WaitContext,
     first: &Key,
 ) -> Result<(), Error> {
-    let lease_options = options.for_lease(mode);
-    if !lease_options.is_job() {
+    let kind = options.for_lease(mode).kind;
+    if !kind.is_job() {
         return Ok(());
     }
     let holds: HoldSet = new.iter().map(ReentrantHold::hold).collect();
-    if lease_options.min_hold.is_some() {
+    if let LeaseKind::MinHold(_) = kind {
         job::reserve(&client.store, &holds.lease_refs(), wait.overtime_deadline(first))?;
     }
     if !options.explicit_start {
@@ -154,8 +154,7 @@ fn start_job(
 fn can_be_passed(lease: LeaseOptions, options: &LockOptions) -> bool {
     !matches!(lease.mode, Mode::Upgradable | Mode::Barrier(_))
         && !options.fair
-        && !lease.has_hold_limits()
-        && !lease.is_job()
+        && lease.kind == LeaseKind::Plain
 }
 
 /// Goes straight to Redis. Each round asks for many keys, waits for the first of them if it must,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::wait::WaitContext;
 use super::waiter::Waiter;
-use crate::base::{Deadline, Error, Mode};
+use crate::base::{Deadline, Error, LeaseKind, Mode};
 use crate::holds::{Hold, ReentrantHold};
 use crate::leases::{EndReason, while_held};
 use crate::observe::Report;
@@ -87,8 +87,7 @@ fn monitor_hold(levels: &[ReentrantHold], method: &str) -> Result<Arc<Hold>, Err
     let hold = levels[0].hold();
     if levels.len() > 1
         || hold.mode() != Mode::Exclusive
-        || hold.lease.options.has_hold_limits()
-        || hold.lease.options.is_job()
+        || hold.lease.options.kind != LeaseKind::Plain
     {
         let message = format!(
             "{method} needs an exclusive hold of one key, without min_hold, max_hold or once"

@@ -27,6 +27,13 @@ impl<'a> Orphans<'a> {
         self.releases.push(self.release_of(key, token));
     }
 
+    /// For a token that was refused. It is an orphan only where a minority may have granted it.
+    pub(super) fn add_refused(&mut self, key: &Key, token: Token) {
+        if self.client.store.capabilities().refusal_may_leave_token() {
+            self.add(key, token);
+        }
+    }
+
     /// For a token whose request got no answer. That request may still be on its way, and arrive
     /// after the release. So the renewer releases the token once more, later.
     pub(super) fn add_unanswered(&mut self, key: &Key, token: Token) {

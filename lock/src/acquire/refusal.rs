@@ -1,6 +1,6 @@
 //! The errors for a key that a waiter does not get.
 
-use crate::base::{Error, ErrorKind, LeaseOptions, Mode};
+use crate::base::{Error, ErrorKind, LeaseKind, LeaseOptions, Mode};
 use crate::protocol::{Condition, KeyValue};
 
 pub(super) fn busy(by: &KeyValue) -> Error {
@@ -26,9 +26,11 @@ pub(super) fn busy_job(by: &KeyValue) -> Error {
 
 /// The key has the mark of a job with `once`.
 pub(super) fn done(by: &KeyValue, options: LeaseOptions) -> Error {
-    match options.once {
-        Some(_) => Error::without_key(ErrorKind::Done, by.to_string()).with_holder(by.party()),
-        None => Error::usage(format!("it is {by}; all its users must give the `once` option")),
+    match options.kind {
+        LeaseKind::Once { .. } => {
+            Error::without_key(ErrorKind::Done, by.to_string()).with_holder(by.party())
+        }
+        _ => Error::usage(format!("it is {by}; all its users must give the `once` option")),
     }
 }
 

@@ -37,7 +37,7 @@ use super::phase::{Phase, QueueEntry};
 use super::poll_timer::{PollTimer, WokenBy};
 use super::wait::WaitContext;
 use super::{fast_path, refusal};
-use crate::base::{Error, ErrorKind, LeaseOptions};
+use crate::base::{Error, ErrorKind, LeaseKind, LeaseOptions};
 use crate::connection::Failure;
 use crate::leases::{Basis, ClientShared, GrantReceiver, GrantedBy, Lease, PendingRelease};
 use crate::local::LeaderPermit;
@@ -136,8 +136,8 @@ impl<'a, 'w> Waiter<'a, 'w> {
     /// right after it.
     pub(super) fn acquire(mut self, keys: &[Key]) -> Result<Vec<Arc<Lease>>, Error> {
         // The fast path cannot tell that a job is done, which is what most calls with `once` find.
-        let is_probably_free =
-            self.options.once.is_none() && !self.client.seems_contended(self.key);
+        let is_probably_free = !matches!(self.options.kind, LeaseKind::Once { .. })
+            && !self.client.seems_contended(self.key);
         if keys.len() > 1 || is_probably_free {
             let (sent, deadline) = (BootInstant::now(), self.request_deadline());
             match fast_path::take(self.client, keys, self.options, deadline, &mut self.orphans) {
@@ -227,7 +227,8 @@ impl<'a, 'w> Waiter<'a, 'w> {
         // The subscriber withdraws a token whose message comes after its holder has left. If that
         // overtook the holder's own release, it would free a key which `min_hold` must keep. So such a
         // waiter asks for no message.
-        let wants_message = step != Step::Try && self.options.min_hold.is_none();
+        let wants_message =
+            step != Step::Try && !matches!(self.options.kind, LeaseKind::MinHold(_));
         let channel = if wants_message { self.client.subscriber.channel(self.key) } else { None };
         let sent = BootInstant::now();
         let reply = match self.phase.entry() {
@@ -280,8 +281,8 @@ impl<'a, 'w> Waiter<'a, 'w> {
         }
         if step == Step::Join || matches!(reply, AcquireReply::Granted(_)) {
             self.phase = Phase::Queued { entry: QueueEntry::new(receiver, sent), rank: None };
-        } else if store.capabilities().refusal_may_leave_token() {
-            self.orphans.add(self.key, token);
+        } else {
+            self.orphans.add_refused(self.key, token);
         }
         Ok(reply)
     }
@@ -352,7 +353,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
 
     /// The wait is over, and the lock is taken. A job gives its holder a moment to start.
     fn on_timeout(&mut self, by: &KeyValue) -> Result<(), Error> {
-        if !self.options.is_job() {
+        if !self.options.kind.is_job() {
             return Err(refusal::busy(by));
         }
         let end = self.wait.after(self.key, JOB_START_GRACE);
@@ -425,7 +426,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
         // grant, if a lease that counts from `last_seen` would be short, or if the server may not grant
         // alone: the release that made this grant neither waited for replicas nor checked the server.
         let is_enough = self.condition.is_none()
-            && !self.options.has_hold_limits()
+            && self.options.kind == LeaseKind::Plain
             && last_seen.elapsed() < ttl / 3
             && primary.grants_alone(ttl);
         is_enough.then_some(last_seen)

@@ -18,5 +18,5 @@ pub(crate) use self::error::none_if_busy;
 pub use self::error::{Error, ErrorKind, LossCause, Result};
 pub use self::mode::Mode;
 pub use self::options::LockOptions;
-pub(crate) use self::options::{DEFAULT_TTL, LeaseOptions, Unlock, check_range};
+pub(crate) use self::options::{DEFAULT_TTL, LeaseKind, LeaseOptions, Unlock, check_range};
 pub use self::party::Party;

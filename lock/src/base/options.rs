@@ -198,8 +198,14 @@ impl LockOptions {
 
     pub(crate) fn for_lease(&self, mode: Mode) -> LeaseOptions {
         let Self { min_hold, max_hold, once, name, .. } = *self;
-        let ttl = self.ttl.unwrap_or(DEFAULT_TTL);
-        LeaseOptions { mode, ttl: ttl.min(max_hold.unwrap_or(ttl)), min_hold, max_hold, once, name }
+        let kind = match (min_hold, once, max_hold) {
+            (Some(min_hold), _, _) => LeaseKind::MinHold(min_hold),
+            (None, Some(keep), _) => LeaseKind::Once { keep },
+            (None, None, Some(_)) => LeaseKind::Limited,
+            (None, None, None) => LeaseKind::Plain,
+        };
+        let ttl = self.ttl.unwrap_or(DEFAULT_TTL).min(max_hold.unwrap_or(Duration::MAX));
+        LeaseOptions { mode, kind, ttl, max_hold, name }
     }
 
     /// Checks these options for a lock of `keys` keys in `mode`.
@@ -297,32 +303,41 @@ pub(crate) enum Unlock {
     InBackground,
 }
 
+/// What a lease is for, beyond its mode.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum LeaseKind {
+    /// Nothing depends on when it was granted, or to which thread. So only this kind may be passed to
+    /// another thread, entered on a message alone, or given up to wait for a notification.
+    Plain,
+    /// It has a `max_hold`, and is no job.
+    Limited,
+    /// A job that runs at most once, since its key stays taken for this long.
+    MinHold(Duration),
+    /// A job that runs until it has succeeded. Its key then says so for `keep`.
+    Once { keep: Duration },
+}
+
+impl LeaseKind {
+    /// Whether others skip their job on finding it held, so that it must say when its own has started.
+    pub(crate) fn is_job(self) -> bool {
+        matches!(self, Self::MinHold(_) | Self::Once { .. })
+    }
+}
+
 /// The part of [`LockOptions`] that a lease keeps, with the mode that it was asked for in.
 #[derive(Clone, Copy)]
 pub(crate) struct LeaseOptions {
     pub(crate) mode: Mode,
+    pub(crate) kind: LeaseKind,
     /// At most `max_hold`.
     pub(crate) ttl: Duration,
-    pub(crate) min_hold: Option<Duration>,
     pub(crate) max_hold: Option<Duration>,
-    /// How long its key is kept as done.
-    pub(crate) once: Option<Duration>,
     pub(crate) name: Option<&'static str>,
 }
 
 impl LeaseOptions {
     pub(crate) fn with_mode(self, mode: Mode) -> Self {
         Self { mode, ..self }
-    }
-
-    /// Whether others skip their job on finding it held, so that it must say when its own has started.
-    pub(crate) fn is_job(&self) -> bool {
-        self.min_hold.is_some() || self.once.is_some()
-    }
-
-    /// Whether a time is measured from the grant, so that the holder must know when that was.
-    pub(crate) fn has_hold_limits(&self) -> bool {
-        self.min_hold.is_some() || self.max_hold.is_some()
     }
 
     /// A caller's pauses between requests: from 1 ms to 250 ms, and at most a quarter of the `ttl`.

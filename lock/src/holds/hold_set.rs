@@ -7,7 +7,7 @@ use std::{fmt, slice};
 use smallvec::SmallVec;
 
 use super::hold::Hold;
-use crate::base::{Error, Mode, Unlock};
+use crate::base::{Error, LeaseKind, Mode, Unlock};
 use crate::leases::{self, ClientShared, Lease, LetGo, job, while_held};
 use crate::sys::{BootInstant, MAX_PARK, Parker};
 
@@ -62,11 +62,9 @@ impl HoldSet {
         let new = while_held::new_fence(client, &leases)?;
         let fence = self.0.iter().filter_map(|hold| hold.known_fence()).fold(new, u64::max);
 
-        // The fence is the largest of several, and the next holder may ask only a key or a server
-        // that made a smaller one. So all of them must learn of it.
-        let is_largest_of_several =
-            self.0.len() > 1 || store.capabilities().needs_fence_written_back();
-        if is_largest_of_several && self.0.iter().any(|hold| hold.known_fence() != Some(fence)) {
+        if store.capabilities().needs_fence_written_back(self.0.len())
+            && self.0.iter().any(|hold| hold.known_fence() != Some(fence))
+        {
             while_held::record_fence(store, &self.lease_refs(), fence)?;
         }
         // A watch can ask while the holder passes the lease on. A fence that was taken after that
@@ -83,7 +81,7 @@ impl HoldSet {
     /// Turns an exclusive hold of one key into a read hold.
     pub(crate) fn downgrade(&self) -> Result<(), Error> {
         let result = match &self.0[..] {
-            [hold] if hold.mode() == Mode::Exclusive && !hold.lease.options.is_job() => {
+            [hold] if hold.mode() == Mode::Exclusive && !hold.lease.options.kind.is_job() => {
                 hold.downgrade()
             }
             _ => Err(Error::usage(
@@ -157,7 +155,7 @@ impl HoldSet {
             return leases::release(client, &self.leases(), BootInstant::NEVER);
         };
         let lease = &hold.lease;
-        if work == Work::Succeeded && lease.options.once.is_some() {
+        if work == Work::Succeeded && matches!(lease.options.kind, LeaseKind::Once { .. }) {
             return leases::release_as_done(client, lease);
         }
         hold.check_not_abandoned()?;

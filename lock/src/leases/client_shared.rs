@@ -106,12 +106,12 @@ impl ClientShared {
     pub(crate) fn start_lease(
         &self,
         key: &Key,
-        origin: GrantedBy,
+        granted_by: GrantedBy,
         options: LeaseOptions,
         basis: Basis,
     ) -> Arc<Lease> {
         let context = Arc::clone(&self.lease_context);
-        let lease = Arc::new(Lease::new(key.clone(), origin, options, basis, context));
+        let lease = Arc::new(Lease::new(key.clone(), granted_by, options, basis, context));
         self.renewer.add(&lease, basis);
         lease
     }
@@ -121,11 +121,11 @@ impl ClientShared {
         self.fence_demand.record(&lease.key, &lease.options);
     }
 
-    /// Whether a grant that is about to be asked for is to come with fences.
-    pub(crate) fn wants_fences(&self, key: &Key, options: &LeaseOptions) -> bool {
+    /// Whether the grant of `keys` that is about to be asked for is to come with fences.
+    pub(crate) fn wants_fences(&self, keys: &[Key], options: &LeaseOptions) -> bool {
         options.mode == Mode::Exclusive
-            && !self.store.capabilities().needs_fence_written_back()
-            && self.fence_demand.spend(key, options)
+            && !self.store.capabilities().needs_fence_written_back(keys.len())
+            && self.fence_demand.spend(&keys[0], options)
     }
 
     /// Whether the last waiter that asked to join a queue had to, and for a key in this slot. The

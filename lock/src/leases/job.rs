@@ -39,7 +39,7 @@ pub(crate) fn mark_started(client: &ClientShared, leases: &[&Arc<Lease>]) -> Res
     let Some(first) = starting.first() else {
         return Ok(());
     };
-    starting.iter().for_each(|lease| lease.remove_note());
+    starting.iter().for_each(|lease| lease.record_job_started());
     // Waiting must not use up the lease, or a job that others skip would not run after all.
     let store = &client.store;
     let time = OVERRUN.max(store.shortest_attempt(first.key.slot())).min(first.options.ttl / 4);

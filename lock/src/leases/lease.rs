@@ -22,7 +22,7 @@ use super::pending_release::{PendingRelease, Usage};
 use super::receiver::GrantReceiver;
 use super::schedule::Timer;
 use super::state::{EndReason, LeaseState};
-use crate::base::{Error, ErrorKind, LeaseOptions, Mode};
+use crate::base::{Error, ErrorKind, LeaseKind, LeaseOptions, Mode};
 use crate::local::{LeaderPermit, Passable, QueueId, Readers, SpareFences};
 use crate::observe::{Counters, Event, Log, Stat};
 use crate::protocol::{Key, Token};
@@ -37,9 +37,11 @@ const PASSING_WINDOW: Duration = Duration::from_millis(2);
 /// One grant of one key by Redis. Several threads may use it: one after another, or as readers together.
 pub(crate) struct Lease {
     pub(crate) key: Key,
-    token: Token,
-    /// Its token from when its job has started, or its read has been upgraded.
-    token_without_note: OnceLock<Token>,
+    granted_token: Token,
+    /// A job's token from when the job has started.
+    started_token: OnceLock<Token>,
+    /// An upgradable read's token from when Redis has made it the writer.
+    upgraded_token: OnceLock<Token>,
     pub(crate) options: LeaseOptions,
     /// When the grant arrived here, which is after Redis made it.
     granted: BootInstant,
@@ -102,32 +104,34 @@ impl Lease {
     /// A lease that Redis has just granted.
     pub(super) fn new(
         key: Key,
-        origin: GrantedBy,
+        granted_by: GrantedBy,
         options: LeaseOptions,
         basis: Basis,
         context: Arc<LeaseContext>,
     ) -> Self {
         let granted = BootInstant::now();
-        let (token, receiver, usage) = match origin {
-            GrantedBy::FastPath(token) => (token, None, Usage::Uncontended),
-            GrantedBy::Waiter(receiver) => {
-                (receiver.token.clone(), Some(receiver), Usage::Contended)
-            }
+        let (token, receiver) = match granted_by {
+            GrantedBy::FastPath(token) => (token, None),
+            GrantedBy::Waiter(receiver) => (receiver.token.clone(), Some(receiver)),
+        };
+        let usage = match options.kind {
+            LeaseKind::MinHold(min_hold) => Usage::MinHoldUntil(granted + min_hold),
+            _ if receiver.is_some() => Usage::Contended,
+            _ => Usage::Uncontended,
         };
         let limit = options.max_hold.map_or(BootInstant::NEVER, |max_hold| basis.sent + max_hold);
         context.stats.increment(Stat::Held);
         context.stats.add(Stat::RenewalLoad, renewal_load(options.ttl));
         Self {
             key,
-            token,
-            token_without_note: OnceLock::new(),
+            granted_token: token,
+            started_token: OnceLock::new(),
+            upgraded_token: OnceLock::new(),
             options,
             granted,
             limit: limit.into(),
             confirmed_limit: limit.into(),
-            usage: options
-                .min_hold
-                .map_or(usage, |min_hold| Usage::MinHoldUntil(granted + min_hold)),
+            usage,
             state: LeaseState::new(basis.deadline(options.ttl), max_hold_from(limit, options)),
             trusted_length: AtomicU64::new(saturating_nanos(basis.trusted_length(options.ttl))),
             resources: Mutex::new(Some(Resources {
@@ -144,7 +148,7 @@ impl Lease {
     }
 
     pub(crate) fn token(&self) -> &Token {
-        self.token_without_note.get().unwrap_or(&self.token)
+        self.started_token.get().or(self.upgraded_token.get()).unwrap_or(&self.granted_token)
     }
 
     pub(super) fn queue_id(&self) -> QueueId {
@@ -171,22 +175,22 @@ impl Lease {
 
     /// Whether it has a job that is not yet marked as started.
     pub(super) fn is_starting(&self) -> bool {
-        self.options.is_job() && self.token_without_note.get().is_none()
+        self.options.kind.is_job() && self.started_token.get().is_none()
     }
 
-    /// For a job that starts: its release will keep the key for `min_hold`, and its next renewal tells
-    /// Redis of the start. For an upgradable read: Redis has made it the writer.
-    pub(crate) fn remove_note(&self) {
-        self.token_without_note.get_or_init(|| self.token.without_note());
+    /// From now on its release keeps the key for `min_hold`, and its renewals tell Redis of the start.
+    pub(super) fn record_job_started(&self) {
+        self.started_token.get_or_init(|| self.granted_token.without_note());
+    }
+
+    pub(crate) fn record_upgraded(&self) {
+        self.upgraded_token.get_or_init(|| self.granted_token.without_note());
     }
 
     /// The mode that it was granted in, or has been upgraded to.
     #[inline]
     pub(crate) fn mode(&self) -> Mode {
-        match self.options.mode {
-            Mode::Upgradable if self.token_without_note.get().is_some() => Mode::Exclusive,
-            mode => mode,
-        }
+        if self.upgraded_token.get().is_some() { Mode::Exclusive } else { self.options.mode }
     }
 
     /// The deadline, or why the lease has ended. It takes no lock.
@@ -370,9 +374,11 @@ impl Lease {
 
     /// The release of this lease, after its job has succeeded.
     pub(super) fn release_after_success(&self) -> PendingRelease {
-        match self.options.once {
-            Some(keep) => self.pending_release(Usage::Done { at: SystemTime::now(), keep }),
-            None => self.release_after_use(),
+        match self.options.kind {
+            LeaseKind::Once { keep } => {
+                self.pending_release(Usage::Done { at: SystemTime::now(), keep })
+            }
+            _ => self.release_after_use(),
         }
     }
 
@@ -382,7 +388,10 @@ impl Lease {
     }
 
     fn pending_release(&self, usage: Usage) -> PendingRelease {
-        let expiry = self.options.ttl.max(self.options.min_hold.unwrap_or_default());
+        let expiry = match self.options.kind {
+            LeaseKind::MinHold(min_hold) => min_hold.max(self.options.ttl),
+            _ => self.options.ttl,
+        };
         PendingRelease::new(self.key.clone(), self.token().clone(), expiry, usage)
     }
 }

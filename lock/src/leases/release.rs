@@ -33,7 +33,7 @@ pub(crate) fn release_in_background(
     client: &ClientShared,
     lease: &Arc<Lease>,
 ) -> Result<(), Error> {
-    let can_post = lease.is_new() && !lease.options.is_job();
+    let can_post = lease.is_new() && !lease.options.kind.is_job();
     let (leases, tries) =
         (slice::from_ref(lease), if can_post { Tries::Posted } else { Tries::One });
     end_and_free(client, leases, Lease::release_after_use, BootInstant::NEVER, tries).map(drop)

@@ -24,7 +24,7 @@ pub(crate) fn new_fence(client: &ClientShared, leases: &[&Arc<Lease>]) -> Result
         }
     }
     // A range is of no use where the largest fence of several keys or servers counts.
-    let is_one_of_several = leases.len() > 1 || store.capabilities().needs_fence_written_back();
+    let is_one_of_several = store.capabilities().needs_fence_written_back(leases.len());
     let wanted = if is_one_of_several { Fences::One } else { Fences::Range };
     let ranges = retry_while_held(store, &lacking, |lease| {
         store.calls().fence(&lease.key, lease.token(), wanted)

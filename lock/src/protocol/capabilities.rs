@@ -36,10 +36,10 @@ impl Capabilities {
         self == Self::Quorum
     }
 
-    /// Whether a fence must be written back. Each member makes its own and the largest counts, so
-    /// the others must learn of it before the next holder asks them.
-    pub(crate) fn needs_fence_written_back(self) -> bool {
-        self == Self::Quorum
+    /// Whether the fence of a lock of `keys` keys must be written back. Each key on each server makes
+    /// its own and the largest counts, so the others must learn of it before the next holder asks them.
+    pub(crate) fn needs_fence_written_back(self, keys: usize) -> bool {
+        keys > 1 || self == Self::Quorum
     }
 
     /// Whether one lock can have different values at once, because a write reached only a majority.

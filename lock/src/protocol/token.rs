@@ -134,7 +134,7 @@ impl TokenGenerator {
         token.extend([" ", &self.client, ".", number.format(serial)]);
         token.extend([stamp, number.format(now), " ", &self.signature]);
         match options.mode {
-            Mode::Exclusive if options.is_job() => token.push_str(STARTING),
+            Mode::Exclusive if options.kind.is_job() => token.push_str(STARTING),
             Mode::Exclusive | Mode::Read | Mode::Permits(_) => {}
             Mode::Upgradable => token.push_str("\tr+1"),
             Mode::Weighted { permits, weight } => token += &format!("\tp{permits}+{}", weight - 1),
