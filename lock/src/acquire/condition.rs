@@ -1,19 +1,22 @@
 //! The waits that end without a new lease: for a latch, at a barrier, and to upgrade a read.
 //!
-//! Each is a [`Waiter`] with a script of its own. So it has a waiter's polls and messages, and ends as
-//! any wait does on a timeout, a cancellation or an outage.
+//! Each is a [`Waiter`]'s goal, with a script of its own. So it ends as any wait does on a timeout, a
+//! cancellation or an outage. Nothing is handed to such a waiter: a message only prompts its next poll.
 
+use std::mem;
 use std::time::Duration;
 
 use super::refusal;
 use super::wait::WaitContext;
-use super::waiter::Waiter;
+use super::waiter::{Goal, Waiter};
 use crate::base::{
     Cancel, Deadline, Error, ErrorKind, LeaseOptions, LockOptions, Mode, none_if_busy, retry,
 };
 use crate::holds::Hold;
 use crate::leases::{ClientShared, EndReason};
-use crate::protocol::{AcquireReply, Condition, Key, KeyState, KeyValue, Met};
+use crate::protocol::{
+    Call, Condition, Key, KeyState, KeyValue, Met, Refusal, Step, StepReply, Token,
+};
 use crate::sys::BootInstant;
 
 /// One latch, for one call.
@@ -54,9 +57,10 @@ impl<'a> LatchCall<'a> {
             Ok(store.run(call, BootInstant::NEVER)?)
         })?;
         match reply {
-            AcquireReply::Met(Met::Done(by))
-            | AcquireReply::Busy { by, .. }
-            | AcquireReply::Mismatch(by) => self.left_of(&by),
+            StepReply::Ended(Met::Done(by))
+            | StepReply::Refused(Refusal::Busy { by, .. } | Refusal::Mismatch(by)) => {
+                self.left_of(&by)
+            }
             _ => Err(refusal::no_expiry()),
         }
     }
@@ -74,7 +78,7 @@ impl<'a> LatchCall<'a> {
     fn left_of(&self, value: &KeyValue) -> Result<u32, Error> {
         match *value {
             KeyValue::Latch { count, left } if count == self.count => Ok(left),
-            _ => Err(refusal::mismatch(value, Mode::Exclusive, Some(self.condition()))),
+            _ => Err(refusal::mismatch(value, &describe_latch(self.count))),
         }
     }
 
@@ -160,5 +164,66 @@ fn wait_for(
 ) -> Result<Met, Error> {
     let mut wait = WaitContext::new(client, deadline, cancel);
     wait.check_cancel()?;
-    Waiter::new(client, key, options, &mut wait).await_condition(condition)
+    let mut goal = ConditionGoal { condition, latch_left: u32::MAX };
+    Waiter::new(client, key, options, &mut wait).run(&mut goal)
+}
+
+/// That a condition is met, or never can be.
+struct ConditionGoal<'a> {
+    condition: Condition<'a>,
+    /// How much was left of a latch's count, by the last reply.
+    latch_left: u32,
+}
+
+impl Goal for ConditionGoal<'_> {
+    type Ending = Met;
+    type Output = Met;
+
+    fn new_token(&self, waiter: &Waiter, _: Step) -> Token {
+        self.condition.token(&waiter.client.store.tokens, waiter.options)
+    }
+
+    fn call(
+        &self,
+        waiter: &Waiter,
+        token: &Token,
+        channel: Option<&str>,
+        step: Step,
+    ) -> Call<StepReply<Met>> {
+        let calls = waiter.client.store.calls();
+        calls.await_condition(waiter.key, token, waiter.options, channel, step, self.condition)
+    }
+
+    /// Names that have counted a latch down will not come again. So if Redis has lost any, the wait
+    /// would never end.
+    fn on_reply(&mut self, _: &Waiter, _: Step, reply: &StepReply<Met>) -> Result<(), Error> {
+        if let &StepReply::Refused(Refusal::Busy { by: KeyValue::Latch { left, .. }, .. }) = reply
+            && mem::replace(&mut self.latch_left, left) < left
+        {
+            let message =
+                "the latch has lost counts, by a forced unlock or by Redis losing its data";
+            return Err(Error::without_key(ErrorKind::Broken, message));
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, waiter: &mut Waiter, met: Met, _: BootInstant) -> Result<Met, Error> {
+        waiter.outage.since = None;
+        // The script has taken the token out, unless its lease was gone.
+        if met != Met::NotHolder {
+            waiter.forget_token();
+        }
+        Ok(met)
+    }
+
+    fn describe(&self, waiter: &Waiter) -> String {
+        match self.condition {
+            Condition::LatchOpen { count, .. } => describe_latch(count),
+            _ => waiter.options.mode.to_string(),
+        }
+    }
+}
+
+fn describe_latch(count: u32) -> String {
+    format!("a latch with a count of {count}")
 }

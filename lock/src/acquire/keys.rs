@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::local;
 use super::wait::WaitContext;
 use super::waiter::{LEAVE_TIMEOUT, Waiter};
+use super::{lease_goal, local};
 use crate::base::{Deadline, Error, LeaseKind, LeaseOptions, LockOptions, Mode};
 use crate::holds::{Hold, HoldSet, ReentrantHold, ReentrantHolds};
 use crate::leases::{ClientShared, Lease, check_capacity, job};
@@ -172,8 +172,7 @@ fn take_in_order(
     while let Some(first) = keys.first() {
         wait.begin(first, options.ttl)?;
         let asked = &keys[..batch.min(keys.len())];
-        let leases = Waiter::new(client, first, options, wait)
-            .acquire(asked)
+        let leases = lease_goal::acquire(Waiter::new(client, first, options, wait), asked)
             .map_err(|error| error.about(first.as_str()))?;
         keys = &keys[leases.len()..];
         // Ask for 16 times as many keys as this round won, so that the keys that are taken and

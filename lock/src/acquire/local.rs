@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::lease_goal::acquire_one;
 use super::refusal;
 use super::wait::WaitContext;
 use super::waiter::Waiter;
@@ -34,7 +35,9 @@ pub(super) fn acquire(
     match admit(client, key, options, wait)? {
         Admission::Leader(permit) => {
             // On an error the permit is dropped here, which makes the next thread the leader.
-            let lease = Waiter::new(client, key, options, wait).leading(&permit).acquire_one()?;
+            let mut waiter = Waiter::new(client, key, options, wait);
+            waiter.outage.permit = Some(&permit);
+            let lease = acquire_one(waiter)?;
             if options.mode == Mode::Read {
                 permit.share(&lease);
             } else {
@@ -47,13 +50,15 @@ pub(super) fn acquire(
             Ok(lease)
         }
         Admission::Outage(since) => {
-            Waiter::new(client, key, options, wait).failing_since(since).acquire_one()
+            let mut waiter = Waiter::new(client, key, options, wait);
+            waiter.outage.since = Some(since);
+            acquire_one(waiter)
         }
         Admission::TimedOut if options.mode == Mode::Exclusive => {
             Err(timeout_error(client, key, options.ttl, wait.request_deadline(key)))
         }
         // The lock may have room beside the threads that are taking it, so this one tries.
-        Admission::TimedOut => Waiter::new(client, key, options, wait).acquire_one(),
+        Admission::TimedOut => acquire_one(Waiter::new(client, key, options, wait)),
     }
 }
 

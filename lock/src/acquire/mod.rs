@@ -7,19 +7,21 @@
 //! | `keys` | This thread holds the key, and re-enters. | none |
 //! | `local` | Another thread of this process passes its lease on. | none |
 //! | `fast_path` | The lock is free, and nobody waits for it. | one |
-//! | `waiter` | It joins the queue in Redis, and is handed the lock. | one to join, and its polls |
+//! | `lease_goal` | It joins the queue in Redis, and is handed the lock. | one to join, and its polls |
 //!
-//! `wait` parks the thread between those steps, and `deadlock` looks for a cycle meanwhile.
-//! `monitor` is Java's `wait()`, which gives the lock up and acquires it again. `condition` has the
-//! waits that end without a new lease, which `waiter` runs as well: latches, barriers and upgrades.
+//! `wait` parks the thread between those steps, and `deadlock` looks for a cycle meanwhile. `waiter`
+//! makes the joins and polls, also for the waits in `condition`, which end without a new lease: latches,
+//! barriers and upgrades. `monitor` is Java's `wait()`, which gives the lock up and acquires it again.
 
 pub(crate) mod condition;
 mod deadlock;
 mod fast_path;
 mod keys;
+mod lease_goal;
 mod local;
 pub(crate) mod monitor;
 mod orphans;
+mod outage;
 mod phase;
 mod poll_timer;
 mod refusal;

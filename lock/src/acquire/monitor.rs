@@ -5,7 +5,11 @@
 //! there it is an ordinary waiter. Any doubt on the way ends as a spurious wake-up.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::lease_goal::LeaseGoal;
+use super::phase::{Phase, QueueEntry};
+use super::poll_timer::WokenBy;
 use super::wait::WaitContext;
 use super::waiter::Waiter;
 use crate::base::{Deadline, Error, LeaseKind, Mode};
@@ -42,38 +46,33 @@ pub(crate) fn wait(levels: &[ReentrantHold], until: BootInstant) -> Result<bool,
         BootInstant::NEVER,
     );
 
-    let waiter = Waiter::new(client, key, options, &mut wait);
-    let (lease, timed_out) = match reply {
-        Ok(HolderReply::Done(())) => {
-            old.close(EndReason::Released);
-            hold.set_outcome(&Ok(()));
-            waiter.sleep_and_acquire(receiver, sent, until)?
-        }
-        Ok(HolderReply::NotHolder) => {
-            old.close(EndReason::KeyGone);
-            return Err(lost(EndReason::KeyGone));
-        }
-        Err(failure) => {
-            old.close(EndReason::Released);
-            hold.set_outcome(&Ok(()));
-            drop(receiver);
-            (
-                waiter.acquire_after_failed_sleep(
-                    old.release_after_use(),
-                    sleeper,
-                    failure,
-                    sent,
-                )?,
-                false,
-            )
-        }
-    };
+    if let Ok(HolderReply::NotHolder) = reply {
+        old.close(EndReason::KeyGone);
+        return Err(lost(EndReason::KeyGone));
+    }
+    old.close(EndReason::Released);
+    hold.set_outcome(&Ok(()));
+
+    let mut waiter = Waiter::new(client, key, options, &mut wait);
+    if let Err(failure) = reply {
+        // Redis may have the old lease or the sleeper, so both go before the lock is acquired anew.
+        drop(receiver);
+        waiter.orphans.add_release(old.release_after_use());
+        waiter.orphans.add(key, sleeper);
+        waiter.back_off_or_fail(failure.error, sent, Duration::ZERO)?;
+    } else {
+        waiter.phase = Phase::Sleeping { entry: QueueEntry::new(receiver, sent), until };
+        waiter.park(WokenBy::Message, Duration::MAX)?;
+    }
+    let mut goal = LeaseGoal::default();
+    let lease = waiter.run(&mut goal)?;
+    drop(waiter);
     let new_hold = Hold::new(client, lease, hold.unlock);
     if let Some(template) = template {
         new_hold.set_report(Report::hold(&[key.as_str()], Mode::Exclusive, template));
     }
     levels[0].replace_hold(new_hold);
-    Ok(!timed_out)
+    Ok(!goal.sleep_timed_out)
 }
 
 /// Moves up to `count` sleepers to the queue.

@@ -1,7 +1,7 @@
 //! The errors for a key that a waiter does not get.
 
 use crate::base::{Error, ErrorKind, LeaseKind, LeaseOptions, Mode};
-use crate::protocol::{Condition, KeyValue};
+use crate::protocol::KeyValue;
 
 pub(super) fn busy(by: &KeyValue) -> Error {
     Error::without_key(ErrorKind::Busy, format!("busy: {by}")).with_holder(by.party())
@@ -34,12 +34,8 @@ pub(super) fn done(by: &KeyValue, options: LeaseOptions) -> Error {
     }
 }
 
-pub(super) fn mismatch(by: &KeyValue, mode: Mode, condition: Option<Condition>) -> Error {
-    let asked = match condition {
-        Some(Condition::LatchOpen { count, .. }) => format!("a latch with a count of {count}"),
-        _ => mode.to_string(),
-    };
-    Error::usage(format!("asked for as {asked}, but it is {by}; all its users must agree"))
+pub(super) fn mismatch(by: &KeyValue, asked_as: &str) -> Error {
+    Error::usage(format!("asked for as {asked_as}, but it is {by}; all its users must agree"))
 }
 
 pub(super) fn no_expiry() -> Error {

@@ -9,7 +9,9 @@ use super::call::{Call, Purpose};
 use super::condition::Condition;
 use super::eviction::layout::{CurrentLayout, Layout};
 use super::key::{Helper, Key};
-use super::reply::{AcquireReply, HolderReply, RenewReply, Snapshot, TakeReply, WaitForEdge};
+use super::reply::{
+    HolderReply, LeaseEnding, Met, RenewReply, Snapshot, StepReply, TakeReply, WaitForEdge,
+};
 use super::token::{Token, millis};
 use crate::base::{LeaseOptions, Party};
 use crate::connection::{Request, Script};
@@ -92,7 +94,7 @@ impl<'a> Calls<'a> {
         options: LeaseOptions,
         channel: Option<&str>,
         step: Step,
-    ) -> Call<AcquireReply> {
+    ) -> Call<StepReply<LeaseEnding>> {
         let script = queue_script!("acquire", "step");
         let request = self.step(script, key, token, options.ttl, channel, step);
         Call::new(request, Purpose::GrantOrHolder(options.ttl))
@@ -107,7 +109,7 @@ impl<'a> Calls<'a> {
         channel: Option<&str>,
         step: Step,
         condition: Condition,
-    ) -> Call<AcquireReply> {
+    ) -> Call<StepReply<Met>> {
         let step = |script, length| self.step(script, key, token, length, channel, step);
         match condition {
             Condition::LatchOpen { count, keep } => Call::new(
@@ -133,7 +135,7 @@ impl<'a> Calls<'a> {
         keep: Duration,
         name: &str,
         options: LeaseOptions,
-    ) -> Call<AcquireReply> {
+    ) -> Call<StepReply<Met>> {
         let request = self.step(latch_script(), key, &Token::unchecked(""), keep, None, Step::Try);
         Call::new(request.arg(count).arg(name), Purpose::Grant(options.ttl))
     }

@@ -28,7 +28,8 @@ pub(crate) use self::eviction::sweep::{SWEEP_INTERVAL, Sweeper};
 pub(crate) use self::key::Key;
 pub(crate) use self::message::Message;
 pub(crate) use self::reply::{
-    AcquireReply, HolderReply, KeyState, Met, RenewReply, Reply, Snapshot, TakeReply, WaitForEdge,
+    HolderReply, KeyState, LeaseEnding, Met, Refusal, RenewReply, Reply, Snapshot, StepReply,
+    TakeReply, WaitForEdge,
 };
 pub(crate) use self::scan::KeyScan;
 pub(crate) use self::script_probe::{Messages, ScriptProbe};

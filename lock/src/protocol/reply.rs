@@ -97,10 +97,16 @@ impl Reply for RenewReply {
     }
 }
 
-/// The reply to one step towards a lock, or towards a condition.
+/// The reply to one step of a wait, whose script ends it with an `E`.
 #[derive(Debug, PartialEq)]
-pub(crate) enum AcquireReply {
-    Granted(Option<PrimaryProof>),
+pub(crate) enum StepReply<E> {
+    Ended(E),
+    Refused(Refusal),
+}
+
+/// Why a step has not ended the wait.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Refusal {
     Busy {
         by: KeyValue,
         /// When the key expires, unless it is renewed.
@@ -120,14 +126,20 @@ pub(crate) enum AcquireReply {
     Mismatch(KeyValue),
     /// No majority of a quorum granted it, and none names one holder.
     SplitVote,
-    /// The wait is over, and the token waits no more.
-    Met(Met),
 }
 
-/// How a wait ends without a lease.
+/// How a wait for a lease ends.
+#[derive(Debug, PartialEq)]
+pub(crate) enum LeaseEnding {
+    Granted(Option<PrimaryProof>),
+    /// The lock's job is done, and this is its mark.
+    Done(KeyValue),
+}
+
+/// How a wait for a condition ends.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Met {
-    /// The condition holds, or the lock's job is done. This is what is at the key.
+    /// The condition holds. This is what is at the key.
     Done(KeyValue),
     /// The round of a barrier is complete, and this member was the last to arrive.
     Leads,
@@ -137,32 +149,62 @@ pub(crate) enum Met {
     NotHolder,
 }
 
-impl Reply for AcquireReply {
+impl Reply for StepReply<LeaseEnding> {
     fn decode(answer: Answer) -> Result<Self, Error> {
         if positive(&answer.value).is_some() {
-            return Ok(Self::Granted(answer.proof));
+            return Ok(Self::Ended(LeaseEnding::Granted(answer.proof)));
         }
-        let (state, left, holder, rank, channel): (String, i64, Vec<u8>, i64, String) =
-            decode(answer.value)?;
-        let by = KeyValue::parse(&String::from_utf8_lossy(&holder));
-        let expires_in = Duration::from_millis(left.try_into().unwrap_or(0));
-        Ok(match state.as_str() {
-            SPLIT_VOTE => Self::SplitVote,
-            "unfinished" => Self::Unfinished,
-            "gone" => Self::Gone,
-            "data" => Self::NoExpiry,
-            "mismatch" => Self::Mismatch(by),
-            "done" => Self::Met(Met::Done(by)),
-            "leads" => Self::Met(Met::Leads),
-            "broken" => Self::Met(Met::Broken),
-            "lost" => Self::Met(Met::NotHolder),
-            _ => Self::Busy {
-                by,
-                expires_in,
-                rank: rank.try_into().ok(),
-                gets_message: !channel.is_empty(),
-            },
+        let report = StepReport::parse(answer.value)?;
+        Ok(match report.state.as_str() {
+            "done" => Self::Ended(LeaseEnding::Done(report.by)),
+            _ => Self::Refused(report.into_refusal()),
         })
+    }
+}
+
+impl Reply for StepReply<Met> {
+    fn decode(answer: Answer) -> Result<Self, Error> {
+        let report = StepReport::parse(answer.value)?;
+        Ok(match report.state.as_str() {
+            "done" => Self::Ended(Met::Done(report.by)),
+            "leads" => Self::Ended(Met::Leads),
+            "broken" => Self::Ended(Met::Broken),
+            "lost" => Self::Ended(Met::NotHolder),
+            _ => Self::Refused(report.into_refusal()),
+        })
+    }
+}
+
+/// What `reply` in `lua/shared/step.lua` returns.
+struct StepReport {
+    state: String,
+    millis_left: i64,
+    by: KeyValue,
+    rank: i64,
+    channel: String,
+}
+
+impl StepReport {
+    fn parse(value: Value) -> Result<Self, Error> {
+        let (state, millis_left, holder, rank, channel): (_, _, Vec<u8>, _, _) = decode(value)?;
+        let by = KeyValue::parse(&String::from_utf8_lossy(&holder));
+        Ok(Self { state, millis_left, by, rank, channel })
+    }
+
+    fn into_refusal(self) -> Refusal {
+        match self.state.as_str() {
+            SPLIT_VOTE => Refusal::SplitVote,
+            "unfinished" => Refusal::Unfinished,
+            "gone" => Refusal::Gone,
+            "data" => Refusal::NoExpiry,
+            "mismatch" => Refusal::Mismatch(self.by),
+            _ => Refusal::Busy {
+                by: self.by,
+                expires_in: Duration::from_millis(self.millis_left.try_into().unwrap_or(0)),
+                rank: self.rank.try_into().ok(),
+                gets_message: !self.channel.is_empty(),
+            },
+        }
     }
 }
 
@@ -275,15 +317,15 @@ impl Reply for Snapshot {
 mod tests {
     use super::*;
 
-    fn refusal(state: &str, left: i64, rank: i64) -> AcquireReply {
+    fn refusal(state: &str, left: i64, rank: i64) -> Refusal {
         let text = |text: &str| Value::BulkString(text.into());
         let fields = vec![text(state), Value::Int(left), text(""), Value::Int(rank), text("")];
-        AcquireReply::decode(Answer::new(Value::Array(fields), None)).unwrap()
+        StepReport::parse(Value::Array(fields)).unwrap().into_refusal()
     }
 
     #[test]
     fn a_refusal_has_a_rank_only_in_the_queue_and_no_negative_time() {
-        let busy = |millis, rank| AcquireReply::Busy {
+        let busy = |millis, rank| Refusal::Busy {
             by: KeyValue::Foreign,
             expires_in: Duration::from_millis(millis),
             rank,
@@ -291,14 +333,14 @@ mod tests {
         };
         assert_eq!(refusal("busy", 40, 0), busy(40, Some(0)));
         assert_eq!(refusal("busy", -2, -1), busy(0, None));
-        assert_eq!(refusal("gone", 40, -1), AcquireReply::Gone);
-        assert_eq!(refusal("data", -1, -1), AcquireReply::NoExpiry);
+        assert_eq!(refusal("gone", 40, -1), Refusal::Gone);
+        assert_eq!(refusal("data", -1, -1), Refusal::NoExpiry);
     }
 
     #[test]
     fn an_unexpected_reply_is_never_a_grant() {
         for value in [Value::Nil, Value::Int(0), Value::Int(-1), Value::Okay] {
-            assert!(AcquireReply::decode(Answer::new(value.clone(), None)).is_err());
+            assert!(StepReply::<LeaseEnding>::decode(Answer::new(value.clone(), None)).is_err());
             assert!(!bool::decode(Answer::new(value, None)).unwrap());
         }
     }
