@@ -9,7 +9,8 @@ use crate::base::Error;
 use crate::config::{Address, Config};
 use crate::sys::BootInstant;
 
-/// `testing::Server` has this in the path of its configuration file, until it is restarted.
+/// `testing::Server` has this in the path of its configuration file, until it is restarted. Only a build
+/// with the `testing` feature looks for it, so no path can turn off the pause in production.
 pub(crate) const NEW_TEST_SERVER: &str = "redis-synchronized-first-start";
 
 /// How often the eviction policy is read again, which can be changed while the server runs.
@@ -98,8 +99,8 @@ impl ServerInfo {
 
         self.record_eviction(Eviction::parse(info), now);
         self.has_append_only_file = info.get("aof_enabled").unwrap_or(false);
-        self.is_new_test_server =
-            info.get::<String>("config_file").is_some_and(|path| path.contains(NEW_TEST_SERVER));
+        self.is_new_test_server = cfg!(feature = "testing")
+            && info.get::<String>("config_file").is_some_and(|path| path.contains(NEW_TEST_SERVER));
         let replicated_bytes = info.get::<u64>("total_net_repl_input_bytes");
         self.counts_replicated_bytes = replicated_bytes.is_some();
         self.has_been_replica |= replicated_bytes.is_some_and(|bytes| bytes > 0);
