@@ -1,4 +1,6 @@
--- The lock's value, which is at its key, or in its record once the key has been evicted.
+-- The lock's value, which is at its key, or in its record once the key has been evicted. Later parts
+-- get it as `value`, and the caller's token as `own_token`. The two are equal if the caller holds the
+-- lock alone, even where only one of them has a note in Redis or in ARGV.
 
 -- False if the lock is free, and '' if the value is not ours. Functions that write it update this.
 local value = redis.pcall('GET', lock)
@@ -22,7 +24,9 @@ end
 
 local own_token = ARGV[1]
 if value and own_token and value ~= own_token then
+  -- The caller's job has started, and Redis has yet to hear of it. The next write stores that.
   if value == own_token .. '\tstarting' then value = own_token end
+  -- The note went while this request was on its way, and the request must not put it back.
   if without_note(own_token) == value then own_token = value end
 end
 
