@@ -3,9 +3,10 @@
 use std::fmt::Display;
 use std::io;
 
+use nix::sys::signal::Signal;
 use redis_synchronized::{Error, ErrorKind};
 
-use crate::output;
+use crate::output::{self, PrintError};
 
 pub(crate) const OK: u8 = 0;
 pub(crate) const NO: u8 = 1;
@@ -59,6 +60,15 @@ impl From<Error> for Failure {
             _ => UNAVAILABLE,
         };
         Self::new(status, output::shorten(&error.to_string(), output::MESSAGE_LENGTH))
+    }
+}
+
+impl From<PrintError> for Failure {
+    fn from(PrintError(cause): PrintError) -> Self {
+        match cause.kind() {
+            io::ErrorKind::BrokenPipe => Self::silent(by_signal(Signal::SIGPIPE as i32)),
+            _ => Self::new(SYSTEM, format!("cannot write the output: {cause}")),
+        }
     }
 }
 

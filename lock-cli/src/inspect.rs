@@ -65,7 +65,7 @@ fn redraw(screen: &Term, text: &str) -> Result<(), Failure> {
         page += &format!("and {hidden} more\n");
     }
     screen.clear_screen()?;
-    print(page)
+    Ok(print(page)?)
 }
 
 /// All the locks that could be found, and why others may be missing.

@@ -71,7 +71,8 @@ fn dispatch(Cli { server, action }: Cli) -> Outcome {
         Action::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "redis-lock", &mut script);
-            output::print(script).map(|()| exit::OK)
+            output::print(script)?;
+            Ok(exit::OK)
         }
     }
 }

@@ -6,25 +6,22 @@ use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
 
 use console::Term;
-use nix::sys::signal::Signal;
 use nix::unistd::{getpgrp, tcgetpgrp};
 use serde::Serialize;
 use tabwriter::TabWriter;
-
-use crate::exit::{self, Failure};
 
 /// The most bytes of one argument that a message repeats.
 pub(crate) const QUOTE_LENGTH: usize = 200;
 /// The most bytes of a message that another crate wrote, and that may repeat any argument.
 pub(crate) const MESSAGE_LENGTH: usize = 800;
 
-pub(crate) fn print(text: impl AsRef<[u8]>) -> Result<(), Failure> {
+/// Why standard output did not take some text.
+pub(crate) struct PrintError(pub(crate) io::Error);
+
+pub(crate) fn print(text: impl AsRef<[u8]>) -> Result<(), PrintError> {
     let mut stdout = io::stdout().lock();
     let written = stdout.write_all(text.as_ref());
-    written.and(stdout.flush()).map_err(|it| match it.kind() {
-        io::ErrorKind::BrokenPipe => Failure::silent(exit::by_signal(Signal::SIGPIPE as i32)),
-        _ => Failure::new(exit::SYSTEM, format!("cannot write the output: {it}")),
-    })
+    written.and(stdout.flush()).map_err(PrintError)
 }
 
 /// Unlike `eprintln!`, it does not panic once the terminal has hung up.

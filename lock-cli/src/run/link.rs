@@ -6,7 +6,6 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use nix::time::ClockId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -58,13 +57,9 @@ pub(super) enum EndReason {
     Overdue,
 }
 
-/// A clock that both processes share. Like the lease's, it goes on while the host is suspended.
+/// The library's clock, which goes on while the host is suspended.
 pub(super) fn now() -> Duration {
-    #[cfg(target_os = "linux")]
-    const CLOCK: ClockId = ClockId::CLOCK_BOOTTIME;
-    #[cfg(not(target_os = "linux"))]
-    const CLOCK: ClockId = ClockId::CLOCK_MONOTONIC;
-    CLOCK.now().expect("the system has this clock").into()
+    Duration::from_nanos(zeitstempel::now())
 }
 
 /// One end of the socket between the two processes. It sends `Out` and receives `In`, as JSON.
@@ -72,6 +67,8 @@ pub(super) struct Link<Out, In>(UnixStream, PhantomData<fn(Out) -> In>);
 
 pub(super) fn pair() -> io::Result<(Link<ToWatchdog, FromWatchdog>, Link<FromWatchdog, ToWatchdog>)>
 {
+    // On some systems the clock counts from its first reading, which both processes must share.
+    now();
     let (one, other) = UnixStream::pair()?;
     Ok((Link(one, PhantomData), Link(other, PhantomData)))
 }

@@ -151,10 +151,9 @@ impl<'a> Wrapper<'a> {
             }
             (Err(error), _) => return Err(self.refused(error)),
         };
-        let granted = Instant::now();
         self.tell(format_args!(
             "getting the lock took {:.6} seconds",
-            (granted - asked).as_secs_f64()
+            asked.elapsed().as_secs_f64()
         ));
         self.tell(format_args!(
             "executing {}",
@@ -164,7 +163,7 @@ impl<'a> Wrapper<'a> {
         self.watchdog.link.send(&lease_report(&guard.watch()));
         self.watchdog.link.send(&ToWatchdog::Start { fence });
         let _ = self.deadlines.send(guard.watch());
-        self.conclude(self.follow(&guard)?, guard, granted)
+        self.conclude(self.follow(&guard)?, guard)
     }
 
     /// How to exit without the lock. Cron mails any output, so a skip that was asked for is quiet.
@@ -259,9 +258,8 @@ impl<'a> Wrapper<'a> {
         Err(Failure::new(exit::SYSTEM, message))
     }
 
-    fn conclude(&self, reason: EndReason, guard: Guard, granted: Instant) -> Outcome {
-        let lease_end = granted.elapsed() + guard.remaining();
-        let lease_length = guard.watch().lease_length();
+    fn conclude(&self, reason: EndReason, guard: Guard) -> Outcome {
+        let ends_at_max_hold = guard.watch().ends_at_max_hold();
         if self.run.once.is_some() && matches!(reason, EndReason::Exited(exit::OK)) {
             return once::conclude(guard, self.relay.asked_to_end.get().copied());
         }
@@ -278,8 +276,7 @@ impl<'a> Wrapper<'a> {
             }
             EndReason::NotStarted(status, why) => Err(Failure::new(status, why)),
             EndReason::Overdue => {
-                let limit = self.run.max_hold.unwrap_or(Duration::MAX);
-                let cause = match lease_end + lease_length / 10 >= limit {
+                let cause = match ends_at_max_hold {
                     true => "--max-hold was about to run out",
                     false => {
                         "no renewal got through in time, as when Redis is out of reach or this \

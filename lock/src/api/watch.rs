@@ -68,6 +68,12 @@ impl Watch {
         self.holds.extend(duration)
     }
 
+    /// Whether `max_hold` has ended the lock, or is what will end it when [`remaining`](Self::remaining)
+    /// is over. Otherwise little time is left only because renewals are not getting through.
+    pub fn ends_at_max_hold(&self) -> bool {
+        self.holds.ends_at_max_hold()
+    }
+
     /// How long the lock is trusted after each renewal. It is the `ttl`, but at most 10 s while a
     /// replica of its server is missing. Code that must stop before the lock runs out should take its
     /// margin from this.

@@ -44,6 +44,10 @@ impl HoldSet {
         self.0.iter().map(|hold| hold.lease.trusted_length()).min().unwrap_or_default()
     }
 
+    pub(crate) fn ends_at_max_hold(&self) -> bool {
+        self.0.iter().any(|hold| hold.lease.ends_at_max_hold())
+    }
+
     /// One fence for all the keys: above that of every earlier holder of any of them.
     pub(crate) fn fence(&self) -> Result<u64, Error> {
         self.make_fence().map_err(|error| error.with_body_ran(true))

@@ -202,6 +202,14 @@ impl Lease {
         self.state.deadline(BootInstant::now())
     }
 
+    /// Whether `max_hold` has ended it, or will before another renewal could count.
+    pub(crate) fn ends_at_max_hold(&self) -> bool {
+        match self.deadline() {
+            Ok(deadline) => self.state.is_max_hold(deadline),
+            Err(reason) => reason == EndReason::MaxHold,
+        }
+    }
+
     /// The error for a lease that has ended.
     #[cold]
     pub(crate) fn error(&self, reason: EndReason) -> Error {

@@ -67,6 +67,11 @@ impl LeaseState {
         self.max_hold_from.advance(from);
     }
 
+    /// Whether it is `max_hold` that keeps `deadline` from moving on.
+    pub(super) fn is_max_hold(&self, deadline: BootInstant) -> bool {
+        deadline >= self.max_hold_from.get()
+    }
+
     /// The deadline, or why the lease has ended. It takes no lock.
     #[inline]
     pub(super) fn deadline(&self, now: BootInstant) -> Result<BootInstant, EndReason> {
@@ -79,11 +84,8 @@ impl LeaseState {
             if now < deadline {
                 return Ok(deadline);
             }
-            let reason = if deadline >= self.max_hold_from.get() {
-                EndReason::MaxHold
-            } else {
-                EndReason::Expired
-            };
+            let reason =
+                if self.is_max_hold(deadline) { EndReason::MaxHold } else { EndReason::Expired };
             // If this fails, a renewal or another reason came first. Either way the next load tells.
             let _ = self.word.compare_exchange(word, reason as u64, SeqCst, SeqCst);
         }
