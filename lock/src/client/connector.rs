@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use crate::base::{Cancel, Cancels, Deadline, Error};
 use crate::config::Config;
+use crate::connection::DialTime;
 use crate::leases::ClientShared;
 use crate::observe::{Counters, Stat};
 use crate::sys::{Background, BootInstant, Flag, Parker};
@@ -25,6 +26,7 @@ pub(crate) struct Connector {
     /// How long a wait with no limit goes on while this has never connected.
     max_first_outage: Duration,
     shutdown: Cancel,
+    dial_time: Arc<DialTime>,
     client: OnceLock<ClientShared>,
     last_attempt: Mutex<Option<Arc<Attempt>>>,
 }
@@ -44,6 +46,7 @@ impl Connector {
             config,
             stats: Arc::default(),
             shutdown: Cancel::new(),
+            dial_time: Arc::default(),
             client: OnceLock::new(),
             last_attempt: Mutex::default(),
         }
@@ -69,7 +72,8 @@ impl Connector {
     /// Connects on this thread.
     pub(crate) fn connect_now(&self) -> Result<(), Error> {
         let (config, stats) = (Arc::clone(&self.config), Arc::clone(&self.stats));
-        let client = ClientShared::connect(config, stats, self.shutdown.clone())?;
+        let (shutdown, dial_time) = (self.shutdown.clone(), Arc::clone(&self.dial_time));
+        let client = ClientShared::connect(config, stats, shutdown, dial_time)?;
         self.client.get_or_init(|| client);
         Ok(())
     }
@@ -126,8 +130,8 @@ impl Connector {
             cancels.check()?;
             let attempt = self.join_attempt();
             let _on_end = attempt.ended.subscribe(&parker);
-            while !attempt.ended.is_set() && !deadline.for_requests().has_passed() {
-                parker.park_until(deadline.for_requests());
+            while !attempt.ended.is_set() && !self.attempt_limit(deadline).has_passed() {
+                parker.park_until(self.attempt_limit(deadline));
                 cancels.check()?;
             }
             if let Some(client) = self.connected() {
@@ -139,6 +143,12 @@ impl Connector {
             }
             parker.park_until(attempt.retry_at.min(give_up));
         }
+    }
+
+    /// Until when a call waits for an attempt. Even one that only tries must be able to reach a distant server.
+    fn attempt_limit(&self, deadline: Deadline) -> BootInstant {
+        let usual = deadline.for_requests();
+        usual + self.dial_time.needed_beyond(usual - deadline.started).unwrap_or_default()
     }
 
     /// The last attempt, or a new one if that has failed and the next is due.

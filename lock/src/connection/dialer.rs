@@ -19,22 +19,28 @@ use crate::config::{Address, Config, Role, TlsSettings};
 use crate::safety::{Distance, Run, ServerInfo, ServerOrigin};
 use crate::sys::BootInstant;
 
-/// What all of a client's connections need in order to be let in. Clones share it.
+/// What all of a client's dials share. Clones share it too.
 #[derive(Clone)]
 pub(crate) struct Access {
     tls: Option<Tls>,
     data: Arc<Authenticator>,
     sentinel: Arc<Authenticator>,
+    pub(crate) dial_time: Arc<DialTime>,
 }
 
 impl Access {
     /// Reads the files and asks the callback for the first time.
-    pub(crate) fn new(config: &Config, deadline: BootInstant) -> Result<Self, Error> {
+    pub(crate) fn new(
+        config: &Config,
+        dial_time: Arc<DialTime>,
+        deadline: BootInstant,
+    ) -> Result<Self, Error> {
         let start = |role| Authenticator::start(config.login(role), config.timeout, deadline);
         Ok(Self {
             tls: config.tls().map(|settings| Tls::new(settings, &config.seeds)).transpose()?,
             data: start(Role::Data)?,
             sentinel: start(Role::Sentinel)?,
+            dial_time,
         })
     }
 }
@@ -53,18 +59,13 @@ pub(crate) struct Dialer {
 }
 
 impl Dialer {
-    pub(crate) fn new(
-        address: Address,
-        role: Role,
-        config: Arc<Config>,
-        access: Access,
-        dial_time: Arc<DialTime>,
-    ) -> Self {
+    pub(crate) fn new(address: Address, role: Role, config: Arc<Config>, access: Access) -> Self {
         let authenticator = match role {
             Role::Data => access.data,
             Role::Sentinel => access.sentinel,
         };
-        let (tls, cluster_id, server_info) = (access.tls, OnceLock::new(), Mutex::default());
+        let Access { tls, dial_time, .. } = access;
+        let (cluster_id, server_info) = (OnceLock::new(), Mutex::default());
         Self { address, role, config, tls, authenticator, cluster_id, server_info, dial_time }
     }
 

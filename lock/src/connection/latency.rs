@@ -7,6 +7,8 @@ use crate::sys::saturating_nanos;
 
 /// A server that answers faster than this is on this host.
 const NEARBY: Duration = Duration::from_micros(100);
+/// The first contact takes fewer round trips than this: to sentinels and to their primary, over TLS.
+const FIRST_CONTACT_ROUND_TRIPS: u32 = 16;
 
 /// The fastest round trip so far, in nanoseconds. Unlike an average, load does not inflate it.
 pub(super) struct Latency(AtomicU64);
@@ -45,7 +47,7 @@ impl Latency {
     }
 }
 
-/// The longest that one step of opening a connection to any of a router's servers has taken, in
+/// The longest that one step of opening a connection to any of a client's servers has taken, in
 /// nanoseconds. It stands in for the round trip to a server that has not answered a request yet.
 #[derive(Default)]
 pub(crate) struct DialTime(AtomicU64);
@@ -57,5 +59,10 @@ impl DialTime {
 
     pub(crate) fn get(&self) -> Duration {
         Duration::from_nanos(self.0.load(Relaxed))
+    }
+
+    /// How long connecting may take, if a server has shown itself to be too far away for `allowed`.
+    pub(crate) fn needed_beyond(&self, allowed: Duration) -> Option<Duration> {
+        Some(self.get() * FIRST_CONTACT_ROUND_TRIPS).filter(|needed| *needed > allowed)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::base::Error;
 use crate::config::{Address, Config, Role, Topology};
-use crate::connection::{Access, DialTime, Dialer, Node};
+use crate::connection::{Access, Dialer, Node};
 use crate::sys::BootInstant;
 
 /// While a replica is missing the sources are asked every second, and should keep their connections.
@@ -15,8 +15,7 @@ const KEEP_UNUSED: Duration = Duration::from_millis(1500);
 /// Gives the same [`Node`] for the same address, with its connections and what it has learnt.
 pub(super) struct NodeRegistry {
     pub(super) config: Arc<Config>,
-    access: Access,
-    dial_time: Arc<DialTime>,
+    pub(super) access: Access,
     /// The addresses from the URL. In a quorum, each member has a registry with only its own.
     pub(super) seeds: Vec<Address>,
     /// Each with the last time that it was asked for.
@@ -28,17 +27,7 @@ type Target = (Address, Role, Option<String>);
 
 impl NodeRegistry {
     pub(super) fn new(config: &Arc<Config>, access: Access, seeds: Vec<Address>) -> Self {
-        Self {
-            config: Arc::clone(config),
-            access,
-            dial_time: Arc::default(),
-            seeds,
-            nodes: HashMap::new(),
-        }
-    }
-
-    pub(super) fn dial_time(&self) -> Arc<DialTime> {
-        Arc::clone(&self.dial_time)
+        Self { config: Arc::clone(config), access, seeds, nodes: HashMap::new() }
     }
 
     pub(super) fn node(&mut self, address: &Address) -> Arc<Node> {
@@ -67,9 +56,8 @@ impl NodeRegistry {
     fn get_or_add(&mut self, address: &Address, role: Role, id: Option<&str>) -> Arc<Node> {
         let (node, last_asked_for) =
             self.nodes.entry((address.clone(), role, id.map(str::to_owned))).or_insert_with(|| {
-                let (config, dial_time) = (Arc::clone(&self.config), Arc::clone(&self.dial_time));
-                let dialer =
-                    Dialer::new(address.clone(), role, config, self.access.clone(), dial_time);
+                let config = Arc::clone(&self.config);
+                let dialer = Dialer::new(address.clone(), role, config, self.access.clone());
                 if let Some(id) = id {
                     dialer.expect_cluster_node(id);
                 }

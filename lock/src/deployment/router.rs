@@ -25,8 +25,6 @@ use crate::sys::{self, Background, BootInstant, Parker, WakeGroup};
 const MIN_REFRESH_GAP: Duration = Duration::from_millis(50);
 /// With the renewer's watch every 250 ms, this makes one question a second.
 const ASK_WHEN_QUIET_FOR: Duration = Duration::from_millis(750);
-/// The first contact takes fewer round trips than this: to sentinels and to their primary, over TLS.
-const FIRST_CONTACT_ROUND_TRIPS: u32 = 16;
 /// A slot that is moving can answer with `MOVED` and then with `ASK`.
 const MAX_REDIRECTS: usize = 2;
 
@@ -44,7 +42,7 @@ pub(crate) struct Router {
 impl Router {
     /// Until the first refresh, the map is the first address.
     pub(super) fn new(registry: NodeRegistry) -> Arc<Self> {
-        let dial_time = registry.dial_time();
+        let dial_time = Arc::clone(&registry.access.dial_time);
         let (refresher, map) = TopologyRefresher::new(registry);
         Arc::new(Self {
             map: Mutex::new(map),
@@ -63,11 +61,12 @@ impl Router {
     pub(super) fn make_first_contact(&self, deadline: BootInstant) -> Result<(), Error> {
         let allowed = deadline.remaining();
         self.try_first_contact(deadline).or_else(|error| {
-            let needed = self.dial_time.get() * FIRST_CONTACT_ROUND_TRIPS;
-            if !error.is_transient() || needed <= allowed {
-                return Err(error);
+            match self.dial_time.needed_beyond(allowed) {
+                Some(needed) if error.is_transient() => {
+                    self.try_first_contact(BootInstant::after(needed))
+                }
+                _ => Err(error),
             }
-            self.try_first_contact(BootInstant::after(needed))
         })
     }
 

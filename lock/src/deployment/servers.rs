@@ -8,7 +8,7 @@ use super::registry::NodeRegistry;
 use super::router::Router;
 use crate::base::Error;
 use crate::config::{Address, Config, Topology};
-use crate::connection::{Access, Node, NodeId};
+use crate::connection::{Access, DialTime, Node, NodeId};
 use crate::sys::BootInstant;
 
 /// The servers of a deployment, by how a request finds them.
@@ -20,10 +20,10 @@ pub(crate) enum Servers {
 }
 
 impl Servers {
-    pub(crate) fn connect(config: &Arc<Config>) -> Result<Self, Error> {
+    pub(crate) fn connect(config: &Arc<Config>, dial_time: Arc<DialTime>) -> Result<Self, Error> {
         config.validate()?;
         let deadline = BootInstant::after(config.timeout);
-        let access = Access::new(config, deadline)?;
+        let access = Access::new(config, dial_time, deadline)?;
         let router = |seeds: &[Address]| {
             Router::new(NodeRegistry::new(config, access.clone(), seeds.to_vec()))
         };

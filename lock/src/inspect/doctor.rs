@@ -75,7 +75,7 @@ pub(crate) fn examine(config: Result<Config, Error>, key_prefix: &str) -> Vec<Fi
         let mut lenient = config.clone();
         lenient.allow_eviction = true;
         lenient.restart_grace = Some(Duration::ZERO);
-        Ok((Store::connect(Arc::new(lenient))?, config))
+        Ok((Store::connect(Arc::new(lenient), Arc::default())?, config))
     });
     let (store, config) = match connected {
         Ok(connected) => connected,

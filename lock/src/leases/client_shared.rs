@@ -12,6 +12,7 @@ use super::renewer::Renewer;
 use super::subscriber::Subscriber;
 use crate::base::{Cancel, Cancels, Error, LeaseOptions, Mode};
 use crate::config::Config;
+use crate::connection::DialTime;
 use crate::local::{FenceDemand, LocalQueues};
 use crate::observe::{Counters, Log, Stat};
 use crate::protocol::{Key, Store};
@@ -50,14 +51,15 @@ pub(crate) struct ClientParts {
 pub(crate) struct ClientId(usize);
 
 impl ClientShared {
-    /// `stats` and `shutdown` are given, since a lazy client has them before it connects.
+    /// `stats`, `shutdown` and `dial_time` are given, since a lazy client needs them before it connects.
     pub(crate) fn connect(
         config: Arc<Config>,
         stats: Arc<Counters>,
         shutdown: Cancel,
+        dial_time: Arc<DialTime>,
     ) -> Result<Self, Error> {
         let (log, fork_guard) = (Log::default(), ForkGuard::new());
-        let store = Arc::new(Store::connect(config)?);
+        let store = Arc::new(Store::connect(config, dial_time)?);
         let renewer = Renewer::start(Arc::clone(&store), Arc::clone(&stats), log.clone())?;
         let lease_context = LeaseContext::new(Arc::clone(&stats), log.clone(), fork_guard.clone());
         Ok(Self(Arc::new(ClientParts {

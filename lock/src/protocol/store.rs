@@ -15,7 +15,7 @@ use super::token::TokenGenerator;
 use super::vote;
 use crate::base::Error;
 use crate::config::Config;
-use crate::connection::{Failure, Node, NodeId, Receipt, Route};
+use crate::connection::{DialTime, Failure, Node, NodeId, Receipt, Route};
 use crate::deployment::Servers;
 use crate::sys::BootInstant;
 
@@ -32,8 +32,8 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub(crate) fn connect(config: Arc<Config>) -> Result<Self, Error> {
-        let servers = Servers::connect(&config)?;
+    pub(crate) fn connect(config: Arc<Config>, dial_time: Arc<DialTime>) -> Result<Self, Error> {
+        let servers = Servers::connect(&config, dial_time)?;
         let layout = CurrentLayout::new(&config.prefix, &servers);
         Ok(Self { tokens: TokenGenerator::new(&config.label), config, servers, layout })
     }

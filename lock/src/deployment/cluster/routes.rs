@@ -139,7 +139,7 @@ fn probe(
     places: &[(&ClusterMember, &Address)],
     deadline: BootInstant,
 ) -> Vec<bool> {
-    let time = MIN_PROBE_TIME.max(registry.dial_time().get() * PROBE_STEPS);
+    let time = MIN_PROBE_TIME.max(registry.access.dial_time.get() * PROBE_STEPS);
     let time = time.min(registry.config.timeout).min(deadline.remaining() / 2);
     let deadline = BootInstant::after(time);
     let jobs = places.iter().map(|(member, address)| {
