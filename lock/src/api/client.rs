@@ -28,7 +28,7 @@ use crate::sys::BootInstant;
 /// # let url = server.url();
 /// let client = redis_synchronized::Client::connect(&url)?;
 /// client.mutex("lock:report").run(|_guard| Ok::<_, redis_synchronized::Error>(()))?;
-/// assert_eq!(client.stats.acquired, 1);
+/// assert_eq!(client.stats().acquired, 1);
 /// # Ok::<(), redis_synchronized::Error>(())
 /// ```
 #[derive(Clone)]
