@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// Which store a `memory://` URL names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum MemoryPort {
     /// The one that the whole process shares.
     Process,

@@ -23,7 +23,7 @@ pub(crate) use self::tls::TlsSettings;
 use crate::base::{Cancel, DEFAULT_TTL, Error};
 
 /// Where a server listens.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Address {
     Tcp(String, u16),
     Unix(PathBuf),

@@ -55,7 +55,7 @@ pub(crate) struct Dialer {
     /// The cluster node that each connection must lead to.
     cluster_id: OnceLock<String>,
     server_info: Mutex<ServerInfo>,
-    dial_time: Arc<DialTime>,
+    pub(crate) dial_time: Arc<DialTime>,
 }
 
 impl Dialer {

@@ -4,14 +4,14 @@
 //! stays with its server, and a load balancer hides a move from DNS, so the name is asked by dialing.
 //! A dial that finds another server makes every older connection unusable.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::parallel::in_parallel;
 use super::registry::NodeRegistry;
-use super::replica_check::{ReplicaCheck, optional_deadline};
+use super::replica_check::{ReplicaCheck, source_deadline};
 use super::replication_info::ReplicationInfo;
 use super::slot_map::SlotMap;
 use crate::base::Error;
@@ -38,14 +38,14 @@ pub(super) struct PlainSource {
     /// The most replicas that it has had lately, and when it last had so many.
     most_replicas: (u32, BootInstant),
     /// When it last listed each replica.
-    listed: HashMap<Address, BootInstant>,
+    listed: BTreeMap<Address, BootInstant>,
     last_name_check: BootInstant,
 }
 
 impl PlainSource {
     pub(super) fn new(run: Run) -> Self {
         let now = BootInstant::now();
-        Self { run, most_replicas: (0, now), listed: HashMap::new(), last_name_check: now }
+        Self { run, most_replicas: (0, now), listed: BTreeMap::new(), last_name_check: now }
     }
 
     pub(super) fn refresh(
@@ -75,7 +75,7 @@ impl PlainSource {
         let mut check = ReplicaCheck::new(node, self.count_replicas(&info), &info);
         let status = check.needs_proof().then(|| {
             let has_successor =
-                self.has_successor(registry, &info, optional_deadline(node, deadline));
+                self.has_successor(registry, &info, source_deadline(node, deadline));
             // With a successor it is dialed too, since that is how its move is found.
             let word_of_name = self.dial_name(node, deadline);
             if has_successor { PrimaryStatus::Deposed } else { word_of_name }

@@ -13,14 +13,26 @@ use crate::sys::BootInstant;
 
 /// The least time that a server gets to answer, where the refresh can do without the answer.
 const OPTIONAL_QUERY_TIMEOUT: Duration = Duration::from_millis(300);
+/// A distant server gets this many round trips. With a new connection a question takes up to four.
+const ROUND_TRIPS: u32 = 5;
 
-/// The deadline for such a question. A distant server gets longer, and so does the first connection.
-pub(super) fn optional_deadline(node: &Node, deadline: BootInstant) -> BootInstant {
-    let timeout = match node.round_trip() {
-        Some(round_trip) => OPTIONAL_QUERY_TIMEOUT.max(round_trip * 5),
-        None => node.dialer.config.timeout / 2,
-    };
-    deadline.min(BootInstant::after(timeout))
+pub(super) fn time_to_answer(round_trip: Duration) -> Duration {
+    OPTIONAL_QUERY_TIMEOUT.max(round_trip * ROUND_TRIPS)
+}
+
+/// The deadline for such a question to a primary. Its first connection gets half of `timeout`.
+pub(super) fn primary_deadline(primary: &Node, deadline: BootInstant) -> BootInstant {
+    match primary.round_trip() {
+        Some(_) => source_deadline(primary, deadline),
+        None => deadline.min(BootInstant::after(primary.dialer.config.timeout / 2)),
+    }
+}
+
+/// The deadline for such a question to any other server. One that is out of reach holds up every proof for
+/// this long. So until it has answered, it is taken to be as far away as the farthest that has.
+pub(super) fn source_deadline(node: &Node, deadline: BootInstant) -> BootInstant {
+    let round_trip = node.round_trip().unwrap_or(node.dialer.dial_time.get());
+    deadline.min(BootInstant::after(time_to_answer(round_trip)))
 }
 
 /// One primary, between the count of its replicas and the sources' word.

@@ -9,7 +9,7 @@
 
 mod routes;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use std::time::Duration;
 use self::routes::MemberAddresses;
 use super::parallel::in_parallel;
 use super::registry::{NodeRegistry, more_useful};
-use super::replica_check::{ReplicaCheck, optional_deadline};
+use super::replica_check::{ReplicaCheck, primary_deadline, source_deadline};
 use super::replication_info::ReplicationInfo;
 use super::slot_map::{REFRESH_INTERVAL, REFRESH_INTERVAL_DEGRADED, SlotMap};
 use crate::base::{Error, ErrorKind};
@@ -39,7 +39,7 @@ pub(super) struct ClusterSource {
     /// `false` once `CLUSTER SLOTS` has been denied.
     may_ask_for_slots: bool,
     /// The primaries of the last map, by their ids, which stay the same when a node's address changes.
-    primaries: HashMap<String, Arc<Node>>,
+    primaries: BTreeMap<String, Arc<Node>>,
 }
 
 /// A server to ask.
@@ -64,7 +64,7 @@ impl ClusterSource {
             last_resort: Vec::new(),
             routes: MemberAddresses::default(),
             may_ask_for_slots: true,
-            primaries: HashMap::new(),
+            primaries: BTreeMap::new(),
         }
     }
 
@@ -88,7 +88,7 @@ impl ClusterSource {
             let node = contact.node(registry);
             // One that has answered before, and is silent now, must not hold up the primaries' proofs.
             if !self.primaries.is_empty() && self.known.len() > 1 {
-                own_deadline = optional_deadline(&node, own_deadline);
+                own_deadline = source_deadline(&node, own_deadline);
             }
             let view = self.ask_with_endpoints(&node, &registry.seeds[0], own_deadline);
             match view.and_then(|view| self.adopt(registry, contact, &view, deadline)) {
@@ -195,7 +195,7 @@ impl ClusterSource {
         let in_use: Vec<_> =
             self.primaries.iter().filter(|(_, node)| node.replication.is_in_use()).collect();
         let jobs = in_use.iter().map(|(_, node)| {
-            let (node, deadline) = (Arc::clone(node), optional_deadline(node, deadline));
+            let (node, deadline) = (Arc::clone(node), primary_deadline(node, deadline));
             move || ReplicationInfo::query(&node, deadline)
         });
         let infos = in_parallel(jobs, deadline)
@@ -235,7 +235,7 @@ impl ClusterSource {
         let jobs = view.voters().filter_map(|member| self.primaries.get_key_value(&member.id)).map(
             |(id, node)| {
                 let (id, node, deadline) =
-                    (id.clone(), Arc::clone(node), optional_deadline(node, deadline));
+                    (id.clone(), Arc::clone(node), source_deadline(node, deadline));
                 move || {
                     Some(Voter {
                         id,

@@ -14,16 +14,13 @@ use crate::config::Address;
 use crate::connection::{ClusterMember, ClusterView};
 use crate::deployment::parallel::in_parallel;
 use crate::deployment::registry::NodeRegistry;
+use crate::deployment::replica_check::time_to_answer;
 use crate::sys::BootInstant;
 
 /// How often a primary that does not answer is looked for.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 /// How often one that answers at another address is tried at its own. It may only have been slow.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
-/// The least time that an address gets to answer. NAT often drops a connection without a word.
-const MIN_PROBE_TIME: Duration = Duration::from_millis(300);
-/// A distant one gets this many times the slowest step of a dial, since a probe takes up to four.
-const PROBE_STEPS: u32 = 5;
 
 /// The route to each node that has been seen as a primary, by its id.
 #[derive(Default)]
@@ -139,9 +136,10 @@ fn probe(
     places: &[(&ClusterMember, &Address)],
     deadline: BootInstant,
 ) -> Vec<bool> {
-    let time = MIN_PROBE_TIME.max(registry.access.dial_time.get() * PROBE_STEPS);
-    let time = time.min(registry.config.timeout).min(deadline.remaining() / 2);
-    let deadline = BootInstant::after(time);
+    // NAT often drops a connection without a word.
+    let time = time_to_answer(registry.access.dial_time.get());
+    let deadline =
+        BootInstant::after(time.min(registry.config.timeout).min(deadline.remaining() / 2));
     let jobs = places.iter().map(|(member, address)| {
         let node = registry.cluster_node(address, &member.id);
         move || node.query_aside::<String>(&["CLUSTER", "NODES"], deadline)

@@ -11,7 +11,7 @@ use std::time::Duration;
 use self::view::{SentinelCount, SentinelView, Views};
 use super::parallel::in_parallel;
 use super::registry::{NodeRegistry, more_useful};
-use super::replica_check::{ReplicaCheck, optional_deadline};
+use super::replica_check::{ReplicaCheck, primary_deadline, source_deadline};
 use super::replication_info::ReplicationInfo;
 use super::slot_map::{REFRESH_INTERVAL_DEGRADED, SlotMap};
 use crate::base::Error;
@@ -90,7 +90,7 @@ impl SentinelSource {
     ) -> Result<SlotMap, Box<SentinelView>> {
         let primary = registry.node(&view.primary);
         self.adopt(&view, &primary);
-        let info = ReplicationInfo::query(&primary, optional_deadline(&primary, deadline))
+        let info = ReplicationInfo::query(&primary, primary_deadline(&primary, deadline))
             .ok()
             .filter(ReplicationInfo::is_primary);
         let known = self.count_replicas(&view, &primary, info.as_ref());
@@ -203,7 +203,7 @@ impl SentinelSource {
             let mut deadline = registry.deadline_for_one_of(candidates, deadline);
             if self.last.is_some() {
                 // A silent sentinel must not hold up the watch over the primary.
-                deadline = optional_deadline(&sentinel, deadline);
+                deadline = source_deadline(&sentinel, deadline);
             }
             match SentinelView::ask(&sentinel, &self.name, deadline) {
                 Ok(view) => return Ok(view),
@@ -229,7 +229,7 @@ impl SentinelSource {
         let sentinels: Vec<Arc<Node>> =
             addresses.iter().map(|address| registry.sentinel(address)).collect();
         let jobs = sentinels.into_iter().map(|sentinel| {
-            let (name, deadline) = (self.name.clone(), optional_deadline(&sentinel, deadline));
+            let (name, deadline) = (self.name.clone(), source_deadline(&sentinel, deadline));
             move || SentinelView::ask(&sentinel, &name, deadline)
         });
         Views::new(
@@ -240,7 +240,7 @@ impl SentinelSource {
 }
 
 fn is_replica(node: &Node, deadline: BootInstant) -> bool {
-    ReplicationInfo::query(node, optional_deadline(node, deadline))
+    ReplicationInfo::query(node, source_deadline(node, deadline))
         .is_ok_and(|info| !info.is_primary())
 }
 
