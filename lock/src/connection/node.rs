@@ -36,7 +36,7 @@ pub(crate) enum Route<'a> {
 }
 
 /// Tells a [`Node`] from every other in the process.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct NodeId(u64);
 
 /// The server at one address, with its connections and what is known of it.

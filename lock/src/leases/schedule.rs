@@ -13,7 +13,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use super::pending_release::PendingRelease;
@@ -33,7 +32,7 @@ pub(super) const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Whose timers a job is among.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Owner {
     Primary(NodeId),
     /// All of a quorum's jobs go to all of its members.
@@ -65,7 +64,7 @@ pub(super) struct Schedule<L> {
 
 /// What the mutex of a [`Schedule`] protects.
 struct Timers<L> {
-    by_owner: HashMap<Owner, OwnerTimers<L>>,
+    by_owner: BTreeMap<Owner, OwnerTimers<L>>,
     /// Tells apart jobs that are due at the same instant.
     serial: u64,
     /// `None` while the thread runs, and will look at the jobs before it parks.
@@ -116,7 +115,7 @@ pub(super) enum Next<L> {
 impl<L> Schedule<L> {
     pub(super) fn new() -> Self {
         let timers = Mutex::new(Timers {
-            by_owner: HashMap::new(),
+            by_owner: BTreeMap::new(),
             serial: 0,
             parked_until: None,
             client_is_dropped: false,

@@ -28,7 +28,9 @@ impl Inbox {
     }
 
     pub(super) fn deliver(&self, reply: &CommandReply) {
-        self.unread.lock().extend(reply.encode());
+        let mut bytes = Vec::new();
+        reply.encode(&mut bytes);
+        self.unread.lock().extend(bytes);
         self.unread.notify_all();
     }
 

@@ -12,7 +12,7 @@ pub(super) type Hash = HashMap<Vec<u8>, Vec<u8>>;
 
 /// The keys of one store. Its time moves only with [`advance_to`](Self::advance_to), so that no key
 /// expires in the middle of a script.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Keyspace {
     /// Since 1970.
     now: Duration,
@@ -22,6 +22,7 @@ pub(super) struct Keyspace {
 }
 
 /// What is at a key.
+#[derive(Clone)]
 struct StoredKey {
     value: Value,
     /// The last millisecond in which it exists.
@@ -29,6 +30,7 @@ struct StoredKey {
 }
 
 /// The types that the scripts use.
+#[derive(Clone)]
 enum Value {
     String(Vec<u8>),
     Hash(Hash),

@@ -104,7 +104,9 @@ impl Listener {
 
     /// Runs one command, stopped or not, and gives its reply in RESP.
     pub(crate) fn query(&self, words: &[&[u8]]) -> Vec<u8> {
-        self.server.lock().answer(words, &self.accept()).encode()
+        let mut bytes = Vec::new();
+        self.server.lock().answer(words, &self.accept()).encode(&mut bytes);
+        bytes
     }
 
     /// The inbox of a new connection.

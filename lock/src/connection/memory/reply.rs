@@ -26,20 +26,25 @@ impl CommandReply {
         Self::Integer(count as i64)
     }
 
-    pub(super) fn encode(&self) -> Vec<u8> {
+    /// Adds its bytes to `out`.
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        let mut line = |parts: &[&[u8]]| {
+            parts.iter().for_each(|part| out.extend_from_slice(part));
+            out.extend_from_slice(b"\r\n");
+        };
+        let mut number = itoa::Buffer::new();
         match self {
-            Self::Nil => b"$-1\r\n".to_vec(),
-            Self::Ok => b"+OK\r\n".to_vec(),
-            Self::Integer(number) => format!(":{number}\r\n").into_bytes(),
+            Self::Nil => line(&[b"$-1"]),
+            Self::Ok => line(&[b"+OK"]),
+            Self::Integer(integer) => line(&[b":", number.format(*integer).as_bytes()]),
             Self::Bulk(bytes) => {
-                [format!("${}\r\n", bytes.len()).as_bytes(), bytes, b"\r\n"].concat()
+                line(&[b"$", number.format(bytes.len()).as_bytes(), b"\r\n", bytes])
             }
             Self::Array(items) => {
-                let mut bytes = format!("*{}\r\n", items.len()).into_bytes();
-                bytes.extend(items.iter().flat_map(Self::encode));
-                bytes
+                line(&[b"*", number.format(items.len()).as_bytes()]);
+                items.iter().for_each(|item| item.encode(out));
             }
-            Self::Error(text) => format!("-{}\r\n", text.replace(['\r', '\n'], " ")).into_bytes(),
+            Self::Error(text) => line(&[b"-", text.replace(['\r', '\n'], " ").as_bytes()]),
         }
     }
 }

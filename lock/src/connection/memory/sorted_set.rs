@@ -7,7 +7,7 @@ use std::ops::RangeBounds;
 pub(super) type Entry = (i64, Vec<u8>);
 
 /// Members in the order of their scores.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct SortedSet {
     scores: HashMap<Vec<u8>, i64>,
     entries: BTreeSet<Entry>,

@@ -1,0 +1,89 @@
+//! No lock is lost without a cause: promises 5 and 11.
+
+use std::time::Duration;
+
+use super::Finding;
+use crate::history::Hold;
+use crate::runtime;
+use crate::setup::{CLIENT_HOSTS, Deployment, SENTINELS};
+use crate::world::{Host, TICK, World};
+
+/// How long a lock is trusted at most while a replica is missing, under any settings in a history.
+const SHORTEST_TRUST: Duration = Duration::from_secs(3);
+/// Where a failure is detected sooner than this, promise 11 needs every source to answer.
+const QUICK_DETECTION: Duration = Duration::from_secs(5);
+
+fn serves(world: &World, client: usize, server: usize) -> bool {
+    world.can_talk(Host::Client(client), Host::Server(server)) && world.is_serving(server)
+}
+
+pub(super) fn observe_quorum(world: &mut World) {
+    if world.setup.deployment != Deployment::Quorum {
+        return;
+    }
+    for client in 0..CLIENT_HOSTS {
+        for member in 0..world.setup.servers() {
+            if !serves(world, client, member) {
+                world.history.last_silent[client][member] = runtime::now();
+            }
+        }
+    }
+}
+
+/// Whether the guarantees allow that no renewal of `hold` gets through now.
+pub(super) fn is_outage(world: &World, hold: &Hold) -> bool {
+    let (client, setup) = (Host::Client(hold.host), &world.setup);
+    if setup.deployment == Deployment::Quorum {
+        // A member that any client could not reach may lack the lock, or have an earlier token in its place.
+        let is_silent = |client: usize, member: usize, within: Duration| {
+            runtime::now() - world.history.last_silent[client][member] < within
+        };
+        let was_away = |&member: &usize| {
+            (0..CLIENT_HOSTS)
+                .any(|client| is_silent(client, member, setup.ttl * 2 + SHORTEST_TRUST))
+        };
+        let mut members = 0..setup.servers();
+        return members.clone().filter(was_away).count() > 1
+            && members.any(|member| is_silent(hold.host, member, TICK));
+    }
+    let primary = world.history.promotions.last().map_or(0, |promotion| promotion.to);
+    let is_replica_missing = (0..=setup.replicas).any(|it| it != primary && !world.is_in_step(it));
+    // Promise 11: the client must then reach a majority that hears from the primary.
+    let vouches =
+        |host| world.can_talk(client, host) && world.can_talk(host, Host::Server(primary));
+    let has_sources = match setup.deployment {
+        Deployment::Sentinel => {
+            (0..SENTINELS).map(Host::Sentinel).filter(|&host| vouches(host)).count() >= 2
+                && !world.is_any_sentinel_failing_over()
+        }
+        Deployment::Cluster => (setup.replicas + 1..setup.servers()).map(Host::Server).any(vouches),
+        Deployment::Plain | Deployment::Quorum => true,
+    };
+    !serves(world, hold.host, primary) || (is_replica_missing && !has_sources)
+}
+
+/// `None` if the hold was not lost, or was lost for a cause.
+pub(super) fn judge(world: &World, hold: &Hold) -> Option<Finding> {
+    let ((lost, _), history, setup) = (hold.loss.as_ref()?, &world.history, &world.setup);
+    // After any of these the lock may be gone, or on a server that its holder has yet to find.
+    let moved =
+        history.promotions.iter().map(|it| it.at).chain(history.name_moves.iter().map(|it| it.at));
+    let may_have_had_it =
+        |server| server == hold.granted_on || setup.deployment == Deployment::Quorum;
+    let wiped =
+        history.data_losses.iter().filter(|it| may_have_had_it(it.server) && it.at > hold.granted);
+    if moved.chain(wiped.map(|it| it.at)).any(|at| at < *lost) {
+        return None;
+    }
+    let trusted = if setup.replicas > 0 { setup.ttl.min(SHORTEST_TRUST) } else { setup.ttl };
+    if TICK * (hold.outages.len() as u32) >= trusted.min(*lost - hold.granted) / 3 {
+        return None;
+    }
+    let detection = match setup.deployment {
+        Deployment::Sentinel => setup.down_after.into_iter().min()?,
+        Deployment::Cluster => setup.node_timeout,
+        Deployment::Plain | Deployment::Quorum => Duration::MAX,
+    };
+    let is_admitted = detection < QUICK_DETECTION && !hold.cut_off.is_empty();
+    Some(if is_admitted { Finding::LossUnderQuickDetection } else { Finding::NeedlessLoss })
+}

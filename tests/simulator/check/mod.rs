@@ -1,0 +1,74 @@
+//! Holds a history to the guarantees. It goes by what the servers and the callers did, and by the
+//! manual's words, and never by what the library has decided.
+
+mod loss;
+mod overlap;
+
+use std::fmt;
+
+use self::overlap::{Exemption, KnownFault};
+use crate::callers;
+use crate::runtime;
+use crate::world::{Host, World};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Finding {
+    /// An overlap of a kind that the manual admits.
+    Exempt(Exemption),
+    /// An overlap that the manual rules out, and that the library is known not to prevent.
+    Known(KnownFault),
+    /// A loss that promise 11 admits.
+    LossUnderQuickDetection,
+    Overlap,
+    NeedlessLoss,
+    ThreadsLeft,
+}
+
+impl Finding {
+    pub(crate) fn is_failure(&self) -> bool {
+        !matches!(self, Self::Exempt(_) | Self::Known(_) | Self::LossUnderQuickDetection)
+    }
+}
+
+/// Notes, at one tick, what the checks need to know of the holds.
+pub(crate) fn observe(world: &mut World) {
+    loss::observe_quorum(world);
+    let (now, held) = (runtime::now(), callers::held());
+    for &index in &held {
+        let client = Host::Client(world.history.holds[index].host);
+        let mut servers = world.hosts().into_iter().filter(|host| !matches!(host, Host::Client(_)));
+        let is_cut_off =
+            !world.can_talk(client, client) || servers.any(|it| world.is_cut(client, it));
+        let is_outage = loss::is_outage(world, &world.history.holds[index]);
+        let hold = &mut world.history.holds[index];
+        hold.cut_off.extend(is_cut_off.then_some(now));
+        hold.outages.extend(is_outage.then_some(now));
+    }
+    for overlap in &mut world.history.overlaps {
+        if held.contains(&overlap.earlier) && held.contains(&overlap.later) {
+            overlap.until = now;
+        }
+    }
+}
+
+pub(crate) fn findings(world: &World, threads_left: usize) -> Vec<Finding> {
+    let history = &world.history;
+    let mut findings: Vec<_> =
+        history.overlaps.iter().map(|it| overlap::judge(world, it)).collect();
+    findings.extend(history.holds.iter().filter_map(|hold| loss::judge(world, hold)));
+    findings.extend((threads_left > 0).then_some(Finding::ThreadsLeft));
+    findings
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exempt(exemption) => write!(f, "exempt overlap: {exemption:?}"),
+            Self::Known(fault) => write!(f, "expected failure: {fault:?}"),
+            Self::LossUnderQuickDetection => f.write_str("exempt loss: QuickDetection"),
+            Self::Overlap => f.write_str("FAILED: two holders"),
+            Self::NeedlessLoss => f.write_str("FAILED: a loss without a cause"),
+            Self::ThreadsLeft => f.write_str("FAILED: threads outlived their client"),
+        }
+    }
+}

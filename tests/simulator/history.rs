@@ -1,0 +1,123 @@
+//! What has happened in one run: the facts that the checker reads, and notes for a person.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::runtime::{self, ProcessId, START};
+use crate::setup::CLIENT_HOSTS;
+
+#[derive(Default)]
+pub(crate) struct History {
+    notes: Vec<(Duration, String)>,
+    pub(crate) holds: Vec<Hold>,
+    pub(crate) overlaps: Vec<Overlap>,
+    pub(crate) promotions: Vec<Promotion>,
+    /// When a primary became a replica, and which.
+    pub(crate) demotions: Vec<(Duration, usize)>,
+    pub(crate) data_losses: Vec<DataLoss>,
+    pub(crate) sentinel_resets: Vec<Duration>,
+    /// When a plain URL's name began to lead elsewhere, for each client host.
+    pub(crate) name_moves: Vec<NameMove>,
+    /// In a quorum, for each client host, when each member last would not have answered it.
+    pub(crate) last_silent: [[Duration; 3]; CLIENT_HOSTS],
+    /// For each process, the server that has last written for it.
+    last_writes: Vec<Option<usize>>,
+}
+
+/// One process's time in the lock.
+pub(crate) struct Hold {
+    pub(crate) host: usize,
+    pub(crate) process_started: Duration,
+    pub(crate) granted_on: usize,
+    pub(crate) granted: Duration,
+    /// When its holder found it lost, and what the error said.
+    pub(crate) loss: Option<(Duration, String)>,
+    /// The ticks at which its holder was frozen, or cut off from any server or sentinel.
+    pub(crate) cut_off: Vec<Duration>,
+    /// The ticks at which the guarantees did not promise that a renewal gets through.
+    pub(crate) outages: Vec<Duration>,
+}
+
+/// A grant while another hold's `is_held()` was true.
+pub(crate) struct Overlap {
+    /// Indexes of holds.
+    pub(crate) earlier: usize,
+    pub(crate) later: usize,
+    /// The last time that both were seen held.
+    pub(crate) until: Duration,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Promotion {
+    pub(crate) at: Duration,
+    pub(crate) from: usize,
+    pub(crate) to: usize,
+    pub(crate) by: Promoter,
+    /// When the replica last lacked a write of its primary, or would have.
+    pub(crate) last_out_of_step: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Promoter {
+    /// `REPLICAOF NO ONE`, behind a plain URL.
+    Operator,
+    Sentinels,
+    SentinelFailover,
+    Election,
+    ClusterFailover,
+    /// `CLUSTER FAILOVER FORCE` or `TAKEOVER`.
+    Force,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct DataLoss {
+    pub(crate) at: Duration,
+    pub(crate) server: usize,
+    /// When it had loaded what it came back with.
+    pub(crate) serves_from: Duration,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct NameMove {
+    pub(crate) at: Duration,
+    pub(crate) host: usize,
+    pub(crate) to: usize,
+}
+
+impl History {
+    pub(crate) fn note(&mut self, note: String) {
+        self.notes.push((runtime::now(), note));
+    }
+
+    pub(crate) fn record_promotion(&mut self, promotion: Promotion) {
+        let Promotion { to, by, .. } = promotion;
+        let state = if promotion.was_in_step() { "in step" } else { "out of step" };
+        self.note(format!("server{to} is promoted by {by:?}, {state}"));
+        self.promotions.push(promotion);
+    }
+
+    pub(crate) fn record_write(&mut self, process: ProcessId, server: usize) {
+        self.last_writes.resize(self.last_writes.len().max(process.0 + 1), None);
+        self.last_writes[process.0] = Some(server);
+    }
+
+    pub(crate) fn last_write(&self, process: ProcessId) -> usize {
+        self.last_writes[process.0].expect("a grant takes a write")
+    }
+}
+
+impl Promotion {
+    /// The manual asks for 2 s between a replica's return and a failover to it.
+    pub(crate) fn was_in_step(&self) -> bool {
+        self.at - self.last_out_of_step > Duration::from_secs(2)
+    }
+}
+
+impl fmt::Display for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (time, note) in &self.notes {
+            writeln!(f, "{:8.3}  {note}", (*time - START).as_secs_f64())?;
+        }
+        Ok(())
+    }
+}
