@@ -1,10 +1,12 @@
 //! What a worker does with its commands, which `Worker` lists.
+//!
+//! `tests/compat` also compiles this file with release 0.2, so it can use only that release's API.
 
 use std::collections::HashMap;
 use std::time::UNIX_EPOCH;
 
 use redis_synchronized::{
-    Client, ClientBuilder, Error, Guard, LockOptions, Member, parse_duration,
+    Client, ClientBuilder, Error, Guard, Latch, LockOptions, Member, Status, parse_duration,
 };
 
 /// Obeys each of `lines`, and gives `answer` one line for it.
@@ -35,6 +37,7 @@ fn obey(
         },
         ["unlock"] => guards.pop().expect("no guard is held").unlock()?,
         ["mark_done"] => guards.pop().expect("no guard is held").mark_done()?,
+        ["mark_started"] => top().mark_started()?,
         ["upgrade"] => top().upgrade()?,
         ["join", key, parties, ttl] => {
             let barrier = client.barrier(key, parties.parse().expect("parties is a number"));
@@ -42,6 +45,17 @@ fn obey(
         }
         ["arrive"] => return Ok(member.as_mut().expect("it is no member").wait()?.to_string()),
         ["leave"] => *member = None,
+        ["count_down", key, count, name] => {
+            return Ok(latch(client, key, count).count_down(name)?.to_string());
+        }
+        ["count", key, count] => return Ok(latch(client, key, count).count()?.to_string()),
+        ["await", key, count] => latch(client, key, count).wait()?,
+        ["once", key, keep] => {
+            let ran = client.once(key, parse_duration(keep)?).run(|_| Ok::<_, Error>(()))?;
+            return Ok(if ran.is_some() { "ran" } else { "done" }.into());
+        }
+        ["status", key] => return Ok(describe(&client.status(key)?)),
+        ["force_unlock", key] => return Ok(client.force_unlock(&client.status(key)?)?.to_string()),
         ["check"] => top().check()?,
         ["downgrade"] => top().downgrade()?,
         ["wait"] => top().wait()?,
@@ -63,6 +77,28 @@ fn obey(
     Ok("ok".into())
 }
 
+fn latch(client: &Client, key: &str, count: &str) -> Latch {
+    client.latch(key, count.parse().expect("count is a number"))
+}
+
+/// Leaves out the times that pass, so that two answers about one state are equal.
+fn describe(status: &Status) -> String {
+    let mut line = format!("{:?}", status.state);
+    // They come in the order of their expiries, which any renewal changes.
+    let mut holders: Vec<_> = status.holders.iter().collect();
+    holders.sort_by_key(|holder| holder.party.pid);
+    for holder in holders {
+        let (party, stamped, waited) =
+            (&holder.party, holder.held_for.is_some(), holder.includes_wait);
+        line +=
+            &format!("; holder {party} ({:?}, stamped: {stamped}, waited: {waited})", party.mode);
+    }
+    for waiter in &status.waiters {
+        line += &format!("; waiter {waiter} ({:?})", waiter.mode);
+    }
+    line + &format!("; {} queued; {} sleeping", status.queued, status.sleeping)
+}
+
 fn acquire(client: &Client, verb: &str, words: &[&str]) -> Result<Option<Guard>, Error> {
     let keys: Vec<&str> = words.iter().copied().filter(|w| !w.contains('=')).collect();
     let mut options: HashMap<_, _> = words.iter().filter_map(|w| w.split_once('=')).collect();
@@ -70,6 +106,9 @@ fn acquire(client: &Client, verb: &str, words: &[&str]) -> Result<Option<Guard>,
     let mut base = LockOptions::new();
     if let Some(keep) = options.remove("once") {
         base = base.once(parse_duration(keep)?);
+    }
+    if let Some(value) = options.remove("explicit_start") {
+        base = base.explicit_start(value == "true");
     }
     let weight = options.remove("weight").map_or(1, |it| it.parse().expect("weight is a number"));
 

@@ -20,10 +20,15 @@ use crate::Process;
 /// |---|---|
 /// | `lock KEY… OPTION…` | `ok` |
 /// | `try KEY… OPTION…` | `ok` or `busy` |
-/// | `unlock`, `mark_done`, `check`, `upgrade`, `downgrade`, `wait`, `notify_one`, `notify_all` | `ok` |
+/// | `unlock`, `mark_started`, `mark_done`, `check`, `upgrade`, `downgrade`, `wait`, `notify_one`, `notify_all` | `ok` |
 /// | `is_held`, `wait_for DURATION` | `true` or `false` |
 /// | `join KEY PARTIES TTL`, `leave` | `ok`; it is a member of one barrier at a time |
 /// | `arrive` | `true` if it leads the round, or `false` |
+/// | `count_down KEY COUNT NAME`, `count KEY COUNT` | how much of the latch's count is left |
+/// | `await KEY COUNT` | `ok`, once the latch is open |
+/// | `once KEY KEEP` | `ran` if it ran an empty job, or `done` if it found the mark |
+/// | `status KEY` | the state, holders and waiters, without the times that pass |
+/// | `force_unlock KEY` | `true` if it removed anything, or `false` |
 /// | `fence` | the number |
 /// | `forbid threads`, `forbid descriptors` | `ok`, and from then on it gets no new one |
 /// | `connect` | `ok`, once it has made another client |
@@ -31,8 +36,9 @@ use crate::Process;
 /// | `watch` | `ended`, once the hold has |
 ///
 /// The options are `ttl=`, `wait=`, `max_hold=`, `min_hold=`, `once=`, `fair=true`, `reentrant=false`,
-/// `permits=N`, `weight=N`, and `mode=` with `read`, `upgradable` or `write` for an `RwLock`. Guards form
-/// a stack, and the other commands use its top. A failure is answered with its kind and message: `Lost: …`.
+/// `explicit_start=true`, `permits=N`, `weight=N`, and `mode=` with `read`, `upgradable` or `write` for an
+/// `RwLock`. Guards form a stack, and the other commands use its top. A failure is answered with its kind
+/// and message: `Lost: …`.
 #[derive(Debug)]
 pub struct Worker(Host);
 
