@@ -1,25 +1,28 @@
-//! What two releases share in Redis. Each case runs twice, with `first` and `second` swapped.
+//! What every release shares with today's code.
 //!
 //! A case can use only the commands that the worker had in 0.1.
 
 use std::thread;
 
-use kit::{Admin, Fault, Relay, Request, Worker, until, until_subscribed};
+use kit::{Admin, Fault, Relay, Request, WAIT_LIMIT, until, until_some, until_subscribed};
 use redis_synchronized::{Mode, State};
 
-use crate::fleet::{Fleet, KEY, Release};
+use crate::fleet::{Fleet, KEY, assert_error, helpers};
+use crate::release::Release;
 
 pub(crate) fn waiters_are_served_in_order(fleet: &Fleet, first: Release, second: Release) {
     let mut holder = fleet.holder(first, "");
     // The lock goes from each release to itself and to the other.
     let waiters = [second, second, first, first].map(|release| fleet.waiter(release, ""));
     let mut pids: Vec<_> = waiters.iter().map(|waiter| waiter.pid()).collect();
+    assert_eq!(fleet.agreed_status().queued, waiters.len());
     for next in waiters {
         let queued: Vec<_> = fleet.status().waiters.iter().map(|party| party.pid).collect();
         assert_eq!(queued, pids);
         holder.ok("unlock");
         // The release itself grants the lock, before the waiter has heard of it.
-        assert_eq!(holders(fleet), [pids.remove(0)]);
+        let holders: Vec<_> = fleet.status().holders.iter().map(|it| it.party.pid).collect();
+        assert_eq!(holders, [pids.remove(0)]);
         assert_eq!(next.reply(), "ok");
         holder = next;
     }
@@ -90,8 +93,8 @@ pub(crate) fn fences_rise(fleet: &Fleet, first: Release, second: Release) {
 pub(crate) fn readers_share_one_group(fleet: &Fleet, first: Release, second: Release) {
     // The second reader forms the group, and the third joins a group that the other release formed.
     let readers = [first, second, first].map(|release| fleet.holder(release, "mode=read ttl=3"));
-    assert_holders(fleet, Mode::Read, &readers);
-    let [_, group] = &fleet.keys()[..] else { panic!("a group has two keys") };
+    fleet.assert_holders(State::Held(Mode::Read), &readers);
+    let [group] = &helpers(&fleet.server, "group")[..] else { panic!("they form one group") };
     let expiries = || -> Vec<(String, u64)> {
         fleet.server.query(&["ZRANGE", group, "0", "-1", "WITHSCORES"])
     };
@@ -116,7 +119,7 @@ pub(crate) fn readers_share_one_group(fleet: &Fleet, first: Release, second: Rel
 
 pub(crate) fn permits_are_counted_together(fleet: &Fleet, first: Release, second: Release) {
     let mut holders = [first, second, first].map(|release| fleet.holder(release, "permits=3"));
-    assert_holders(fleet, Mode::Permits(3), &holders);
+    fleet.assert_holders(State::Held(Mode::Permits(3)), &holders);
     for release in [first, second] {
         let outsider = fleet.worker(release);
         assert_eq!(outsider.ask(&format!("try {KEY} permits=3")), "busy");
@@ -128,7 +131,7 @@ pub(crate) fn permits_are_counted_together(fleet: &Fleet, first: Release, second
     holders[0].ok("unlock");
     assert_eq!(waiter.reply(), "ok");
     holders[0] = waiter;
-    assert_holders(fleet, Mode::Permits(3), &holders);
+    fleet.assert_holders(State::Held(Mode::Permits(3)), &holders);
     holders.iter().for_each(|holder| holder.ok("unlock"));
     assert_eq!((fleet.keys().len(), fleet.status().state), (0, State::Free));
 }
@@ -139,10 +142,10 @@ pub(crate) fn notify_wakes_a_sleeper(fleet: &Fleet, first: Release, second: Rele
         let sleeper = fleet.holder(release, "");
         sleeper.send("wait");
         sleepers.push(sleeper);
-        until("today's status shows it asleep", || fleet.status().sleeping == sleepers.len());
+        fleet.until_sleeping(sleepers.len());
     }
     let sleeping_and_queued = || {
-        let status = fleet.status();
+        let status = fleet.agreed_status();
         (status.sleeping, status.queued)
     };
 
@@ -167,31 +170,94 @@ pub(crate) fn min_hold_keeps_the_key(fleet: &Fleet, first: Release, second: Rele
     let names_the_job = answer.contains(&format!("min_hold of pid {} ", job.pid()));
     assert!(answer.starts_with("Busy: ") && names_the_job, "{answer}");
 
+    fleet.assert_holders(State::MinHold, [&job]);
     let status = fleet.status();
-    assert_eq!((status.state, holders(fleet)), (State::MinHold, vec![job.pid()]));
     assert!(status.remaining.unwrap().as_secs() > 3500, "{status:?}");
-    assert!(fleet.client.force_unlock(&status).unwrap());
+    fleet.force_unlock(second);
     rerun.ok(&format!("try {KEY}"));
-}
-
-/// The pids of the holders that today's status shows, sorted.
-fn holders(fleet: &Fleet) -> Vec<u32> {
-    let mut pids: Vec<_> = fleet.status().holders.iter().map(|holder| holder.party.pid).collect();
-    pids.sort_unstable();
-    pids
-}
-
-#[track_caller]
-fn assert_holders(fleet: &Fleet, mode: Mode, workers: &[Worker]) {
-    let mut pids: Vec<_> = workers.iter().map(|worker| worker.pid()).collect();
-    pids.sort_unstable();
-    assert_eq!((fleet.status().state, holders(fleet)), (State::Held(mode), pids));
 }
 
 pub(crate) fn each_reads_the_others_token(fleet: &Fleet, first: Release, second: Release) {
     let holder = fleet.holder(first, "");
     let busy = fleet.worker(second).ask(&format!("lock {KEY} wait=0"));
     assert!(busy.contains(&format!("held by pid {} on ", holder.pid())), "{busy}");
-    let held_for = fleet.status().holders[0].held_for;
-    assert_eq!(held_for.is_some(), matches!(first, Release::Current));
+    let held_for = fleet.agreed_status().holders[0].held_for;
+    assert_eq!(held_for.is_some(), first != Release::V0_1);
+    assert!(held_for.unwrap_or_default() < WAIT_LIMIT, "{held_for:?}");
+
+    fleet.force_unlock(second);
+    assert_error(&holder.ask("unlock"), "Lost");
+    assert_eq!(fleet.keys(), [""; 0]);
+}
+
+pub(crate) fn several_keys_are_taken_in_one_order(fleet: &Fleet, first: Release, second: Release) {
+    let rival = fleet.worker(first);
+    let is_free = |key| {
+        let answer = rival.ask(&format!("try {key}"));
+        if answer == "busy" {
+            return false;
+        }
+        assert_eq!(answer, "ok");
+        rival.ok("unlock");
+        true
+    };
+    let sorted = ["lock:0", KEY, "lock:z"];
+
+    // A try gives back what it has taken. A wait keeps the keys that sort before the busy one.
+    let holder = fleet.holder(first, "");
+    let trier = fleet.worker(second);
+    assert_eq!(trier.ask(&format!("try lock:z {KEY} lock:0")), "busy");
+    assert_eq!(sorted.map(is_free), [true, false, true]);
+    let all = fleet.queued_by(second, &format!("lock lock:z {KEY} lock:0"));
+    assert_eq!(sorted.map(is_free), [false, false, true]);
+
+    holder.ok("unlock");
+    assert_eq!(all.reply(), "ok");
+    assert_eq!(sorted.map(is_free), [false; 3]);
+    all.ok("unlock");
+    assert_eq!(sorted.map(is_free), [true; 3]);
+}
+
+pub(crate) fn one_fence_covers_several_keys(fleet: &Fleet, first: Release, second: Release) {
+    let holder = fleet.holder(first, "");
+    // With the fence an hour ahead of the clock, the next ones can come only from what is stored.
+    let ahead = holder.fence() + 3_600_000_000;
+    holder.ok("unlock");
+    let [stored] = &fleet.keys()[..] else { panic!("a fence leaves one key") };
+    fleet.server.run(&["SET", stored, &ahead.to_string(), "KEEPTTL"]);
+
+    let both = fleet.holder(second, "lock:b");
+    assert_eq!(both.fence(), ahead + 1);
+    both.ok("unlock");
+    holder.ok("try lock:b");
+    assert_eq!(holder.fence(), ahead + 2);
+}
+
+pub(crate) fn a_deadlock_is_found_through_the_others_edge(
+    fleet: &Fleet,
+    first: Release,
+    second: Release,
+) {
+    // The member with the higher id fails, and all ids of a client start with the same random part.
+    // So this picks workers of which `second` must be the one that finds the cycle.
+    let id_at = |key| {
+        let token: String = fleet.server.query(&["GET", key]);
+        token.split(' ').nth(3).unwrap().to_owned()
+    };
+    let (survivor, victim) = until_some("the second has the higher id", || {
+        let workers = (fleet.holder(first, ""), fleet.worker_after(second, "try lock:b"));
+        if id_at(KEY) < id_at("lock:b") {
+            return Some(workers);
+        }
+        workers.0.ok("unlock");
+        workers.1.ok("unlock");
+        None
+    });
+
+    survivor.send("lock lock:b");
+    let answer = victim.ask(&format!("lock {KEY}"));
+    assert_error(&answer, "Deadlock");
+    assert!(answer.contains(&format!("pid {} ", survivor.pid())), "{answer}");
+    victim.ok("unlock");
+    assert_eq!(survivor.reply(), "ok");
 }

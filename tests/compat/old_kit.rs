@@ -1,0 +1,11 @@
+//! The part of the kit that `worker` needs, as a crate that can be compiled with release 0.2.
+//!
+//! It is no module of this test: `release.rs` names it in a manifest.
+
+#[path = "../src/worker/commands.rs"]
+mod commands;
+#[path = "../src/limits.rs"]
+mod limits;
+
+pub use commands::obey_worker_commands;
+use limits::{forbid_new_descriptors, forbid_new_threads};
