@@ -19,7 +19,7 @@ use super::slot::{ConnectionSlot, SlotManager};
 use crate::base::Error;
 use crate::config::{Address, Config, Topology};
 use crate::safety::{
-    Confirmation, Pause, Replication, Run, ServerInfo, ServerMode, ServerOrigin, rules,
+    self, Confirmation, Pause, ReplicaWatch, Run, ServerInfo, ServerMode, ServerOrigin,
 };
 use crate::sys::{BootInstant, LatestInstant};
 
@@ -49,7 +49,7 @@ pub(crate) struct Node {
     latency: Latency,
     /// Whether one script call may name keys of several slots. A cluster soon says that it may not.
     can_merge: AtomicBool,
-    pub(crate) replication: Replication,
+    pub(crate) replicas: ReplicaWatch,
     /// For the topology's questions.
     own_connections: ReservedConnections,
     last_answer: LatestInstant,
@@ -62,7 +62,7 @@ impl Node {
         let slots = Arc::new(SlotManager::new(Arc::clone(&dialer)));
         Self {
             id: NodeId(NEXT_ID.fetch_add(1, Relaxed)),
-            replication: Replication::default(),
+            replicas: ReplicaWatch::default(),
             own_connections: ReservedConnections::new(),
             last_answer: LatestInstant::default(),
             pool: Pool::new(Arc::clone(&slots)),
@@ -92,7 +92,7 @@ impl Node {
     pub(crate) fn last_change(&self) -> BootInstant {
         let is_member = self.dialer.config.topology == Topology::Quorum;
         let server = self.dialer.server_info();
-        let last_change = self.replication.last_dropout().max(server.last_policy_change());
+        let last_change = self.replicas.last_dropout().max(server.last_policy_change());
         match server.origin {
             ServerOrigin::Replaced { first_seen, .. } => first_seen.max(last_change),
             ServerOrigin::First { first_seen, .. } if is_member => first_seen.max(last_change),
@@ -106,7 +106,7 @@ impl Node {
             ServerOrigin::Replaced { first_seen, .. } => first_seen,
             ServerOrigin::Unknown | ServerOrigin::First { .. } => BootInstant::from_nanos(0),
         };
-        self.replication.record_write(replaced, now)
+        self.replicas.record_write(replaced, now)
     }
 
     pub(crate) fn last_answer(&self) -> BootInstant {
@@ -119,7 +119,7 @@ impl Node {
 
     /// Who must acknowledge a write that is sent now.
     pub(crate) fn confirmation(&self) -> Confirmation {
-        self.replication.state().confirmation(&self.dialer.config, BootInstant::now())
+        self.replicas.state().confirmation(&self.dialer.config, BootInstant::now())
     }
 
     pub(crate) fn retire_connections(&self) {
@@ -182,8 +182,8 @@ impl Node {
 
     /// Why a client with `config` would be granted no lease of `ttl` yet.
     pub(crate) fn pause(&self, config: &Config, ttl: Duration) -> Option<Pause> {
-        let state = self.replication.state();
-        rules::pause(&self.dialer.server_info(), &state, config, ttl, BootInstant::now())
+        let state = self.replicas.state();
+        safety::pause(&self.dialer.server_info(), &state, config, ttl, BootInstant::now())
     }
 
     /// Makes one round trip.
@@ -225,7 +225,7 @@ impl Node {
     /// with writes that wait for it, and the question that would end that must not queue behind them.
     /// Nor must it fail because the pool of a source can get no thread.
     pub(crate) fn send_aside(&self, requests: &[Request], deadline: BootInstant) -> Vec<Outcome> {
-        let has_replicas = self.replication.state().known > 0;
+        let has_replicas = self.replicas.state().known > 0;
         if has_replicas || self.pool.start().is_err() {
             self.send_reserved(requests, &self.own_connections, deadline)
         } else {
@@ -386,7 +386,7 @@ impl Node {
             self.slots.retire_connections();
         }
         if let Some(acknowledged) = pipeline.shortfall {
-            self.replication.record_shortfall(acknowledged);
+            self.replicas.record_shortfall(acknowledged);
         }
         if let Err(cause) = result {
             connection.stream().abort();

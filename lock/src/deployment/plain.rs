@@ -54,7 +54,7 @@ impl PlainSource {
         node: &Arc<Node>,
         deadline: BootInstant,
     ) -> Result<SlotMap, Error> {
-        let is_in_use = node.replication.is_in_use();
+        let is_in_use = node.replicas.is_in_use();
         let interval = if is_in_use { NAME_CHECK_INTERVAL } else { IDLE_NAME_CHECK_INTERVAL };
         if self.last_name_check.elapsed() >= interval {
             self.dial_name(node, deadline);

@@ -35,7 +35,7 @@ impl TopologyRefresher {
         let first = registry.first_seed();
         // A client is made to take locks, so its first refresh gets a primary proof if one is needed.
         if matches!(source, Source::Plain(_)) {
-            first.replication.record_use(BootInstant::now());
+            first.replicas.record_use(BootInstant::now());
         }
         let map = SlotMap::single(first, REFRESH_INTERVAL);
         (Self { registry, source }, map)

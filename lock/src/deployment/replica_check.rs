@@ -47,7 +47,7 @@ impl<'a> ReplicaCheck<'a> {
     pub(super) fn new(primary: &'a Node, known: u32, info: &ReplicationInfo) -> Self {
         let (attached, in_step) = (info.attached(), info.in_step());
         let in_step = primary
-            .replication
+            .replicas
             .recent_shortfall()
             .map_or(in_step, |acknowledged| acknowledged.min(in_step));
         Self {
@@ -63,27 +63,27 @@ impl<'a> ReplicaCheck<'a> {
     }
 
     pub(super) fn needs_proof(&self) -> bool {
-        self.primary.replication.is_in_use() && self.lacks_proof()
+        self.primary.replicas.is_in_use() && self.lacks_proof()
     }
 
     /// Whether a write would wait for a replica that a primary proof would spare it.
     fn lacks_proof(&self) -> bool {
         self.primary.dialer.config.replicas.is_none()
-            && self.primary.replication.state().needs_proof(self.count, BootInstant::now())
+            && self.primary.replicas.state().needs_proof(self.count, BootInstant::now())
     }
 
     /// Updates the replica state, with the sources' word if they were asked. Returns how soon to look again.
     pub(super) fn conclude(self, status: Option<PrimaryStatus>) -> Duration {
-        let replication = &self.primary.replication;
+        let replicas = &self.primary.replicas;
         let was_left_out = self.is_incomplete || (status.is_none() && self.lacks_proof());
-        replication.change(|state| state.update(self.count, status, BootInstant::now()));
+        replicas.change(|state| state.update(self.count, status, BootInstant::now()));
         if !was_left_out {
-            replication.record_check();
+            replicas.record_check();
         }
-        if self.count.is_complete() || !replication.is_in_use() {
+        if self.count.is_complete() || !replicas.is_in_use() {
             return REFRESH_INTERVAL;
         }
-        let proof = replication.state().proof();
+        let proof = replicas.state().proof();
         proof.map_or(REFRESH_INTERVAL_DEGRADED, |proof| {
             REFRESH_INTERVAL_DEGRADED.min(proof.length / 10)
         })

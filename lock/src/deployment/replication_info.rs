@@ -53,7 +53,7 @@ impl ReplicationInfo {
     fn count(node: &Node, deadline: BootInstant) -> Result<Self, Error> {
         // Before Redis 7.2, `WAIT` counts only replicas that have acknowledged everybody's writes so far.
         // On a busy server none has yet, so it must wait for them.
-        node.count_replicas(node.replication.state().known.max(1), deadline).map(Self::Online)
+        node.count_replicas(node.replicas.state().known.max(1), deadline).map(Self::Online)
     }
 
     pub(super) fn is_primary(&self) -> bool {

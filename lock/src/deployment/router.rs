@@ -101,7 +101,7 @@ impl Router {
     /// that shows a restart.
     pub(super) fn keep_watch(&self, primary: &Node) {
         let now = BootInstant::now();
-        primary.replication.record_use(now);
+        primary.replicas.record_use(now);
         if now - primary.last_answer() >= ASK_WHEN_QUIET_FOR {
             self.refresh_soon.unpark();
         }
@@ -114,7 +114,7 @@ impl Router {
         deadline: BootInstant,
     ) {
         let now = BootInstant::now();
-        let checked = |node: &Node| node.replication.last_checked();
+        let checked = |node: &Node| node.replicas.last_checked();
         let stale: Vec<_> = nodes
             .into_iter()
             .map(|node| (node, checked(node)))

@@ -183,7 +183,7 @@ impl ClusterSource {
                 node.dialer.server_info().continue_from(known);
             }
             // The node that was asked may not have heard of a replica yet, so its word only raises the number.
-            node.replication.change(|state| state.raise_known(view.replicas_of(&member.id)));
+            node.replicas.change(|state| state.raise_known(view.replicas_of(&member.id)));
         }
         self.primaries =
             shards.into_iter().map(|(member, node)| (member.id.to_owned(), node)).collect();
@@ -193,7 +193,7 @@ impl ClusterSource {
     /// Brings the replica state of each primary that is in use up to date. Returns how soon to look again.
     fn check_replicas(&mut self, view: &ClusterView, deadline: BootInstant) -> Duration {
         let in_use: Vec<_> =
-            self.primaries.iter().filter(|(_, node)| node.replication.is_in_use()).collect();
+            self.primaries.iter().filter(|(_, node)| node.replicas.is_in_use()).collect();
         let jobs = in_use.iter().map(|(_, node)| {
             let (node, deadline) = (Arc::clone(node), primary_deadline(node, deadline));
             move || ReplicationInfo::query(&node, deadline)
@@ -209,7 +209,7 @@ impl ClusterSource {
                 interval = interval.min(REFRESH_INTERVAL_DEGRADED);
                 continue;
             };
-            let mut check = ReplicaCheck::new(node, node.replication.state().known, &info);
+            let mut check = ReplicaCheck::new(node, node.replicas.state().known, &info);
             let mut status = None;
             if check.needs_proof() {
                 let (asked, voters) = round

@@ -119,7 +119,7 @@ impl SentinelSource {
         let interval = match check {
             Some(check) => check.conclude(status),
             None => {
-                primary.replication.change(|state| state.raise_known(known));
+                primary.replicas.change(|state| state.raise_known(known));
                 REFRESH_INTERVAL_DEGRADED
             }
         };
@@ -140,7 +140,7 @@ impl SentinelSource {
         info: Option<&ReplicationInfo>,
     ) -> u32 {
         let attached = info.map(ReplicationInfo::addresses).unwrap_or_default();
-        let known = view.known_replicas(&attached).max(primary.replication.state().known);
+        let known = view.known_replicas(&attached).max(primary.replicas.state().known);
         if view.sentinels() < self.count.get() {
             // It has forgotten its peers, and so perhaps a replica.
             return known.max(attached.len() as u32 + 1);
@@ -155,7 +155,7 @@ impl SentinelSource {
             |last: &SentinelView| last.primary == view.primary && last.epoch == view.epoch;
         if !self.last.as_ref().is_some_and(is_same) {
             // This is where the client's locks go from now on.
-            primary.replication.record_use(BootInstant::now());
+            primary.replicas.record_use(BootInstant::now());
             let (promotion, pause_end) = match view.epoch {
                 0 => (Promotion::Timed, BootInstant::BOOT),
                 _ if view.settled_since.elapsed() >= LONG_PAST => {
@@ -164,7 +164,7 @@ impl SentinelSource {
                 _ => (Promotion::Recent, BootInstant::NEVER),
             };
             self.promotion = promotion;
-            primary.replication.change(|state| state.pause_grants_until(pause_end));
+            primary.replicas.change(|state| state.pause_grants_until(pause_end));
         }
         self.last = Some(view.clone());
     }
@@ -188,7 +188,7 @@ impl SentinelSource {
                 since
             }
         };
-        primary.replication.change(|state| state.pause_grants_until(since + view.trust()));
+        primary.replicas.change(|state| state.pause_grants_until(since + view.trust()));
     }
 
     /// The view of the first sentinel in the URL that answers. That one is asked first from now on.

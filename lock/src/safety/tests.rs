@@ -1,9 +1,13 @@
 //! The rules, one by one. Times are in seconds.
 
+use std::time::Duration;
+
 use redis::InfoDict;
 
+use super::replicas::ReplicaState;
 use super::*;
-use crate::safety::server_info::Distance;
+use crate::config::Config;
+use crate::sys::BootInstant;
 
 const PROMOTED: &str = "master_replid2:abc\ntotal_net_repl_input_bytes:9";
 

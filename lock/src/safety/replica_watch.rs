@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::rules::ReplicaState;
+use super::replicas::ReplicaState;
 use crate::sys::{BootInstant, LatestInstant};
 
 /// For how long after its last lock a primary's replicas are checked, so that a primary proof is ready
@@ -23,7 +23,7 @@ const STALE_AFTER: Duration = Duration::from_secs(3);
 
 /// One primary's replica state. Writes read it, and the topology's thread updates it.
 #[derive(Default)]
-pub(crate) struct Replication {
+pub(crate) struct ReplicaWatch {
     state: Mutex<ReplicaState>,
     /// How many replicas acknowledged the last write that too few did, and when that was.
     acknowledged: AtomicU32,
@@ -35,7 +35,7 @@ pub(crate) struct Replication {
     last_dropout: LatestInstant,
 }
 
-impl Replication {
+impl ReplicaWatch {
     pub(crate) fn state(&self) -> ReplicaState {
         *self.state.lock()
     }
