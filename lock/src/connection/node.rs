@@ -19,7 +19,7 @@ use super::slot::{ConnectionSlot, SlotManager};
 use crate::base::Error;
 use crate::config::{Address, Config, Topology};
 use crate::safety::{
-    self, Confirmation, Pause, ReplicaWatch, Run, ServerInfo, ServerMode, ServerOrigin,
+    self, Confirmation, Freshness, Pause, ReplicaWatch, Run, ServerInfo, ServerMode, ServerOrigin,
 };
 use crate::sys::{BootInstant, LatestInstant};
 
@@ -100,11 +100,11 @@ impl Node {
         }
     }
 
-    /// Notes a write. Returns whether it had better wait for a replica check.
-    pub(crate) fn record_write(&self, now: BootInstant) -> bool {
+    /// Notes a write that is about to be sent.
+    pub(crate) fn record_write(&self, now: BootInstant) -> Freshness {
         let replaced = match self.dialer.server_info().origin {
             ServerOrigin::Replaced { first_seen, .. } => first_seen,
-            ServerOrigin::Unknown | ServerOrigin::First { .. } => BootInstant::from_nanos(0),
+            ServerOrigin::Unknown | ServerOrigin::First { .. } => BootInstant::default(),
         };
         self.replicas.record_write(replaced, now)
     }

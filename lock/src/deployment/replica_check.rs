@@ -38,6 +38,7 @@ pub(super) fn source_deadline(node: &Node, deadline: BootInstant) -> BootInstant
 /// One primary, between the count of its replicas and the sources' word.
 pub(super) struct ReplicaCheck<'a> {
     primary: &'a Node,
+    attached: u32,
     count: ReplicaCount,
     is_incomplete: bool,
 }
@@ -52,9 +53,15 @@ impl<'a> ReplicaCheck<'a> {
             .map_or(in_step, |acknowledged| acknowledged.min(in_step));
         Self {
             primary,
+            attached,
             count: ReplicaCount::new(known.max(attached), in_step),
             is_incomplete: false,
         }
+    }
+
+    /// For sources that have proven the primary, and know of `known` replicas. That may be fewer than before.
+    pub(super) fn recount(&mut self, known: u32) {
+        self.count = ReplicaCount::new(known.max(self.attached), self.count.in_step);
     }
 
     /// Says that a step was left out, so that the next write is to wait for another replica check.

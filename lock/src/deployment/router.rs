@@ -18,6 +18,7 @@ use crate::connection::{
     Consistency, Delivery, DialTime, Failure, Node, NodeId, Outcome, Request, Route, fail_all,
 };
 use crate::observe::{Event, Log};
+use crate::safety::Freshness;
 use crate::sys::sync::Mutex;
 use crate::sys::{self, Background, BootInstant, Parker, WakeGroup};
 
@@ -114,13 +115,14 @@ impl Router {
         deadline: BootInstant,
     ) {
         let now = BootInstant::now();
-        let checked = |node: &Node| node.replicas.last_checked();
-        let stale: Vec<_> = nodes
-            .into_iter()
-            .map(|node| (node, checked(node)))
-            .filter(|(node, _)| node.record_write(now))
-            .collect();
-        let is_stale = || stale.iter().any(|(node, seen)| checked(node) == *seen);
+        let mut stale = Vec::new();
+        for node in nodes {
+            if let Freshness::StaleSince(checked) = node.record_write(now) {
+                stale.push((node, checked));
+            }
+        }
+        let is_stale =
+            || stale.iter().any(|(node, checked)| node.replicas.last_checked() == *checked);
         if is_stale() {
             self.refresh_soon.unpark();
             self.refreshed.wait_while(now + (deadline - now) / 2, is_stale);

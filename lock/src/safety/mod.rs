@@ -20,7 +20,7 @@ mod tests;
 
 pub(crate) use self::eviction::Eviction;
 pub(crate) use self::pause::{Pause, pause};
-pub(crate) use self::replica_watch::ReplicaWatch;
+pub(crate) use self::replica_watch::{Freshness, ReplicaWatch};
 pub(crate) use self::replicas::{
     Confirmation, MAX_TRUST, PrimaryProof, PrimaryStatus, ReplicaCount,
 };

@@ -1,13 +1,11 @@
-//! What one node's threads share about its replicas: its replica state, and what says when to look again.
+//! What one node's threads share about its replicas: their state, and what says when to check it again.
 
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
-use std::sync::atomic::{AtomicU32, fence};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::replicas::ReplicaState;
-use crate::sys::{BootInstant, LatestInstant};
+use crate::sys::BootInstant;
 
 /// For how long after its last lock a primary's replicas are checked, so that a primary proof is ready
 /// for the next.
@@ -23,82 +21,97 @@ const STALE_AFTER: Duration = Duration::from_secs(3);
 
 /// One primary's replica state. Writes read it, and the topology's thread updates it.
 #[derive(Default)]
-pub(crate) struct ReplicaWatch {
-    state: Mutex<ReplicaState>,
-    /// How many replicas acknowledged the last write that too few did, and when that was.
-    acknowledged: AtomicU32,
-    last_shortfall: LatestInstant,
-    last_used: LatestInstant,
-    /// When a write last found the replica state stale.
-    last_resumed: LatestInstant,
-    last_checked: LatestInstant,
-    last_dropout: LatestInstant,
+pub(crate) struct ReplicaWatch(Mutex<Watched>);
+
+/// What the mutex of a [`ReplicaWatch`] protects.
+#[derive(Default)]
+struct Watched {
+    state: ReplicaState,
+    /// When too few replicas last acknowledged a write, and how many did.
+    last_shortfall: BootInstant,
+    acknowledged: u32,
+    last_used: BootInstant,
+    /// When a write last ended a time without locks, in which the state had gone stale.
+    last_resumed: BootInstant,
+    last_checked: BootInstant,
+    last_dropout: BootInstant,
+}
+
+/// Whether a write can go by the replica state as it is.
+pub(crate) enum Freshness {
+    Fresh,
+    /// It had better wait for the check after the one at this instant.
+    StaleSince(BootInstant),
 }
 
 impl ReplicaWatch {
     pub(crate) fn state(&self) -> ReplicaState {
-        *self.state.lock()
+        self.0.lock().state
     }
 
     pub(crate) fn change(&self, change: impl FnOnce(&mut ReplicaState)) {
-        let mut state = self.state.lock();
-        let had_proof = state.proof().is_some();
-        change(&mut state);
-        if !had_proof && state.proof().is_some() {
-            self.last_dropout.advance(BootInstant::now());
+        let mut watched = self.0.lock();
+        let had_proof = watched.state.proof().is_some();
+        change(&mut watched.state);
+        if !had_proof && watched.state.proof().is_some() {
+            watched.last_dropout = BootInstant::now();
         }
     }
 
     /// When writes last began to rest on a primary proof.
     pub(crate) fn last_dropout(&self) -> BootInstant {
-        self.last_dropout.get()
+        self.0.lock().last_dropout
     }
 
     pub(crate) fn record_shortfall(&self, acknowledged: u32) {
-        self.acknowledged.store(acknowledged, Relaxed);
-        self.last_shortfall.advance(BootInstant::now());
+        let mut watched = self.0.lock();
+        (watched.last_shortfall, watched.acknowledged) = (BootInstant::now(), acknowledged);
     }
 
     /// How many replicas acknowledged a recent write that too few did.
     pub(crate) fn recent_shortfall(&self) -> Option<u32> {
-        let shortfall = self.last_shortfall.get();
-        let counts = shortfall.elapsed() < SHORTFALL_LASTS || shortfall > self.last_checked.get();
-        counts.then(|| self.acknowledged.load(Relaxed))
+        let watched = self.0.lock();
+        let is_unchecked = watched.last_shortfall > watched.last_checked;
+        let counts = is_unchecked || watched.last_shortfall.elapsed() < SHORTFALL_LASTS;
+        counts.then_some(watched.acknowledged)
     }
 
     /// Notes that a lock is held here, or is about to be taken.
     pub(crate) fn record_use(&self, now: BootInstant) {
-        self.last_used.advance(now);
+        let mut watched = self.0.lock();
+        watched.last_used = watched.last_used.max(now);
     }
 
-    /// Notes a write. Returns whether the replica state is out of date, so that it had better wait for a
-    /// replica check.
-    ///
-    /// A primary that is not in use gets no proof for a missing replica, and in a cluster is not asked
-    /// for its replicas at all. After a shortfall, the next write would wait for the same replica. And
-    /// on a server that has `replaced` another, it would wait for that one's replicas.
-    pub(crate) fn record_write(&self, replaced: BootInstant, now: BootInstant) -> bool {
-        let checked = self.last_checked.get();
-        if now - self.last_used.get() >= IN_USE && now - checked >= STALE_AFTER {
-            self.last_resumed.advance(now);
+    /// Notes a write to a server that took another's place when it was `replaced`.
+    pub(crate) fn record_write(&self, replaced: BootInstant, now: BootInstant) -> Freshness {
+        let mut watched = self.0.lock();
+        if now - watched.last_used >= IN_USE && now - watched.last_checked >= STALE_AFTER {
+            watched.last_resumed = now;
         }
-        // Writes that come just after the first must wait too. One that sees its use sees that it resumed.
-        fence(AcqRel);
-        self.record_use(now);
-        let (resumed, changed) = (self.last_resumed.get(), self.last_shortfall.get().max(replaced));
-        (resumed > checked && now - resumed < STALE_AFTER)
-            || (changed > checked && now - changed < CHECK_TAKES)
+        watched.last_used = watched.last_used.max(now);
+
+        let awaits_check =
+            |event: BootInstant, patience| event > watched.last_checked && now - event < patience;
+        // A primary that is not in use gets no proof, and in a cluster is not asked for its replicas.
+        let was_left_alone = awaits_check(watched.last_resumed, STALE_AFTER);
+        // The write would wait for a replica that is gone, or for those of the server before this one.
+        let has_wrong_count = awaits_check(watched.last_shortfall.max(replaced), CHECK_TAKES);
+        if was_left_alone || has_wrong_count {
+            Freshness::StaleSince(watched.last_checked)
+        } else {
+            Freshness::Fresh
+        }
     }
 
     pub(crate) fn is_in_use(&self) -> bool {
-        self.last_used.get().elapsed() < IN_USE
+        self.0.lock().last_used.elapsed() < IN_USE
     }
 
     pub(crate) fn record_check(&self) {
-        self.last_checked.advance(BootInstant::now());
+        self.0.lock().last_checked = BootInstant::now();
     }
 
     pub(crate) fn last_checked(&self) -> BootInstant {
-        self.last_checked.get()
+        self.0.lock().last_checked
     }
 }

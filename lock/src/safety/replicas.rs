@@ -45,7 +45,7 @@ pub(crate) enum PrimaryStatus {
 #[derive(Clone, Copy)]
 pub(crate) struct ReplicaCount {
     known: u32,
-    in_step: u32,
+    pub(crate) in_step: u32,
 }
 
 impl ReplicaCount {

@@ -13,8 +13,8 @@ const NANOS_AT_BOOT: u64 = 1 << 62;
 pub(crate) const MAX_PARK: Duration = Duration::from_secs(1);
 
 /// A point in time, on the clock that counts from the host's boot. Arithmetic saturates, so a timeout that overflows
-/// is no deadline.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// is no deadline. The default is the distant past.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct BootInstant(u64);
 
 impl BootInstant {

@@ -218,11 +218,7 @@ impl ClusterSource {
                 // A replica that no source lists any more has been removed, or follows another primary.
                 if matches!(word, PrimaryStatus::Proven(_)) {
                     let views = voters.iter().map(|voter| &voter.view).chain([view]);
-                    check = ReplicaCheck::new(
-                        node,
-                        views.map(|view| view.replicas_of(id)).max().unwrap_or(0),
-                        &info,
-                    );
+                    check.recount(views.map(|view| view.replicas_of(id)).max().unwrap_or(0));
                 }
                 status = Some(word);
             }

@@ -49,6 +49,26 @@ enum Promotion {
     Timed,
 }
 
+/// What has come of asking about one view's primary.
+enum Round<'a> {
+    Answers(Answers<'a>),
+    /// Another sentinel names a primary that has replaced this one.
+    LaterView(SentinelView),
+}
+
+/// What the primary and the sentinels have said in one round.
+struct Answers<'a> {
+    /// `None` if the primary is silent, or says that it is a replica.
+    check: Option<ReplicaCheck<'a>>,
+    /// The replicas that it lists, and how many could be promoted.
+    attached: Vec<Address>,
+    known: u32,
+    /// Those of all the sentinels that answered, if they were asked and the newest names this primary.
+    views: Option<Views>,
+    /// What follows from those. `None` if they were not asked.
+    status: Option<PrimaryStatus>,
+}
+
 impl SentinelSource {
     pub(super) fn new(name: &str, sentinels: &[Address]) -> Self {
         Self {
@@ -65,87 +85,96 @@ impl SentinelSource {
         registry: &mut NodeRegistry,
         deadline: BootInstant,
     ) -> Result<SlotMap, Error> {
-        let mut view = match (self.ask_first(registry, deadline), &self.last) {
-            (Ok(view), Some(last)) if view.epoch < last.epoch => last.clone(),
-            (Ok(view), _) => view,
-            // The primary can be well without any sentinel, and must still be watched.
-            (Err(_), Some(last)) => last.clone(),
-            (Err(error), None) => return Err(error),
-        };
+        let mut view = self.newest_view(registry, deadline)?;
         for _ in 0..MAX_ROUNDS {
-            match self.check_replicas(registry, view, deadline) {
-                Ok(map) => return Ok(map),
-                Err(newer) => view = *newer,
+            let primary = registry.node(&view.primary);
+            self.adopt(&view, &primary);
+            match self.ask(registry, &view, &primary, deadline) {
+                Round::LaterView(later) => view = later,
+                Round::Answers(answers) => {
+                    let interval = self.conclude(&view, &primary, answers);
+                    return Ok(SlotMap::single(primary, interval));
+                }
             }
         }
         Err(Error::unavailable("the sentinels disagree on the primary"))
     }
 
-    /// Brings the replica state of the primary in `view` up to date. The error is a view that names another.
-    fn check_replicas(
+    /// One sentinel's view, unless an earlier refresh has seen a later one.
+    fn newest_view(
         &mut self,
         registry: &mut NodeRegistry,
-        view: SentinelView,
         deadline: BootInstant,
-    ) -> Result<SlotMap, Box<SentinelView>> {
-        let primary = registry.node(&view.primary);
-        self.adopt(&view, &primary);
-        let info = ReplicationInfo::query(&primary, primary_deadline(&primary, deadline))
-            .ok()
-            .filter(ReplicationInfo::is_primary);
-        let known = self.count_replicas(&view, &primary, info.as_ref());
-        let mut check = info.as_ref().map(|info| ReplicaCheck::new(&primary, known, info));
-
-        let is_well = check.as_ref().is_some_and(|check| !check.needs_proof());
-        let mut status = None;
-        if !is_well || self.promotion == Promotion::Recent {
-            let views = self.ask_all(registry, &view, deadline);
-            if let Some(later) = views.as_ref().and_then(|views| later_view(views, &view)) {
-                return Err(Box::new(later.clone()));
-            }
-            let views = views.filter(|views| views.newest().primary == view.primary);
-            let word = views.as_ref().map_or(PrimaryStatus::Unknown, |views| {
-                views.status(|chosen| is_replica(&registry.node(chosen), deadline))
-            });
-            // A majority's word shows that a sentinel or a replica has been removed.
-            if let (PrimaryStatus::Proven(_), Some(views), Some(info)) = (word, &views, &info) {
-                self.count = SentinelCount::Seen(views.sentinels());
-                let known = views.known_replicas(&info.addresses());
-                check = Some(ReplicaCheck::new(&primary, known, info));
-            }
-            status = Some(word);
-            self.time_promotion(&view, views.as_ref(), &primary);
+    ) -> Result<SentinelView, Error> {
+        match (self.ask_first(registry, deadline), &self.last) {
+            (Ok(view), Some(last)) if view.epoch < last.epoch => Ok(last.clone()),
+            // The primary can be well without any sentinel, and must still be watched.
+            (Err(_), Some(last)) => Ok(last.clone()),
+            (answer, _) => answer,
         }
-        let interval = match check {
-            Some(check) => check.conclude(status),
-            None => {
-                primary.replicas.change(|state| state.raise_known(known));
-                REFRESH_INTERVAL_DEGRADED
-            }
+    }
+
+    /// Asks the `primary` of `view` for its replicas, and after that all the sentinels, unless all is well.
+    fn ask<'a>(
+        &self,
+        registry: &mut NodeRegistry,
+        view: &SentinelView,
+        primary: &'a Node,
+        deadline: BootInstant,
+    ) -> Round<'a> {
+        let info = ReplicationInfo::query(primary, primary_deadline(primary, deadline));
+        let info = info.ok().filter(ReplicationInfo::is_primary);
+        let attached = info.as_ref().map(ReplicationInfo::addresses).unwrap_or_default();
+        let known = self.count_replicas(view, primary, &attached);
+        let check = info.map(|info| ReplicaCheck::new(primary, known, &info));
+        let is_well = check.as_ref().is_some_and(|check| !check.needs_proof());
+        let mut answers = Answers { check, attached, known, views: None, status: None };
+        if is_well && self.promotion != Promotion::Recent {
+            return Round::Answers(answers);
+        }
+
+        let views = self.ask_all(registry, view, deadline);
+        if let Some(later) = views.as_ref().and_then(|views| later_view(views, view)) {
+            return Round::LaterView(later.clone());
+        }
+        answers.views = views.filter(|views| views.newest().primary == view.primary);
+        answers.status = Some(match &answers.views {
+            Some(views) => views.status(|chosen| is_replica(&registry.node(chosen), deadline)),
+            None => PrimaryStatus::Unknown,
+        });
+        Round::Answers(answers)
+    }
+
+    /// Brings the replica state of `primary` up to date. Returns how soon to look again.
+    fn conclude(&mut self, view: &SentinelView, primary: &Node, answers: Answers) -> Duration {
+        let Answers { check, attached, known, views, status } = answers;
+        if status.is_some() {
+            self.time_promotion(view, views.as_ref(), primary);
+        }
+        let Some(mut check) = check else {
+            primary.replicas.change(|state| state.raise_known(known));
+            return REFRESH_INTERVAL_DEGRADED;
         };
-        let interval = if self.promotion == Promotion::Recent {
-            interval.min(REFRESH_INTERVAL_DEGRADED)
-        } else {
-            interval
-        };
-        Ok(SlotMap::single(primary, interval))
+        // A majority's word shows that a sentinel or a replica has been removed.
+        if let (Some(PrimaryStatus::Proven(_)), Some(views)) = (status, &views) {
+            self.count = SentinelCount::Seen(views.sentinels());
+            check.recount(views.known_replicas(&attached));
+        }
+        let interval = check.conclude(status);
+        match self.promotion {
+            Promotion::Recent => interval.min(REFRESH_INTERVAL_DEGRADED),
+            Promotion::Assumed | Promotion::Timed => interval,
+        }
     }
 
     /// How many replicas could be promoted, by one sentinel's `view`. It may have been reset, on the
     /// wrong side of a partition, so its word alone never lowers the number.
-    fn count_replicas(
-        &mut self,
-        view: &SentinelView,
-        primary: &Node,
-        info: Option<&ReplicationInfo>,
-    ) -> u32 {
-        let attached = info.map(ReplicationInfo::addresses).unwrap_or_default();
-        let known = view.known_replicas(&attached).max(primary.replicas.state().known);
+    fn count_replicas(&self, view: &SentinelView, primary: &Node, attached: &[Address]) -> u32 {
+        let known = view.known_replicas(attached).max(primary.replicas.state().known);
         if view.sentinels() < self.count.get() {
             // It has forgotten its peers, and so perhaps a replica.
             return known.max(attached.len() as u32 + 1);
         }
-        self.count = SentinelCount::Seen(view.sentinels());
         known
     }
 
@@ -165,6 +194,9 @@ impl SentinelSource {
             };
             self.promotion = promotion;
             primary.replicas.change(|state| state.pause_grants_until(pause_end));
+        }
+        if view.sentinels() >= self.count.get() {
+            self.count = SentinelCount::Seen(view.sentinels());
         }
         self.last = Some(view.clone());
     }
