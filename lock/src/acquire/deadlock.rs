@@ -49,7 +49,7 @@ impl<'a> DeadlockDetector<'a> {
             client,
             slot: wanted.slot(),
             heartbeat_timeout: ttl.min(HEARTBEAT_TIMEOUT),
-            own_edge: WaitForEdge::new(wait_id, 0, wanted.name().to_string()),
+            own_edge: WaitForEdge { wait_id, heartbeat: 0, wanted: wanted.name().to_string() },
             last_cycle: None,
             next_check: BootInstant::after(FIRST_CHECK),
         }
@@ -75,7 +75,7 @@ impl<'a> DeadlockDetector<'a> {
         let store = &self.client.store;
         let deadline =
             store.attempt_deadline(self.slot, BootInstant::after(self.heartbeat_timeout));
-        self.own_edge.raise_heartbeat();
+        self.own_edge.heartbeat += 1;
         let leases = holds.iter().map(|hold| &hold.lease);
         let writes = leases.map(|lease| {
             self.client.store.calls().write_edge(&lease.key, lease.token(), &self.own_edge)
@@ -133,7 +133,7 @@ mod tests {
     use super::*;
 
     fn edge(wait_id: &str, heartbeat: u64) -> WaitForEdge {
-        WaitForEdge::new(wait_id.to_owned(), heartbeat, "key".to_owned())
+        WaitForEdge { wait_id: wait_id.to_owned(), heartbeat, wanted: "key".to_owned() }
     }
 
     fn cycle(members: [(&str, u64); 2]) -> Cycle {

@@ -52,7 +52,7 @@ pub(super) fn take(
             Ok(TakeReply::Granted { proof, fences }) if has_all_before => {
                 let basis = Basis::new(sent, proof);
                 let lease = client.start_lease(key, GrantedBy::FastPath(token), options, basis);
-                lease.add_fences(fences);
+                lease.fences.add(fences);
                 leases.push(lease);
             }
             Ok(TakeReply::Granted { .. }) => orphans.add(key, token),

@@ -85,7 +85,7 @@ impl Goal for LeaseGoal {
             && until.has_passed()
         {
             let store = &waiter.client.store;
-            let wake = store.calls().wake(waiter.key, entry.token());
+            let wake = store.calls().wake(waiter.key, &entry.receiver.token);
             self.sleep_timed_out = store.run(wake, BootInstant::NEVER)?;
             waiter.phase.move_to_queue(None);
         }
@@ -163,6 +163,6 @@ fn accept_message(waiter: &Waiter) -> Option<BootInstant> {
 fn enter(waiter: &mut Waiter, basis: Basis) -> Arc<Lease> {
     let entry = waiter.phase.take_entry().expect("the phase keeps a token that was granted");
     waiter.outage.since = None;
-    let granted_by = GrantedBy::Waiter(entry.into_receiver());
+    let granted_by = GrantedBy::Waiter(entry.receiver);
     waiter.client.start_lease(waiter.key, granted_by, waiter.options, basis)
 }

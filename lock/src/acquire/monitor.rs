@@ -39,7 +39,7 @@ pub(crate) fn wait(levels: &[ReentrantHold], until: BootInstant) -> Result<bool,
     hold.end();
     old.begin_release().map_err(lost)?;
     let sleeper = store.tokens.waiter_token(options);
-    let receiver = client.subscriber.register(sleeper.clone(), &wait.parker);
+    let receiver = client.subscriber.receivers.register(sleeper.clone(), &wait.parker);
     let (sent, channel) = (BootInstant::now(), client.subscriber.channel(key));
     let reply = store.run(
         store.calls().sleep(key, old.token(), &sleeper, channel.as_deref()),
@@ -61,7 +61,7 @@ pub(crate) fn wait(levels: &[ReentrantHold], until: BootInstant) -> Result<bool,
         waiter.orphans.add(key, sleeper);
         waiter.back_off_or_fail(failure.error, sent, Duration::ZERO)?;
     } else {
-        waiter.phase = Phase::Sleeping { entry: QueueEntry::new(receiver, sent), until };
+        waiter.phase = Phase::Sleeping { entry: QueueEntry { receiver, last_seen: sent }, until };
         waiter.park(WokenBy::Message, Duration::MAX)?;
     }
     let mut goal = LeaseGoal::default();

@@ -24,7 +24,7 @@ impl<'a> Orphans<'a> {
     }
 
     pub(super) fn add(&mut self, key: &Key, token: Token) {
-        self.releases.push(self.release_of(key, token));
+        self.releases.unfinished.push(self.release_of(key, token));
     }
 
     /// For a token that was refused. It is an orphan only where a minority may have granted it.
@@ -44,11 +44,11 @@ impl<'a> Orphans<'a> {
 
     /// For the token of a lease that has been closed.
     pub(super) fn add_release(&mut self, release: PendingRelease) {
-        self.releases.push(release);
+        self.releases.unfinished.push(release);
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.releases.first_unfinished().is_none()
+        self.releases.unfinished.is_empty()
     }
 
     /// Takes the tokens out of Redis. It fails if any is left, and with none it sends nothing.

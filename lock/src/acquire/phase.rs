@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use crate::connection::Node;
 use crate::leases::GrantReceiver;
-use crate::protocol::Token;
 use crate::sys::BootInstant;
 
 /// Where Redis has the waiter's token.
@@ -20,27 +19,15 @@ pub(super) enum Phase {
 
 /// A token that waits in Redis.
 pub(super) struct QueueEntry {
-    receiver: GrantReceiver,
+    pub(super) receiver: GrantReceiver,
     /// When the last request was sent that found it waiting. Any hand-over is later.
-    last_seen: BootInstant,
+    pub(super) last_seen: BootInstant,
 }
 
 impl QueueEntry {
-    pub(super) fn new(receiver: GrantReceiver, last_seen: BootInstant) -> Self {
-        Self { receiver, last_seen }
-    }
-
-    pub(super) fn token(&self) -> &Token {
-        &self.receiver.token
-    }
-
     /// The primary that has announced a hand-over since the last call, and a time before that.
     pub(super) fn take_message(&self) -> Option<(Arc<Node>, BootInstant)> {
         Some((self.receiver.take_message()?, self.last_seen))
-    }
-
-    pub(super) fn into_receiver(self) -> GrantReceiver {
-        self.receiver
     }
 }
 

@@ -160,7 +160,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
         let (channel, sent) = (self.channel(step), BootInstant::now());
         let reply = match self.phase.entry() {
             Some(entry) => {
-                let call = goal.call(self, entry.token(), channel.as_deref(), step);
+                let call = goal.call(self, &entry.receiver.token, channel.as_deref(), step);
                 store.run(call, self.request_deadline())?
             }
             None => {
@@ -199,7 +199,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
     where
         StepReply<E>: Reply,
     {
-        let receiver = self.client.subscriber.register(token.clone(), &self.wait.parker);
+        let receiver = self.client.subscriber.receivers.register(token.clone(), &self.wait.parker);
         let sent = BootInstant::now();
         let result = self.client.store.run(call, self.request_deadline());
         match &result {
@@ -207,7 +207,8 @@ impl<'a, 'w> Waiter<'a, 'w> {
                 self.orphans.add_refused(self.key, token);
             }
             Ok(_) => {
-                self.phase = Phase::Queued { entry: QueueEntry::new(receiver, sent), rank: None };
+                self.phase =
+                    Phase::Queued { entry: QueueEntry { receiver, last_seen: sent }, rank: None };
             }
             Err(failure) if failure.may_have_run() => self.orphans.add_unanswered(self.key, token),
             Err(_) => {}
@@ -305,14 +306,14 @@ impl<'a, 'w> Waiter<'a, 'w> {
     /// Leaves a token that Redis may still have.
     pub(super) fn abandon_token(&mut self) {
         if let Some(entry) = self.phase.take_entry() {
-            self.orphans.add(self.key, entry.token().clone());
+            self.orphans.add(self.key, entry.receiver.token.clone());
         }
     }
 
     /// Leaves a token that its script has taken out of the waiters.
     pub(super) fn forget_token(&mut self) {
         if let Some(entry) = self.phase.take_entry() {
-            self.orphans.add_refused(self.key, entry.token().clone());
+            self.orphans.add_refused(self.key, entry.receiver.token.clone());
         }
     }
 

@@ -178,7 +178,7 @@ impl Guard {
 
     /// A view of this hold for other threads.
     pub fn watch(&self) -> Watch {
-        Watch::new(self.holds())
+        Watch { holds: self.holds() }
     }
 
     /// Releases the lock, and waits until Redis has freed it. If Redis is out of reach while the
@@ -442,7 +442,7 @@ impl OwnedGuard {
 
     /// A view of this hold for other threads.
     pub fn watch(&self) -> Watch {
-        Watch::new(self.holds.clone())
+        Watch { holds: self.holds.clone() }
     }
 
     /// Releases the lock, as [`Guard::unlock`] does.

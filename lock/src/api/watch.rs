@@ -21,14 +21,10 @@ use crate::sys::BootInstant;
 /// ```
 #[derive(Clone)]
 pub struct Watch {
-    holds: HoldSet,
+    pub(super) holds: HoldSet,
 }
 
 impl Watch {
-    pub(crate) fn new(holds: HoldSet) -> Self {
-        Self { holds }
-    }
-
     /// The lock's key. See [`Guard::key`](crate::Guard::key).
     pub fn key(&self) -> &str {
         self.holds.key()

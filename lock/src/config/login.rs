@@ -35,7 +35,7 @@ impl Password {
             Role::Data => "password_file",
             Role::Sentinel => "sentinel_password_file",
         };
-        Self::Changing(Arc::new(PasswordFile::new(setting, anchored(path))))
+        Self::Changing(Arc::new(PasswordFile { setting, path: anchored(path) }))
     }
 }
 

@@ -16,15 +16,11 @@ const LIFETIME: Duration = Duration::from_secs(10);
 /// part of it.
 pub(super) struct PasswordFile {
     /// The setting that names it.
-    setting: &'static str,
-    path: PathBuf,
+    pub(super) setting: &'static str,
+    pub(super) path: PathBuf,
 }
 
 impl PasswordFile {
-    pub(super) fn new(setting: &'static str, path: PathBuf) -> Self {
-        Self { setting, path }
-    }
-
     fn read(&self) -> Result<String, String> {
         let unreadable = |cause| format!("cannot be read: {cause}");
         let metadata = fs::metadata(&self.path).map_err(unreadable)?;

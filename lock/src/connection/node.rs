@@ -43,7 +43,7 @@ pub(crate) struct NodeId(u64);
 pub(crate) struct Node {
     pub(crate) id: NodeId,
     pub(crate) dialer: Arc<Dialer>,
-    slots: Arc<SlotManager>,
+    pub(super) slots: Arc<SlotManager>,
     pool: Pool,
     combiner: Combiner,
     latency: Latency,
@@ -52,7 +52,7 @@ pub(crate) struct Node {
     pub(crate) replicas: ReplicaWatch,
     /// For the topology's questions.
     own_connections: ReservedConnections,
-    last_answer: LatestInstant,
+    pub(crate) last_answer: LatestInstant,
 }
 
 impl Node {
@@ -109,10 +109,6 @@ impl Node {
         self.replicas.record_write(replaced, now)
     }
 
-    pub(crate) fn last_answer(&self) -> BootInstant {
-        self.last_answer.get()
-    }
-
     pub(crate) fn round_trip(&self) -> Option<Duration> {
         self.latency.round_trip()
     }
@@ -124,11 +120,6 @@ impl Node {
 
     pub(crate) fn retire_connections(&self) {
         self.slots.retire_connections();
-    }
-
-    /// Whether the server is to be spared handshakes that can wait.
-    pub(super) fn is_backing_off(&self) -> bool {
-        self.slots.is_backing_off()
     }
 
     /// Opens a connection, and says which run of the server it leads to.
@@ -411,10 +402,10 @@ impl Node {
         route: Route,
         deadline: BootInstant,
     ) -> Pipeline<'a> {
-        let mut pipeline = Pipeline::new(requests, self.address(), deadline)
-            .confirmed_by(self.confirmation())
-            .merging(self.can_merge.load(Relaxed))
-            .asking(matches!(route, Route::Asking));
+        let mut pipeline = Pipeline::new(requests, self.address(), deadline);
+        pipeline.confirmation = self.confirmation();
+        pipeline.merging = self.can_merge.load(Relaxed);
+        pipeline.asking = matches!(route, Route::Asking);
         for (index, request) in requests.iter().enumerate() {
             if let Consistency::Grant(ttl) = request.consistency
                 && let Err(error) = self.check_grant(ttl, request.keeps_records)

@@ -17,12 +17,6 @@ pub(crate) struct Answer {
     pub(crate) proof: Option<PrimaryProof>,
 }
 
-impl Answer {
-    pub(crate) fn new(value: Value, proof: Option<PrimaryProof>) -> Self {
-        Self { value, proof }
-    }
-}
-
 /// A request's error, with what is known of its delivery.
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {

@@ -32,10 +32,12 @@ pub(super) struct Pipeline<'a> {
     pub(super) outcomes: Vec<Outcome>,
     address: &'a Address,
     deadline: BootInstant,
-    confirmation: Confirmation,
-    /// `false` once the server has said that it does not take keys of several slots.
+    /// Who must acknowledge the requests that need their replicas.
+    pub(super) confirmation: Confirmation,
+    /// Whether one script call may name keys of several slots. It turns `false` if the server says no.
     pub(super) merging: bool,
-    asking: bool,
+    /// Whether `ASKING` goes before each call, for a slot that is moving to this server.
+    pub(super) asking: bool,
     /// Whether the server has said that it is a replica.
     pub(super) is_read_only: bool,
     /// How many replicas acknowledged, if that was too few although they had had time.
@@ -57,7 +59,7 @@ impl<'a> Pipeline<'a> {
     ) -> Self {
         Self {
             requests,
-            outcomes: vec![Ok(Answer::new(Value::Nil, None)); requests.len()],
+            outcomes: vec![Ok(Answer { value: Value::Nil, proof: None }); requests.len()],
             address,
             deadline,
             confirmation: Confirmation::default(),
@@ -66,21 +68,6 @@ impl<'a> Pipeline<'a> {
             is_read_only: false,
             shortfall: None,
         }
-    }
-
-    /// Who must acknowledge the requests that need their replicas.
-    pub(super) fn confirmed_by(self, confirmation: Confirmation) -> Self {
-        Self { confirmation, ..self }
-    }
-
-    /// Whether one script call may name keys of several slots.
-    pub(super) fn merging(self, merging: bool) -> Self {
-        Self { merging, ..self }
-    }
-
-    /// Whether `ASKING` goes before each call, for a slot that is moving to this server.
-    pub(super) fn asking(self, asking: bool) -> Self {
-        Self { asking, ..self }
     }
 
     /// Fails the request at `index` without sending it.
@@ -144,10 +131,10 @@ impl<'a> Pipeline<'a> {
                 }
                 Value::Array(merged) if call.len() > 1 => {
                     for (&index, reply) in iter::zip(call, merged) {
-                        self.outcomes[index] = Ok(Answer::new(reply, proof));
+                        self.outcomes[index] = Ok(Answer { value: reply, proof });
                     }
                 }
-                reply => self.outcomes[call[0]] = Ok(Answer::new(reply, proof)),
+                reply => self.outcomes[call[0]] = Ok(Answer { value: reply, proof }),
             }
             if let Some(error) = &unconfirmed {
                 for &index in call.iter().filter(|index| needs_replicas(index)) {

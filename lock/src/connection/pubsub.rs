@@ -40,7 +40,7 @@ impl PubSub {
         deadline: BootInstant,
     ) -> Result<Self, SubscribeError> {
         // Waiters poll meanwhile, and the answers to their polls end the backoff.
-        if node.is_backing_off() {
+        if node.slots.is_backing_off() {
             return Err(SubscribeError::Unreachable(node.dialer.timeout_error()));
         }
         let authenticator = Arc::clone(&node.dialer.authenticator);

@@ -92,10 +92,6 @@ impl Request {
         self
     }
 
-    pub(crate) fn with_consistency(self, consistency: Consistency) -> Self {
-        Self { consistency, ..self }
-    }
-
     pub(crate) fn keeping_records(self, keeps_records: bool) -> Self {
         Self { keeps_records, ..self }
     }

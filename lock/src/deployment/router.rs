@@ -103,7 +103,7 @@ impl Router {
     pub(super) fn keep_watch(&self, primary: &Node) {
         let now = BootInstant::now();
         primary.replicas.record_use(now);
-        if now - primary.last_answer() >= ASK_WHEN_QUIET_FOR {
+        if now - primary.last_answer.get() >= ASK_WHEN_QUIET_FOR {
             self.refresh_soon.unpark();
         }
     }

@@ -125,7 +125,7 @@ impl Hold {
 
     /// Unparks `parker` when the hold ends or its lease is closed, until the results are dropped.
     pub(super) fn subscribe_to_end(&self, parker: &Parker) -> [FlagSubscription<'_>; 2] {
-        [self.ended.subscribe(parker), self.lease.subscribe_to_close(parker)]
+        [self.ended.subscribe(parker), self.lease.closed.subscribe(parker)]
     }
 
     pub(super) fn known_fence(&self) -> Option<u64> {

@@ -40,7 +40,7 @@ pub(crate) struct ClientParts {
     pub(crate) subscriber: Arc<Subscriber>,
     /// A hint with one entry: the hash slot of the last lock that a waiter had to queue for, or [`NO_SLOT`].
     contended_slot: AtomicU16,
-    fence_demand: FenceDemand,
+    pub(super) fence_demand: FenceDemand,
     /// Cancelled once the client takes no more locks.
     shutdown: Cancel,
     fork_guard: ForkGuard,
@@ -61,7 +61,11 @@ impl ClientShared {
         let (log, fork_guard) = (Log::default(), ForkGuard::new());
         let store = Arc::new(Store::connect(config, dial_time)?);
         let renewer = Renewer::start(Arc::clone(&store), Arc::clone(&stats), log.clone())?;
-        let lease_context = LeaseContext::new(Arc::clone(&stats), log.clone(), fork_guard.clone());
+        let lease_context = LeaseContext {
+            stats: Arc::clone(&stats),
+            log: log.clone(),
+            fork_guard: fork_guard.clone(),
+        };
         Ok(Self(Arc::new(ClientParts {
             subscriber: Arc::new(Subscriber::new(Arc::clone(&store), renewer.clone())),
             store,
@@ -96,7 +100,7 @@ impl ClientShared {
     /// After a shutdown, returns whether no call, lease or release was left by `deadline`.
     pub(crate) fn wait_until_idle(&self, deadline: BootInstant) -> bool {
         // A call hands its leases and its orphans to the renewer before it stops counting.
-        let is_done = || self.stats.get(Stat::Acquiring) == 0 && self.renewer.is_idle();
+        let is_done = || self.stats.get(Stat::Acquiring) == 0 && self.renewer.schedule.is_idle();
         while !is_done() && !deadline.has_passed() {
             sys::sleep(SHUTDOWN_CHECK_INTERVAL);
         }
@@ -116,11 +120,6 @@ impl ClientShared {
         let lease = Arc::new(Lease::new(key.clone(), granted_by, options, basis, context));
         self.renewer.add(&lease, basis);
         lease
-    }
-
-    /// Notes that a holder of `lease` has asked for its fence.
-    pub(super) fn record_fence_demand(&self, lease: &Lease) {
-        self.fence_demand.record(&lease.key, &lease.options);
     }
 
     /// Whether the grant of `keys` that is about to be asked for is to come with fences.
@@ -163,6 +162,6 @@ impl Drop for ClientShared {
 
 impl Drop for ClientParts {
     fn drop(&mut self) {
-        self.renewer.client_dropped();
+        self.renewer.schedule.client_dropped();
     }
 }

@@ -9,7 +9,6 @@
 //! - A lost lease is closed by the renewer, whose timer for it is due by its deadline, or by a thread
 //!   that sends a request for it first. `is_held` and `check` only read the state, and close nothing.
 
-use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
@@ -26,9 +25,7 @@ use crate::base::{Error, ErrorKind, LeaseKind, LeaseOptions, Mode};
 use crate::local::{LeaderPermit, Passable, QueueId, Readers, SpareFences};
 use crate::observe::{Counters, Event, Log, Stat};
 use crate::protocol::{Key, Token};
-use crate::sys::{
-    BootInstant, Flag, FlagSubscription, ForkGuard, LatestInstant, Parker, saturating_nanos,
-};
+use crate::sys::{BootInstant, Flag, ForkGuard, LatestInstant, saturating_nanos};
 
 /// For how long after its grant a lease may be passed from thread to thread. It bounds how long
 /// that keeps other processes waiting.
@@ -56,28 +53,22 @@ pub(crate) struct Lease {
     trusted_length: AtomicU64,
     /// `None` once it is closed.
     resources: Mutex<Option<Resources>>,
-    closed: Flag,
+    pub(crate) closed: Flag,
     pub(super) readers: Readers,
-    pub(super) fences: SpareFences,
+    pub(crate) fences: SpareFences,
     renewal: Mutex<RenewalAttempt>,
     context: Arc<LeaseContext>,
 }
 
 /// What all the leases of one client share.
 pub(super) struct LeaseContext {
-    stats: Arc<Counters>,
-    log: Log,
-    fork_guard: ForkGuard,
-}
-
-impl LeaseContext {
-    pub(super) fn new(stats: Arc<Counters>, log: Log, fork_guard: ForkGuard) -> Self {
-        Self { stats, log, fork_guard }
-    }
+    pub(super) stats: Arc<Counters>,
+    pub(super) log: Log,
+    pub(super) fork_guard: ForkGuard,
 }
 
 /// What has come of renewing a lease since it was last confirmed. It tells why the lease expired.
-enum RenewalAttempt {
+pub(super) enum RenewalAttempt {
     NoneSent,
     Unanswered,
     Failed(Error),
@@ -160,11 +151,6 @@ impl Lease {
         self.granted.elapsed() < PASSING_WINDOW
     }
 
-    /// For the fences that came with its grant.
-    pub(crate) fn add_fences(&self, fences: Range<u64>) {
-        self.fences.add(fences);
-    }
-
     /// How much of its `min_hold` is left. `None` if it has none.
     pub(super) fn min_hold_left(&self) -> Option<Duration> {
         match self.usage {
@@ -242,12 +228,8 @@ impl Lease {
         }
     }
 
-    pub(super) fn record_renewal_failed(&self, error: Error) {
-        self.record_renewal(RenewalAttempt::Failed(error));
-    }
-
     /// What comes after the lease has ended is no cause of that. A pause makes requests time out too.
-    fn record_renewal(&self, attempt: RenewalAttempt) {
+    pub(super) fn record_renewal(&self, attempt: RenewalAttempt) {
         if self.deadline().is_ok() {
             *self.renewal.lock() = attempt;
         }
@@ -346,11 +328,6 @@ impl Lease {
         }
         // This makes the next thread in the local queue the leader, and unparks it.
         drop(permit);
-    }
-
-    /// Unparks `parker` when the lease is closed, until the result is dropped.
-    pub(crate) fn subscribe_to_close(&self, parker: &Parker) -> FlagSubscription<'_> {
-        self.closed.subscribe(parker)
     }
 
     /// Takes over the leader's permit. A lease that is closed already drops it.

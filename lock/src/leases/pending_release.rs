@@ -11,8 +11,8 @@
 //! A release can first be *posted*: the full script is written, and nobody waits for its answer. Unless that
 //! has come a moment later, the release is sent again in the usual way.
 
+use std::iter;
 use std::time::{Duration, SystemTime};
-use std::{iter, mem};
 
 use smallvec::SmallVec;
 
@@ -144,22 +144,13 @@ impl PendingRelease {
 /// Releases that are sent together.
 #[derive(Default)]
 pub(crate) struct PendingReleases {
-    unfinished: Vec<PendingRelease>,
-    /// The tokens that Redis did not have as holders, before any attempt could have removed them.
-    found_gone: Vec<Token>,
-}
-
-impl From<Vec<PendingRelease>> for PendingReleases {
-    fn from(unfinished: Vec<PendingRelease>) -> Self {
-        Self { unfinished, found_gone: Vec::new() }
-    }
+    pub(crate) unfinished: Vec<PendingRelease>,
+    /// The tokens that Redis did not have as holders, before any attempt could have removed them. For a
+    /// lease, that is a loss.
+    pub(super) found_gone: Vec<Token>,
 }
 
 impl PendingReleases {
-    pub(crate) fn push(&mut self, release: PendingRelease) {
-        self.unfinished.push(release);
-    }
-
     /// Posts the release, if there is only one and that is possible. It stays unfinished.
     pub(super) fn post(&mut self, store: &Store, deadline: BootInstant) -> bool {
         let [release] = &mut self.unfinished[..] else {
@@ -227,18 +218,5 @@ impl PendingReleases {
             }
         }
         first_error
-    }
-
-    pub(crate) fn first_unfinished(&self) -> Option<&PendingRelease> {
-        self.unfinished.first()
-    }
-
-    pub(crate) fn take_unfinished(&mut self) -> Vec<PendingRelease> {
-        mem::take(&mut self.unfinished)
-    }
-
-    /// The tokens that Redis did not have as holders. For a lease, that is a loss.
-    pub(super) fn into_found_gone(self) -> Vec<Token> {
-        self.found_gone
     }
 }

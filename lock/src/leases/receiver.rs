@@ -11,7 +11,7 @@ use crate::sys::Parker;
 
 /// The tokens that one client waits with, or holds a lock with after waiting.
 #[derive(Clone, Default)]
-pub(super) struct GrantReceivers(Arc<Mutex<HashMap<Token, Arc<MessageSlot>>>>);
+pub(crate) struct GrantReceivers(Arc<Mutex<HashMap<Token, Arc<MessageSlot>>>>);
 
 /// Where the message for one token goes.
 struct MessageSlot {
@@ -28,7 +28,8 @@ pub(crate) struct GrantReceiver {
 }
 
 impl GrantReceivers {
-    pub(super) fn register(&self, token: Token, parker: &Parker) -> GrantReceiver {
+    /// Has `parker` unparked when a lock is handed to `token`. Call it before Redis learns of the token.
+    pub(crate) fn register(&self, token: Token, parker: &Parker) -> GrantReceiver {
         let slot = Arc::new(MessageSlot { message: Mutex::default(), parker: parker.clone() });
         self.0.lock().insert(token.clone(), Arc::clone(&slot));
         GrantReceiver { token, slot, receivers: self.clone() }

@@ -90,7 +90,7 @@ fn end_and_free(
     // The attempt is worth waiting for only while the leases would still have been held.
     let mut worth_until = BootInstant::NEVER;
     for lease in leases {
-        releases.push(pending_release(lease));
+        releases.unfinished.push(pending_release(lease));
         match lease.begin_release() {
             Ok(lease_deadline) => worth_until = worth_until.min(lease_deadline),
             Err(reason) => {
@@ -118,14 +118,14 @@ fn end_and_free(
         releases.send(store, Route::Shared, deadline)
     });
     if let Err(error) = &sent
-        && let Some(release) = releases.first_unfinished()
+        && let Some(release) = releases.unfinished.first()
     {
         let key = release.key.as_str().to_owned();
         client.log.record(Event::ReleaseFailed { key, error: error.clone() });
     }
     client.renewer.take_over(&mut releases);
 
-    let mut found_gone = releases.into_found_gone();
+    let mut found_gone = releases.found_gone;
     found_gone.sort_unstable();
     for lease in leases {
         if found_gone.binary_search(lease.token()).is_ok() {

@@ -26,7 +26,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::basis::Basis;
-use super::lease::Lease;
+use super::lease::{Lease, RenewalAttempt};
 use super::pending_release::{PendingRelease, PendingReleases};
 use super::renewals::{RenewalOutcome, Renewals};
 use super::schedule::{Batch, Next, Owner, Renewal, Schedule, Timer, WATCH_INTERVAL};
@@ -45,11 +45,11 @@ pub(crate) struct Renewer {
     store: Arc<Store>,
     stats: Arc<Counters>,
     log: Log,
-    schedule: Arc<Schedule<Arc<Lease>>>,
+    pub(super) schedule: Arc<Schedule<Arc<Lease>>>,
 }
 
 impl Renewer {
-    /// Starts the timer thread, which runs until [`client_dropped`](Self::client_dropped).
+    /// Starts the timer thread, which runs until [`Schedule::client_dropped`].
     pub(super) fn start(store: Arc<Store>, stats: Arc<Counters>, log: Log) -> Result<Self, Error> {
         let renewer = Self { store, stats, log, schedule: Arc::new(Schedule::new()) };
         let for_thread = renewer.clone();
@@ -81,7 +81,7 @@ impl Renewer {
 
     /// Takes over the releases that their caller could not finish.
     pub(crate) fn take_over(&self, releases: &mut PendingReleases) {
-        for release in releases.take_unfinished() {
+        for release in releases.unfinished.drain(..) {
             let due = release.due(&self.store);
             self.release_at(release, due);
         }
@@ -90,16 +90,6 @@ impl Renewer {
     /// Whether renewals are so far behind that another lease could cost an earlier one.
     pub(crate) fn is_behind(&self) -> bool {
         self.schedule.is_behind()
-    }
-
-    /// Whether no lease is held, and no release is pending.
-    pub(super) fn is_idle(&self) -> bool {
-        self.schedule.is_idle()
-    }
-
-    /// Lets the thread end once its releases are done.
-    pub(super) fn client_dropped(&self) {
-        self.schedule.client_dropped();
     }
 
     pub(super) fn renew_at(&self, lease: &Arc<Lease>, due: BootInstant) {
@@ -138,7 +128,8 @@ impl Renewer {
         confirmed: Option<BootInstant>,
     ) {
         *timer = None;
-        let renewal = Renewal::new(Arc::clone(lease), lease.trusted_length(), confirmed);
+        let renewal =
+            Renewal { lease: Arc::clone(lease), length: lease.trusted_length(), confirmed };
         let id = self.schedule.add_renewal(self.owner(&lease.key), due, renewal);
         *timer = Some(Timer::new(Arc::clone(&self.schedule), id));
     }
@@ -254,7 +245,7 @@ impl Renewer {
             }
             RenewalOutcome::Failed(error) => {
                 self.stats.increment(Stat::FailedRenewals);
-                lease.record_renewal_failed(error.clone());
+                lease.record_renewal(RenewalAttempt::Failed(error.clone()));
                 let backoff = Backoff::Fixed(RETRY_PAUSE.min(lease.trusted_length() / 20));
                 self.renew_at(&lease, backoff.next_try());
                 Some(error.about(lease.key.as_str()))
@@ -263,7 +254,7 @@ impl Renewer {
     }
 
     fn retry_releases(&self, releases: Vec<PendingRelease>, connections: &ReservedConnections) {
-        let mut releases = PendingReleases::from(releases);
+        let mut releases = PendingReleases { unfinished: releases, found_gone: Vec::new() };
         let deadline = BootInstant::after(self.store.config.timeout);
         // The pool backs off from a server that struggles, which a release has time for. But the one
         // connection that still works may be a reserved one.
@@ -271,7 +262,7 @@ impl Renewer {
             if connections.has_open() { Route::Reserved(connections) } else { Route::Shared };
         // A lease's failure was logged when its release was first tried.
         let _ = releases.send(&self.store, route, deadline);
-        for release in releases.take_unfinished() {
+        for release in releases.unfinished.drain(..) {
             if release.is_worth_retrying() {
                 self.release_at(release, Backoff::Fixed(RETRY_PAUSE).next_try());
             }

@@ -41,17 +41,11 @@ pub(super) enum Owner {
 
 /// A lease's next renewal.
 pub(super) struct Renewal<L> {
-    lease: L,
+    pub(super) lease: L,
     /// How long the lease is trusted.
-    length: Duration,
+    pub(super) length: Duration,
     /// When the grant or the renewal was sent that this one follows. `None` for a retry.
-    confirmed: Option<BootInstant>,
-}
-
-impl<L> Renewal<L> {
-    pub(super) fn new(lease: L, length: Duration, confirmed: Option<BootInstant>) -> Self {
-        Self { lease, length, confirmed }
-    }
+    pub(super) confirmed: Option<BootInstant>,
 }
 
 /// All of one client's timers.

@@ -13,13 +13,13 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use super::pending_release::PendingRelease;
-use super::receiver::{GrantReceiver, GrantReceivers};
+use super::receiver::GrantReceivers;
 use super::renewer::Renewer;
 use crate::base::Backoff;
 use crate::connection::{Node, NodeId, PubSub, SubscribeError};
-use crate::protocol::{Key, Message, Store, Token};
+use crate::protocol::{Key, Message, Store};
 use crate::safety::Run;
-use crate::sys::{Background, BootInstant, Interrupter, Parker};
+use crate::sys::{Background, BootInstant, Interrupter};
 
 /// A connection that has been quiet for this long is pinged, and given up if it stays quiet as long.
 const PING_AFTER: Duration = Duration::from_secs(1);
@@ -33,7 +33,7 @@ const AFTER_REFUSAL: Backoff = Backoff::Fixed(Duration::from_secs(10));
 pub(crate) struct Subscriber {
     store: Arc<Store>,
     renewer: Renewer,
-    receivers: GrantReceivers,
+    pub(crate) receivers: GrantReceivers,
     subscriptions: Mutex<HashMap<NodeId, Subscription>>,
 }
 
@@ -66,11 +66,6 @@ impl Subscriber {
             receivers: GrantReceivers::default(),
             subscriptions: Mutex::default(),
         }
-    }
-
-    /// Has `parker` unparked when a lock is handed to `token`. Call it before Redis learns of the token.
-    pub(crate) fn register(&self, token: Token, parker: &Parker) -> GrantReceiver {
-        self.receivers.register(token, parker)
     }
 
     /// The confirmed channel on the primary of `key`. If there is none, this starts to subscribe

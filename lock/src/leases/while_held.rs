@@ -14,7 +14,7 @@ use crate::sys::BootInstant;
 /// Takes a fence for each of `leases`, and gives the largest. With no lease it is 0.
 pub(crate) fn new_fence(client: &ClientShared, leases: &[&Arc<Lease>]) -> Result<u64, Error> {
     if let [lease] = leases {
-        client.record_fence_demand(lease);
+        client.fence_demand.record(&lease.key, &lease.options);
     }
     let (store, mut largest, mut lacking) = (&client.store, 0, Vec::new());
     for &lease in leases {
@@ -31,7 +31,7 @@ pub(crate) fn new_fence(client: &ClientShared, leases: &[&Arc<Lease>]) -> Result
     })?;
     for (lease, range) in iter::zip(lacking, ranges) {
         largest = largest.max(range.start);
-        lease.add_fences(range.start + 1..range.end);
+        lease.fences.add(range.start + 1..range.end);
     }
     Ok(largest)
 }

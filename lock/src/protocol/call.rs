@@ -28,17 +28,18 @@ pub(super) enum Purpose {
 }
 
 impl<R> Call<R> {
-    pub(super) fn new(request: Request, purpose: Purpose) -> Self {
-        let consistency = match purpose {
+    pub(super) fn new(mut request: Request, purpose: Purpose) -> Self {
+        request.consistency = match purpose {
             Purpose::Grant(ttl) | Purpose::GrantOrHolder(ttl) => Consistency::Grant(ttl),
             Purpose::Renewal | Purpose::HeldLease => Consistency::Replicated,
             Purpose::Other => Consistency::None,
         };
-        Self { request: request.with_consistency(consistency), purpose, reply: PhantomData }
+        Self { request, purpose, reply: PhantomData }
     }
 
     /// Has the replicas acknowledge a call that would not need it.
-    pub(crate) fn replicated(self) -> Self {
-        Self { request: self.request.with_consistency(Consistency::Replicated), ..self }
+    pub(crate) fn replicated(mut self) -> Self {
+        self.request.consistency = Consistency::Replicated;
+        self
     }
 }

@@ -220,14 +220,6 @@ pub(crate) struct WaitForEdge {
 }
 
 impl WaitForEdge {
-    pub(crate) fn new(wait_id: String, heartbeat: u64, wanted: String) -> Self {
-        Self { wait_id, heartbeat, wanted }
-    }
-
-    pub(crate) fn raise_heartbeat(&mut self) {
-        self.heartbeat += 1;
-    }
-
     /// As it is stored after the holder's token.
     pub(super) fn encode(&self) -> String {
         format!("{}\n{}\n{}", self.wait_id, self.heartbeat, self.wanted)
@@ -340,14 +332,17 @@ mod tests {
     #[test]
     fn an_unexpected_reply_is_never_a_grant() {
         for value in [Value::Nil, Value::Int(0), Value::Int(-1), Value::Okay] {
-            assert!(StepReply::<LeaseEnding>::decode(Answer::new(value.clone(), None)).is_err());
-            assert!(!bool::decode(Answer::new(value, None)).unwrap());
+            assert!(
+                StepReply::<LeaseEnding>::decode(Answer { value: value.clone(), proof: None })
+                    .is_err()
+            );
+            assert!(!bool::decode(Answer { value, proof: None }).unwrap());
         }
     }
 
     #[test]
     fn an_edge_survives_a_key_with_line_breaks() {
-        let edge = WaitForEdge::new("id".into(), 7, "a\nb\n".into());
+        let edge = WaitForEdge { wait_id: "id".into(), heartbeat: 7, wanted: "a\nb\n".into() };
         let (holder, parsed) =
             WaitForEdge::parse(&format!("rs1 x 1 i 9 h \n{}", edge.encode())).unwrap();
         assert_eq!((holder.pid, parsed), (9, edge));

@@ -1,6 +1,5 @@
 //! Runs the protocol's calls on a deployment.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,7 +27,7 @@ pub(crate) struct Store {
     pub(crate) config: Arc<Config>,
     pub(crate) servers: Servers,
     pub(crate) tokens: TokenGenerator,
-    layout: CurrentLayout,
+    pub(super) layout: CurrentLayout,
 }
 
 impl Store {
@@ -66,10 +65,6 @@ impl Store {
     /// Takes in what the servers have shown of themselves since.
     fn update_layout(&self) {
         self.layout.update(&self.servers);
-    }
-
-    pub(super) fn index_slots(&self) -> Range<u16> {
-        self.layout.index_slots()
     }
 
     #[inline]

@@ -90,7 +90,7 @@ fn count<'a>(
         // The number matters for a fence, which must be above that of any member.
         let highest = yeses.iter().filter_map(|yes| positive(&yes.value)).max().unwrap_or(1);
         let proof = yeses.iter().filter_map(|yes| yes.proof).min_by_key(|proof| proof.end());
-        return Some(Ok(Answer::new(Value::Int(highest.cast_signed()), proof)));
+        return Some(Ok(Answer { value: Value::Int(highest.cast_signed()), proof }));
     }
     let answered = yeses.len() + noes.len();
     // A split vote refuses a grant. Of a held lease it proves nothing: the silent members may have it.
@@ -132,7 +132,7 @@ fn holder(refusal: &Answer) -> Option<&Value> {
 fn split_vote() -> Answer {
     let text = |text: &str| Value::BulkString(text.into());
     let fields = vec![text(SPLIT_VOTE), Value::Int(0), text(""), Value::Int(-1), text("")];
-    Answer::new(Value::Array(fields), None)
+    Answer { value: Value::Array(fields), proof: None }
 }
 
 /// What a script that reads a lock has found there, which starts its reply.
@@ -167,8 +167,11 @@ mod tests {
 
     /// Of three members. Those without a vote have yet to answer.
     fn verdict(purpose: Purpose, votes: &[Vote]) -> Option<Result<Value, ErrorKind>> {
-        let votes: Vec<_> =
-            votes.iter().cloned().map(|vote| vote.map(|value| Answer::new(value, None))).collect();
+        let votes: Vec<_> = votes
+            .iter()
+            .cloned()
+            .map(|vote| vote.map(|value| Answer { value, proof: None }))
+            .collect();
         let outcome = count(QuorumSize::new(3), purpose, votes.iter(), 3 - votes.len())?;
         Some(outcome.map(|answer| answer.value).map_err(|failure| failure.error.kind()))
     }

@@ -31,8 +31,10 @@ impl Scene {
                 let ids: Vec<_> =
                     requests.iter().chain(taken.requests()).map(|request| request.slot).collect();
                 self.sent.lock().unwrap().extend(&ids);
-                let mut outcomes: Vec<_> =
-                    ids.iter().map(|&id| Ok(Answer::new(Value::Int(id.into()), None))).collect();
+                let mut outcomes: Vec<_> = ids
+                    .iter()
+                    .map(|&id| Ok(Answer { value: Value::Int(id.into()), proof: None }))
+                    .collect();
                 drop(permit);
                 taken.answer(outcomes.drain(1..));
                 outcomes

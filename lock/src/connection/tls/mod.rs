@@ -128,14 +128,19 @@ impl Files {
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let algorithms = provider.signature_verification_algorithms;
         let verifier: Arc<dyn ServerCertVerifier> = if settings.is_insecure {
-            Arc::new(TrustAnyone::new(algorithms))
+            Arc::new(TrustAnyone(algorithms))
         } else {
             let pinned = self.ca.as_ref().map(|pem| certificates("tls_ca", pem)).transpose()?;
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(
                 pinned.clone().unwrap_or_else(|| rustls_native_certs::load_native_certs().certs),
             );
-            Arc::new(Verifier::new(roots, pinned.unwrap_or_default(), names.clone(), algorithms))
+            Arc::new(Verifier {
+                roots,
+                pinned: pinned.unwrap_or_default(),
+                names: names.clone(),
+                algorithms,
+            })
         };
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()

@@ -19,22 +19,13 @@ pub(super) enum Names {
 /// Trusts a certificate that is pinned, or that a trusted CA has signed for the right name.
 #[derive(Debug)]
 pub(super) struct Verifier {
-    roots: RootCertStore,
-    pinned: Vec<CertificateDer<'static>>,
-    names: Names,
-    algorithms: WebPkiSupportedAlgorithms,
+    pub(super) roots: RootCertStore,
+    pub(super) pinned: Vec<CertificateDer<'static>>,
+    pub(super) names: Names,
+    pub(super) algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Verifier {
-    pub(super) fn new(
-        roots: RootCertStore,
-        pinned: Vec<CertificateDer<'static>>,
-        names: Names,
-        algorithms: WebPkiSupportedAlgorithms,
-    ) -> Self {
-        Self { roots, pinned, names, algorithms }
-    }
-
     fn verify_name(&self, parsed: &ParsedCertificate, dialed: &ServerName) -> Result<(), Error> {
         let Names::DialedOr(in_url) = &self.names else {
             return Ok(());
@@ -110,13 +101,7 @@ fn is_about_dates(error: &Error) -> bool {
 
 /// For `#insecure`. It does not even parse the certificate, which may be of a version that rustls refuses.
 #[derive(Debug)]
-pub(super) struct TrustAnyone(WebPkiSupportedAlgorithms);
-
-impl TrustAnyone {
-    pub(super) fn new(algorithms: WebPkiSupportedAlgorithms) -> Self {
-        Self(algorithms)
-    }
-}
+pub(super) struct TrustAnyone(pub(super) WebPkiSupportedAlgorithms);
 
 impl ServerCertVerifier for TrustAnyone {
     fn verify_server_cert(

@@ -8,7 +8,7 @@ fn at(millis: u64) -> BootInstant {
 }
 
 fn add(schedule: &Schedule<char>, lease: char, due: u64, ttl: u64) -> TimerId {
-    let renewal = Renewal::new(lease, Duration::from_millis(ttl), Some(at(0)));
+    let renewal = Renewal { lease, length: Duration::from_millis(ttl), confirmed: Some(at(0)) };
     schedule.add_renewal(OWNER, at(due), renewal)
 }
 

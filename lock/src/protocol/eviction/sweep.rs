@@ -54,7 +54,7 @@ impl Sweeper {
     }
 
     fn next_slots(&mut self, store: &Store) -> Range<u16> {
-        let all = store.index_slots();
+        let all = store.layout.index_slots();
         self.step = (self.step + 1) % all.len().div_ceil(INDEXES_PER_STEP).max(1);
         let start = all.start + (self.step * INDEXES_PER_STEP) as u16;
         start..all.end.min(start + INDEXES_PER_STEP as u16)
