@@ -6,6 +6,7 @@ use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 use std::{fmt, fs};
 
+use kit::Wait;
 use redis_synchronized::Cancel;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
@@ -203,10 +204,7 @@ fn await_grants(probes: &[Probe]) {
 
 /// Waits for `recovered`, but goes on without it: clients that stay stuck show in the outcome.
 fn allow_recovery(recovered: impl Fn() -> bool) {
-    let start = Instant::now();
-    while !recovered() && start.elapsed() < RECOVERY_LIMIT {
-        thread::sleep(Duration::from_millis(50));
-    }
+    Wait::up_to(RECOVERY_LIMIT).comes_true(recovered);
 }
 
 fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {

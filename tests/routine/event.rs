@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use kit::{Admin, Server, is_linked};
 use serde::{Deserialize, Serialize};
 
-use crate::testbed::{TAG, Target, Testbed, until};
+use crate::testbed::{TAG, Target, Testbed, WAIT};
 
 /// How long each node is down in a rolling restart.
 const DOWNTIME: Duration = Duration::from_secs(10);
@@ -97,7 +97,7 @@ impl Event {
             Self::ReplicaAdded => {
                 let added = testbed.add_replica();
                 watch();
-                until("the new replica has synced", || is_linked(&added));
+                WAIT.until("the new replica has synced", || is_linked(&added));
                 aftermath._added_replica = Some(added);
             }
             Self::ReplicaSyncsSlowly => sync_slowly(testbed, replica, watch),
@@ -135,7 +135,7 @@ fn sync_slowly(testbed: &Testbed, replica: &Server, watch: impl Fn()) {
     let start = Instant::now();
     thread::scope(|scope| {
         scope.spawn(|| {
-            until("the replica has synced", || is_linked(replica));
+            WAIT.until("the replica has synced", || is_linked(replica));
             assert!(start.elapsed() > Duration::from_secs(24), "the sync was not slow");
         });
         watch();

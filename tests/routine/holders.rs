@@ -10,7 +10,7 @@ use redis_synchronized::{Cancel, Client, ErrorKind, OwnedGuard, Watch};
 use serde::{Deserialize, Serialize};
 
 use crate::job::Job;
-use crate::testbed::{TAG, Testbed, until};
+use crate::testbed::{TAG, Testbed, WAIT};
 use crate::timeline;
 
 pub(crate) const TTLS: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(60)];
@@ -136,7 +136,7 @@ impl Holders {
     pub(crate) fn await_renewals(&self) {
         let mut pending: Vec<(Watch, Duration)> =
             self.guards.lock().iter().map(|guard| (guard.watch(), guard.remaining())).collect();
-        until("each lock is renewed or lost", || {
+        WAIT.until("each lock is renewed or lost", || {
             pending.retain_mut(|(watch, remaining_before)| {
                 let remaining = watch.remaining();
                 let renewed = remaining > *remaining_before;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, fs, thread};
 
 use clap::ValueEnum;
-use kit::{Admin, Deployment, Relay, Server, Topology, is_linked};
+use kit::{Admin, Deployment, Relay, Server, Topology, Wait, is_linked};
 use parking_lot::Mutex;
 use redis_synchronized::Client;
 use serde::{Deserialize, Serialize};
@@ -16,8 +16,10 @@ use crate::timeline;
 /// The hash tag of every key, which puts them all on one primary of a cluster.
 pub(crate) const TAG: &str = "{routine}";
 
-/// Four times as long as a stock failover takes.
-const WAIT_LIMIT: Duration = Duration::from_secs(120);
+/// Four times as long as a stock failover takes. It polls seldom, because many cases run side by side and
+/// their load would show in the figures.
+pub(crate) const WAIT: Wait =
+    Wait::up_to(Duration::from_secs(120)).longest_pause(Duration::from_millis(200));
 
 /// How clients find the primary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
@@ -156,7 +158,7 @@ impl Testbed {
         timeline::note(format!("shutting down {}", server.port()));
         // A server that shuts down closes the connection without an answer.
         let _ = server.try_query::<()>(&["SHUTDOWN"]);
-        until("the server has shut down", || server.connect().is_err());
+        WAIT.until("the server has shut down", || server.connect().is_err());
         server.stop();
     }
 
@@ -178,7 +180,7 @@ impl Testbed {
             Target::Plain => {
                 let new = self.replicas_of(old)[0];
                 old.run(&["FAILOVER", "TO", "127.0.0.1", &new.port().to_string()]);
-                until("the primary has stepped down", || {
+                WAIT.until("the primary has stepped down", || {
                     let state = old.info("master_failover_state");
                     is_primary(new) && state.as_deref() == Some("no-failover")
                 });
@@ -187,7 +189,7 @@ impl Testbed {
             Target::Sentinel => {
                 self.deployment.fail_over(key);
                 let port = self.primary().port().to_string();
-                until("every sentinel has finished the failover", || {
+                WAIT.until("every sentinel has finished the failover", || {
                     self.sentinels().iter().all(|sentinel| {
                         let view: Fields =
                             sentinel.query(&["SENTINEL", "MASTER", Deployment::SERVICE]);
@@ -210,7 +212,7 @@ impl Testbed {
             replicas[0].run(&["REPLICAOF", "NO", "ONE"]);
             self.move_name(replicas[0]);
         }
-        until("a replica is promoted", || replicas.iter().any(|replica| is_primary(replica)));
+        WAIT.until("a replica is promoted", || replicas.iter().any(|replica| is_primary(replica)));
         timeline::note("a replica is promoted");
         Instant::now()
     }
@@ -231,16 +233,16 @@ impl Testbed {
     /// Waits until every server is back at work, as an operator does before the next step.
     pub(crate) fn await_health(&self) {
         let replicas = self.servers().count() / (1 + self.replicas) * self.replicas;
-        until("every replica has synced", || {
+        WAIT.until("every replica has synced", || {
             self.servers().filter(|server| is_linked(server)).count() == replicas
         });
         match self.target {
             Target::Plain => {}
-            Target::Sentinel => until("the sentinels see every server up", || {
+            Target::Sentinel => WAIT.until("the sentinels see every server up", || {
                 self.sentinels().iter().all(sentinel_sees_all_up)
             }),
             Target::Cluster => {
-                until("the nodes see each other up", || {
+                WAIT.until("the nodes see each other up", || {
                     self.servers().all(|node| node_sees_all_up(node, replicas))
                 });
             }
@@ -259,17 +261,6 @@ impl Testbed {
 
 type Fields = HashMap<String, String>;
 
-/// Polls until `condition` holds, and panics with `what` if it never does. It polls less often than
-/// [`kit::until`], because many cases run side by side and their load would show in the figures.
-#[track_caller]
-pub(crate) fn until(what: &str, mut condition: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !condition() {
-        assert!(start.elapsed() < WAIT_LIMIT, "gave up waiting until {what}");
-        thread::sleep(Duration::from_millis(200));
-    }
-}
-
 fn is_primary(server: &Server) -> bool {
     server.info("role").as_deref() == Some("master")
 }
@@ -283,7 +274,7 @@ fn start_replica(target: Target, primary: &Server) -> Server {
     if target == Target::Cluster {
         let id: String = primary.query(&["CLUSTER", "MYID"]);
         replica.run(&["CLUSTER", "MEET", "127.0.0.1", &primary.port().to_string()]);
-        until("the new node knows its primary", || {
+        WAIT.until("the new node knows its primary", || {
             replica.try_query::<()>(&["CLUSTER", "REPLICATE", &id]).is_ok()
         });
     } else {

@@ -12,11 +12,8 @@ mod manual;
 mod memory;
 mod process;
 mod relay;
+mod wait;
 mod worker;
-
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::thread;
-use std::time::{Duration, Instant};
 
 pub use acl::AclPage;
 pub use admin::Admin;
@@ -28,36 +25,8 @@ pub use memory::query_memory;
 pub use process::Process;
 pub use redis_synchronized::testing::Server;
 pub use relay::{Fault, Relay, Request, Trap};
+pub use wait::{WAIT_LIMIT, Wait, until, until_some};
 pub use worker::{Worker, obey_worker_commands};
-
-/// How long the kit waits for anything. Only a failing test waits this long.
-pub const WAIT_LIMIT: Duration = Duration::from_secs(30);
-
-/// The limit of [`until`] in a process that has started a deployment with stock settings. After a
-/// split vote, stock sentinels hold their next election six minutes later.
-const STOCK_WAIT_LIMIT: Duration = Duration::from_secs(450);
-static HAS_STOCK_DEPLOYMENT: AtomicBool = AtomicBool::new(false);
-
-/// Polls until `condition` holds, and panics with `what` if it never does.
-#[track_caller]
-pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
-    until_some(what, || condition().then_some(()));
-}
-
-/// Polls until `probe` gives a value, and panics with `what` if it never does.
-#[track_caller]
-pub fn until_some<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    let limit = if HAS_STOCK_DEPLOYMENT.load(SeqCst) { STOCK_WAIT_LIMIT } else { WAIT_LIMIT };
-    loop {
-        if let Some(value) = probe() {
-            return value;
-        }
-        let waited = start.elapsed();
-        assert!(waited < limit, "gave up waiting until {what}");
-        thread::sleep((waited / 10).clamp(Duration::from_millis(1), Duration::from_millis(25)));
-    }
-}
 
 /// Polls until this many waiters have told `server` of a channel that they are subscribed to there.
 #[track_caller]

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 use std::{fs, io, panic, process, thread};
 
+use kit::{WAIT_LIMIT, Wait};
 use redis_synchronized::{Client, ErrorKind};
 use serde::{Deserialize, Serialize};
 
@@ -75,7 +76,7 @@ pub(crate) fn run(config: &ClientConfig) {
 
     io::stdin().lines().count();
     drop(client);
-    if !crate::testbed::eventually(kit::WAIT_LIMIT * 2 / 3, || footprint() == footprint_before) {
+    if !Wait::up_to(WAIT_LIMIT * 2 / 3).comes_true(|| footprint() == footprint_before) {
         let text = format!("(threads, files) went from {footprint_before:?} to {:?}", footprint());
         context.journal.write(&Entry::Complaint(text));
     }

@@ -4,16 +4,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::Duration;
 use std::{env, thread};
 
-use kit::{Admin, CacheLoad, Deployment, Network, Process, Server, until, until_some};
+use kit::{Admin, CacheLoad, Deployment, Network, Process, Server, Wait};
 use parking_lot::Mutex;
 use redis::{Connection, InfoDict};
 use redis_synchronized::Client;
 
 use crate::client::ClientConfig;
-use crate::history::{Fault, History, Journal, now};
+use crate::history::{Fault, History, Journal};
 use crate::host::ClientHost;
 use crate::kind::{Kind, TTL};
 use crate::setup::{Setup, Target};
@@ -86,10 +85,11 @@ impl Testbed {
 
     /// Waits until a new client, which no fault befalls, can lock on the primary that owns `key`.
     pub(crate) fn await_grant(&self, key: &str) {
+        let wait = self.deployment.wait();
         let probe =
-            until_some("a client connects", || Client::connect(&self.deployment.url()).ok());
+            wait.until_some("a client connects", || Client::connect(&self.deployment.url()).ok());
         let mutex = probe.mutex(format!("probe:{{{key}}}")).ttl(TTL);
-        until("a lock is granted", || mutex.try_lock().is_ok_and(|guard| guard.is_some()));
+        wait.until("a lock is granted", || mutex.try_lock().is_ok_and(|guard| guard.is_some()));
     }
 
     /// Kills the client's process, if it has one, and starts another.
@@ -144,9 +144,8 @@ impl Testbed {
 
     fn stop_clients(&self) {
         (0..CLIENTS).for_each(|client| self.with_process(client, |process| process.send("stop")));
-        let stopped = |process: &Process| {
-            eventually(self.setup.patience(), || process.try_reply() == Some("stopped".into()))
-        };
+        let stopped =
+            |process: &Process| self.eventually(|| process.try_reply() == Some("stopped".into()));
         match (0..CLIENTS).find(|&client| !self.with_process(client, stopped)) {
             Some(client) => self.complain(format!("client {client} hangs with no fault left")),
             None => self.look_for_leftovers(),
@@ -164,7 +163,7 @@ impl Testbed {
                 None => !key.contains("fence") || server.pttl(key) == -1,
             };
             let left = || Vec::from_iter(server.keys().into_iter().filter(is_left));
-            if !eventually(self.setup.patience(), || left().is_empty()) {
+            if !self.eventually(|| left().is_empty()) {
                 self.complain(format!("keys are left: {:?}", left()));
             }
         }
@@ -176,6 +175,11 @@ impl Testbed {
         }
     }
 
+    /// Does not panic as `until` does, so that a failure still gets its history checked.
+    fn eventually(&self, condition: impl FnMut() -> bool) -> bool {
+        Wait::up_to(self.setup.patience()).comes_true(condition)
+    }
+
     fn complain(&self, text: String) {
         self.complaints.lock().push(text);
     }
@@ -185,16 +189,4 @@ impl Testbed {
 fn is_primary(connection: &mut Connection) -> Option<bool> {
     let info: InfoDict = redis::cmd("INFO").arg("replication").query(connection).ok()?;
     Some(info.get::<String>("role")? == "master")
-}
-
-/// Polls, and does not panic as the kit does, so that a failure still gets its history checked.
-pub(crate) fn eventually(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
-    let deadline = now() + limit;
-    while !condition() {
-        if now() > deadline {
-            return false;
-        }
-        thread::sleep(Duration::from_millis(10));
-    }
-    true
 }

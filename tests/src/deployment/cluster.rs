@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use redis::Value;
 
 use super::{Settings, replication};
-use crate::{Admin, Server, until, until_some};
+use crate::{Admin, Server, Wait, until, until_some};
 
 pub(super) const QUICK: &str = "--cluster-node-timeout 1000 \
     --cluster-replica-validity-factor 0 --cluster-allow-replica-migration no \
@@ -55,8 +55,8 @@ pub(super) fn form(servers: &[Server]) {
 }
 
 /// Waits until every node is up, in step, and has the same map with every other node on it.
-pub(super) fn settle(servers: &[Server]) {
-    until("the cluster is whole", || {
+pub(super) fn settle(servers: &[Server], wait: Wait) {
+    wait.until("the cluster is whole", || {
         let first = full_map(servers);
         let copies = servers.len() / SHARDS;
         let is_ready = |server: &Server| {
@@ -86,14 +86,14 @@ pub(super) fn owner(servers: &[Server], key: &str) -> u16 {
     range.expect("the map is full").ports[0]
 }
 
-pub(super) fn fail_over(primary: &Server, replica: &Server) {
+pub(super) fn fail_over(primary: &Server, replica: &Server, wait: Wait) {
     let command: &[&str] = match replication::is_linked(replica) {
         true => &["CLUSTER", "FAILOVER"],
         false => &["CLUSTER", "FAILOVER", "FORCE"],
     };
     // An election fails if it comes too soon after the last one, and is not held again unasked.
     let mut asked = None::<Instant>;
-    until("the replica wins its election", || {
+    wait.until("the replica wins its election", || {
         if asked.is_none_or(|at| at.elapsed().as_secs() >= 6) {
             asked = Some(Instant::now());
             let _ = replica.try_query::<()>(command);
@@ -101,7 +101,7 @@ pub(super) fn fail_over(primary: &Server, replica: &Server) {
         replica.info("role").as_deref() == Some("master")
     });
     // Redis 6.2.6 leaves the old primary paused for ten seconds, in which it confirms no write.
-    until("the old primary steps down", || primary.info("master_port").is_some());
+    wait.until("the old primary steps down", || primary.info("master_port").is_some());
     primary.run(&["CLIENT", "UNPAUSE"]);
 }
 

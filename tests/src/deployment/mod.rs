@@ -8,10 +8,11 @@ mod tls;
 
 use std::sync::atomic::{AtomicU16, Ordering::SeqCst};
 use std::thread;
+use std::time::Duration;
 
 use redis_synchronized::Client;
 
-use crate::{Admin, HAS_STOCK_DEPLOYMENT, Server, until, until_some};
+use crate::{Admin, Server, WAIT_LIMIT, Wait, until};
 pub use cluster::SlotMove;
 pub use partition::{Network, Stall};
 pub use replication::is_linked;
@@ -75,9 +76,8 @@ impl Deployment {
     }
 
     /// As [`start`](Self::start), with Redis's own timeouts and delays, and `replicas` for each
-    /// primary of a topology that has any. From then on [`until`] waits long enough for them.
+    /// primary of a topology that has any.
     pub fn start_stock(topology: Topology, replicas: usize) -> Self {
-        HAS_STOCK_DEPLOYMENT.store(true, SeqCst);
         Self::launch(topology, Settings::Stock, replicas, &[])
     }
 
@@ -108,9 +108,9 @@ impl Deployment {
         let first = &this.servers[0];
         match topology {
             Topology::Single | Topology::Quorum(_) => {}
-            Topology::Replicated => replication::follow(first, &this.servers),
+            Topology::Replicated => replication::follow(first, &this.servers, this.wait()),
             Topology::Sentinel => {
-                replication::follow(first, &this.servers);
+                replication::follow(first, &this.servers, this.wait());
                 this.sentinels = start_servers(3, &["--sentinel"]);
                 sentinel::monitor(&this.sentinels, first, settings);
             }
@@ -126,6 +126,15 @@ impl Deployment {
     /// Its shape.
     pub fn topology(&self) -> Topology {
         self.topology
+    }
+
+    /// A wait that is long enough for these servers to detect a failure and to get over it.
+    pub fn wait(&self) -> Wait {
+        Wait::up_to(match self.settings {
+            Settings::Quick => WAIT_LIMIT,
+            // After a split vote, stock sentinels hold their next election six minutes later.
+            Settings::Stock => Duration::from_secs(450),
+        })
     }
 
     /// The URL for clients.
@@ -231,8 +240,8 @@ impl Deployment {
     pub fn fail_over(&self, key: &str) {
         let old = self.primary_of(key);
         match self.topology {
-            Topology::Sentinel => sentinel::fail_over(&self.sentinels),
-            Topology::Cluster => cluster::fail_over(old, self.replicas_of(old)[0]),
+            Topology::Sentinel => sentinel::fail_over(&self.sentinels, self.wait()),
+            Topology::Cluster => cluster::fail_over(old, self.replicas_of(old)[0], self.wait()),
             other => panic!("{other:?} has no failover"),
         }
         self.await_successor(old, key);
@@ -254,8 +263,8 @@ impl Deployment {
                 replica.run(&["CONFIG", "REWRITE"]);
                 self.named.store(replica.port(), SeqCst);
             }
-            Topology::Sentinel => sentinel::fail_over(&self.sentinels),
-            Topology::Cluster => cluster::fail_over(old, replica),
+            Topology::Sentinel => sentinel::fail_over(&self.sentinels, self.wait()),
+            Topology::Cluster => cluster::fail_over(old, replica, self.wait()),
             other => panic!("{other:?} has no failover"),
         }
         self.await_successor(old, key);
@@ -264,7 +273,7 @@ impl Deployment {
     /// Waits until most sentinels, if there are any, name the newest primary.
     pub fn await_majority(&self) {
         if self.topology == Topology::Sentinel {
-            until("most sentinels name the primary", || {
+            self.wait().until("most sentinels name the primary", || {
                 sentinel::majority_names(&self.sentinels, sentinel::primary(&self.sentinels))
             });
         }
@@ -318,21 +327,25 @@ impl Deployment {
     }
 
     fn settle(&self) {
+        let wait = self.wait();
         match self.topology {
-            Topology::Replicated => replication::follow(self.primaries()[0], &self.servers),
+            Topology::Replicated => replication::follow(self.primaries()[0], &self.servers, wait),
             Topology::Sentinel => {
                 // The sentinels would demote a deposed primary too, but only after 8 s or more.
-                let port = until_some("the sentinels agree", || sentinel::agreed(&self.sentinels));
-                replication::follow(self.server_on(port), &self.servers);
-                sentinel::settle(&self.sentinels, self.servers.len() - 1);
+                let port =
+                    wait.until_some("the sentinels agree", || sentinel::agreed(&self.sentinels));
+                replication::follow(self.server_on(port), &self.servers, wait);
+                sentinel::settle(&self.sentinels, self.servers.len() - 1, wait);
             }
-            Topology::Cluster | Topology::ClusterWithoutReplicas => cluster::settle(&self.servers),
+            Topology::Cluster | Topology::ClusterWithoutReplicas => {
+                cluster::settle(&self.servers, wait)
+            }
             _ => {}
         }
     }
 
     fn await_successor(&self, old: &Server, key: &str) {
-        until("a replica takes over", || {
+        self.wait().until("a replica takes over", || {
             let new = self.primary_of(key);
             new.port() != old.port() && new.info("role").as_deref() == Some("master")
         });

@@ -4,7 +4,7 @@
 //! nodes of a cluster announce a relay as their bus port, which can lose one sender's messages.
 
 use super::{Deployment, Topology, cluster, replication};
-use crate::{Admin, Fault, Relay, Request, Server, Trap, until};
+use crate::{Admin, Fault, Relay, Request, Server, Trap, Wait};
 
 /// A Sentinel or Cluster deployment whose own links can be cut.
 pub struct Network {
@@ -18,7 +18,7 @@ impl Network {
         let mut buses = Vec::new();
         match deployment.topology {
             Topology::Sentinel => name_sentinels(deployment),
-            Topology::Cluster => buses = relay_buses(&deployment.servers),
+            Topology::Cluster => buses = relay_buses(&deployment.servers, deployment.wait()),
             other => panic!("{other:?} has no majority"),
         }
         deployment.settle();
@@ -126,7 +126,7 @@ fn name_sentinels(deployment: &Deployment) {
     }
 }
 
-fn relay_buses(servers: &[Server]) -> Vec<Relay> {
+fn relay_buses(servers: &[Server], wait: Wait) -> Vec<Relay> {
     let relay = |server: &Server| {
         let bus = Relay::cluster_bus(server.port() + cluster::BUS_OFFSET);
         server.run(&["CONFIG", "SET", "cluster-announce-bus-port", &bus.port().to_string()]);
@@ -135,7 +135,7 @@ fn relay_buses(servers: &[Server]) -> Vec<Relay> {
     };
     let buses: Vec<_> = servers.iter().map(relay).collect();
     for (server, own) in servers.iter().zip(&buses) {
-        until("the node dials its peers through their relays", || {
+        wait.until("the node dials its peers through their relays", || {
             let nodes: String = server.query(&["CLUSTER", "NODES"]);
             // Redis 6.2 goes on listing itself with its old port.
             let mut peers = buses.iter().filter(|bus| bus.port() != own.port());

@@ -1,19 +1,19 @@
 //! Primaries and their replicas.
 
-use crate::{Admin, Server, until};
+use crate::{Admin, Server, Wait};
 
 /// The pings move the replication offset, without which a cluster does not list a replica.
 pub(super) const QUICK: &str = "--repl-diskless-sync yes --repl-diskless-sync-delay 0 \
     --repl-diskless-load swapdb --repl-ping-replica-period 1";
 
 /// Makes all the other `servers` replicas of `primary`, for good, and waits until they are in step.
-pub(super) fn follow(primary: &Server, servers: &[Server]) {
+pub(super) fn follow(primary: &Server, servers: &[Server], wait: Wait) {
     let port = primary.port();
     for replica in servers.iter().filter(|server| server.port() != port) {
         replica.run(&["REPLICAOF", "127.0.0.1", &port.to_string()]);
         replica.run(&["CONFIG", "REWRITE"]);
     }
-    until("the replicas confirm a write", || {
+    wait.until("the replicas confirm a write", || {
         let mut pipeline = redis::pipe();
         pipeline.publish("kit", "").ignore();
         pipeline.cmd("WAIT").arg(servers.len() - 1).arg(100);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Deployment, Settings};
-use crate::{Admin, Server, until};
+use crate::{Admin, Server, Wait, until};
 
 const SERVICE: &str = Deployment::SERVICE;
 
@@ -48,10 +48,10 @@ pub(super) fn agreed(sentinels: &[Server]) -> Option<u16> {
 }
 
 /// Waits until each sentinel sees all the `replicas` and both its peers up.
-pub(super) fn settle(sentinels: &[Server], replicas: usize) {
+pub(super) fn settle(sentinels: &[Server], replicas: usize, wait: Wait) {
     for sentinel in sentinels {
         for (list, count) in [("REPLICAS", replicas), ("SENTINELS", 2)] {
-            until("the sentinel sees every server", || {
+            wait.until("the sentinel sees every server", || {
                 let seen: Vec<Fields> = sentinel.query(&["SENTINEL", list, SERVICE]);
                 let is_up = |one: &Fields| {
                     let flagged = |flag| one["flags"].contains(flag);
@@ -86,9 +86,9 @@ pub(super) fn majority_names(sentinels: &[Server], port: u16) -> bool {
 
 /// A sentinel refuses the command while it has no good replica, and gives up a promotion that takes
 /// too long. So it is asked until it has made one. It also refuses while it is at work.
-pub(super) fn fail_over(sentinels: &[Server]) {
+pub(super) fn fail_over(sentinels: &[Server], wait: Wait) {
     let old = primary(sentinels);
-    until("a sentinel promotes a replica", || {
+    wait.until("a sentinel promotes a replica", || {
         let is_promoted = primary(sentinels) != old;
         if !is_promoted {
             let _refused = sentinels[0].try_query::<()>(&["SENTINEL", "FAILOVER", SERVICE]);

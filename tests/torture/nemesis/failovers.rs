@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use kit::{Admin, Server, until};
+use kit::{Admin, Server};
 
 use super::FaultKind::{self, *};
 use super::Nemesis;
@@ -64,7 +64,7 @@ impl Nemesis<'_> {
         let minority = network.isolate(deployment, primary);
         with_primary.iter().for_each(|host| host.partition(|port| minority.contains(&port)));
         with_majority.iter().for_each(|host| host.partition(|port| !minority.contains(&port)));
-        until("the majority promotes a replica", || {
+        deployment.wait().until("the majority promotes a replica", || {
             replicas.iter().any(|replica| replica.info("role").as_deref() == Some("master"))
         });
         // Until the majority's clients have waited out their pause, and have been granted locks.
