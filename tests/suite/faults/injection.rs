@@ -92,7 +92,7 @@ fn a_worker_locks_on_command() {
 #[test]
 fn each_kind_of_request_is_recognised() {
     let fixture = Fixture::start();
-    let hint = "is support/script.rs out of step with the library?";
+    let hint = "does support/script.rs still find the library's scripts?";
     let assert_sent = |kind: fn(&Request) -> bool, other: fn(&Request) -> bool| {
         let requests = fixture.relay.take_requests();
         assert!(requests.iter().any(kind) && !requests.iter().any(other), "{hint} {requests:?}");
@@ -120,6 +120,6 @@ fn each_kind_of_request_is_recognised() {
     // The release falls back on the script for one key, which frees the lock unless it is trapped.
     fixture.relay.always(is::release, Fault::Error("BUSY not now"));
     outcome(waiter).unwrap().unlock().unwrap();
-    assert_sent(|it| script::arguments(it, script::RELEASE_ONE_KEY).is_some(), is::renewal);
+    assert_sent(is::single_key_release, is::renewal);
     assert_taken(&fixture.theirs);
 }

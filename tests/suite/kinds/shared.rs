@@ -177,7 +177,8 @@ fn a_share_that_is_claimed_in_its_last_millisecond_keeps_the_key() {
     let (server, token) = (Server::start(), "rs1 r 10000 id 1 host ");
     let mut steps = redis::pipe();
     steps.cmd("EVAL").arg(&[offer, "0", token]).ignore();
-    steps.cmd("EVAL").arg(&[script::ACQUIRE, "7", "k", "k", "k", "group", "w", "q", "s"]);
+    let acquire = &*script::Script::named("acquire").source;
+    steps.cmd("EVAL").arg(&[acquire, "7", "k", "k", "k", "group", "w", "q", "s"]);
     steps.arg(&[token, "10000", "", "poll"]).exists("k");
     let (answer, exists): (redis::Value, bool) =
         steps.query(&mut server.connect().unwrap()).unwrap();

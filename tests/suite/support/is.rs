@@ -2,15 +2,16 @@
 
 use kit::Request;
 
-use super::script;
+use super::script::Script;
 
-fn runs(request: &Request, source: &str) -> bool {
-    script::arguments(request, source).is_some()
+fn runs(request: &Request, script: &str) -> bool {
+    Script::named(script).arguments(request).is_some()
 }
 
 /// The uncontended script gets a token and a length for each lock. A length of 0 is a release.
 fn uncontended_lengths(request: &Request) -> impl Iterator<Item = &String> {
-    script::arguments(request, script::UNCONTENDED).unwrap_or_default().iter().skip(1).step_by(2)
+    let arguments = Script::named("fast_path").arguments(request);
+    arguments.unwrap_or_default().iter().skip(1).step_by(2)
 }
 
 pub(crate) fn take(request: &Request) -> bool {
@@ -18,20 +19,24 @@ pub(crate) fn take(request: &Request) -> bool {
 }
 
 pub(crate) fn join(request: &Request) -> bool {
-    runs(request, script::ACQUIRE) && request.has("join")
+    runs(request, "acquire") && request.has("join")
 }
 
 pub(crate) fn poll(request: &Request) -> bool {
-    runs(request, script::ACQUIRE) && request.has("poll")
+    runs(request, "acquire") && request.has("poll")
 }
 
 pub(crate) fn renewal(request: &Request) -> bool {
-    runs(request, script::RENEW)
+    runs(request, "renew")
 }
 
 /// A release by any of the three scripts that can do one.
 pub(crate) fn release(request: &Request) -> bool {
-    uncontended_release(request) || full_release(request) || runs(request, script::RELEASE_ONE_KEY)
+    uncontended_release(request) || full_release(request) || single_key_release(request)
+}
+
+pub(crate) fn single_key_release(request: &Request) -> bool {
+    runs(request, "release_single_key")
 }
 
 pub(crate) fn uncontended_release(request: &Request) -> bool {
@@ -39,38 +44,38 @@ pub(crate) fn uncontended_release(request: &Request) -> bool {
 }
 
 pub(crate) fn full_release(request: &Request) -> bool {
-    runs(request, script::RELEASE)
+    runs(request, "release")
 }
 
 /// A request for fences that is not part of a take.
 pub(crate) fn fence(request: &Request) -> bool {
-    runs(request, script::FENCE)
+    runs(request, "fence")
 }
 
 /// A write or a read of what a holder waits for.
 pub(crate) fn deadlock_check(request: &Request) -> bool {
-    runs(request, script::BLOCKED)
+    runs(request, "blocked")
 }
 
 /// What a sleeper sends when its time is up.
 pub(crate) fn wake(request: &Request) -> bool {
-    runs(request, script::WAKE)
+    runs(request, "wake")
 }
 
 pub(crate) fn mark_done(request: &Request) -> bool {
-    runs(request, script::MARK_DONE)
+    runs(request, "mark_done")
 }
 
 /// A count down, or a step of a wait for a latch.
 pub(crate) fn latch(request: &Request) -> bool {
-    runs(request, script::LATCH)
+    runs(request, "latch")
 }
 
 /// A step of a member's wait at a barrier.
 pub(crate) fn arrival(request: &Request) -> bool {
-    runs(request, script::BARRIER)
+    runs(request, "barrier")
 }
 
 pub(crate) fn upgrade(request: &Request) -> bool {
-    runs(request, script::UPGRADE)
+    runs(request, "upgrade")
 }

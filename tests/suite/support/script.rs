@@ -1,48 +1,77 @@
-//! The library's scripts, put together from their files as `lock/src/protocol/` does it.
+//! The library's scripts, by the name of their file in `lock/src/protocol/lua/`.
 //!
-//! No other part of the suite names a Lua file. A name that does not exist fails to compile, and
-//! `each_kind_of_request_is_recognised` fails if a script here is not the one that is sent.
+//! The library puts each together from that file and some of `lua/shared/`. Which ones, and in what
+//! order, is read from its own calls of `script!` and `queue_script!`.
+
+use std::fs;
+use std::path::Path;
+use std::sync::LazyLock;
 
 use kit::Request;
 
-macro_rules! lua {
-    ($($name:literal),+) => {
-        concat!($(include_str!(concat!("../../../lock/src/protocol/lua/", $name, ".lua"))),+)
-    };
+const PROTOCOL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../lock/src/protocol");
+
+/// A script as the library sends it.
+pub(crate) struct Script {
+    name: String,
+    pub(crate) source: String,
+    digest: String,
 }
 
-macro_rules! lua_with_queue {
-    ($($name:literal),+) => {
-        lua!("shared/base", "shared/value", "shared/holders", "shared/queue", $($name),+)
-    };
+impl Script {
+    /// Panics if the library has no such script.
+    pub(crate) fn named(name: &str) -> &'static Self {
+        static ALL: LazyLock<Vec<Script>> = LazyLock::new(read_all);
+        let script = ALL.iter().find(|script| script.name == name);
+        script.unwrap_or_else(|| panic!("no call of script! in {PROTOCOL} names {name:?}"))
+    }
+
+    /// The arguments after the keys, if `request` runs this script.
+    pub(crate) fn arguments<'a>(&self, request: &'a Request) -> Option<&'a [String]> {
+        let [_, script, key_count, rest @ ..] = &request.words[..] else { return None };
+        let by_source = request.is("EVAL") && *script == self.source;
+        let by_digest = request.is("EVALSHA") && *script == self.digest;
+        (by_source || by_digest).then(|| &rest[key_count.parse().unwrap()..])
+    }
+
+    fn assemble(name: &str, shared_parts: &[&str]) -> Self {
+        let read = |file: &str| fs::read_to_string(format!("{PROTOCOL}/lua/{file}.lua")).unwrap();
+        let shared = shared_parts.iter().map(|part| read(&format!("shared/{part}")));
+        let source = String::from_iter(shared) + &read(name);
+        let digest = redis::Script::new(&source).get_hash().to_owned();
+        Self { name: name.to_owned(), source, digest }
+    }
 }
 
-/// Takes and releases locks that nobody waits for.
-pub(crate) const UNCONTENDED: &str = lua!("fast_path");
-/// Releases a lock by its key alone.
-pub(crate) const RELEASE_ONE_KEY: &str = lua!("release_single_key");
-pub(crate) const RENEW: &str = lua!("renew");
-pub(crate) const FENCE: &str = lua!("shared/base", "shared/value", "shared/fences", "fence");
-pub(crate) const BLOCKED: &str = lua!("shared/base", "shared/value", "blocked");
-pub(crate) const ACQUIRE: &str = lua_with_queue!("shared/step", "acquire");
-pub(crate) const RELEASE: &str = lua!(
-    "shared/base",
-    "shared/value",
-    "shared/release_at_once",
-    "shared/holders",
-    "shared/queue",
-    "release"
-);
-pub(crate) const MARK_DONE: &str = lua_with_queue!("mark_done");
-pub(crate) const LATCH: &str = lua_with_queue!("shared/step", "latch");
-pub(crate) const BARRIER: &str = lua_with_queue!("shared/step", "barrier");
-pub(crate) const UPGRADE: &str = lua_with_queue!("shared/step", "upgrade");
-pub(crate) const WAKE: &str = lua_with_queue!("wake");
+fn read_all() -> Vec<Script> {
+    let code = rust_code_in(Path::new(PROTOCOL));
+    // `queue_script!` is defined as this call, with the parts that all its scripts start with.
+    let queue_parts = string_arguments(&code[code.find("script!($name").unwrap()..]);
+    let mut scripts = Vec::new();
+    for (at, _) in code.match_indices("script!(\"") {
+        let arguments = string_arguments(&code[at..]);
+        let first_parts = if code[..at].ends_with("queue_") { &queue_parts[..] } else { &[] };
+        scripts.push(Script::assemble(arguments[0], &[first_parts, &arguments[1..]].concat()));
+    }
+    scripts
+}
 
-/// The arguments after the keys, if `request` runs the script `source`.
-pub(crate) fn arguments<'a>(request: &'a Request, source: &str) -> Option<&'a [String]> {
-    let [_, script, key_count, rest @ ..] = &request.words[..] else { return None };
-    let by_source = request.is("EVAL") && script == source;
-    let by_digest = request.is("EVALSHA") && script == redis::Script::new(source).get_hash();
-    (by_source || by_digest).then(|| &rest[key_count.parse().unwrap()..])
+/// The Rust files under `folder`, joined, and without white space.
+fn rust_code_in(folder: &Path) -> String {
+    let mut code = String::new();
+    for entry in fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            code += &rust_code_in(&path);
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
+            code.extend(fs::read_to_string(path).unwrap().split_whitespace());
+        }
+    }
+    code
+}
+
+/// The string literals of the call that `code` starts with.
+fn string_arguments(code: &str) -> Vec<&str> {
+    let (call, _) = code.split_once(')').unwrap();
+    call.split('"').skip(1).step_by(2).collect()
 }
