@@ -1,10 +1,10 @@
 //! `background_release` applies only to a hold that is over within 2 ms, which a busy machine does not always
-//! allow. So these tests lock again and again until it has applied.
+//! allow. So these tests stop the clock for the length of a hold.
 
 use std::process::{self, Command};
 use std::time::Instant;
 
-use kit::{Admin, Fault, Server, Trap, until};
+use kit::{Admin, Fault, Server, until, until_some};
 use redis_synchronized::{Client, ErrorKind, LockOptions, Mutex};
 
 use crate::support::*;
@@ -13,17 +13,19 @@ fn mutex(client: &Client) -> Mutex {
     client.mutex(KEY).with_options(LockOptions::new().background_release(true).ttl(LONG))
 }
 
-/// Locks and unlocks until a release has been posted, which then meets `fault`.
-fn post_release(fixture: &Fixture, fault: Fault) -> Trap {
-    // A release that is waited for starts with the uncontended script.
+fn hold_briefly(client: &Client) {
+    clock::in_no_time(|| mutex(client).lock().unwrap().unlock().unwrap());
+}
+
+/// Has a release posted, which then meets `fault`.
+fn post_release(fixture: &Fixture, fault: Fault) {
     let trap = fixture.relay.once(is::full_release, fault);
-    until("a release is posted", || {
-        let waited_for = fixture.count(is::uncontended_release);
-        mutex(&fixture.ours).lock().unwrap().unlock().unwrap();
-        fixture.count(is::uncontended_release) == waited_for || trap.hits() == 1
-    });
-    until("it has met the fault", || trap.hits() == 1);
-    trap
+    hold_briefly(&fixture.ours);
+    // A release that is waited for starts with the uncontended script.
+    let first_release =
+        until_some("a release is sent", || fixture.relay.requests().into_iter().find(is::release));
+    assert!(is::full_release(&first_release), "the release was waited for");
+    assert_eq!(trap.hits(), 1);
 }
 
 #[test]
@@ -50,7 +52,7 @@ fn releases_that_are_answered_are_not_sent_again() {
     const HOLDS: usize = 500;
     let fixture = Fixture::start();
     for _ in 0..HOLDS {
-        mutex(&fixture.ours).lock().unwrap().unlock().unwrap();
+        hold_briefly(&fixture.ours);
     }
     assert!(fixture.ours.shutdown(PROMPTLY));
     // An answer that a busy machine has held up counts as none.
@@ -74,7 +76,7 @@ const EXITED: i32 = 7;
 #[ignore = "a part of another test"]
 fn unlocks_and_exits() {
     let client = Client::connect(&std::env::var("SERVER").unwrap()).unwrap();
-    mutex(&client).lock().unwrap().unlock().unwrap();
+    hold_briefly(&client);
     process::exit(EXITED);
 }
 
@@ -101,9 +103,9 @@ fn assert_frees_the_key(part: &str) {
 fn unlocks_after_a_flush_and_exits() {
     let url = std::env::var("SERVER").unwrap();
     let (client, mut admin) = (Client::connect(&url).unwrap(), redis::Client::open(url).unwrap());
-    mutex(&client).lock().unwrap().unlock().unwrap();
+    hold_briefly(&client);
     redis::cmd("SCRIPT").arg("FLUSH").exec(&mut admin).unwrap();
-    mutex(&client).lock().unwrap().unlock().unwrap();
+    hold_briefly(&client);
     process::exit(EXITED);
 }
 
