@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use redis_synchronized::Client;
 
-use crate::{Admin, Server, WAIT_LIMIT, Wait, until};
+use crate::{Admin, Server, WAIT_LIMIT, Wait};
 pub use cluster::SlotMove;
 pub use partition::{Network, Stall};
 pub use replication::is_linked;
@@ -287,10 +287,12 @@ impl Deployment {
     /// Cuts the primary off from its replicas. Clients, sentinels and the cluster still reach it.
     pub fn cut_off(&self, key: &str) {
         let primary = self.primary_of(key);
-        replication::refuse_replicas(primary);
-        for replica in self.replicas_of(primary) {
-            until("the replica notices", || !replication::is_linked(replica));
-        }
+        replication::cut_links(primary, &self.replicas_of(primary));
+    }
+
+    /// Lets `replica` sync again after [`break_replica`](Self::break_replica) or [`cut_off`](Self::cut_off).
+    pub fn mend_replica(&self, replica: &Server) {
+        replication::mend_link(replica);
     }
 
     /// Starts to move the slot of `key` to another primary.
@@ -322,7 +324,6 @@ impl Deployment {
                 None => server.restart(),
             }
         }
-        self.servers.iter().for_each(replication::accept_replicas);
         self.servers.iter().for_each(replication::mend_link);
     }
 

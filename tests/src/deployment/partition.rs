@@ -30,7 +30,7 @@ impl Network {
     pub fn isolate(&self, deployment: &Deployment, primary: &Server) -> Vec<u16> {
         let mut minority = vec![primary.port()];
         minority.extend(deployment.sentinels.first().map(Server::port));
-        replication::refuse_replicas(primary);
+        replication::cut_links(primary, &deployment.replicas_of(primary));
 
         self.split(deployment, &minority);
         for (server, bus) in deployment.servers.iter().zip(&self.buses) {

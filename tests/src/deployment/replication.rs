@@ -27,29 +27,38 @@ pub fn is_linked(replica: &Server) -> bool {
     replica.info("master_link_status").as_deref() == Some("up")
 }
 
-/// With a login that its primary refuses, `replica` cannot sync. It still answers everyone else.
+/// With a login that no server knows, `replica` cannot sync. It still answers everyone else.
 pub(super) fn break_link(replica: &Server) {
-    replica.run(&["CONFIG", "SET", "masteruser", "nobody"]);
-    replica.run(&["CONFIG", "SET", "masterauth", "wrong"]);
-    replica.run(&["CLIENT", "KILL", "TYPE", "master"]);
+    log_in_as(replica, "nobody");
 }
 
+/// Gives the `replicas` a login that they know and `primary` does not, so they can follow only each other.
+///
+/// Redis tries a refused login again after a second. A refused `PSYNC` it would try again at once, which
+/// keeps a core busy.
+pub(super) fn cut_links(primary: &Server, replicas: &[&Server]) {
+    primary.run(&["ACL", "DELUSER", "sibling"]);
+    for replica in replicas {
+        replica.run(&["ACL", "SETUSER", "sibling", "on", "nopass", "+@all"]);
+        log_in_as(replica, "sibling");
+    }
+    // Or it would list them until it has read that they hung up.
+    primary.run(&["CLIENT", "KILL", "TYPE", "replica"]);
+}
+
+/// Undoes [`break_link`] and [`cut_links`].
 pub(super) fn mend_link(replica: &Server) {
     let (_, user): (String, String) = replica.query(&["CONFIG", "GET", "masteruser"]);
-    if user == "nobody" {
-        replica.run(&["CONFIG", "SET", "masteruser", ""]);
+    if !user.is_empty() {
         replica.run(&["CONFIG", "SET", "masterauth", ""]);
+        replica.run(&["CONFIG", "SET", "masteruser", ""]);
         // A promotion may have saved the wrong login.
         replica.run(&["CONFIG", "REWRITE"]);
     }
 }
 
-pub(super) fn refuse_replicas(primary: &Server) {
-    primary.run(&["ACL", "SETUSER", "default", "-psync", "-sync"]);
-    primary.run(&["CLIENT", "KILL", "TYPE", "replica"]);
-}
-
-pub(super) fn accept_replicas(primary: &Server) {
-    // A replica that was refused PSYNC would fall back to SYNC, and never confirm a write.
-    primary.run(&["ACL", "SETUSER", "default", "+psync"]);
+fn log_in_as(replica: &Server, user: &str) {
+    replica.run(&["CONFIG", "SET", "masteruser", user]);
+    replica.run(&["CONFIG", "SET", "masterauth", "any"]);
+    replica.run(&["CLIENT", "KILL", "TYPE", "master"]);
 }

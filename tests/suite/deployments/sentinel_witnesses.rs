@@ -37,7 +37,7 @@ fn a_failover_that_is_stuck_on_a_loading_replica_costs_no_lock() {
     primary.run(&["CONFIG", "SET", "repl-backlog-size", "16384"]);
     let fill = "for i = 1, 30000 do redis.call('SET', i, string.rep('x', 100)) end";
     primary.run(&["EVAL", fill, "0"]);
-    primary.run(&["ACL", "SETUSER", "default", "+psync"]);
+    deployment.mend_replica(replica);
     until("it loads", || replica.info("loading").as_deref() == Some("1"));
     let leader = &deployment.sentinels()[0];
     leader.run(&["SENTINEL", "FAILOVER", SERVICE]);
