@@ -1,6 +1,7 @@
 //! Each example runs, and prints what it should.
 
 mod partitions;
+#[cfg(feature = "service")]
 mod service;
 
 use std::process::Command;
