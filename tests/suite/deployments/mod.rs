@@ -10,6 +10,7 @@ mod moving_name;
 mod quorum;
 mod replicas;
 mod restarts;
+mod routine_work;
 mod sentinel;
 mod sentinel_witnesses;
 mod tls;
