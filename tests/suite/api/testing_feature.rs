@@ -3,24 +3,17 @@
 use std::collections::HashSet;
 use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
-use std::process::Command;
-use std::{env, io, thread};
+use std::{io, thread};
 
 use kit::{Admin, Process, Server, until};
 use redis_synchronized::testing;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketType};
 
+use crate::support::child;
+
 fn listens(port: u16) -> bool {
     TcpStream::connect(("127.0.0.1", port)).is_ok()
-}
-
-/// The calling test again, in a process of its own in which `IN_CHILD` is set.
-fn this_test() -> Command {
-    let mut command = Command::new(env::current_exe().unwrap());
-    command.args(["--exact", "--nocapture", thread::current().name().unwrap()]);
-    command.env("IN_CHILD", "1");
-    command
 }
 
 #[test]
@@ -71,14 +64,14 @@ fn dropping_a_paused_server_leaves_nothing() {
 
 #[test]
 fn a_paused_server_dies_with_a_killed_test() {
-    if env::var_os("IN_CHILD").is_some() {
+    if child::input().is_some() {
         let server = Server::start();
         server.pause();
         println!("\nserver {} {}", server.port(), server.dir().display());
         io::stdin().lines().count();
         return;
     }
-    let test = Process::spawn(&mut this_test());
+    let test = Process::spawn(&mut child::this_test(""));
     let mut lines = std::iter::repeat_with(|| test.reply());
     let line = lines.find(|line| line.starts_with("server ")).unwrap();
     let (port, dir) = line["server ".len()..].split_once(' ').unwrap();
@@ -91,11 +84,11 @@ fn a_paused_server_dies_with_a_killed_test() {
 
 #[test]
 fn a_missing_binary_is_named_with_the_remedy() {
-    if env::var_os("IN_CHILD").is_some() {
+    if child::input().is_some() {
         drop(Server::start());
         return;
     }
-    let mut test = this_test();
+    let mut test = child::this_test("");
     let output = test.env("PATH", "/nowhere").env_remove("REDIS_SERVER");
     let stderr = String::from_utf8(output.output().unwrap().stderr).unwrap();
     assert!(stderr.contains("cannot run \"redis-server\""), "{stderr}");

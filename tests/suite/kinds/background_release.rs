@@ -1,7 +1,7 @@
 //! `background_release` applies only to a hold that is over within 2 ms, which a busy machine does not always
 //! allow. So these tests stop the clock for the length of a hold.
 
-use std::process::{self, Command};
+use std::process;
 use std::time::Instant;
 
 use kit::{Admin, Fault, Server, until, until_some};
@@ -71,45 +71,32 @@ fn a_longer_hold_still_hears_that_its_key_was_deleted() {
 /// Tells the child's own exit from that of the test harness.
 const EXITED: i32 = 7;
 
-/// Runs in a child of the next test.
-#[test]
-#[ignore = "a part of another test"]
-fn unlocks_and_exits() {
-    let client = Client::connect(&std::env::var("SERVER").unwrap()).unwrap();
-    hold_briefly(&client);
-    process::exit(EXITED);
-}
-
-#[test]
-fn a_release_survives_an_immediate_exit_on_a_server_that_does_not_know_its_script() {
-    assert_frees_the_key("unlocks_and_exits");
-}
-
-/// Runs the test `part` in child processes.
-fn assert_frees_the_key(part: &str) {
+/// Has child processes run `work` with a client and its URL, and exit with that client still alive.
+fn assert_exit_leaves_the_key_free(work: fn(&Client, &str)) {
+    if let Some(url) = child::input() {
+        let client = Client::connect(&url).unwrap();
+        work(&client, &url);
+        process::exit(EXITED);
+    }
     let server = Server::start();
     for _ in 0..10 {
         server.run(&["SCRIPT", "FLUSH"]);
-        let mut child = Command::new(std::env::current_exe().unwrap());
-        child.args([part, "--ignored"]).env("SERVER", server.url());
-        assert_eq!(child.output().unwrap().status.code(), Some(EXITED));
+        let child = child::this_test(&server.url()).output().unwrap();
+        assert_eq!(child.status.code(), Some(EXITED), "{child:?}");
         until("the key is free", || token(&server).is_none());
     }
 }
 
-/// Runs in a child of the next test.
 #[test]
-#[ignore = "a part of another test"]
-fn unlocks_after_a_flush_and_exits() {
-    let url = std::env::var("SERVER").unwrap();
-    let (client, mut admin) = (Client::connect(&url).unwrap(), redis::Client::open(url).unwrap());
-    hold_briefly(&client);
-    redis::cmd("SCRIPT").arg("FLUSH").exec(&mut admin).unwrap();
-    hold_briefly(&client);
-    process::exit(EXITED);
+fn a_release_survives_an_immediate_exit_on_a_server_that_does_not_know_its_script() {
+    assert_exit_leaves_the_key_free(|client, _| hold_briefly(client));
 }
 
 #[test]
 fn a_release_survives_an_immediate_exit_on_a_server_that_has_forgotten_its_script() {
-    assert_frees_the_key("unlocks_after_a_flush_and_exits");
+    assert_exit_leaves_the_key_free(|client, url| {
+        hold_briefly(client);
+        redis::cmd("SCRIPT").arg("FLUSH").exec(&mut redis::Client::open(url).unwrap()).unwrap();
+        hold_briefly(client);
+    });
 }

@@ -1,5 +1,6 @@
 //! Threads of one process pass a lease among themselves, and starve nobody by it.
 
+use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -224,11 +225,9 @@ fn waits_that_run_out_in_the_local_queue_leave_no_lease_behind() {
     until("nothing is left", || server.keys().is_empty());
 }
 
-/// Runs in a child of the next test: threads pass one short lease around, until none can.
-#[test]
-#[ignore = "a part of another test"]
-fn passes_a_lease_around() {
-    let client = Client::connect(&std::env::var("QUORUM").unwrap()).unwrap();
+/// Threads pass one short lease around, and stop their process while it is between two of them.
+fn pass_a_lease_around(url: &str) {
+    let client = Client::connect(url).unwrap();
     for _ in 0..3 {
         let (mutex, client) = (client.mutex(KEY).ttl(ms(60)), client.clone());
         thread::spawn(move || {
@@ -250,12 +249,11 @@ fn passes_a_lease_around() {
 
 #[test]
 fn a_lease_that_runs_out_between_two_threads_does_not_stop_the_local_queue() {
+    if let Some(url) = child::input() {
+        return pass_a_lease_around(&url);
+    }
     let deployment = Deployment::start(Topology::Quorum(3));
-    let mut child = std::process::Command::new(std::env::current_exe().unwrap())
-        .args(["passes_a_lease_around", "--ignored"])
-        .env("QUORUM", deployment.url())
-        .spawn()
-        .unwrap();
+    let mut child = child::this_test(&deployment.url()).stdout(Stdio::null()).spawn().unwrap();
     while child.try_wait().unwrap().is_none() {
         thread::sleep(ms(100));
         kill_process(Pid::from_child(&child), Signal::CONT).unwrap();

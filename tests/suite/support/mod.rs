@@ -1,5 +1,6 @@
 //! What the tests of one server share.
 
+pub(crate) mod child;
 pub(crate) mod clock;
 pub(crate) mod is;
 pub(crate) mod script;
