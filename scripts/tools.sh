@@ -10,6 +10,13 @@ as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
+# side_by_side FUNCTION FUNCTION
+# Runs both at once and to their ends, and fails if either does. It is a pipeline, because with `&` a
+# function and all that it starts would ignore Ctrl-C.
+side_by_side() {
+    { { "$1" >&3 3>&-; echo passed; } | { "$2" </dev/null 3>&-; [ "$(cat)" = passed ]; }; } 3>&1
+}
+
 # need PROGRAM DEBIAN_PACKAGE HOMEBREW_FORMULA CONDA_PACKAGE
 need() {
     if has "$1"; then
@@ -35,20 +42,25 @@ need_redis() {
     [ -n "${REDIS_SERVER:-}" ] || need redis-server redis-server redis redis-server
 }
 
-# The lock clients of other languages that the tests contend with, and a way to skew a clock.
+# The Redis clients of other languages that the tests contend with. Each version has a folder of its own.
+redis_py=7.4.1
+node_redis=5.12.5
+python_packages=$tools/redis-py-$redis_py
+node_prefix=$tools/node-redis-$node_redis
+
+# Those clients, and a way to skew a clock.
 need_test_tools() {
     need faketime faketime libfaketime libfaketime
     need python3 python3 python python
     need npm npm node nodejs
-    export PYTHONPATH="$tools/python" NODE_PATH="$tools/node/node_modules"
-    if [ ! -d "$PYTHONPATH/redis" ]; then
+    if [ ! -d "$python_packages/redis" ]; then
         need pip3 python3-pip python pip
-        echo "installing redis-py in $PYTHONPATH" >&2
-        pip3 install -q --disable-pip-version-check --target "$PYTHONPATH" 'redis>=5,<8'
+        echo "installing redis-py in $python_packages" >&2
+        pip3 install -q --disable-pip-version-check --target "$python_packages" "redis==$redis_py"
     fi
-    if [ ! -d "$NODE_PATH/redis" ]; then
-        echo "installing node-redis in $NODE_PATH" >&2
-        npm install --silent --prefix "$tools/node" redis@5
+    if [ ! -d "$node_prefix/node_modules/redis" ]; then
+        echo "installing node-redis in $node_prefix" >&2
+        npm install --silent --prefix "$node_prefix" "redis@$node_redis"
     fi
 }
 
