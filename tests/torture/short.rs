@@ -1,6 +1,7 @@
 //! A few seconds of torture on each deployment. `scripts/torture` runs it for longer.
 //!
-//! Each run keeps a core busy, so they go in two groups and not all at once.
+//! Each run keeps a core busy, so they go in two groups and not all at once. They are not in the
+//! suite, whose timed tests they would starve.
 
 use std::process::Command;
 
@@ -15,18 +16,23 @@ fn torture(deployment: &str, fault: &str) {
 }
 
 #[test]
-fn without_replicas() {
+fn on_one_server_and_on_sentinel() {
     torture("single", "Restart");
-    torture("durable", "Restart");
-    torture("tls", "Restart");
-    torture("quorum", "Restart");
-    torture("cache-ttl", "Restart");
-    torture("cache-lru", "Restart");
+    torture("sentinel", "FailOver");
 }
 
 #[test]
-fn with_replicas() {
-    torture("named", "FailOver");
-    torture("sentinel", "FailOver");
+fn on_a_full_cache_and_on_a_cluster() {
+    torture("cache-ttl", "Restart");
     torture("cluster", "MoveSlot");
+}
+
+#[test]
+#[ignore = "run by scripts/release"]
+fn on_the_other_deployments() {
+    torture("durable", "Restart");
+    torture("tls", "Restart");
+    torture("quorum", "Restart");
+    torture("cache-lru", "Restart");
+    torture("named", "FailOver");
 }

@@ -1,4 +1,7 @@
 //! One contract, for every kind of lock on every deployment.
+//!
+//! Of the full caches and the stand-ins, every commit gets the two whose ways no other test meets: a quorum
+//! that evicts, and a proxy that refuses keys of several slots. The proxy's server is a full cache too.
 
 mod backend;
 mod cases;
@@ -255,16 +258,19 @@ fn on_a_quorum() {
 }
 
 #[test]
+#[ignore = "run by scripts/release"]
 fn on_a_full_cache_under_volatile_ttl() {
     contract_while_evicting(Topology::Single, "volatile-ttl");
 }
 
 #[test]
+#[ignore = "run by scripts/release"]
 fn on_a_full_cache_under_volatile_lru() {
     contract_while_evicting(Topology::Single, "volatile-lru");
 }
 
 #[test]
+#[ignore = "run by scripts/release"]
 fn on_a_cluster_of_full_caches() {
     contract_while_evicting(Topology::ClusterWithoutReplicas, "volatile-lfu");
 }
@@ -275,6 +281,7 @@ fn on_a_quorum_of_full_caches() {
 }
 
 #[test]
+#[ignore = "run by scripts/release"]
 fn on_a_stand_in_for_elasticache_serverless() {
     contract_on_a_stand_in(Service::ElastiCacheServerless, "?replicas=0");
 }
@@ -285,6 +292,7 @@ fn on_a_stand_in_for_redis_cloud() {
 }
 
 #[test]
+#[ignore = "run by scripts/release"]
 fn on_a_stand_in_for_azure_cache() {
     contract_on_a_stand_in(Service::AzureCache, "");
 }
