@@ -12,7 +12,7 @@ mod replicas;
 mod restarts;
 mod routine_work;
 mod sentinel;
-mod sentinel_witnesses;
+mod sentinel_sources;
 mod tls;
 
 use std::time::Duration;

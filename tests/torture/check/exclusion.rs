@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::loss::PASSING;
-use super::{Breach, Verdict, excuse};
+use super::{Breach, Verdict, unavoidable};
 use crate::history::{Effect, Fault, History, Hold, Mode, Outcome, Time};
 use crate::kind::{Kind, MIN_HOLD, PERMITS};
 
@@ -79,7 +79,8 @@ fn excuse_for<'a>(earlier: &Claim, later: &Claim, history: &'a History) -> Optio
     let mut past = history.faults.iter().filter(|fault| fault.span.start < later.hold.granted);
     past.rfind(|fault| {
         let ended_in_time = |claim: &Claim| {
-            excuse::deadline(claim.hold, fault, history).is_some_and(|limit| claim.end() <= limit)
+            unavoidable::deadline(claim.hold, fault, history)
+                .is_some_and(|limit| claim.end() <= limit)
         };
         ended_in_time(earlier) || (earlier.hold.granted > fault.span.start && ended_in_time(later))
     })
@@ -101,7 +102,7 @@ fn fenced_side_by_side(earlier: &Hold, later: &Hold, history: &History) -> bool 
 fn on_two_primaries(sleeper: &Hold, notifier: &Hold, history: &History) -> bool {
     history.faults.iter().any(|fault| {
         Some(fault.span.start) < sleeper.timed_out
-            && excuse::deadline(notifier, fault, history)
+            && unavoidable::deadline(notifier, fault, history)
                 .is_some_and(|limit| notifier.granted <= limit)
     })
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::outage::disturbed;
-use super::{Breach, excuse};
+use super::{Breach, unavoidable};
 use crate::history::{Effect, Fault, History, Hold, Outcome, Span, Time};
 use crate::kind::Kind;
 
@@ -60,7 +60,7 @@ fn may_have_dropped(fault: &Fault, hold: &Hold, noticed: Time, history: &History
     };
     // The old primary can grant for as long as an overlap may last.
     let was_in_reach = hold.granted.saturating_sub(hold.ttl) < fault.span.end
-        || excuse::deadline(hold, fault, history).is_some_and(|limit| hold.granted <= limit);
+        || unavoidable::deadline(hold, fault, history).is_some_and(|limit| hold.granted <= limit);
     hits && fault.span.start < noticed && was_in_reach
 }
 

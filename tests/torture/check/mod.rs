@@ -1,12 +1,12 @@
 //! Holds a history to the promises.
 
 mod exclusion;
-mod excuse;
 mod gates;
 mod loss;
 mod outage;
 #[cfg(test)]
 mod tests;
+mod unavoidable;
 
 use std::collections::BTreeMap;
 use std::fmt;
