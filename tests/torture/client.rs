@@ -23,7 +23,7 @@ pub(crate) struct ClientConfig {
     pub(crate) client: usize,
     pub(crate) seed: u64,
     pub(crate) kinds: Vec<Kind>,
-    pub(crate) standing_ttls: [Duration; 2],
+    pub(crate) continuous_ttls: [Duration; 2],
     pub(crate) url: String,
     pub(crate) store_url: String,
     pub(crate) journal: PathBuf,
@@ -62,7 +62,7 @@ pub(crate) fn run(config: &ClientConfig) {
         if config.client == STEADY {
             for &kind in config.kinds.iter().filter(|kind| kind.is_long()) {
                 for (key, index) in kind.keys().into_iter().zip(THREADS..) {
-                    let ttl = config.standing_ttls[index as usize % config.standing_ttls.len()];
+                    let ttl = config.continuous_ttls[index as usize % config.continuous_ttls.len()];
                     scope.spawn(move || actor(index).stand(kind, &key, ttl));
                 }
             }

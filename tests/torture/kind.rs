@@ -44,8 +44,8 @@ pub(crate) enum Kind {
     /// Barriers of two, for a few rounds
     Barrier,
     /// Locks that one process holds for the whole run, and the others try to take
-    Standing,
-    /// As standing, but held and left free for seconds at a time, so that a replica can miss a grant
+    Continuous,
+    /// As continuous, but held and left free for seconds at a time, so that a replica can miss a grant
     Intermittent,
 }
 
@@ -64,7 +64,7 @@ impl Kind {
 
     /// Whether one process holds it with a long `ttl`, while the others only try it.
     pub(crate) fn is_long(self) -> bool {
-        matches!(self, Self::Standing | Self::Intermittent)
+        matches!(self, Self::Continuous | Self::Intermittent)
     }
 
     /// Whether threads ever wait for it without a limit. The others can stay taken or closed for long.
@@ -80,7 +80,7 @@ impl Kind {
                 return vec![format!("{self:?}:{}", now().as_millis() / EPOCH.as_millis())];
             }
             Self::Mutex | Self::Several => (Self::Mutex, 4),
-            Self::Standing | Self::Intermittent => (self, 4),
+            Self::Continuous | Self::Intermittent => (self, 4),
             Self::MaxHold | Self::Monitor => (self, 1),
             _ => (self, 2),
         };

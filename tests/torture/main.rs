@@ -44,7 +44,7 @@ struct Options {
     /// What to break [default: all that the deployment has]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     faults: Vec<FaultKind>,
-    /// Redis's own timeouts and delays, default clients, and standing locks of 10 s and 60 s
+    /// Redis's own timeouts and delays, default clients, and continuous locks of 10 s and 60 s
     #[arg(long)]
     stock: bool,
     /// Replicas for each primary [default: as the deployment says]
@@ -101,9 +101,9 @@ fn main() -> ExitCode {
         println!(
             "  the holder of the long locks was stalled or cut off for {share:.0}% of the run"
         );
-        if !verdict.excused.is_empty() {
-            print!("  excused overlaps, by fault:");
-            print_counts(verdict.excused.iter());
+        if !verdict.unavoidable.is_empty() {
+            print!("  unavoidable overlaps, by fault:");
+            print_counts(verdict.unavoidable.iter());
         }
         if !verdict.violations.is_empty() {
             print!("  violations:");

@@ -95,7 +95,7 @@ impl<'a> Actor<'a> {
         self.record();
     }
 
-    /// Holds `key` until it is lost or its turn is over, and takes it again. A standing lock's turn
+    /// Holds `key` until it is lost or its turn is over, and takes it again. A continuous lock's turn
     /// is the whole run.
     pub(crate) fn stand(mut self, kind: Kind, key: &str, ttl: Duration) {
         let context = self.context;
@@ -149,7 +149,7 @@ impl<'a> Actor<'a> {
                 }
                 taken => (taken?, Mode::Exclusive),
             },
-            Kind::Mutex | Kind::Monitor | Kind::Standing | Kind::Intermittent => {
+            Kind::Mutex | Kind::Monitor | Kind::Continuous | Kind::Intermittent => {
                 (mutex.lock()?, Mode::Exclusive)
             }
             Kind::Fair => (mutex.fair(true).lock()?, Mode::Exclusive),

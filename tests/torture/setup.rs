@@ -119,9 +119,9 @@ impl Setup {
         })
     }
 
-    /// The `ttl`s of the standing locks, shortest first. Two thirds of 9 s outlast a quick failover,
+    /// The `ttl`s of the continuous locks, shortest first. Two thirds of 9 s outlast a quick failover,
     /// and 15 s is more than a client ever trusts a lease that a replica has not confirmed.
-    pub(crate) fn standing_ttls(self) -> [Duration; 2] {
+    pub(crate) fn continuous_ttls(self) -> [Duration; 2] {
         let seconds = match self.settings {
             Settings::Quick if self.target.has_replicas() => [9, 15],
             Settings::Quick => [9, 9],
@@ -130,7 +130,7 @@ impl Setup {
         seconds.map(Duration::from_secs)
     }
 
-    /// The length of the longest faults, which outlast the failure timeout and a standing lock.
+    /// The length of the longest faults, which outlast the failure timeout and a continuous lock.
     pub(crate) fn longest_fault(self) -> Duration {
         match self.settings {
             Settings::Quick => Duration::from_secs(12),
@@ -140,6 +140,6 @@ impl Setup {
 
     /// How long the clients get to finish, and their keys to expire, once the faults are over.
     pub(crate) fn patience(self) -> Duration {
-        WAIT_LIMIT / 2 + self.standing_ttls()[1]
+        WAIT_LIMIT / 2 + self.continuous_ttls()[1]
     }
 }

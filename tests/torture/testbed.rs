@@ -99,7 +99,7 @@ impl Testbed {
             client,
             seed: fastrand::Rng::with_seed(self.seed ^ (number << 32)).u64(..),
             kinds: self.kinds.clone(),
-            standing_ttls: self.setup.standing_ttls(),
+            continuous_ttls: self.setup.continuous_ttls(),
             url: self.hosts[client].url(&self.deployment, &self.setup.query()),
             store_url: self.store.url(),
             journal: self.dir.join(format!("client-{client}-{number}")),

@@ -17,7 +17,7 @@ pub(crate) struct Totals {
     restarts: usize,
     /// Each is a violation too.
     needless_losses: usize,
-    excused_overlaps: usize,
+    unavoidable_overlaps: usize,
     violations: usize,
 }
 
@@ -36,7 +36,7 @@ impl Totals {
         }
         self.restarts += faults.iter().filter(|fault| fault.what == FaultKind::Restart).count();
         self.needless_losses += verdict.needless_losses();
-        self.excused_overlaps += verdict.excused.len();
+        self.unavoidable_overlaps += verdict.unavoidable.len();
         self.violations += verdict.violations.len();
     }
 
@@ -50,6 +50,10 @@ impl fmt::Display for Totals {
         write!(f, "{} sections ({} lost), {} faults, ", self.sections, self.losses, self.faults)?;
         write!(f, "{} failovers ({} holds lasted through one), ", self.failovers, self.survivals)?;
         write!(f, "{} restarts, {} needless losses, ", self.restarts, self.needless_losses)?;
-        write!(f, "{} excused overlaps, {} violations", self.excused_overlaps, self.violations)
+        write!(
+            f,
+            "{} unavoidable overlaps, {} violations",
+            self.unavoidable_overlaps, self.violations
+        )
     }
 }

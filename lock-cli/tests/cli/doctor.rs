@@ -72,7 +72,7 @@ fn distance_and_silence_are_reported() {
 }
 
 #[test]
-fn every_primary_is_examined_though_one_evicts() {
+fn every_primary_is_checked_though_one_evicts() {
     let cluster = Deployment::start(Topology::Cluster);
     let evicting = cluster.primaries()[1];
     evicting.run(&["CONFIG", "SET", "maxmemory", "1gb"]);

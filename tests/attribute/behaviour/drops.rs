@@ -7,13 +7,13 @@ use redis_synchronized::{redis_synchronized, testing};
 
 use crate::{is_locked, panic_message};
 
-/// The names of the witnesses that dropped, in order, and whether `key` was locked just then.
+/// The names of the tracked values that dropped, in order, and whether `key` was locked just then.
 struct Log {
     key: &'static str,
     drops: RefCell<Vec<(&'static str, bool)>>,
 }
 
-struct Witness<'a>(&'a Log, &'static str);
+struct Tracked<'a>(&'a Log, &'static str);
 
 impl Log {
     fn new(key: &'static str) -> Self {
@@ -22,12 +22,12 @@ impl Log {
         Self { key, drops }
     }
 
-    fn witness(&self, name: &'static str) -> Witness<'_> {
-        Witness(self, name)
+    fn track(&self, name: &'static str) -> Tracked<'_> {
+        Tracked(self, name)
     }
 }
 
-impl Drop for Witness<'_> {
+impl Drop for Tracked<'_> {
     fn drop(&mut self) {
         let Self(log, name) = *self;
         log.drops.borrow_mut().push((name, is_locked(log.key)));
@@ -43,17 +43,17 @@ macro_rules! twins {
     };
 }
 
-impl<'a> Witness<'a> {
+impl<'a> Tracked<'a> {
     twins! {
         (self, used: Self, _unused: Self, _: Self, (_part, _): (Self, Self), last: Self) -> usize {
-            let _local = last.0.witness("local");
-            used.0.witness("temporary").1.len() + self.1.len()
+            let _local = last.0.track("local");
+            used.0.track("temporary").1.len() + self.1.len()
         }
     }
 
     fn call(log: &'a Log, method: fn(Self, Self, Self, Self, (Self, Self), Self) -> usize) {
         let names = ["self", "used", "unused", "_", "part", "rest", "last"];
-        let [this, used, unused, wildcard, part, rest, last] = names.map(|name| log.witness(name));
+        let [this, used, unused, wildcard, part, rest, last] = names.map(|name| log.track(name));
         method(this, used, unused, wildcard, (part, rest), last);
     }
 }
@@ -61,11 +61,11 @@ impl<'a> Witness<'a> {
 #[test]
 fn parameters_and_temporaries_drop_under_the_lock_in_their_usual_order() {
     let log = Log::new("drops:order");
-    Witness::call(&log, Witness::plain);
+    Tracked::call(&log, Tracked::plain);
     let usual = log.drops.take();
     assert_eq!(usual.len(), 9);
 
-    Witness::call(&log, Witness::locked);
+    Tracked::call(&log, Tracked::locked);
     let expected: Vec<_> = usual.iter().map(|&(name, _)| (name, true)).collect();
     assert_eq!(log.drops.take(), expected);
     assert!(!is_locked(log.key));
@@ -73,13 +73,13 @@ fn parameters_and_temporaries_drop_under_the_lock_in_their_usual_order() {
 
 #[test]
 fn a_self_that_the_body_never_names_drops_under_the_lock() {
-    struct Job<'a>(Witness<'a>);
+    struct Job<'a>(Tracked<'a>);
     impl Job<'_> {
         #[redis_synchronized(key = "drops:self")]
         fn finish(self) {}
     }
     let log = Log::new("drops:self");
-    let job = Job(log.witness("job"));
+    let job = Job(log.track("job"));
     assert_eq!(job.0.1, "job");
     job.finish();
     assert_eq!(log.drops.take(), [("job", true)]);
@@ -88,7 +88,7 @@ fn a_self_that_the_body_never_names_drops_under_the_lock() {
 #[test]
 fn every_way_out_releases_after_the_parameters_drop() {
     #[redis_synchronized(key = "drops:exits")]
-    fn leave(way: &str, _witness: Witness) -> io::Result<()> {
+    fn leave(way: &str, _tracked: Tracked) -> io::Result<()> {
         match way {
             "return" => return Ok(()),
             "?" => Err(io::Error::other(way))?,
@@ -98,7 +98,7 @@ fn every_way_out_releases_after_the_parameters_drop() {
     }
     let log = Log::new("drops:exits");
     for way in ["end", "return", "?", "panic"] {
-        let call = || leave(way, log.witness(way));
+        let call = || leave(way, log.track(way));
         if way == "panic" {
             assert!(panic_message(std::panic::AssertUnwindSafe(call)).contains("panic"));
         } else {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kit::{Admin, Deployment, Relay, Server, Topology, until, until_some};
 use redis_synchronized::{Client, ErrorKind};
 
-use super::{ends_without_witnesses, outlasts_a_dead_replica, refused, survives};
+use super::{ends_without_sources, outlasts_a_dead_replica, refused, survives};
 use crate::support::*;
 
 const TTL: Duration = Duration::from_millis(1200);
@@ -47,13 +47,13 @@ fn locks_outlast_a_dead_replica() {
 fn a_primary_that_is_cut_off_from_its_replica_and_its_peers_keeps_no_lock() {
     let deployment = start_with_stock_timeout();
     let (own, primaries) = (deployment.primary_of(KEY).port(), deployment.primaries());
-    ends_without_witnesses(&deployment, || {
+    ends_without_sources(&deployment, || {
         primaries.into_iter().filter(|primary| primary.port() != own).for_each(Server::stop);
     });
 }
 
 #[test]
-fn an_excuse_is_shorter_than_the_time_to_detect_a_failure() {
+fn a_primary_proof_is_shorter_than_the_time_to_detect_a_failure() {
     let deployment = Deployment::start_with(Topology::Cluster, &["--cluster-node-timeout", "3000"]);
     deployment.cut_off(KEY);
     assert!(hold(&deployment.client()).remaining() < Duration::from_secs(3));
@@ -71,7 +71,7 @@ fn a_node_that_has_not_heard_of_a_replica_does_not_lower_the_confirmations() {
     throughout(PROMPTLY * 2, || {
         guards.push(client.mutex(format!("{{{KEY}}}{}", guards.len())).ttl(LONG).lock().unwrap());
     });
-    // On a busy machine the replica can be slow, and be excused for a while.
+    // On a busy machine the replica can be slow, and be left out for a while.
     let grants = guards.iter().filter(|guard| guard.watch().lease_length() == LONG).count() as u32;
     let stats: redis::InfoDict = primary.query(&["INFO", "commandstats"]);
     let waits: String = stats.get("cmdstat_wait").unwrap_or_default();

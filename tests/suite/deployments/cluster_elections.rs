@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use kit::{Admin, Deployment, Network, Server, Topology, until};
 
-use super::until_excused;
+use super::until_left_out;
 use crate::support::*;
 
 const NODE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -46,7 +46,7 @@ fn a_lease_ends_before_a_replica_that_came_from_another_primary_is_elected() {
     // The replica that has the lock stays in step, and the new one never syncs.
     primary.run(&["ACL", "SETUSER", "default", "-psync", "-sync"]);
     moved.run(&["CLUSTER", "REPLICATE", &id(primary)]);
-    until_excused(&held);
+    until_left_out(&held);
     for voter in other_primaries(&deployment, primary) {
         until("the voter knows of the move", || {
             voter.query::<Vec<String>>(&["CLUSTER", "REPLICAS", &id(primary)]).len() == 2
@@ -65,29 +65,29 @@ fn a_lease_ends_before_a_replica_that_came_from_another_primary_is_elected() {
 /// A node counts a failure report for twice the node timeout, and a primary votes on that node's
 /// verdict even while it can reach the one that is said to have failed.
 #[test]
-fn a_holder_is_told_when_its_witness_votes_on_a_stale_failure_report() {
+fn a_holder_is_told_when_its_source_votes_on_a_stale_failure_report() {
     let deployment = start();
     let network = Network::prepare(&deployment);
     let primary = deployment.primary_of(KEY);
     let replica = deployment.replicas_of(primary)[0];
-    let [witness, other] = other_primaries(&deployment, primary)[..] else { unreachable!() };
+    let [source, other] = other_primaries(&deployment, primary)[..] else { unreachable!() };
     deployment.cut_off(KEY);
     let _replica_link = network.stall(&deployment, primary, replica);
     until("the replica suspects it", || flags(replica, primary) == "master,fail?");
-    let witness_link = network.stall(&deployment, primary, witness);
-    until("the witness has reported it", || {
+    let source_link = network.stall(&deployment, primary, source);
+    until("the source has reported it", || {
         replica.query::<u32>(&["CLUSTER", "COUNT-FAILURE-REPORTS", &id(primary)]) == 1
     });
 
-    // The witness finds the primary again, and the replica does not hear of that.
-    let retraction = network.stall(&deployment, witness, replica);
-    drop(witness_link);
+    // The source finds the primary again, and the replica does not hear of that.
+    let retraction = network.stall(&deployment, source, replica);
+    drop(source_link);
     let other_link = network.stall(&deployment, primary, other);
-    until("the witness has found it", || flags(witness, primary) == "master");
+    until("the source has found it", || flags(source, primary) == "master");
     let held = hold(&primary.client());
     let fence = held.fence().unwrap();
     until("the replica has a majority of reports", || flags(replica, primary) == "master,fail");
-    assert_eq!(flags(witness, primary), "master");
+    assert_eq!(flags(source, primary), "master");
     held.check().unwrap();
     drop((retraction, other_link));
 

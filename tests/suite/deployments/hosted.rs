@@ -15,14 +15,14 @@ fn a_listed_replica_without_wait_is_an_error_that_names_the_setting() {
 }
 
 #[test]
-fn a_hidden_replica_confirms_each_grant_and_is_excused_while_it_is_away() {
+fn a_hidden_replica_confirms_each_grant_and_is_left_out_while_it_is_away() {
     let stand_in = StandIn::start(Service::AzureCache);
     let replica = &stand_in.deployment().servers()[1];
     let client = Client::connect(&stand_in.url()).unwrap();
     let guard = hold(&client);
     assert!(replica.keys().iter().any(|key| key.starts_with(&format!("{KEY}:~record:"))));
     replica.stop();
-    until("the lease rests on an excuse", || guard.watch().lease_length() <= TRUSTED);
+    until("the lease rests on a primary proof", || guard.watch().lease_length() <= TRUSTED);
     client.mutex("other").wait(PROMPTLY).lock().unwrap().unlock().unwrap();
     guard.unlock().unwrap();
 }

@@ -88,10 +88,10 @@ fn survives(deployment: &Deployment, failover: impl FnOnce()) {
     assert!(waiter.join().unwrap().unwrap() > fence);
 }
 
-/// Waits until the lease of `guard` rests on an excuse for a missing replica.
+/// Waits until the lease of `guard` rests on a primary proof, with a missing replica left out.
 #[track_caller]
-fn until_excused(guard: &OwnedGuard) {
-    until("the replica is excused", || guard.watch().lease_length() <= TRUSTED);
+fn until_left_out(guard: &OwnedGuard) {
+    until("the replica is left out", || guard.watch().lease_length() <= TRUSTED);
     guard.check().unwrap();
 }
 
@@ -100,7 +100,7 @@ fn outlasts_a_dead_replica(deployment: &Deployment, replica: &Server) {
     let client = deployment.client();
     let held = hold(&client);
     replica.stop();
-    until_excused(&held);
+    until_left_out(&held);
     for client in [&client, &deployment.client()] {
         let new = client.mutex(format!("{{{KEY}}}new")).ttl(LONG).try_lock().unwrap().unwrap();
         assert!(new.remaining() <= TRUSTED, "it is trusted for {:?}", new.remaining());
@@ -111,12 +111,13 @@ fn outlasts_a_dead_replica(deployment: &Deployment, replica: &Server) {
     held.unlock().unwrap();
 }
 
-/// An excused lock ends within [`TRUSTED`] once the witnesses are gone, though its primary answers.
-fn ends_without_witnesses(deployment: &Deployment, silence_witnesses: impl FnOnce()) {
+/// A lock that rests on a primary proof ends within [`TRUSTED`] once the sources are gone, though its
+/// primary answers.
+fn ends_without_sources(deployment: &Deployment, silence_sources: impl FnOnce()) {
     let (client, other) = (deployment.client(), deployment.client());
     deployment.cut_off(KEY);
     let held = hold(&client);
-    silence_witnesses();
-    assert!(held.watch().wait_for(TRUSTED + SLACK), "it outlasted its excuse");
+    silence_sources();
+    assert!(held.watch().wait_for(TRUSTED + SLACK), "it outlasted its proof");
     assert_fails(other.mutex(format!("{{{KEY}}}new")).try_lock(), ErrorKind::Unavailable, "Redis");
 }

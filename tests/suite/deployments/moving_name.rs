@@ -7,7 +7,7 @@ use std::time::Duration;
 use kit::{Admin, Relay, Request, Server, is_linked, until};
 use redis_synchronized::{Client, ErrorKind, OwnedGuard};
 
-use super::{TRUSTED, until_excused};
+use super::{TRUSTED, until_left_out};
 use crate::support::*;
 
 /// A primary behind a name, and its replica at an address that clients cannot reach.
@@ -63,7 +63,7 @@ fn a_lock_ends_when_its_name_moves_to_a_server_that_is_out_of_reach() {
     let named = Named::start();
     let held = hold(&named.client());
     named.new.stop();
-    until_excused(&held);
+    until_left_out(&held);
     named.name.retarget(named.new.port());
     assert!(held.watch().wait_for(TRUSTED * 2), "it is held on a server that nobody else finds");
 }
@@ -74,7 +74,7 @@ fn a_lock_ends_when_its_name_moves_to_a_server_that_turns_the_holder_away() {
     let held = hold(&named.client());
     named.new.run(&["REPLICAOF", "NO", "ONE"]);
     named.new.run(&["CONFIG", "SET", "requirepass", "rotated"]);
-    until_excused(&held);
+    until_left_out(&held);
     named.name.retarget(named.new.port());
     assert!(held.watch().wait_for(TRUSTED * 2), "it is held on a server that nobody else finds");
 }
@@ -89,7 +89,7 @@ fn early_rival(old: &Server, new: &Server, query: &str) -> (Client, Relay) {
 }
 
 #[test]
-fn a_deposed_primary_that_restarts_empty_grants_only_on_an_excuse() {
+fn a_deposed_primary_that_restarts_empty_grants_only_on_a_primary_proof() {
     let named = Named::start();
     // The pause after the restart would otherwise be as long as the lock.
     let client = connect(&named.name.url(), "restart_grace=1s");
@@ -157,7 +157,7 @@ fn held_behind_lagging_dns() -> (Named, OwnedGuard) {
     let client = named.client();
     named.new.run(&["REPLICAOF", "NO", "ONE"]);
     let held = hold(&client);
-    until_excused(&held);
+    until_left_out(&held);
     (named, held)
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use kit::{Admin, Deployment, Relay, Server, Topology, is_linked, until, until_some};
 use redis_synchronized::{Client, ErrorKind};
 
-use super::{TRUSTED, outlasts_a_dead_replica, until_excused};
+use super::{TRUSTED, outlasts_a_dead_replica, until_left_out};
 use crate::support::*;
 
 fn start() -> Deployment {
@@ -16,7 +16,7 @@ fn start() -> Deployment {
 fn grants_hand_overs_and_fences_are_on_the_replicas_before_they_count() {
     let deployment = start();
     let [primary, replica, _] = deployment.servers() else { unreachable!() };
-    // With a fixed number, no replica is ever excused.
+    // With a fixed number, no replica is ever left out.
     let [client, other] = [(); 2].map(|()| connect(&deployment.url(), "replicas=2"));
     let guard = client.mutex("k").lock().unwrap();
     let mutex = other.mutex("k");
@@ -88,7 +88,7 @@ fn a_replica_that_has_recovered_is_soon_waited_for_again() {
     let (client, replica) = (deployment.client(), &deployment.servers()[1]);
     hold(&client).unlock().unwrap();
     replica.pause();
-    until_excused(&hold(&client));
+    until_left_out(&hold(&client));
     replica.resume();
     // The manual allows a failover to it after 2 s.
     let back = Instant::now();
@@ -97,7 +97,7 @@ fn a_replica_that_has_recovered_is_soon_waited_for_again() {
 }
 
 #[test]
-fn a_replica_that_reports_but_is_too_slow_is_excused() {
+fn a_replica_that_reports_but_is_too_slow_is_left_out() {
     let primary = Server::start_with(["--repl-diskless-sync-delay", "0"]);
     let (link, replica) = (Relay::opaque(primary.port()), Server::start());
     replica.run(&["REPLICAOF", "127.0.0.1", &link.port().to_string()]);
@@ -105,7 +105,7 @@ fn a_replica_that_reports_but_is_too_slow_is_excused() {
     let client = primary.client();
     until("it confirms", || hold(&client).watch().lease_length() == LONG);
     link.delay(ms(800));
-    until_excused(&hold(&client));
+    until_left_out(&hold(&client));
 }
 
 #[test]
@@ -240,7 +240,7 @@ fn a_replica_that_restarts_on_its_own_from_its_snapshot_is_no_successor() {
     replica.restart();
 
     assert!(!held.watch().wait_for(TRUSTED + TTL * 2), "{:?}", held.check());
-    until_excused(&held);
+    until_left_out(&held);
 }
 
 #[test]

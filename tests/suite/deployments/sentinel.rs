@@ -7,7 +7,7 @@ use kit::{Admin, Deployment, Topology, until};
 use redis_synchronized::{Client, ErrorKind};
 
 use super::{
-    TRUSTED, ends_without_witnesses, outlasts_a_dead_replica, refused, survives, until_excused,
+    TRUSTED, ends_without_sources, outlasts_a_dead_replica, refused, survives, until_left_out,
 };
 use crate::support::*;
 
@@ -55,9 +55,7 @@ fn locks_outlast_a_dead_replica() {
 #[test]
 fn a_primary_that_is_cut_off_with_one_sentinel_keeps_no_lock() {
     let deployment = start();
-    ends_without_witnesses(&deployment, || {
-        deployment.sentinels()[1..].iter().for_each(Admin::pause)
-    });
+    ends_without_sources(&deployment, || deployment.sentinels()[1..].iter().for_each(Admin::pause));
 }
 
 #[test]
@@ -96,7 +94,7 @@ fn a_long_lock_that_is_released_on_the_deposed_primary_is_released_on_its_succes
 }
 
 #[test]
-fn sentinels_that_are_not_in_the_url_are_witnesses_for_the_user_that_redis_recommends() {
+fn sentinels_that_are_not_in_the_url_are_sources_for_the_user_that_redis_recommends() {
     let deployment = start();
     let user = "ACL SETUSER app on >secret -@all +auth +hello +ping +role +sentinel|get-master-addr-by-name \
                 +sentinel|master +sentinel|myid +sentinel|replicas +sentinel|sentinels";
@@ -107,7 +105,7 @@ fn sentinels_that_are_not_in_the_url_are_witnesses_for_the_user_that_redis_recom
         .url_through(&deployment.ports()[..1], "sentinel_user=app&sentinel_password=secret");
     let held = hold(&Client::connect(&url).unwrap());
     deployment.servers()[1].stop();
-    until_excused(&held);
+    until_left_out(&held);
 }
 
 #[test]
@@ -181,11 +179,11 @@ fn a_deposed_primary_counts_as_soon_as_it_follows() {
     let held = deployment.client().mutex(KEY).ttl(LONG).lock_owned().unwrap();
     assert_eq!(held.watch().lease_length(), LONG);
     old.pause();
-    until_excused(&held);
+    until_left_out(&held);
 }
 
 #[test]
-fn a_dead_replica_is_excused_only_on_the_word_of_a_majority() {
+fn a_dead_replica_is_left_out_only_on_the_word_of_a_majority() {
     let deployment = start();
     let client = deployment.client();
     let replicas = deployment.replicas_of(deployment.primary_of("k"));

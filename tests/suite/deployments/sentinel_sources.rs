@@ -1,4 +1,4 @@
-//! Sentinels that are stuck, reset or cut off: whose word excuses a replica, and ends a pause.
+//! Sentinels that are stuck, reset or cut off: whose word proves the primary, and ends a pause.
 
 use std::collections::HashMap;
 use std::thread;
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use kit::{Admin, Deployment, Fault, Network, Relay, Server, Topology, until};
 use redis_synchronized::{Client, ErrorKind};
 
-use super::{TRUSTED, ends_without_witnesses, until_excused};
+use super::{TRUSTED, ends_without_sources, until_left_out};
 use crate::support::*;
 
 const SERVICE: &str = Deployment::SERVICE;
@@ -51,7 +51,7 @@ fn a_sentinel_that_is_reset_while_it_is_cut_off_with_the_primary_is_no_majority(
     let deployment = Deployment::start(Topology::Sentinel);
     let [alone, others @ ..] = deployment.sentinels() else { unreachable!() };
     let knows_one = Client::connect(&deployment.url_through(&[alone.port()], "")).unwrap();
-    ends_without_witnesses(&deployment, || {
+    ends_without_sources(&deployment, || {
         others.iter().for_each(Server::stop);
         alone.run(&["SENTINEL", "RESET", SERVICE]);
     });
@@ -70,7 +70,7 @@ fn a_reset_of_every_sentinel_forgets_a_dead_replica_and_a_dead_sentinel() {
     let held = hold(&deployment.client());
     dead.stop();
     deployment.servers()[1].stop();
-    until_excused(&held);
+    until_left_out(&held);
 
     for sentinel in living {
         sentinel.run(&["SENTINEL", "RESET", SERVICE]);
@@ -118,7 +118,7 @@ fn the_pause_after_a_promotion_that_one_sentinel_made_long_ago_counts_from_the_m
         let seen: Vec<Fields> = leader.query(&["SENTINEL", "REPLICAS", SERVICE]);
         seen.iter().any(|server| server["role-reported"] == "master")
     });
-    // Once the old primary follows, a grant needs no excuse.
+    // Once the old primary follows, a grant needs no primary proof.
     deployment.mend();
     let late = enter("b");
 

@@ -13,7 +13,7 @@ const WAIT: Duration = ms(500);
 fn assert_times_out_and_recovers(url: &str, start: impl FnOnce(), end: impl FnOnce()) {
     let mutex = connect(url, "timeout=1m").mutex(KEY).ttl(TTL);
     start();
-    // The first call has a standing connection, and the second must open one.
+    // The first call has an open connection, and the second must open one.
     for _ in 0..2 {
         let result = between(WAIT, WAIT + TTL, || mutex.try_lock_for(WAIT));
         assert!(!assert_fails(result, ErrorKind::Unavailable, "127.0.0.1").body_ran());

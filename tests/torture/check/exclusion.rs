@@ -39,15 +39,15 @@ pub(super) fn check(key: &str, holds: &[&Hold], history: &History, verdict: &mut
         let hold = claim.hold;
         inside.retain(|other| other.end() > hold.granted);
         if !has_room(inside.iter(), hold.mode) {
-            let excuse = |other: &Claim| excuse_for(other, &claim, history);
-            let rivals: Vec<_> = inside.iter().filter(|other| excuse(other).is_none()).collect();
+            let cause = |other: &Claim| cause_of_overlap(other, &claim, history);
+            let rivals: Vec<_> = inside.iter().filter(|other| cause(other).is_none()).collect();
             let valid = rivals.iter().copied().filter(|other| other.until > hold.granted);
             if !has_room(valid, hold.mode) {
                 found.push(Breach::Overlap.by((key, &inside, hold)));
             } else if !has_room(rivals.into_iter(), hold.mode) {
                 found.push(Breach::UnreportedLoss.by((key, &inside, hold)));
             } else {
-                verdict.excused.extend(inside.iter().find_map(excuse).map(|fault| fault.what));
+                verdict.unavoidable.extend(inside.iter().find_map(cause).map(|fault| fault.what));
             }
         }
         inside.push(claim);
@@ -75,7 +75,7 @@ pub(super) fn check(key: &str, holds: &[&Hold], history: &History, verdict: &mut
 /// The fault that let `later` in beside `earlier`, if the one whose key it took was over or told in
 /// time. Two primaries can both grant for a moment, so of two holds that began after a promotion
 /// either may be that one.
-fn excuse_for<'a>(earlier: &Claim, later: &Claim, history: &'a History) -> Option<&'a Fault> {
+fn cause_of_overlap<'a>(earlier: &Claim, later: &Claim, history: &'a History) -> Option<&'a Fault> {
     let mut past = history.faults.iter().filter(|fault| fault.span.start < later.hold.granted);
     past.rfind(|fault| {
         let ended_in_time = |claim: &Claim| {
@@ -95,7 +95,7 @@ fn fenced_side_by_side(earlier: &Hold, later: &Hold, history: &History) -> bool 
     });
     earlier.fence != later.fence
         && first.until + FENCE_AGE > later.asked
-        && excuse_for(&first, &second, history).is_some()
+        && cause_of_overlap(&first, &second, history).is_some()
 }
 
 /// Whether `sleeper` may have waited on one primary while `notifier` had its lock from another.

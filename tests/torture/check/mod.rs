@@ -57,7 +57,7 @@ impl fmt::Display for Violation {
 pub(crate) struct Verdict {
     pub(crate) violations: Vec<Violation>,
     /// The fault behind each overlap that no client could have prevented, and that ended in time.
-    pub(crate) excused: Vec<FaultKind>,
+    pub(crate) unavoidable: Vec<FaultKind>,
 }
 
 impl Verdict {

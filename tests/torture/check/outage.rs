@@ -9,8 +9,8 @@ use crate::history::{Effect, History, Hold, Span};
 pub(super) const RECOVERY: Duration = Duration::from_millis(250);
 /// On a host that is short of CPU, a request waits for it at each thread and server on its way.
 const HOPS: u32 = 6;
-/// How long a client may take to find that a replica is out, and to get its excuse.
-const EXCUSE: Duration = Duration::from_millis(1500);
+/// How long a client may take to find that a replica is out, and to get a primary proof.
+const TIME_TO_PROVE: Duration = Duration::from_millis(1500);
 /// A lease of this `ttl` or more has time for that, so no replica is a cause for its loss.
 const AMPLE_TTL: Duration = Duration::from_secs(5);
 
@@ -26,7 +26,7 @@ pub(super) fn disturbed(hold: &Hold, history: &History, window: Span) -> Duratio
         if let Some(out) = &fault.replica_out
             && hold.ttl < AMPLE_TTL
         {
-            spans.push(out.start..out.start + EXCUSE);
+            spans.push(out.start..out.start + TIME_TO_PROVE);
         }
     }
     covered(spans, window)

@@ -73,13 +73,13 @@ fn history(holds: &[Hold], faults: &[Fault]) -> History {
 #[track_caller]
 fn expect(holds: &[Hold], faults: &[Fault], expected: &[Breach]) {
     assert_eq!(breaches(&history(holds, faults)), expected);
-    assert_eq!(super::judge(&history(holds, faults)).excused, []);
+    assert_eq!(super::judge(&history(holds, faults)).unavoidable, []);
 }
 
 #[track_caller]
-fn expect_excused(holds: &[Hold], faults: &[Fault]) {
+fn expect_unavoidable(holds: &[Hold], faults: &[Fault]) {
     assert_eq!(breaches(&history(holds, faults)), []);
-    assert_eq!(super::judge(&history(holds, faults)).excused.len(), 1);
+    assert_eq!(super::judge(&history(holds, faults)).unavoidable.len(), 1);
 }
 
 #[test]
@@ -167,7 +167,7 @@ fn fences_rise_even_across_a_wipe() {
 }
 
 #[test]
-fn a_deletion_excuses_an_overlap_on_its_key_for_one_ttl() {
+fn a_deletion_allows_an_overlap_on_its_key_for_one_ttl() {
     let second = hold(20, 30);
     expect(&[hold(0, 900), second.clone()], &[deletion(10, "key")], &[]);
     expect(&[hold(0, 900), second.clone()], &[deletion(10, "other")], &[Overlap]);
@@ -177,11 +177,11 @@ fn a_deletion_excuses_an_overlap_on_its_key_for_one_ttl() {
 }
 
 #[test]
-fn a_wipe_excuses_only_a_holder_that_outlasts_the_pause_and_is_cut_off() {
+fn a_wipe_allows_only_a_holder_that_outlasts_the_pause_and_is_cut_off() {
     let wipe = |grace| fault(10, 20, Effect::Wiped { grace: at(grace) });
     let outage = |to, client| fault(20, to, Effect::Outage(Some(client)));
     let holds = [long(0, 5000), hold(2100, 2200)];
-    expect_excused(&holds, &[wipe(2000), outage(1500, 0)]);
+    expect_unavoidable(&holds, &[wipe(2000), outage(1500, 0)]);
     expect(&holds, &[wipe(2000)], &[Overlap]);
     expect(&holds, &[wipe(2000), outage(100, 0)], &[Overlap]);
     expect(&holds, &[wipe(2000), outage(1500, 1)], &[Overlap]);
@@ -190,48 +190,48 @@ fn a_wipe_excuses_only_a_holder_that_outlasts_the_pause_and_is_cut_off() {
 }
 
 #[test]
-fn a_promotion_by_sentinel_or_by_election_excuses_no_overlap() {
+fn a_promotion_by_sentinel_or_by_election_allows_no_overlap() {
     expect(&[long(2000, 3300), hold(3200, 3210)], &[promotion(Allowed::Never)], &[Overlap]);
 }
 
 #[test]
-fn a_forced_failover_excuses_an_overlap_while_the_lease_is_trusted() {
+fn a_forced_failover_allows_an_overlap_while_the_lease_is_trusted() {
     let forced = [promotion(Allowed::WhileTrusted)];
-    expect_excused(&[long(2000, 7100), hold(3200, 3210)], &forced);
+    expect_unavoidable(&[long(2000, 7100), hold(3200, 3210)], &forced);
     expect(&[long(2000, 7101), hold(3200, 3210)], &forced, &[Overlap]);
     expect(&[hold(2000, 4101), hold(3200, 3210)], &forced, &[Overlap]);
     expect(&[long(2000, 3300), hold(2900, 2910)], &forced, &[Overlap]);
 }
 
 #[test]
-fn a_moved_name_excuses_an_overlap_for_one_renewal_that_gets_through() {
+fn a_moved_name_allows_an_overlap_for_one_renewal_that_gets_through() {
     let moved = promotion(Allowed::ForOneRenewal);
     let holds = |until| [long(2000, until), hold(3200, 3210)];
     let alone = [moved.clone()];
-    expect_excused(&holds(4600), &alone);
+    expect_unavoidable(&holds(4600), &alone);
     expect(&holds(4601), &alone, &[Overlap]);
     let cut_off = [moved, fault(3000, 9000, Effect::Outage(Some(0)))];
-    expect_excused(&holds(7100), &cut_off);
+    expect_unavoidable(&holds(7100), &cut_off);
     expect(&holds(7101), &cut_off, &[Overlap]);
 }
 
 #[test]
 fn after_a_promotion_the_later_hold_may_be_the_one_on_the_old_primary() {
     let moved = [promotion(Allowed::ForOneRenewal)];
-    expect_excused(&[long(3150, 20_000), hold(3200, 3210)], &moved);
+    expect_unavoidable(&[long(3150, 20_000), hold(3200, 3210)], &moved);
     expect(&[long(3150, 20_000), hold(3200, 5000)], &moved, &[Overlap]);
 }
 
 #[test]
-fn an_excused_overlap_is_told() {
+fn an_unavoidable_overlap_is_told() {
     let forced = [promotion(Allowed::WhileTrusted)];
     let holds = |outcome| [ended(long(2000, 3300), 8000, outcome), hold(3200, 3210)];
-    expect_excused(&holds(Outcome::Lost), &forced);
+    expect_unavoidable(&holds(Outcome::Lost), &forced);
     expect(&holds(Outcome::Kept), &forced, &[Overlap]);
 }
 
 #[test]
-fn an_excused_overlap_is_fenced() {
+fn an_unavoidable_overlap_is_fenced() {
     let forced = [promotion(Allowed::WhileTrusted)];
     let fenced = |hold, fence, time| Hold { fence: Some(fence), fenced: Some(at(time)), ..hold };
     let holds =
@@ -256,7 +256,7 @@ fn a_replica_is_no_cause_for_the_loss_of_a_long_lease() {
 }
 
 #[test]
-fn a_short_lease_may_run_out_before_its_client_has_an_excuse() {
+fn a_short_lease_may_run_out_before_its_client_has_a_primary_proof() {
     let lost = |time| [ended(hold(0, time), time + 10, Outcome::Lost)];
     expect(&lost(11_000), &[replica_out(10_000, 30_000)], &[]);
     expect(&lost(12_000), &[replica_out(10_000, 30_000)], &[NeedlessLoss]);

@@ -11,7 +11,7 @@ use crate::history::{Effect, Overlap, Time, now};
 use crate::setup::Target;
 use crate::testbed::Testbed;
 
-/// In this time clients get their excuse for a missing replica, and are granted locks without it.
+/// In this time clients get a primary proof, and are granted locks without the missing replica.
 const LAG: Duration = Duration::from_secs(2);
 
 /// In this time clients go back to waiting for a replica that an earlier fault had taken out.
@@ -89,7 +89,7 @@ impl Nemesis<'_> {
                 deployment.primary_of(key).stop();
             }
             // The name moves first. If it still led to the old primary after the promotion, a
-            // replica that was in step could fall behind with a client's excuse.
+            // replica that was in step could fall behind with a client's primary proof.
             hosts.iter().for_each(|host| host.move_name(successor));
             deployment.promote(key, successor);
         } else if kill {

@@ -120,7 +120,7 @@ impl Nemesis<'_> {
         most / 2 + self.up_to(most / 2)
     }
 
-    /// As [`length`](Self::length), but a third may outlast a standing lock.
+    /// As [`length`](Self::length), but a third may outlast a continuous lock.
     fn long_length(&mut self) -> Duration {
         let most = self.testbed.setup.longest_fault();
         if self.rng.u8(..3) == 0 { most / 2 + self.up_to(most / 2) } else { self.length() * 2 }
