@@ -92,7 +92,7 @@ fn a_closed_port_or_a_missing_socket_is_named_at_once() {
         [(server.url(), server.port().to_string()), (format!("unix://{socket}"), socket)]
     {
         let result = within(SLACK, || Client::connect(&url));
-        let error = assert_fails(result, ErrorKind::Unavailable, "cannot connect");
+        let error = assert_fails(result, ErrorKind::Unavailable, cause::CANNOT_CONNECT);
         assert!(error.to_string().contains(&place), "{error}");
     }
 }

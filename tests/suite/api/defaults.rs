@@ -43,8 +43,8 @@ fn the_default_wait_gives_way_to_none() {
     let server = Server::start();
     let client = Client::builder(&server.url()).default_wait(ms(0)).connect().unwrap();
     let guard = hold(&server.client());
-    assert_fails(enter(&client, KEY), Busy, "held by");
-    assert_fails(client.mutex(KEY).lock(), Busy, "held by");
+    assert!(assert_kind(enter(&client, KEY), Busy).holder().is_some());
+    assert!(assert_kind(client.mutex(KEY).lock(), Busy).holder().is_some());
 
     let ours = client.clone();
     let waiter = thread::spawn(move || patient(&ours));

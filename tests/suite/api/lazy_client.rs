@@ -21,7 +21,7 @@ fn lazy(url: &str) -> Client {
 fn a_bad_url_or_setting_is_an_error_at_once() {
     let server = Server::start();
     let builder = |query| Client::builder(&format!("{}?{query}", server.url()));
-    assert_fails(Client::builder("nonsense").connect_lazy(), Config, "bad Redis URL");
+    assert_fails(Client::builder("nonsense").connect_lazy(), Config, "URL");
     assert_fails(builder("prefx=a").connect_lazy(), Config, "prefix");
     assert_fails(builder("timeout=0").connect_lazy(), Config, "timeout");
 }
@@ -32,7 +32,7 @@ fn calls_wait_for_redis_to_come_up() {
     server.stop();
     let client = lazy(&server.url());
     assert_fails(client.mutex(KEY).try_lock(), Unavailable, KEY);
-    assert_fails(client.status(KEY), Unavailable, "");
+    assert_kind(client.status(KEY), Unavailable);
     assert_fails(client.mutex(KEY).ttl(ms(1)).lock(), Usage, "ttl");
     assert_eq!(client.stats().unavailable, 1);
 
@@ -93,8 +93,8 @@ fn a_client_that_was_never_used_shuts_down_without_connecting() {
     let relay = Relay::to(server.port());
     let client = lazy(&relay.url());
     assert!(client.shutdown(LONG));
-    assert_fails(enter(client.clone()), Cancelled, "shut down");
+    assert_fails(enter(client.clone()), Cancelled, cause::SHUT_DOWN);
     assert_eq!(relay.connections(), 0);
     client.status(KEY).unwrap();
-    assert_fails(enter(client), Cancelled, "shut down");
+    assert_fails(enter(client), Cancelled, cause::SHUT_DOWN);
 }

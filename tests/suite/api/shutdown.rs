@@ -17,9 +17,9 @@ fn waits_end_and_new_calls_are_refused_while_a_holder_goes_on() {
 
     assert!(!client.shutdown(ms(50)), "a lock is still held");
     for waiter in waiters {
-        assert_fails(outcome(waiter), Cancelled, "shut");
+        assert_fails(outcome(waiter), Cancelled, cause::SHUT_DOWN);
     }
-    assert_fails(client.mutex("free").try_lock(), Cancelled, "shut");
+    assert_fails(client.mutex("free").try_lock(), Cancelled, cause::SHUT_DOWN);
     assert_eq!(client.status(KEY).unwrap().queued, 0);
     client.mutex("ours").lock().unwrap().unlock().unwrap();
     ours.unlock().unwrap();

@@ -38,7 +38,7 @@ pub(super) fn busy_names_the_holder(lock: &LockUnderTest) {
     let holder = lock.holder("");
     let error = lock.client.mutex(&lock.key).wait(Duration::from_millis(50)).lock().unwrap_err();
     assert_eq!((error.kind(), error.key()), (ErrorKind::Busy, Some(&*lock.key)), "{error}");
-    assert!(error.to_string().contains(&format!("pid {} ", holder.pid())), "{error}");
+    assert_eq!(error.holder().map(|party| party.pid), Some(holder.pid()), "{error}");
     holder.ok("unlock");
     assert!(lock.is_free());
 }

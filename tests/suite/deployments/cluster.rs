@@ -114,7 +114,7 @@ fn a_node_that_returns_empty_at_a_new_address_is_known_to_have_restarted() {
     assert_fails(
         other.mutex(format!("{{{KEY}}}new")).ttl(LONG).try_lock(),
         ErrorKind::Unavailable,
-        "just started",
+        cause::JUST_STARTED,
     );
 }
 

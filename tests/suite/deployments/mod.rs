@@ -119,5 +119,5 @@ fn ends_without_sources(deployment: &Deployment, silence_sources: impl FnOnce())
     let held = hold(&client);
     silence_sources();
     assert!(held.watch().wait_for(TRUSTED + SLACK), "it outlasted its proof");
-    assert_fails(other.mutex(format!("{{{KEY}}}new")).try_lock(), ErrorKind::Unavailable, "Redis");
+    assert_kind(other.mutex(format!("{{{KEY}}}new")).try_lock(), ErrorKind::Unavailable);
 }

@@ -54,7 +54,7 @@ fn a_holder_is_told_when_its_name_moves_to_a_replica_that_lacks_the_lock() {
     named.name.retarget(named.new.port());
 
     let _next = other.mutex(KEY).lock().unwrap();
-    assert_fails(held.check(), ErrorKind::Lost, "deleted");
+    assert_lost(held.check(), LossCause::KeyGone);
     assert!(named.new.pttl(KEY) > 0);
 }
 
@@ -145,7 +145,7 @@ fn the_first_locks_after_idling_wait_for_a_check_of_the_name() {
     thread::scope(|scope| {
         for mutex in ["a", "b", "c", "d"].map(|key| client.mutex(key)) {
             scope.spawn(move || {
-                assert_fails(mutex.try_lock(), ErrorKind::Unavailable, "just started");
+                assert_fails(mutex.try_lock(), ErrorKind::Unavailable, cause::JUST_STARTED);
             });
         }
     });

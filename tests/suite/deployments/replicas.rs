@@ -224,7 +224,7 @@ fn a_client_that_was_idle_waits_for_a_replica_that_came_meanwhile() {
         relay.requests().iter().filter(|it| it.has("replication")).count() >= 2
     });
     replica.pause();
-    assert_fails(client.mutex(KEY).try_lock(), ErrorKind::Unavailable, "Redis");
+    assert_kind(client.mutex(KEY).try_lock(), ErrorKind::Unavailable);
 }
 
 #[test]
@@ -258,6 +258,6 @@ fn a_server_with_min_replicas_to_write_refuses_renewals_itself() {
     replica.stop();
 
     assert!(held.watch().wait_for(TTL * 4 + SLACK), "it was renewed");
-    assert_fails(held.check(), ErrorKind::Lost, "good replicas");
-    assert_fails(client.mutex("new").try_lock(), ErrorKind::Unavailable, "good replicas");
+    assert_fails(held.check(), ErrorKind::Lost, cause::TOO_FEW_REPLICAS);
+    assert_fails(client.mutex("new").try_lock(), ErrorKind::Unavailable, cause::TOO_FEW_REPLICAS);
 }

@@ -80,7 +80,7 @@ fn a_replica_that_lacks_a_lock_grants_nothing_after_its_promotion_until_the_leas
         assert!(entered >= trusted_until, "two holders for {:?}", trusted_until - entered);
         assert!(next_fence > fence);
     }
-    assert_fails(held.unlock(), ErrorKind::Lost, "lost");
+    assert_kind(held.unlock(), ErrorKind::Lost);
 }
 
 #[test]

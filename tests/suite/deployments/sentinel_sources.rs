@@ -59,7 +59,7 @@ fn a_sentinel_that_is_reset_while_it_is_cut_off_with_the_primary_is_no_majority(
     assert_eq!(primary_field(alone, "num-other-sentinels"), "0");
     assert_eq!(primary_field(alone, "num-slaves"), "0");
     for client in [knows_one, deployment.client()] {
-        assert_fails(client.mutex("new").try_lock_for(TTL * 2), ErrorKind::Unavailable, "Redis");
+        assert_kind(client.mutex("new").try_lock_for(TTL * 2), ErrorKind::Unavailable);
     }
 }
 

@@ -33,7 +33,7 @@ fn the_server_is_checked_against_a_private_ca_or_the_system_roots() {
     refused(&url, "certificate");
     let stranger = Certificates::make(&deployment.servers()[0].dir().join("other"), "127.0.0.1");
     refused(&format!("{url}?tls_ca={}", stranger.ca.display()), "certificate");
-    refused(&format!("rediss://localhost:{port}?tls_ca={}", ca.display()), "not valid for name");
+    refused(&format!("rediss://localhost:{port}?tls_ca={}", ca.display()), cause::WRONG_HOST);
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn tls_name_replaces_the_name_in_the_url() {
     works(&format!("{url}&tls_name=Redis.invalid"));
     works(&format!("{url}&ssl_check_hostname=False"));
     refused(&url, "tls_name");
-    refused(&format!("{url}&tls_name=other.invalid"), "not valid for name");
+    refused(&format!("{url}&tls_name=other.invalid"), cause::WRONG_HOST);
     refused(&format!("{url}&tls_name=not a name"), "tls_name");
 }
 
@@ -157,7 +157,7 @@ fn the_addresses_of_a_cluster_may_have_a_certificate_for_the_name_in_the_url() {
     let both = [&named.ca, &other.ca].map(|ca| std::fs::read(ca).unwrap()).concat();
     std::fs::write(&named.ca, both).unwrap();
     let client = Client::connect(&url("localhost")).unwrap();
-    assert_fails(client.mutex(KEY_OF_SHARD[1]).try_lock(), ErrorKind::Config, "not valid for name");
+    assert_fails(client.mutex(KEY_OF_SHARD[1]).try_lock(), ErrorKind::Config, cause::WRONG_HOST);
 }
 
 #[test]

@@ -11,7 +11,7 @@ fn a_late_grant_is_not_taken_for_the_answer_to_the_next_request() {
     let _held = hold(&fixture.theirs);
     let trap = fixture.relay.once(is::take, Fault::HoldReply);
     let free = fixture.ours.mutex("lock:free").ttl(LONG).try_lock();
-    assert_fails(free, ErrorKind::Unavailable, "no answer");
+    assert_fails(free, ErrorKind::Unavailable, cause::NO_ANSWER);
     trap.lift();
     assert_taken(&fixture.ours);
     until("the unused grant is given back", || fixture.server.keys() == [KEY]);
@@ -185,7 +185,7 @@ fn a_take_that_arrives_after_its_own_clean_up_is_given_back() {
     let clean_up = fixture.relay.once(is::release, Fault::Delay(ms(0)));
     let later_releases = fixture.relay.always(is::release, Fault::HoldRequest);
     let job = fixture.ours.mutex(KEY).min_hold(LONG).try_lock();
-    assert_fails(job, ErrorKind::Unavailable, "no answer");
+    assert_fails(job, ErrorKind::Unavailable, cause::NO_ANSWER);
     clean_up.wait_answered();
 
     take.lift();

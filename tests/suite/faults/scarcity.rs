@@ -86,7 +86,7 @@ fn locks_past_the_limit_are_refused_and_cost_no_earlier_one() {
         client.mutex_all(keys).ttl(Duration::from_secs(3600)).lock_owned()
     };
     let mut guards: Vec<_> = (0..20).map(|number| batch(number).unwrap()).collect();
-    assert_fails(client.mutex(KEY).try_lock(), Unavailable, "the limit is 200000");
+    assert_fails(client.mutex(KEY).try_lock(), Unavailable, "200000");
     guards.pop().unwrap().unlock().unwrap();
     // A tenth of the default ttl takes ten times the renewals.
     let short = client.mutex_all((0..1001).map(|key| key.to_string())).ttl(TTL);

@@ -42,7 +42,7 @@ fn every_kind_of_hold_outlasts_the_eviction_of_its_key() {
 
     for key in [KEY, "read", "permit", "job"] {
         assert_eq!(server.pttl(key), -2);
-        assert_fails(rival.mutex(key).wait(ms(0)).lock(), Busy, "pid");
+        assert!(assert_kind(rival.mutex(key).wait(ms(0)).lock(), Busy).holder().is_some());
     }
     assert!(rival.semaphore("permit", 2).try_acquire().unwrap().is_none());
     assert_eq!(rival.status("job").unwrap().state, State::MinHold);

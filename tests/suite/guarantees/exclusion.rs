@@ -64,7 +64,7 @@ fn re_entry_is_by_client_and_thread_and_the_last_guard_releases() {
         scope.spawn(|| assert!(client.mutex(KEY).try_lock().unwrap().is_none()));
     });
     let again = client.mutex(KEY).reentrant(false).lock();
-    assert_fails(again, ErrorKind::Deadlock, "already holds it");
+    assert_kind(again, ErrorKind::Deadlock);
 
     outer.unlock().unwrap();
     assert_taken(&other);

@@ -1,7 +1,6 @@
 //! Fences rise from each holder to the next.
 
 use kit::{Admin, Fault, Server, Worker};
-use redis_synchronized::ErrorKind;
 
 use crate::support::*;
 
@@ -41,7 +40,7 @@ fn a_holder_whose_key_was_taken_gets_none() {
     let first = hold(&fixture.ours);
     fixture.server.run(&["DEL", KEY]);
     let _second = hold(&fixture.theirs);
-    assert_fails(first.fence(), ErrorKind::Lost, "deleted");
+    assert_lost(first.fence(), LossCause::KeyGone);
     assert!(!first.is_held());
 }
 

@@ -109,7 +109,7 @@ fn max_hold_ends_a_hung_holder_at_the_limit() {
             Ok(())
         })
     });
-    assert!(assert_fails(hung, ErrorKind::Lost, "max_hold").body_ran());
+    assert!(assert_lost(hung, LossCause::MaxHold).body_ran());
 }
 
 #[test]
@@ -124,10 +124,10 @@ fn the_next_renewal_finds_a_flush_and_the_next_fence_is_still_higher() {
     assert!(guard.watch().wait_for(WAIT_LIMIT));
     // A renewal whose script is not cached yet is sent again as `EVAL`.
     assert!(fixture.count(|it| is::renewal(it) && it.is("EVALSHA")) <= 1, "a renewal missed it");
-    assert_fails(guard.check(), ErrorKind::Lost, "deleted");
+    assert_lost(guard.check(), LossCause::KeyGone);
     assert!(next.fence().unwrap() > fence);
     next.unlock().unwrap();
-    let nested = assert_fails(fixture.ours.mutex(KEY).lock(), ErrorKind::Lost, "deleted");
+    let nested = assert_lost(fixture.ours.mutex(KEY).lock(), LossCause::KeyGone);
     assert!(!nested.body_ran());
     drop(guard);
     assert_free(&fixture.ours);

@@ -85,7 +85,7 @@ fn a_key_with_no_expiry_is_refused_and_left_alone() {
         for wait in [ms(0), PROMPTLY] {
             let body = |_: &_| -> Result<(), Error> { panic!("the body ran") };
             let result = within(PROMPTLY, || mutex.clone().wait(wait).run(body));
-            assert_fails(result, ErrorKind::Usage, "holds data");
+            assert_fails(result, ErrorKind::Usage, "data");
         }
         assert_eq!((dump(), server.pttl(KEY)), (before, -1));
         assert_eq!(server.keys(), [KEY]);

@@ -52,7 +52,7 @@ fn connecting_to_a_silent_server_ends_at_the_timeout() {
     server.pause();
     let builder = Client::builder(&server.url()).timeout(WAIT);
     let result = between(WAIT, WAIT + SLACK, || builder.connect());
-    assert_fails(result, ErrorKind::Unavailable, "no answer");
+    assert_fails(result, ErrorKind::Unavailable, cause::NO_ANSWER);
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn silence_is_not_busy_for_a_queued_thread_nor_for_one_behind_it() {
     until("both wait", || fixture.ours.stats().waiting == 2);
     fixture.relay.swallow();
     for waiter in waiters {
-        assert_fails(waiter.join().unwrap(), ErrorKind::Unavailable, "no answer");
+        assert_fails(waiter.join().unwrap(), ErrorKind::Unavailable, cause::NO_ANSWER);
     }
 }
 
@@ -87,7 +87,7 @@ fn endless_waits_give_up_together_after_max_outage() {
     server.stop();
     between(TTL, TTL + SLACK, || {
         for waiter in [(); 5].map(|()| wait_for(mutex.clone())) {
-            assert_fails(outcome(waiter), ErrorKind::Unavailable, "cannot connect");
+            assert_fails(outcome(waiter), ErrorKind::Unavailable, cause::CANNOT_CONNECT);
         }
     });
 }
@@ -158,6 +158,6 @@ fn an_endless_wait_gives_up_behind_a_thread_with_a_long_wait() {
     let endless = wait_for(client.mutex(KEY));
     until("both wait", || client.stats().waiting == 2);
     fixture.server.stop();
-    assert_fails(outcome(endless), ErrorKind::Unavailable, "Redis");
+    assert_kind(outcome(endless), ErrorKind::Unavailable);
     cancel.cancel();
 }

@@ -1,7 +1,6 @@
 //! A live holder keeps its lock, and a dead one frees it.
 
 use kit::{Admin, Fault, Request, Server, Worker, until};
-use redis_synchronized::ErrorKind;
 
 use crate::support::*;
 
@@ -67,7 +66,7 @@ fn two_broken_keys_among_a_thousand_harm_no_other() {
 
     throughout(TTL * 5, || assert!(client.stats().lost <= 2));
     for guard in broken {
-        assert_fails(guard.unlock(), ErrorKind::Lost, "deleted or overwritten");
+        assert_lost(guard.unlock(), LossCause::KeyGone);
     }
     guards.into_iter().for_each(|guard| guard.unlock().unwrap());
     assert_eq!(server.keys(), ["lock:501"]);

@@ -34,7 +34,7 @@ fn a_new_connection_finds_a_changed_policy_and_holders_carry_on() {
     let guard = hold(&client);
     server.run(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
     server.run(&["CLIENT", "KILL", "TYPE", "normal"]);
-    assert_fails(client.mutex("lock:b").lock(), ErrorKind::Config, "may evict");
+    assert_fails(client.mutex("lock:b").lock(), ErrorKind::Config, "allkeys-lru");
     guard.unlock().unwrap();
     assert_eq!(server.keys(), [""; 0]);
 
@@ -77,9 +77,9 @@ fn a_new_client_enters_after_a_restart_only_when_the_holder_of_a_long_lock_has_b
     let held = hold(&server.client());
     server.restart();
     let mutex = server.client().mutex(KEY);
-    assert_fails(mutex.try_lock(), ErrorKind::Unavailable, "just started");
+    assert_fails(mutex.try_lock(), ErrorKind::Unavailable, cause::JUST_STARTED);
     let _next = mutex.lock().unwrap();
-    assert_fails(held.check(), ErrorKind::Lost, "losing its data");
+    assert_lost(held.check(), LossCause::KeyGone);
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn the_pause_outlasts_a_slow_load() {
     let (held, rival) = (hold(&server.client()), server.client().mutex(KEY).ttl(TTL));
     let waiter = wait_for(server.client().mutex(KEY).ttl(TTL));
     server.reconfigure("key-load-delay 1000");
-    assert_fails(rival.try_lock(), ErrorKind::Unavailable, "just started");
+    assert_fails(rival.try_lock(), ErrorKind::Unavailable, cause::JUST_STARTED);
     let _next = outcome(waiter).unwrap();
     assert!(!held.is_held(), "two holders");
 }
@@ -167,7 +167,7 @@ fn a_holder_survives_a_restart_that_keeps_the_data_and_hears_of_one_that_does_no
     std::fs::remove_file(server.dir().join("dump.rdb")).unwrap();
     server.restart();
     guard.watch().wait_for(PROMPTLY);
-    assert_fails(guard.unlock(), ErrorKind::Lost, "losing its data");
+    assert_lost(guard.unlock(), LossCause::KeyGone);
 }
 
 #[test]
@@ -178,5 +178,5 @@ fn the_pause_after_a_restart_is_not_busy_behind_another_thread() {
     until("it waits", || client.stats().waiting == 1);
     let second = client.mutex(KEY).try_lock();
     cancel.cancel();
-    assert_fails(second, ErrorKind::Unavailable, "just started");
+    assert_fails(second, ErrorKind::Unavailable, cause::JUST_STARTED);
 }

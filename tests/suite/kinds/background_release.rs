@@ -5,7 +5,7 @@ use std::process;
 use std::time::Instant;
 
 use kit::{Admin, Fault, Server, until, until_some};
-use redis_synchronized::{Client, ErrorKind, LockOptions, Mutex};
+use redis_synchronized::{Client, LockOptions, Mutex};
 
 use crate::support::*;
 
@@ -65,7 +65,7 @@ fn a_longer_hold_still_hears_that_its_key_was_deleted() {
     let (guard, since) = (mutex(&client).lock().unwrap(), Instant::now());
     server.run(&["DEL", KEY]);
     until("the hold is past its first 2 ms", || since.elapsed() > ms(2));
-    assert_fails(guard.unlock(), ErrorKind::Lost, "deleted");
+    assert_lost(guard.unlock(), LossCause::KeyGone);
 }
 
 /// Tells the child's own exit from that of the test harness.

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
 
 use kit::{Admin, Fault, Server, WAIT_LIMIT};
-use redis_synchronized::ErrorKind::{Broken, Busy, Lost, Unavailable, Usage};
+use redis_synchronized::ErrorKind::{Broken, Busy, Unavailable, Usage};
 use redis_synchronized::{Client, Error, Member};
 
 use crate::support::*;
@@ -52,9 +52,9 @@ fn a_member_that_is_killed_breaks_it_for_all_and_then_the_key_serves_again() {
     let waiter = wait_elsewhere(waiting);
     until_sleeping(&client, 1);
     victim.kill();
-    assert_fails(outcome(waiter), Broken, "has died");
+    assert_fails(outcome(waiter), Broken, cause::MEMBER_DIED);
     assert_fails(client.barrier(KEY, 3).wait(ms(0)).join(), Busy, "barrier of 3");
-    assert_fails(pass(&mut late), Broken, "has died");
+    assert_fails(pass(&mut late), Broken, cause::MEMBER_DIED);
     drop(late);
 
     let leads = join::<3>(&client).map(wait_elsewhere).map(|it| outcome(it).unwrap());
@@ -86,8 +86,8 @@ fn a_member_whose_wait_has_timed_out_has_not_arrived() {
     let (_server, client) = server_and_client();
     let [mut first, mut second] = join(&client);
     for limit in [ms(0), ms(50)] {
-        assert_fails(first.wait_for(limit), Busy, "not all parties");
-        assert_fails(second.wait_for(limit), Busy, "not all parties");
+        assert_kind(first.wait_for(limit), Busy);
+        assert_kind(second.wait_for(limit), Busy);
     }
     let waiter = wait_elsewhere(first);
     until_sleeping(&client, 1);
@@ -103,7 +103,7 @@ fn the_arrival_of_a_member_of_an_earlier_barrier_does_not_count() {
     earlier.kill();
     server.delete_lock(KEY);
     let [mut first, _second] = join(&client);
-    assert_fails(first.wait_for(ms(0)), Busy, "not all parties");
+    assert_kind(first.wait_for(ms(0)), Busy);
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn a_wait_ends_after_the_clients_default() {
     let server = Server::start();
     let client = Client::builder(&server.url()).default_wait(ms(50)).connect().unwrap();
     let [alone, _absent] = join(&client);
-    assert_fails(outcome(wait_elsewhere(alone)), Busy, "not all parties");
+    assert_kind(outcome(wait_elsewhere(alone)), Busy);
 }
 
 #[test]
@@ -145,7 +145,7 @@ fn a_waiting_member_is_told_of_its_own_loss() {
     let waiter = wait_elsewhere(client.barrier(KEY, 2).ttl(LONG).join().unwrap());
     until_sleeping(&client, 1);
     server.delete_lock(KEY);
-    assert_fails(outcome(waiter), Lost, "deleted");
+    assert_lost(outcome(waiter), LossCause::KeyGone);
     assert_eq!(server.keys(), [""; 0]);
 }
 

@@ -88,11 +88,7 @@ fn a_wait_that_has_ended_closes_no_cycle() {
                 stayer.mutex(a).lock().unwrap().unlock().unwrap();
             });
             step.wait();
-            assert_fails(
-                quitter.mutex(b).cancel(&cancel).lock(),
-                ErrorKind::Cancelled,
-                "cancelled",
-            );
+            assert_kind(quitter.mutex(b).cancel(&cancel).lock(), ErrorKind::Cancelled);
             until("the stale note expires", || !noted(a));
             drop(held);
         });
@@ -133,7 +129,7 @@ fn a_lock_that_is_not_reentrant_fails_at_once() {
     let (plain, strict) = (client.mutex("k"), client.mutex("k").reentrant(false));
     for (outer, inner) in [(&strict, &strict), (&strict, &plain), (&plain, &strict)] {
         let _outer = outer.lock().unwrap();
-        assert_fails(inner.lock(), ErrorKind::Deadlock, "not re-entrant");
-        assert_fails(plain.lock_owned(), ErrorKind::Deadlock, "not re-entrant");
+        assert_fails(inner.lock(), ErrorKind::Deadlock, cause::NOT_REENTRANT);
+        assert_fails(plain.lock_owned(), ErrorKind::Deadlock, cause::NOT_REENTRANT);
     }
 }

@@ -18,7 +18,7 @@ fn job(client: &Client) -> Mutex {
 fn a_job_that_never_starts_is_not_skipped_and_frees_its_key() {
     let (server, client) = server_and_client();
     let guard = job(&client).try_lock().unwrap().unwrap();
-    assert_fails(job(&server.client()).try_lock(), Unavailable, "may not have started");
+    assert_fails(job(&server.client()).try_lock(), Unavailable, cause::START_UNCONFIRMED);
     guard.unlock().unwrap();
     assert_eq!(token(&server), None);
 }

@@ -1,7 +1,6 @@
 //! `extend` moves `max_hold` on, so that a job keeps its lock only while it makes progress.
 
 use kit::{Admin, until};
-use redis_synchronized::ErrorKind::Lost;
 
 use crate::support::*;
 
@@ -14,8 +13,8 @@ fn a_job_keeps_its_lock_while_it_extends_and_loses_it_when_it_stops() {
         assert_taken(&other);
     });
     let _successor = hold(&other);
-    assert_fails(guard.check(), Lost, "max_hold");
-    assert_fails(guard.extend(LONG), Lost, "max_hold");
+    assert_lost(guard.check(), LossCause::MaxHold);
+    assert_lost(guard.extend(LONG), LossCause::MaxHold);
 }
 
 #[test]

@@ -125,7 +125,7 @@ fn a_client_that_is_shut_down_before_it_has_connected_still_counts() {
 #[test]
 fn misuse_is_refused() {
     let (server, client) = server_and_client();
-    assert_fails(client.latch(KEY, 0).count(), Usage, "the count is 0");
+    assert_fails(client.latch(KEY, 0).count(), Usage, "count");
     assert_fails(client.latch(KEY, 2).keep(ms(0)).count(), Usage, "keep");
     assert_fails(client.latch(KEY, 2).count_down(""), Usage, "0 bytes");
 
@@ -134,7 +134,7 @@ fn misuse_is_refused() {
     for result in [other.count_down("west"), other.count(), other.wait_for(PROMPTLY).map(|()| 0)] {
         assert_fails(result, Usage, "a count of 3, but it is a latch with a count of 2");
     }
-    assert_fails(client.mutex(KEY).lock(), Usage, "a latch");
+    assert_fails(client.mutex(KEY).lock(), Usage, "latch");
     assert_eq!(client.latch(KEY, 2).count(), Ok(1));
 
     let guard = client.mutex("held").lock().unwrap();

@@ -65,7 +65,7 @@ fn it_counts_from_a_hand_over_and_only_for_a_waiter_that_enters() {
 #[test]
 fn misuse_is_refused() {
     let (_server, client) = server_and_client();
-    assert_fails(client.mutex("k").min_hold(HOUR).lock(), Usage, "needs a wait");
+    assert_fails(client.mutex("k").min_hold(HOUR).lock(), Usage, "wait");
     assert_fails(client.rwlock("k").min_hold(HOUR).try_read(), Usage, "exclusive");
     assert_fails(client.mutex("k").min_hold(HOUR).max_hold(HOUR / 2).try_lock(), Usage, "max_hold");
     let guard = client.mutex("k").min_hold(HOUR).try_lock().unwrap().unwrap();
@@ -119,8 +119,8 @@ fn a_key_that_holds_a_cached_value_or_readers_is_an_error_and_not_a_skip() {
     let (server, client) = server_and_client();
     let job = |key| client.mutex(key).min_hold(HOUR).try_lock();
     server.run(&["SET", "cached", "a page", "EX", "3600"]);
-    assert_fails(job("cached"), Usage, "a key of its own");
+    assert_fails(job("cached"), Usage, cause::FOREIGN_KEY);
     assert_eq!(server.query::<String>(&["GET", "cached"]), "a page");
     let _reader = holding_worker(&server, "lock shared mode=read");
-    assert_fails(job("shared"), Unavailable, "nobody has started");
+    assert_fails(job("shared"), Unavailable, cause::NOT_STARTED);
 }

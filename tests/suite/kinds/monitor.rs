@@ -137,7 +137,7 @@ fn every_nested_guard_is_lost_if_the_lock_does_not_come_back() {
             until_status(&client, "k", |status| status.sleeping == 1);
             cancel.cancel();
         });
-        assert_fails(inner.wait(), ErrorKind::Cancelled, "cancelled");
+        assert_kind(inner.wait(), ErrorKind::Cancelled);
     });
     assert!(!inner.is_held());
     drop(inner);
@@ -151,8 +151,8 @@ fn only_the_holder_of_one_whole_key_may_wait() {
     assert_fails(client.mutex_all(["a", "b"]).lock().unwrap().wait(), ErrorKind::Usage, "one key");
     let guard = client.mutex("k").lock().unwrap();
     server.run(&["DEL", "k"]);
-    assert_fails(guard.notify_all(), ErrorKind::Lost, "deleted");
-    assert_fails(guard.wait(), ErrorKind::Lost, "deleted");
+    assert_lost(guard.notify_all(), LossCause::KeyGone);
+    assert_lost(guard.wait(), LossCause::KeyGone);
 }
 
 fn sleeping_thread(fixture: &Fixture, limit: Duration) -> JoinHandle<Result<bool, Error>> {

@@ -3,7 +3,7 @@
 use std::thread::{self, JoinHandle};
 
 use kit::{Admin, Fault, Worker, until, until_some};
-use redis_synchronized::ErrorKind::{Deadlock, Lost, Unavailable, Usage};
+use redis_synchronized::ErrorKind::{Deadlock, Unavailable, Usage};
 use redis_synchronized::{Client, Error, Guard, LockOptions, Mutex, State};
 
 use crate::support::*;
@@ -66,7 +66,7 @@ fn a_success_after_the_lock_was_lost_marks_nothing() {
     let late = job(&client).ttl(LONG).lock().unwrap();
     server.delete_lock(KEY);
     let successor = holding_worker(&server, &format!("lock {KEY} once=2m"));
-    assert!(assert_fails(late.mark_done(), Lost, "deleted").body_ran());
+    assert!(assert_lost(late.mark_done(), LossCause::KeyGone).body_ran());
     assert!(!is_done(&client));
     successor.ok("unlock");
 }
@@ -85,7 +85,7 @@ fn a_mark_that_never_arrives_is_an_error_after_the_body_and_the_job_runs_again()
     let fixture = Fixture::start();
     fixture.relay.always(is::mark_done, Fault::CutBefore);
     let result = fixture.ours.once(KEY, LONG).ttl(TTL).run(succeed);
-    assert!(assert_fails(result, Unavailable, "may run again").body_ran());
+    assert!(assert_fails(result, Unavailable, cause::MARK_UNCONFIRMED).body_ran());
     assert_eq!(fixture.theirs.once(KEY, LONG).run(succeed), Ok(Some(())));
 }
 
@@ -94,7 +94,7 @@ fn a_mark_that_a_replica_does_not_confirm_is_an_error_after_the_body() {
     let (deployment, client) = replicated_and_client();
     let guard = job(&client).ttl(TTL * 2).lock().unwrap();
     deployment.servers()[1].pause();
-    assert!(assert_fails(guard.mark_done(), Unavailable, "may run again").body_ran());
+    assert!(assert_fails(guard.mark_done(), Unavailable, cause::MARK_UNCONFIRMED).body_ran());
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn it_is_skipped_only_once_its_holder_has_started_it() {
     let options = LockOptions::new().once(LONG).explicit_start(true);
     let holder = client.mutex(KEY).with_options(options).lock().unwrap();
     let once = server.client().once(KEY, LONG);
-    assert_fails(once.try_run(succeed), Unavailable, "may not have started");
+    assert_fails(once.try_run(succeed), Unavailable, cause::START_UNCONFIRMED);
     holder.mark_started().unwrap();
     assert_eq!(once.try_run(succeed), Ok(None));
 }
@@ -126,30 +126,30 @@ fn a_key_with_readers_a_latch_or_a_cached_value_is_an_error_and_not_a_skip() {
     let (server, client) = server_and_client();
     let try_run = |key| client.once(key, LONG).try_run(succeed);
     let _reader = holding_worker(&server, "lock read mode=upgradable");
-    assert_fails(try_run("read"), Unavailable, "nobody has started");
+    assert_fails(try_run("read"), Unavailable, cause::NOT_STARTED);
     client.latch("latch", 2).count_down("east").unwrap();
-    assert_fails(try_run("latch"), Usage, "a latch");
+    assert_fails(try_run("latch"), Usage, "latch");
     server.run(&["SET", "cached", "a page", "EX", "3600"]);
-    assert_fails(try_run("cached"), Usage, "a key of its own");
+    assert_fails(try_run("cached"), Usage, cause::FOREIGN_KEY);
 }
 
 #[test]
 fn misuse_is_refused() {
     let (_server, client) = server_and_client();
     let once = LockOptions::new().once(LONG);
-    assert_fails(client.once(KEY, ms(0)).run(succeed), Usage, "once is 0");
+    assert_fails(client.once(KEY, ms(0)).run(succeed), Usage, "once");
     assert_fails(client.rwlock(KEY).with_options(once.clone()).read(), Usage, "exclusive");
     assert_fails(client.mutex_all([KEY, "b"]).with_options(once).lock(), Usage, "one key");
-    assert_fails(job(&client).min_hold(LONG).try_lock(), Usage, "choose one");
+    assert_fails(job(&client).min_hold(LONG).try_lock(), Usage, "min_hold");
 
     let guard = job(&client).lock().unwrap();
-    assert_fails(job(&client).lock(), Deadlock, "not re-entrant");
+    assert_fails(job(&client).lock(), Deadlock, cause::NOT_REENTRANT);
     assert_fails(guard.wait(), Usage, "once");
     assert_fails(guard.downgrade(), Usage, "once");
     guard.mark_done().unwrap();
 
-    assert_fails(client.mutex(KEY).lock(), Usage, "must give the `once` option");
-    assert_fails(client.rwlock(KEY).try_read(), Usage, "must give the `once` option");
+    assert_fails(client.mutex(KEY).lock(), Usage, "`once`");
+    assert_fails(client.rwlock(KEY).try_read(), Usage, "`once`");
     assert_fails(client.latch(KEY, 1).count_down("east"), Usage, "done");
     assert!(is_done(&client));
 }

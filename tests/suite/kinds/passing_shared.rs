@@ -5,7 +5,7 @@ use std::time::Instant;
 use std::{mem, thread};
 
 use kit::{Admin, Fault, until};
-use redis_synchronized::{Client, ErrorKind, Guard, OwnedGuard, RwLock};
+use redis_synchronized::{Client, Guard, OwnedGuard, RwLock};
 
 use super::passing::{await_passes, under_load_of};
 use crate::support::*;
@@ -60,7 +60,7 @@ fn every_reader_of_a_lease_is_told_that_its_key_was_deleted() {
     server.run(&["DEL", KEY]);
     until("the lease is past its first 2 ms", || since.elapsed() > ms(2));
     for reader in readers {
-        assert_fails(reader.unlock(), ErrorKind::Lost, "deleted");
+        assert_lost(reader.unlock(), LossCause::KeyGone);
     }
 }
 
@@ -90,7 +90,7 @@ fn a_reader_that_wakes_late_does_not_enter_with_a_lease_that_is_lost() {
         let (first, since) = (first.join().unwrap(), Instant::now());
         server.run(&["DEL", KEY]);
         until("the lease is past its first 2 ms", || since.elapsed() > ms(2));
-        assert_fails(first.unlock(), ErrorKind::Lost, "deleted");
+        assert_lost(first.unlock(), LossCause::KeyGone);
         trap.lift();
         assert!(late.join().unwrap());
     });

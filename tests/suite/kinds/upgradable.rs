@@ -3,7 +3,7 @@
 use std::thread;
 
 use kit::{Admin, Fault, until};
-use redis_synchronized::ErrorKind::{Deadlock, Lost, Unavailable, Usage};
+use redis_synchronized::ErrorKind::{Deadlock, Unavailable, Usage};
 use redis_synchronized::{Client, Mode, State};
 
 use crate::support::*;
@@ -118,7 +118,7 @@ fn an_upgrader_that_loses_its_read_while_it_waits_is_told_and_blocks_nobody() {
     let upgrader = thread::spawn(move || guard.upgrade());
     until_queued(&client, 1);
     assert!(client.force_unlock(&client.status(KEY).unwrap()).unwrap());
-    assert_fails(outcome(upgrader), Lost, "deleted");
+    assert_lost(outcome(upgrader), LossCause::KeyGone);
     assert_free(&client);
 }
 
@@ -127,9 +127,9 @@ fn misuse_is_refused() {
     let (_server, client) = server_and_client();
     let rwlock = client.rwlock(KEY);
     let reader = rwlock.read().unwrap();
-    assert_fails(reader.upgrade(), Usage, "only an upgradable read");
+    assert_fails(reader.upgrade(), Usage, "upgradable");
     assert_fails(rwlock.upgradable_read(), Usage, "held as read");
     reader.unlock().unwrap();
     let _upgradable = rwlock.upgradable_read().unwrap();
-    assert_fails(rwlock.write(), Deadlock, "upgrade that guard");
+    assert_fails(rwlock.write(), Deadlock, "upgrade");
 }

@@ -1,5 +1,6 @@
 //! What the tests of one server share.
 
+pub(crate) mod cause;
 pub(crate) mod child;
 pub(crate) mod clock;
 pub(crate) mod is;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use kit::until_subscribed;
 use kit::{Admin, Deployment, Process, Relay, Request, Server, Topology, Worker, until};
+pub(crate) use redis_synchronized::LossCause;
 use redis_synchronized::{Client, Error, ErrorKind, Mutex, OwnedGuard, Status};
 
 pub(crate) const KEY: &str = "lock:a";
@@ -151,14 +153,29 @@ pub(crate) fn throughout(span: Duration, mut check: impl FnMut()) {
 }
 
 #[track_caller]
+pub(crate) fn assert_kind<T: Debug>(result: Result<T, Error>, kind: ErrorKind) -> Error {
+    let error = result.unwrap_err();
+    assert_eq!(error.kind(), kind, "{error}");
+    error
+}
+
+#[track_caller]
+pub(crate) fn assert_lost<T: Debug>(result: Result<T, Error>, cause: LossCause) -> Error {
+    let error = assert_kind(result, ErrorKind::Lost);
+    assert_eq!(error.loss_cause(), Some(cause), "{error}");
+    error
+}
+
+/// `fact` is the one thing that the message must name: a setting, a number, a key, or else a [`cause`].
+#[track_caller]
 pub(crate) fn assert_fails<T: Debug>(
     result: Result<T, Error>,
     kind: ErrorKind,
-    phrase: &str,
+    fact: &str,
 ) -> Error {
-    let error = result.unwrap_err();
-    let says = error.to_string().to_lowercase().contains(&phrase.to_lowercase());
-    assert!(error.kind() == kind && says, "expected {kind:?} with {phrase:?}, got {error:?}");
+    let error = assert_kind(result, kind);
+    let names_it = error.to_string().to_lowercase().contains(&fact.to_lowercase());
+    assert!(names_it, "expected {fact:?} in {error:?}");
     error
 }
 
