@@ -1,13 +1,14 @@
 //! The events, and the limit for each.
 
 use std::time::{Duration, Instant};
-use std::{fmt, fs, thread};
+use std::{fmt, thread};
 
 use clap::ValueEnum;
 use kit::{Admin, Server, is_linked};
 use serde::{Deserialize, Serialize};
 
 use crate::testbed::{TAG, Target, Testbed, WAIT};
+use crate::timeline;
 
 /// How long each node is down in a rolling restart.
 const DOWNTIME: Duration = Duration::from_secs(10);
@@ -82,7 +83,8 @@ impl Event {
     /// mended after that, since its return must cost nothing either.
     pub(crate) fn run(self, testbed: &Testbed, watch: impl Fn()) -> Aftermath {
         let mut aftermath = Aftermath::default();
-        let replica = testbed.replicas_of(testbed.primary())[0];
+        let deployment = &testbed.deployment;
+        let replica = deployment.replicas_of(testbed.primary())[0];
         match self {
             Self::ReplicaKilled => {
                 testbed.kill(replica);
@@ -95,13 +97,19 @@ impl Event {
                 testbed.restart(replica);
             }
             Self::ReplicaAdded => {
-                let added = testbed.add_replica();
+                let added = deployment.add_replica(TAG);
+                timeline::note(format!("added {} as a replica", added.port()));
                 watch();
                 WAIT.until("the new replica has synced", || is_linked(&added));
                 aftermath._added_replica = Some(added);
             }
             Self::ReplicaSyncsSlowly => sync_slowly(testbed, replica, watch),
-            Self::ReplicaCannotSync => refuse_sync(replica, watch),
+            Self::ReplicaCannotSync => {
+                deployment.break_replica(replica);
+                watch();
+                assert!(!is_linked(replica), "the replica was able to sync");
+                deployment.mend_replica(replica);
+            }
             Self::ReplicaFrozen => {
                 replica.pause();
                 watch();
@@ -128,10 +136,8 @@ impl Event {
 
 fn sync_slowly(testbed: &Testbed, replica: &Server, watch: impl Fn()) {
     testbed.primary().run(&["CONFIG", "SET", "rdb-key-save-delay", SLOW_SYNC_PAUSE]);
-    testbed.kill(replica);
-    // With the file from its first sync, the replica would only ask for what it has missed.
-    let _ = fs::remove_file(replica.dir().join("dump.rdb"));
-    testbed.restart(replica);
+    timeline::note(format!("restarting {} empty", replica.port()));
+    replica.restart_empty();
     let start = Instant::now();
     thread::scope(|scope| {
         scope.spawn(|| {
@@ -140,17 +146,6 @@ fn sync_slowly(testbed: &Testbed, replica: &Server, watch: impl Fn()) {
         });
         watch();
     });
-}
-
-/// The replica still answers, but its primary refuses its login.
-fn refuse_sync(replica: &Server, watch: impl Fn()) {
-    replica.run(&["CONFIG", "SET", "masteruser", "nobody"]);
-    replica.run(&["CONFIG", "SET", "masterauth", "wrong"]);
-    replica.run(&["CLIENT", "KILL", "TYPE", "master"]);
-    watch();
-    assert!(!is_linked(replica), "the replica was able to sync");
-    replica.run(&["CONFIG", "SET", "masterauth", ""]);
-    replica.run(&["CONFIG", "SET", "masteruser", ""]);
 }
 
 /// Shard by shard, the replicas and then the primary, which stops as soon as its failover is over.
@@ -163,12 +158,12 @@ fn restart_every_node(testbed: &Testbed) {
         testbed.await_health();
     };
     for key in testbed.key_of_each_shard() {
-        let primary = testbed.primary_of(&key);
-        testbed.replicas_of(primary).into_iter().for_each(restart);
+        let primary = testbed.deployment.primary_of(&key);
+        testbed.deployment.replicas_of(primary).into_iter().for_each(restart);
         testbed.fail_over(&key);
         restart(primary);
     }
-    testbed.sentinels().iter().for_each(restart);
+    testbed.deployment.sentinels().iter().for_each(restart);
 }
 
 impl fmt::Display for Event {

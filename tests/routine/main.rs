@@ -19,7 +19,8 @@ use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 use std::{env, thread};
 
-use clap::{Parser, ValueEnum};
+use clap::Parser;
+use kit::or_all;
 use parking_lot::Mutex;
 
 use case::{Case, Length, Outcome};
@@ -132,11 +133,4 @@ fn run_in_child(case: Case, keep_logs: bool) -> Option<Outcome> {
         .output()
         .expect("cannot start a case");
     serde_json::from_slice(&output.stdout).ok()
-}
-
-fn or_all<T: ValueEnum>(chosen: &[T]) -> Vec<T> {
-    match chosen {
-        [] => T::value_variants().to_vec(),
-        _ => chosen.to_vec(),
-    }
 }

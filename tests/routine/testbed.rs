@@ -7,7 +7,6 @@ use std::{fmt, fs, thread};
 
 use clap::ValueEnum;
 use kit::{Admin, Deployment, Relay, Server, Topology, Wait, is_linked};
-use parking_lot::Mutex;
 use redis_synchronized::Client;
 use serde::{Deserialize, Serialize};
 
@@ -50,17 +49,12 @@ impl fmt::Display for Target {
     }
 }
 
-/// Stands for the host name in a plain URL. When it moves, open connections stay where they are.
-struct Name {
-    relay: Relay,
-    leads_to: Mutex<u16>,
-}
-
 pub(crate) struct Testbed {
     target: Target,
     replicas: usize,
-    deployment: Deployment,
-    name: Option<Name>,
+    pub(crate) deployment: Deployment,
+    /// Stands for the host name in a plain URL. When it moves, open connections stay where they are.
+    name: Option<Relay>,
 }
 
 impl Testbed {
@@ -72,8 +66,7 @@ impl Testbed {
         };
         let deployment = Deployment::start_stock(topology, replicas);
         let port = deployment.primary_of(TAG).port();
-        let name = (target == Target::Plain)
-            .then(|| Name { relay: Relay::opaque(port), leads_to: Mutex::new(port) });
+        let name = (target == Target::Plain).then(|| Relay::opaque(port));
         let testbed = Self { target, replicas, deployment, name };
         testbed.await_health();
         timeline::note(format!("started {}, with the locks on {port}", testbed.url()));
@@ -82,7 +75,7 @@ impl Testbed {
 
     pub(crate) fn url(&self) -> String {
         match &self.name {
-            Some(name) => name.relay.url(),
+            Some(name) => name.url(),
             None => self.deployment.url(),
         }
     }
@@ -93,28 +86,11 @@ impl Testbed {
 
     /// The primary that has the locks.
     pub(crate) fn primary(&self) -> &Server {
-        self.primary_of(TAG)
-    }
-
-    pub(crate) fn primary_of(&self, key: &str) -> &Server {
-        let Some(name) = &self.name else {
-            return self.deployment.primary_of(key);
-        };
-        let port = *name.leads_to.lock();
-        let server = self.servers().find(|server| server.port() == port);
-        server.expect("the name leads to one of the servers")
-    }
-
-    pub(crate) fn replicas_of(&self, primary: &Server) -> Vec<&Server> {
-        self.deployment.replicas_of(primary)
+        self.deployment.primary_of(TAG)
     }
 
     fn servers(&self) -> impl Iterator<Item = &Server> {
         self.deployment.servers().iter()
-    }
-
-    pub(crate) fn sentinels(&self) -> &[Server] {
-        self.deployment.sentinels()
     }
 
     /// A key on each primary, starting with the one that has the locks.
@@ -126,7 +102,7 @@ impl Testbed {
             if keys.len() == shards {
                 break;
             }
-            let port = self.primary_of(&key).port();
+            let port = self.deployment.primary_of(&key).port();
             if !ports.contains(&port) {
                 ports.push(port);
                 keys.push(key);
@@ -167,67 +143,47 @@ impl Testbed {
         server.restart();
     }
 
-    /// Starts one more replica of the primary that has the locks.
-    pub(crate) fn add_replica(&self) -> Server {
-        start_replica(self.target, self.primary())
-    }
-
     /// A planned failover of the primary of `key`. Returns once clients are sent to the new one.
     pub(crate) fn fail_over(&self, key: &str) {
-        let old = self.primary_of(key);
+        let old = self.deployment.primary_of(key);
         timeline::note(format!("failing over from {}", old.port()));
+        self.deployment.fail_over(key);
         match self.target {
-            Target::Plain => {
-                let new = self.replicas_of(old)[0];
-                old.run(&["FAILOVER", "TO", "127.0.0.1", &new.port().to_string()]);
-                WAIT.until("the primary has stepped down", || {
-                    let state = old.info("master_failover_state");
-                    is_primary(new) && state.as_deref() == Some("no-failover")
-                });
-                self.move_name(new);
-            }
+            Target::Plain => self.move_name(),
             Target::Sentinel => {
-                self.deployment.fail_over(key);
                 let port = self.primary().port().to_string();
                 WAIT.until("every sentinel has finished the failover", || {
-                    self.sentinels().iter().all(|sentinel| {
+                    self.deployment.sentinels().iter().all(|sentinel| {
                         let view: Fields =
                             sentinel.query(&["SENTINEL", "MASTER", Deployment::SERVICE]);
                         view["port"] == port
                     })
                 });
             }
-            Target::Cluster => self.deployment.fail_over(key),
+            Target::Cluster => {}
         }
-        timeline::note(format!("failed over to {}", self.primary_of(key).port()));
+        timeline::note(format!("failed over to {}", self.deployment.primary_of(key).port()));
     }
 
     /// Kills the primary that has the locks, and returns when a replica was promoted.
     pub(crate) fn kill_primary(&self) -> Instant {
         let old = self.primary();
-        let replicas = self.replicas_of(old);
+        let replicas = self.deployment.replicas_of(old);
         self.kill(old);
         if self.target == Target::Plain {
             thread::sleep(self.target.failure_timeout());
-            replicas[0].run(&["REPLICAOF", "NO", "ONE"]);
-            self.move_name(replicas[0]);
+            self.deployment.promote(TAG, replicas[0]);
+            self.move_name();
         }
-        WAIT.until("a replica is promoted", || replicas.iter().any(|replica| is_primary(replica)));
+        WAIT.until("a replica is promoted", || replicas.iter().any(|replica| replica.is_primary()));
         timeline::note("a replica is promoted");
         Instant::now()
     }
 
-    /// Points the name and the other running servers at `primary`, also for after a restart.
-    fn move_name(&self, primary: &Server) {
-        let name = self.name.as_ref().expect("only a plain URL has a name");
-        name.relay.retarget(primary.port());
-        *name.leads_to.lock() = primary.port();
-        for server in self.servers().filter(|server| server.pid().is_some()) {
-            if server.port() != primary.port() {
-                follow(server, primary);
-            }
-            server.run(&["CONFIG", "REWRITE"]);
-        }
+    /// Points the name and the other running servers at the new primary.
+    fn move_name(&self) {
+        self.name.as_ref().expect("only a plain URL has a name").retarget(self.primary().port());
+        self.deployment.point_replicas_at_primary();
     }
 
     /// Waits until every server is back at work, as an operator does before the next step.
@@ -239,7 +195,7 @@ impl Testbed {
         match self.target {
             Target::Plain => {}
             Target::Sentinel => WAIT.until("the sentinels see every server up", || {
-                self.sentinels().iter().all(sentinel_sees_all_up)
+                self.deployment.sentinels().iter().all(sentinel_sees_all_up)
             }),
             Target::Cluster => {
                 WAIT.until("the nodes see each other up", || {
@@ -252,7 +208,7 @@ impl Testbed {
 
     /// Copies what each server has logged since its last start into `dir`.
     pub(crate) fn copy_logs(&self, dir: &Path) {
-        for server in self.servers().chain(self.sentinels()) {
+        for server in self.servers().chain(self.deployment.sentinels()) {
             let copy = dir.join(format!("{}.log", server.port()));
             fs::copy(server.dir().join("redis.log"), copy).expect("cannot copy a log");
         }
@@ -260,32 +216,6 @@ impl Testbed {
 }
 
 type Fields = HashMap<String, String>;
-
-fn is_primary(server: &Server) -> bool {
-    server.info("role").as_deref() == Some("master")
-}
-
-fn start_replica(target: Target, primary: &Server) -> Server {
-    let replica = match target {
-        Target::Plain | Target::Sentinel => Server::start(),
-        Target::Cluster => Server::start_with(["--cluster-enabled", "yes"]),
-    };
-    timeline::note(format!("adding {} as a replica", replica.port()));
-    if target == Target::Cluster {
-        let id: String = primary.query(&["CLUSTER", "MYID"]);
-        replica.run(&["CLUSTER", "MEET", "127.0.0.1", &primary.port().to_string()]);
-        WAIT.until("the new node knows its primary", || {
-            replica.try_query::<()>(&["CLUSTER", "REPLICATE", &id]).is_ok()
-        });
-    } else {
-        follow(&replica, primary);
-    }
-    replica
-}
-
-fn follow(replica: &Server, primary: &Server) {
-    replica.run(&["REPLICAOF", "127.0.0.1", &primary.port().to_string()]);
-}
 
 fn sentinel_sees_all_up(sentinel: &Server) -> bool {
     let list = |which| sentinel.query::<Vec<Fields>>(&["SENTINEL", which, Deployment::SERVICE]);

@@ -1,6 +1,6 @@
 //! Raw commands and signals for a server.
 
-use std::fs::OpenOptions;
+use std::fs::{self, OpenOptions};
 use std::io::Write;
 
 use redis::{Connection, FromRedisValue, RedisResult, Value};
@@ -21,6 +21,9 @@ pub trait Admin {
 
     /// Adds `lines` to `redis.conf` and restarts.
     fn reconfigure(&self, lines: &str);
+
+    /// Kills it and starts it without its snapshot, so that as a replica it needs a full sync.
+    fn restart_empty(&self);
 
     /// Runs a command that may fail.
     fn try_query<T: FromRedisValue>(&self, words: &[&str]) -> RedisResult<T> {
@@ -45,6 +48,11 @@ pub trait Admin {
     /// One field of `INFO`.
     fn info(&self, field: &str) -> Option<String> {
         self.try_query::<redis::InfoDict>(&["INFO"]).ok()?.get(field)
+    }
+
+    /// Whether it answers, and as a primary.
+    fn is_primary(&self) -> bool {
+        self.info("role").as_deref() == Some("master")
     }
 
     /// Every key, sorted.
@@ -90,6 +98,13 @@ impl Admin for Server {
             .open(self.dir().join("redis.conf"))
             .and_then(|mut file| writeln!(file, "{lines}"))
             .expect("cannot add to redis.conf");
+        self.restart();
+    }
+
+    fn restart_empty(&self) {
+        self.stop();
+        // Whether a sync has left a snapshot depends on the version and the settings.
+        let _absent = fs::remove_file(self.dir().join("dump.rdb"));
         self.restart();
     }
 }

@@ -21,7 +21,8 @@ use std::fs;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Parser, ValueEnum};
+use clap::Parser;
+use kit::or_all;
 
 use kind::Kind;
 use nemesis::FaultKind;
@@ -120,13 +121,6 @@ fn main() -> ExitCode {
     }
     println!("total: {sum}");
     ExitCode::from(u8::from(!sum.is_success()))
-}
-
-fn or_all<T: ValueEnum>(chosen: &[T]) -> Vec<T> {
-    match chosen {
-        [] => T::value_variants().to_vec(),
-        _ => chosen.to_vec(),
-    }
 }
 
 fn print_counts<T: Ord + std::fmt::Debug>(items: impl Iterator<Item = T>) {

@@ -46,12 +46,21 @@ pub(super) fn form(servers: &[Server]) {
         }
     }
     for (replica, primary) in replicas.iter().zip(primaries.iter().cycle()) {
-        let id = id(primary);
-        until("the replica knows its primary", || {
-            let answer = replica.try_query::<()>(&["CLUSTER", "REPLICATE", &id]);
-            answer.is_ok()
-        });
+        replicate(replica, primary);
     }
+}
+
+/// Makes a new node a replica of `primary`.
+pub(super) fn add_replica(replica: &Server, primary: &Server) {
+    replica.run(&["CLUSTER", "MEET", "127.0.0.1", &primary.port().to_string()]);
+    replicate(replica, primary);
+}
+
+fn replicate(replica: &Server, primary: &Server) {
+    let id = id(primary);
+    until("the replica knows its primary", || {
+        replica.try_query::<()>(&["CLUSTER", "REPLICATE", &id]).is_ok()
+    });
 }
 
 /// Waits until every node is up, in step, and has the same map with every other node on it.
@@ -98,7 +107,7 @@ pub(super) fn fail_over(primary: &Server, replica: &Server, wait: Wait) {
             asked = Some(Instant::now());
             let _ = replica.try_query::<()>(command);
         }
-        replica.info("role").as_deref() == Some("master")
+        replica.is_primary()
     });
     // Redis 6.2.6 leaves the old primary paused for ten seconds, in which it confirms no write.
     wait.until("the old primary steps down", || primary.info("master_port").is_some());

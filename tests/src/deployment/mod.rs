@@ -235,11 +235,16 @@ impl Deployment {
         self.await_successor(old, key);
     }
 
-    /// `SENTINEL FAILOVER` or `CLUSTER FAILOVER`, and waits until a replica has taken over. After
-    /// [`cut_off`](Self::cut_off) it goes ahead without the writes that the replica lacks.
+    /// `FAILOVER`, `SENTINEL FAILOVER` or `CLUSTER FAILOVER`, and waits until a replica has taken over.
+    /// After [`cut_off`](Self::cut_off), Sentinel and Cluster go ahead without the writes that it lacks.
     pub fn fail_over(&self, key: &str) {
         let old = self.primary_of(key);
         match self.topology {
+            Topology::Replicated => {
+                let new = self.replicas_of(old)[0];
+                replication::fail_over(old, new, self.wait());
+                self.name(new);
+            }
             Topology::Sentinel => sentinel::fail_over(&self.sentinels, self.wait()),
             Topology::Cluster => cluster::fail_over(old, self.replicas_of(old)[0], self.wait()),
             other => panic!("{other:?} has no failover"),
@@ -260,14 +265,37 @@ impl Deployment {
         match self.topology {
             Topology::Replicated => {
                 replica.run(&["REPLICAOF", "NO", "ONE"]);
-                replica.run(&["CONFIG", "REWRITE"]);
-                self.named.store(replica.port(), SeqCst);
+                self.name(replica);
             }
             Topology::Sentinel => sentinel::fail_over(&self.sentinels, self.wait()),
             Topology::Cluster => cluster::fail_over(old, replica, self.wait()),
             other => panic!("{other:?} has no failover"),
         }
         self.await_successor(old, key);
+    }
+
+    /// Has the running servers behind a plain URL follow the one that it names, and does not wait for them.
+    pub fn point_replicas_at_primary(&self) {
+        let primary = self.primaries()[0];
+        for server in &self.servers {
+            if server.pid().is_some() && server.port() != primary.port() {
+                replication::point_at(server, primary);
+            }
+        }
+    }
+
+    /// Starts one more replica of the primary, with stock settings. It is not among [`servers`](Self::servers).
+    pub fn add_replica(&self, key: &str) -> Server {
+        let primary = self.primary_of(key);
+        if self.topology == Topology::Cluster {
+            let replica = Server::start_with(["--cluster-enabled", "yes"]);
+            cluster::add_replica(&replica, primary);
+            replica
+        } else {
+            let replica = Server::start();
+            replication::point_at(&replica, primary);
+            replica
+        }
     }
 
     /// Waits until most sentinels, if there are any, name the newest primary.
@@ -317,6 +345,12 @@ impl Deployment {
         self.settle();
     }
 
+    /// Makes `primary` the server that a plain URL names, and a primary after a restart too.
+    fn name(&self, primary: &Server) {
+        primary.run(&["CONFIG", "REWRITE"]);
+        self.named.store(primary.port(), SeqCst);
+    }
+
     fn revive(&self) {
         for server in self.servers.iter().chain(&self.sentinels) {
             match server.pid() {
@@ -348,7 +382,7 @@ impl Deployment {
     fn await_successor(&self, old: &Server, key: &str) {
         self.wait().until("a replica takes over", || {
             let new = self.primary_of(key);
-            new.port() != old.port() && new.info("role").as_deref() == Some("master")
+            new.port() != old.port() && new.is_primary()
         });
     }
 

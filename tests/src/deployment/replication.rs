@@ -10,8 +10,7 @@ pub(super) const QUICK: &str = "--repl-diskless-sync yes --repl-diskless-sync-de
 pub(super) fn follow(primary: &Server, servers: &[Server], wait: Wait) {
     let port = primary.port();
     for replica in servers.iter().filter(|server| server.port() != port) {
-        replica.run(&["REPLICAOF", "127.0.0.1", &port.to_string()]);
-        replica.run(&["CONFIG", "REWRITE"]);
+        point_at(replica, primary);
     }
     wait.until("the replicas confirm a write", || {
         let mut pipeline = redis::pipe();
@@ -19,6 +18,21 @@ pub(super) fn follow(primary: &Server, servers: &[Server], wait: Wait) {
         pipeline.cmd("WAIT").arg(servers.len() - 1).arg(100);
         let confirmed = primary.connect().and_then(|mut to| pipeline.query(&mut to));
         confirmed.ok() == Some((servers.len() - 1,))
+    });
+}
+
+/// Makes `replica` follow `primary`, also after a restart.
+pub(super) fn point_at(replica: &Server, primary: &Server) {
+    replica.run(&["REPLICAOF", "127.0.0.1", &primary.port().to_string()]);
+    replica.run(&["CONFIG", "REWRITE"]);
+}
+
+/// Redis's own `FAILOVER`, in which the two swap roles once they are in step.
+pub(super) fn fail_over(primary: &Server, replica: &Server, wait: Wait) {
+    primary.run(&["FAILOVER", "TO", "127.0.0.1", &replica.port().to_string()]);
+    wait.until("the primary has stepped down", || {
+        let state = primary.info("master_failover_state");
+        replica.is_primary() && state.as_deref() == Some("no-failover")
     });
 }
 

@@ -56,7 +56,7 @@ fn a_lease_ends_before_a_replica_that_came_from_another_primary_is_elected() {
     // A holder that froze now would count on the lock until then.
     let trusted_until = Instant::now() + held.remaining();
 
-    until("it is elected", || moved.info("role").as_deref() == Some("master"));
+    until("it is elected", || moved.is_primary());
     let _next = moved.client().mutex(KEY).lock().unwrap();
     let overlap = trusted_until.saturating_duration_since(Instant::now());
     assert!(overlap.is_zero(), "two holders for {overlap:?}");
@@ -91,7 +91,7 @@ fn a_holder_is_told_when_its_source_votes_on_a_stale_failure_report() {
     held.check().unwrap();
     drop((retraction, other_link));
 
-    until("it is elected", || replica.info("role").as_deref() == Some("master"));
+    until("it is elected", || replica.is_primary());
     assert!(held.remaining() < NODE_TIMEOUT && held.watch().wait_for(NODE_TIMEOUT));
     assert!(replica.client().mutex(KEY).lock().unwrap().fence().unwrap() > fence);
 }

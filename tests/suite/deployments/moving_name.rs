@@ -94,10 +94,7 @@ fn a_deposed_primary_that_restarts_empty_grants_only_on_a_primary_proof() {
     // The pause after the restart would otherwise be as long as the lock.
     let client = connect(&named.name.url(), "restart_grace=1s");
     named.new.run(&["REPLICAOF", "NO", "ONE"]);
-    named.old.stop();
-    // Redis 6.2 has written a snapshot for the sync.
-    let _absent = std::fs::remove_file(named.old.dir().join("dump.rdb"));
-    named.old.restart();
+    named.old.restart_empty();
     let held = client.mutex(KEY).ttl(LONG).lock().unwrap();
 
     named.name.swallow();

@@ -65,7 +65,7 @@ impl Nemesis<'_> {
         with_primary.iter().for_each(|host| host.partition(|port| minority.contains(&port)));
         with_majority.iter().for_each(|host| host.partition(|port| !minority.contains(&port)));
         deployment.wait().until("the majority promotes a replica", || {
-            replicas.iter().any(|replica| replica.info("role").as_deref() == Some("master"))
+            replicas.iter().any(|replica| replica.is_primary())
         });
         // Until the majority's clients have waited out their pause, and have been granted locks.
         sleep(setup.trust() + LAG + self.length());

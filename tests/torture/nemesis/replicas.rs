@@ -31,10 +31,7 @@ impl<'a> Nemesis<'a> {
             SlowSync => {
                 let (_, usual): (String, String) = primary.query(&["CONFIG", "GET", SYNC_DELAY]);
                 primary.run(&["CONFIG", "SET", SYNC_DELAY, "3600"]);
-                replica.stop();
-                // With the file of an earlier sync it could resume, and would need no full one.
-                let _ = std::fs::remove_file(replica.dir().join("dump.rdb"));
-                replica.restart();
+                replica.restart_empty();
                 sleep(length);
                 primary.run(&["CONFIG", "SET", SYNC_DELAY, &usual]);
             }
