@@ -8,7 +8,7 @@
 //!     // One thread in the whole fleet at a time, for each `id`.
 //!     Ok(())
 //! }
-//! # redis_synchronized::testing::init();
+//! # let _memory = redis_synchronized::testing::in_memory();
 //! deposit(7, 100)?;
 //! # Ok::<(), Error>(())
 //! ```

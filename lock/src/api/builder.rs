@@ -32,8 +32,8 @@ impl Client {
 /// nothing is percent-encoded.
 ///
 /// ```
-/// # let server = redis_synchronized::testing::Server::start();
-/// # let url = server.url();
+/// # let memory = redis_synchronized::testing::MemoryStore::new();
+/// # let url = memory.url();
 /// let client = redis_synchronized::Client::builder(&url).prefix("shop:").label("web-3").connect()?;
 /// # Ok::<(), redis_synchronized::Error>(())
 /// ```
@@ -128,8 +128,8 @@ impl ClientBuilder {
     ///
     /// ```
     /// # use std::time::Duration;
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let builder = redis_synchronized::Client::builder(&server.url());
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let builder = redis_synchronized::Client::builder(&memory.url());
     /// let client = builder.default_ttl(Duration::from_secs(60)).connect()?;
     /// assert!(client.mutex("lock:report").lock()?.remaining() > Duration::from_secs(10));
     /// # Ok::<(), redis_synchronized::Error>(())
@@ -159,8 +159,8 @@ impl ClientBuilder {
     ///
     /// ```
     /// # use redis_synchronized::{Cancel, Client, ErrorKind};
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let url = server.url();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let url = memory.url();
     /// let stop = Cancel::new();
     /// let client = Client::builder(&url).cancel(&stop).connect()?;
     /// stop.cancel();
@@ -318,8 +318,8 @@ impl ClientBuilder {
     ///
     /// ```
     /// # use redis_synchronized::{Client, Verdict};
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let url = server.url();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let url = memory.url();
     /// let findings = Client::builder(&url).doctor("lock:");
     /// assert!(findings.iter().all(|finding| finding.verdict < Verdict::Failed));
     /// ```

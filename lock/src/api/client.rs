@@ -24,8 +24,8 @@ use crate::sys::BootInstant;
 /// connects anew, and holds nothing that the parent held.
 ///
 /// ```
-/// # let server = redis_synchronized::testing::Server::start();
-/// # let url = server.url();
+/// # let memory = redis_synchronized::testing::MemoryStore::new();
+/// # let url = memory.url();
 /// let client = redis_synchronized::Client::connect(&url)?;
 /// client.mutex("lock:report").run(|_guard| Ok::<_, redis_synchronized::Error>(()))?;
 /// assert_eq!(client.stats().acquired, 1);
@@ -80,8 +80,8 @@ impl Client {
     ///
     /// ```
     /// # use redis_synchronized::{Mode, State};
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// let _guard = client.mutex("lock:report").lock()?;
     /// let status = client.status("lock:report")?;
     /// assert_eq!(status.state, State::Held(Mode::Exclusive));
@@ -101,8 +101,8 @@ impl Client {
     /// locks are left out, since they look like any cached string.
     ///
     /// ```
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// let _guard = client.mutex_all(["job:a", "job:b", "other"]).lock()?;
     /// let mut found = 0;
     /// for page in client.list("job:")? {
@@ -124,8 +124,8 @@ impl Client {
     /// A holder that is alive works on unlocked until its next renewal tells it of the loss.
     ///
     /// ```
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// let stuck = client.mutex("lock:report").lock()?;
     /// assert!(client.force_unlock(&client.status("lock:report")?)?);
     /// assert!(stuck.unlock().is_err());
@@ -146,8 +146,8 @@ impl Client {
     ///
     /// ```
     /// # use std::time::Duration;
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// assert!(client.shutdown(Duration::from_secs(5)));
     /// assert!(client.mutex("lock:report").lock().is_err());
     /// ```
@@ -158,8 +158,8 @@ impl Client {
     /// The `ttl` of this client's locks that set none. See [`default_ttl`](crate::ClientBuilder::default_ttl).
     ///
     /// ```
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let url = server.url();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let url = memory.url();
     /// let client = redis_synchronized::Client::connect(&format!("{url}?ttl=1m"))?;
     /// assert_eq!(client.default_ttl().as_secs(), 60);
     /// # Ok::<(), redis_synchronized::Error>(())

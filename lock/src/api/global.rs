@@ -26,8 +26,8 @@ static REPLACEMENT: OnceLock<Mutex<Option<&'static Client>>> = OnceLock::new();
 /// Sets the global client, before its first use.
 ///
 /// ```
-/// # let server = redis_synchronized::testing::Server::start();
-/// # let url = server.url();
+/// # let memory = redis_synchronized::testing::MemoryStore::new();
+/// # let url = memory.url();
 /// use redis_synchronized::Client;
 ///
 /// redis_synchronized::init(Client::builder(&url).label("billing").connect()?)?;

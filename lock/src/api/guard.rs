@@ -20,8 +20,8 @@ use crate::sys::BootInstant;
 /// takes an [`OwnedGuard`], or does the locked work in `spawn_blocking`.
 ///
 /// ```
-/// # let server = redis_synchronized::testing::Server::start();
-/// # let client = server.client();
+/// # let memory = redis_synchronized::testing::MemoryStore::new();
+/// # let client = memory.client();
 /// let guard = client.mutex("lock:report").lock()?;
 /// let nested = client.mutex("lock:report").lock()?;
 /// assert_eq!(guard.fence()?, nested.fence()?);
@@ -85,8 +85,8 @@ impl Guard {
     /// [`is_held`](Self::is_held) for use with `?`.
     ///
     /// ```
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// let guard = client.mutex("lock:export").lock()?;
     /// for page in 0..3 {
     ///     guard.check()?;
@@ -113,8 +113,8 @@ impl Guard {
     /// with the grant, as it does once earlier holders of the lock have asked for theirs.
     ///
     /// ```
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// let mutex = client.mutex("lock:ledger");
     /// let earlier = mutex.lock()?.fence()?;
     /// assert!(mutex.lock()?.fence()? > earlier);
@@ -134,8 +134,8 @@ impl Guard {
     ///
     /// ```
     /// # use std::time::Duration;
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// let for_each_page = Duration::from_secs(30);
     /// let guard = client.mutex("lock:export").max_hold(for_each_page).lock()?;
     /// for page in 0..3 {
@@ -159,8 +159,8 @@ impl Guard {
     /// # use std::process::Command;
     /// # use std::time::Duration;
     /// # use redis_synchronized::LockOptions;
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// let options = LockOptions::new().min_hold(Duration::from_secs(600)).explicit_start(true);
     /// if let Some(guard) = client.mutex("lock:nightly").with_options(options).try_lock()? {
     ///     let mut job = Command::new("true").spawn()?; // if this fails, another host may try
@@ -200,8 +200,8 @@ impl Guard {
     /// ```
     /// # use std::time::Duration;
     /// # use redis_synchronized::{ErrorKind, LockOptions};
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// let options = LockOptions::new().once(Duration::from_secs(3600));
     /// let migration = client.mutex("lock:migration:7").with_options(options);
     /// migration.lock()?.unlock()?; // as after a failure
@@ -267,8 +267,8 @@ impl Guard {
     ///
     /// ```
     /// # use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// let (mutex, ready) = (client.mutex("lock:inbox"), AtomicBool::new(false));
     /// std::thread::scope(|scope| {
     ///     let guard = mutex.lock()?;
@@ -370,8 +370,8 @@ impl fmt::Debug for Guard {
 /// A held lock that can move to another thread. It belongs to no thread, so nothing re-enters it.
 ///
 /// ```
-/// # let server = redis_synchronized::testing::Server::start();
-/// # let client = server.client();
+/// # let memory = redis_synchronized::testing::MemoryStore::new();
+/// # let client = memory.client();
 /// let guard = client.mutex("lock:upload").lock_owned()?;
 /// std::thread::spawn(move || guard.unlock()).join().unwrap()?;
 /// # Ok::<(), redis_synchronized::Error>(())

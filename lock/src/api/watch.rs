@@ -10,8 +10,8 @@ use crate::sys::BootInstant;
 /// A view of a hold for other threads. It does not keep the lock, and ends with the hold.
 ///
 /// ```
-/// # let server = redis_synchronized::testing::Server::start();
-/// # let client = server.client();
+/// # let memory = redis_synchronized::testing::MemoryStore::new();
+/// # let client = memory.client();
 /// let guard = client.mutex("lock:leader").lock()?;
 /// let watch = guard.watch();
 /// let supervisor = std::thread::spawn(move || watch.wait());
@@ -93,8 +93,8 @@ impl Watch {
     /// ```
     /// # use std::time::Duration;
     /// # use redis_synchronized::LossCause;
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// let mutex = client.mutex("lock:leader");
     /// let watch = mutex.lock()?.watch();
     /// assert_eq!(watch.outcome(), Ok(()));

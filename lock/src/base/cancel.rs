@@ -13,9 +13,9 @@ use crate::sys::{Flag, FlagSubscription, Parker};
 /// from now on. Locks that are already held stay held.
 ///
 /// ```
-/// # use redis_synchronized::{Cancel, ErrorKind, testing::Server};
-/// # let server = Server::start();
-/// # let client = server.client();
+/// # use redis_synchronized::{Cancel, ErrorKind, testing::MemoryStore};
+/// # let memory = MemoryStore::new();
+/// # let client = memory.client();
 /// let shutdown = Cancel::new();
 /// let mutex = client.mutex("lock:leader").cancel(&shutdown);
 /// let _leader = mutex.lock()?;

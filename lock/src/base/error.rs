@@ -199,8 +199,8 @@ impl Error {
     ///
     /// ```
     /// # use redis_synchronized::LossCause;
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// let guard = client.mutex("lock:report").lock()?;
     /// client.force_unlock(&client.status("lock:report")?)?;
     /// assert_eq!(guard.unlock().unwrap_err().loss_cause(), Some(LossCause::KeyGone));

@@ -22,8 +22,8 @@ pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(10);
 ///
 /// ```
 /// # use std::time::Duration;
-/// # let server = redis_synchronized::testing::Server::start();
-/// # let client = server.client();
+/// # let memory = redis_synchronized::testing::MemoryStore::new();
+/// # let client = memory.client();
 /// use redis_synchronized::LockOptions;
 ///
 /// let options = LockOptions::new().ttl(Duration::from_secs(30)).wait(Duration::from_secs(5));
@@ -97,8 +97,8 @@ impl LockOptions {
     /// deleted key goes unreported. Default: `false`.
     ///
     /// ```
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// let options = redis_synchronized::LockOptions::new().background_release(true);
     /// client.mutex("lock:counter").with_options(options).lock()?.unlock()?;
     /// # Ok::<(), redis_synchronized::Error>(())
@@ -161,8 +161,8 @@ impl LockOptions {
     /// key itself is not used, since each key would make a series of its own. Default: `unnamed`.
     ///
     /// ```
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// let options = redis_synchronized::LockOptions::new().name("lock:cart:{id}");
     /// client.mutex("lock:cart:7").with_options(options).lock()?.unlock()?;
     /// # Ok::<(), redis_synchronized::Error>(())

@@ -69,8 +69,8 @@ pub struct Holder {
     /// by as much as those clocks differ.
     ///
     /// ```
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// let _guard = client.mutex("lock:report").lock()?;
     /// let holder = &client.status("lock:report")?.holders[0];
     /// assert!(holder.held_for.is_some() && !holder.includes_wait);

@@ -15,8 +15,8 @@ use crate::base::{Cancel, Error, LockOptions, Mode};
 /// they have left too, the key is free for a new one.
 ///
 /// ```
-/// # let server = redis_synchronized::testing::Server::start();
-/// # let client = server.client();
+/// # let memory = redis_synchronized::testing::MemoryStore::new();
+/// # let client = memory.client();
 /// let barrier = client.barrier("lock:phases", 2);
 /// let phases = move || {
 ///     let mut member = barrier.join()?;

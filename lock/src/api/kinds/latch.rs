@@ -20,8 +20,8 @@ const MAX_COUNT: u32 = 100_000;
 /// users must give the same count. [`Client::force_unlock`](crate::Client::force_unlock) resets it.
 ///
 /// ```
-/// # let server = redis_synchronized::testing::Server::start();
-/// # let client = server.client();
+/// # let memory = redis_synchronized::testing::MemoryStore::new();
+/// # let client = memory.client();
 /// let shards = client.latch("lock:import:2027-01-01", 2);
 /// assert_eq!(shards.count_down("east")?, 1);
 /// assert_eq!(shards.count_down("east")?, 1);

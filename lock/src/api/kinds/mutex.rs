@@ -14,8 +14,8 @@ use crate::base::{Cancel, Error, LockOptions, Mode};
 ///
 /// ```
 /// # use std::time::Duration;
-/// # let server = redis_synchronized::testing::Server::start();
-/// # let client = server.client();
+/// # let memory = redis_synchronized::testing::MemoryStore::new();
+/// # let client = memory.client();
 /// let mutex = client.mutex("lock:report").ttl(Duration::from_secs(30));
 /// let guard = mutex.lock()?;
 /// let elsewhere = mutex.clone();
@@ -86,8 +86,8 @@ impl Mutex {
     /// nothing of Redis.
     ///
     /// ```
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// let mutex = client.mutex("lock:report");
     /// assert!(!mutex.is_held_by_current_thread());
     /// let _guards = (mutex.lock()?, mutex.lock()?);
@@ -107,8 +107,8 @@ impl Mutex {
     /// Blocks until this thread has the lock.
     ///
     /// ```
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// let guard = client.mutex("lock:report").lock()?;
     /// // Only this thread is here.
     /// guard.unlock()?;
@@ -125,8 +125,8 @@ impl Mutex {
     /// Takes the lock if that needs no wait and overtakes nobody. Otherwise it gives `None`.
     ///
     /// ```
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// match client.mutex("lock:report").try_lock()? {
     ///     Some(_guard) => println!("writing the report"),
     ///     None => println!("someone else is writing it"),
@@ -160,8 +160,8 @@ impl Mutex {
     /// [`lock`](Self::lock), with a guard that can move to another thread.
     ///
     /// ```
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// let guard = client.mutex("lock:upload").lock_owned()?;
     /// std::thread::spawn(move || guard.unlock()).join().unwrap()?;
     /// # Ok::<(), redis_synchronized::Error>(())
@@ -195,8 +195,8 @@ impl Mutex {
     /// Runs `body` with the lock, as the attribute does.
     ///
     /// ```
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// let version = client.mutex("lock:report").run(|guard| guard.fence())?;
     /// assert!(version > 0);
     /// # Ok::<(), redis_synchronized::Error>(())

@@ -13,8 +13,8 @@ use crate::base::{Cancel, Error, LockOptions, Mode};
 /// a read is a [`Deadlock`](crate::ErrorKind::Deadlock) error.
 ///
 /// ```
-/// # let server = redis_synchronized::testing::Server::start();
-/// # let client = server.client();
+/// # let memory = redis_synchronized::testing::MemoryStore::new();
+/// # let client = memory.client();
 /// let prices = client.rwlock("lock:prices");
 /// let guard = prices.write()?;
 /// guard.downgrade()?;

@@ -13,8 +13,8 @@ use crate::base::{Cancel, Error, LockOptions, Mode};
 /// permit that their thread has.
 ///
 /// ```
-/// # let server = redis_synchronized::testing::Server::start();
-/// # let client = server.client();
+/// # let memory = redis_synchronized::testing::MemoryStore::new();
+/// # let client = memory.client();
 /// let exports = client.semaphore("lock:exports", 2);
 /// let _permits = (exports.acquire()?, exports.acquire()?);
 /// assert!(exports.try_acquire()?.is_none());
@@ -37,8 +37,8 @@ impl Semaphore {
     /// lighter ones never starve a heavy one. From 1 to the number of permits. Default: 1.
     ///
     /// ```
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// let gigabytes = client.semaphore("lock:memory", 16);
     /// let _export = gigabytes.clone().weight(12).acquire()?;
     /// assert!(gigabytes.clone().weight(5).try_acquire()?.is_none());
@@ -92,8 +92,8 @@ impl Semaphore {
     /// Blocks until this thread has a permit.
     ///
     /// ```
-    /// # let server = redis_synchronized::testing::Server::start();
-    /// # let client = server.client();
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let client = memory.client();
     /// let _permit = client.semaphore("lock:exports", 3).acquire()?;
     /// // At most two others are here.
     /// # Ok::<(), redis_synchronized::Error>(())
