@@ -10,6 +10,8 @@ use kit::{Admin, Server, query_memory};
 use redis::Value;
 use redis_synchronized::testing::MemoryStore;
 
+use crate::support::script::Script;
+
 const SCRIPTS: &str = "../lock/src/protocol/lua";
 const KEYS: &str = "lock record index group waiters queue sleepers fence blocked";
 
@@ -85,18 +87,12 @@ const ENDINGS: [&str; 7] = [
 /// A call of one of the library's scripts.
 struct Call {
     name: &'static str,
-    /// The parts of `shared/` that go before it.
-    parts: &'static [&'static str],
     keys: String,
     arguments: Vec<String>,
 }
 
 /// Most scripts do nothing for a token that is not the `holder`, so half of the calls are its own.
 fn random_call(rng: &mut Rng, tokens: &[String], holder: Option<&String>, has_index: bool) -> Call {
-    const STEP: &[&str] = &["base", "value", "holders", "queue", "step"];
-    const ALL: &[&str] = STEP.split_at(4).0;
-    const FENCES: &[&str] = &["base", "value", "fences"];
-    const RELEASE: &[&str] = &["base", "value", "release_at_once", "holders", "queue"];
     let [token, other] = [(); 2].map(|()| rng.choice(tokens).unwrap().as_str());
     let token = holder.filter(|_| rng.bool()).map_or(token, String::as_str);
     let mut pick = |choices: &[&'static str]| *rng.choice(choices).unwrap();
@@ -111,56 +107,47 @@ fn random_call(rng: &mut Rng, tokens: &[String], holder: Option<&String>, has_in
         false => ("lock record lock", "lock waiters record", "lock waiters"),
     };
     let queue = &format!("{base} group waiters queue sleepers");
-    let call = |name, parts: &'static [&'static str], keys: &str, arguments: &[&str]| Call {
+    let call = |name, keys: &str, arguments: &[&str]| Call {
         name,
-        parts,
         keys: keys.to_owned(),
         arguments: arguments.iter().map(|&word| word.to_owned()).collect(),
     };
     let (sleeper, writer) = (format!("{token}\twaits"), "rs1 x 3000 a.9 1 h \tupgrade");
     let plain = token.split('\t').next().unwrap();
     match rng.u32(..55) {
-        0 => call("fast_path", &[], take, &[token, ms]),
-        1 => call("fast_path", &[], free, &[token, "0"]),
-        2 => call("fast_path", &[], &format!("{free} {take}"), &[token, "0", other, ms]),
-        3 => call("release_single_key", &[], "lock", &[token]),
-        4 => call("renew", &[], "lock", &[token, ms]),
-        5 => call("renew_record", &ALL[..1], "record", &[token, ms]),
-        6 => call("due", &ALL[..1], "index", &[entered, count]),
-        7 | 52.. => call("sweep", &ALL[..1], &format!("{role} {role} index"), &[role]),
-        8 => call("restore", &ALL[..2], base, &[token, ms]),
-        9 => call("fence", FENCES, &format!("{base} fence"), &[token, fences]),
-        10 => call("blocked", &ALL[..2], &format!("{base} blocked"), &[token, "an edge"]),
-        11 => call("blocked", &ALL[..2], &format!("{base} blocked"), &[]),
-        12 => call("extend", &ALL[..3], &format!("{base} group"), &[token, ms]),
-        13 => call("downgrade", ALL, queue, &[token]),
-        14 | 15 => call("sleep", ALL, queue, &[token, other, channel]),
-        16 => call("wake", ALL, queue, &[token]),
-        17 | 18 => call("notify", ALL, queue, &[token, count]),
-        19 => call("status", ALL, queue, &[count]),
-        20..24 => call("release", RELEASE, queue, &[token, min_hold, entered]),
-        24 | 25 => call("renew_member", &ALL[..1], "group", &[token, ms]),
-        26 => call("mark_done", ALL, queue, &[token, "50", &format!("rs1 done 7 {plain}")]),
-        27 => call("latch", STEP, queue, &[token, "50", channel, step, count, name]),
+        0 => call("fast_path", take, &[token, ms]),
+        1 => call("fast_path", free, &[token, "0"]),
+        2 => call("fast_path", &format!("{free} {take}"), &[token, "0", other, ms]),
+        3 => call("release_single_key", "lock", &[token]),
+        4 => call("renew", "lock", &[token, ms]),
+        5 => call("renew_record", "record", &[token, ms]),
+        6 => call("due", "index", &[entered, count]),
+        7 | 52.. => call("sweep", &format!("{role} {role} index"), &[role]),
+        8 => call("restore", base, &[token, ms]),
+        9 => call("fence", &format!("{base} fence"), &[token, fences]),
+        10 => call("blocked", &format!("{base} blocked"), &[token, "an edge"]),
+        11 => call("blocked", &format!("{base} blocked"), &[]),
+        12 => call("extend", &format!("{base} group"), &[token, ms]),
+        13 => call("downgrade", queue, &[token]),
+        14 | 15 => call("sleep", queue, &[token, other, channel]),
+        16 => call("wake", queue, &[token]),
+        17 | 18 => call("notify", queue, &[token, count]),
+        19 => call("status", queue, &[count]),
+        20..24 => call("release", queue, &[token, min_hold, entered]),
+        24 | 25 => call("renew_member", "group", &[token, ms]),
+        26 => call("mark_done", queue, &[token, "50", &format!("rs1 done 7 {plain}")]),
+        27 => call("latch", queue, &[token, "50", channel, step, count, name]),
         // A job that starts renews without its note.
-        28 => call("renew", &[], "lock", &[plain, ms]),
+        28 => call("renew", "lock", &[plain, ms]),
         29..41 if token.ends_with("b2+0") => {
-            call("barrier", STEP, queue, &[&sleeper, ms, channel, step, round])
+            call("barrier", queue, &[&sleeper, ms, channel, step, round])
         }
         29..41 if token.ends_with("r+1") => {
-            call("upgrade", STEP, queue, &[writer, ms, channel, step, token])
+            call("upgrade", queue, &[writer, ms, channel, step, token])
         }
-        50 => call("take_with_fences", FENCES, &format!("{base} fence waiters"), &[token, ms]),
-        51 => call("holds", &ALL[..3], &format!("{base} group"), &[token]),
-        _ => call("acquire", STEP, queue, &[token, ms, channel, step]),
-    }
-}
-
-impl Call {
-    fn source(&self) -> String {
-        let files =
-            self.parts.iter().map(|part| format!("shared/{part}")).chain([self.name.into()]);
-        files.map(|file| fs::read_to_string(format!("{SCRIPTS}/{file}.lua")).unwrap()).collect()
+        50 => call("take_with_fences", &format!("{base} fence waiters"), &[token, ms]),
+        51 => call("holds", &format!("{base} group"), &[token]),
+        _ => call("acquire", queue, &[token, ms, channel, step]),
     }
 }
 
@@ -240,7 +227,8 @@ fn random_scripts_do_the_same_in_memory_as_on_redis() {
                     let holder = alone.or(rng.choice(&members).filter(|it| tokens.contains(it)));
                     let call = random_call(&mut rng, &tokens, holder, seed % 2 == 1);
                     pair.history.push(format!("{} {:?}", call.name, call.arguments));
-                    let reply = pair.run(&call.source(), &call.keys, &call.arguments);
+                    let reply =
+                        pair.run(&Script::named(call.name).source, &call.keys, &call.arguments);
                     if let Some(Value::Array(fields)) = &reply
                         && let Some(Value::BulkString(state)) = fields.first()
                     {
