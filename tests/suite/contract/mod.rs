@@ -12,6 +12,7 @@ use std::thread;
 use std::time::Duration;
 
 use kit::{CacheLoad, Deployment, Service, StandIn, Topology, Worker, until};
+use parking_lot::Mutex;
 use redis_synchronized::testing::MemoryStore;
 use redis_synchronized::{Client, Error, Guard, LockOptions, Semaphore};
 
@@ -180,8 +181,14 @@ fn contract_at(backend: Backend, url: &str) {
             $(run(backend, url, stringify!($case), $kinds, $module::$case);)*
         };
     }
+    {
+        // This case keeps 36 threads busy, and the tests of all back ends start at about the same time.
+        // Together they would starve each other's timed cases, so they take turns.
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock();
+        cases!(cases { no_update_is_lost: ALL });
+    }
     cases!(cases {
-        no_update_is_lost: ALL,
         busy_names_the_holder: ALL,
         reentry_holds_until_the_last_guard: REENTRANT,
         lives_with_its_holder_and_dies_with_it: ALL,
