@@ -10,13 +10,11 @@ use super::refusal;
 use super::wait::WaitContext;
 use super::waiter::{Goal, Waiter};
 use crate::base::{
-    Cancel, Deadline, Error, ErrorKind, LeaseOptions, LockOptions, Mode, none_if_busy, retry,
+    Cancel, Deadline, Error, ErrorKind, Key, LeaseOptions, LockOptions, Mode, none_if_busy, retry,
 };
 use crate::holds::Hold;
 use crate::leases::{ClientShared, EndReason};
-use crate::protocol::{
-    Call, Condition, Key, KeyState, KeyValue, Met, Refusal, Step, StepReply, Token,
-};
+use crate::protocol::{Call, Condition, KeyState, KeyValue, Met, Refusal, Step, StepReply, Token};
 use crate::sys::BootInstant;
 
 /// One latch, for one call.

@@ -14,11 +14,11 @@ use std::fmt::Write;
 use std::time::Duration;
 use std::{iter, mem};
 
-use crate::base::{Error, ErrorKind, Mode, Party};
+use crate::base::{Error, ErrorKind, Key, Mode, Party};
 use crate::connection::Route;
 use crate::holds::held_by_this_thread;
 use crate::leases::ClientShared;
-use crate::protocol::{Key, WaitForEdge};
+use crate::protocol::WaitForEdge;
 use crate::sys::BootInstant;
 
 /// Shorter waits cost nothing.

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::orphans::Orphans;
-use crate::base::{Error, LeaseOptions};
+use crate::base::{Error, Key, LeaseOptions};
 use crate::connection::Route;
 use crate::leases::{Basis, ClientShared, GrantedBy, Lease};
-use crate::protocol::{Key, TakeReply};
+use crate::protocol::TakeReply;
 use crate::sys::BootInstant;
 
 /// Asks for all of `keys`, and keeps those before the first that it did not get. Keeping a later key

@@ -8,10 +8,9 @@ use smallvec::SmallVec;
 use super::wait::WaitContext;
 use super::waiter::{LEAVE_TIMEOUT, Waiter};
 use super::{lease_goal, local};
-use crate::base::{Deadline, Error, LeaseKind, LeaseOptions, LockOptions, Mode};
+use crate::base::{Deadline, Error, Key, LeaseKind, LeaseOptions, LockOptions, Mode};
 use crate::holds::{Hold, HoldSet, ReentrantHold, ReentrantHolds};
 use crate::leases::{ClientShared, Lease, check_capacity, job};
-use crate::protocol::Key;
 use crate::sys::BootInstant;
 
 /// How often a call looks whether the renewals have caught up.

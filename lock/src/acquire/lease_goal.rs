@@ -15,9 +15,9 @@ use std::time::Duration;
 use super::phase::Phase;
 use super::waiter::{Goal, Waiter};
 use super::{fast_path, refusal};
-use crate::base::{Error, LeaseKind};
+use crate::base::{Error, Key, LeaseKind};
 use crate::leases::{Basis, GrantedBy, Lease};
-use crate::protocol::{Call, Key, KeyValue, LeaseEnding, Refusal, Step, StepReply, Token};
+use crate::protocol::{Call, KeyValue, LeaseEnding, Refusal, Step, StepReply, Token};
 use crate::sys::BootInstant;
 
 /// How long a call with `min_hold` or `once` waits, past its `wait`, for another's job to start.

@@ -8,11 +8,11 @@ use super::lease_goal::acquire_one;
 use super::refusal;
 use super::wait::WaitContext;
 use super::waiter::Waiter;
-use crate::base::{Error, ErrorKind, LeaseOptions, Mode};
+use crate::base::{Error, ErrorKind, Key, LeaseOptions, Mode};
 use crate::leases::{self, ClientShared, Lease};
 use crate::local::{Arrival, LeaderPermit, LocalWaiter, QueueId, Wakeup};
 use crate::observe::Stat;
-use crate::protocol::{Key, KeyState, KeyValue};
+use crate::protocol::{KeyState, KeyValue};
 use crate::sys::BootInstant;
 
 /// How a thread gets out of the local queue.

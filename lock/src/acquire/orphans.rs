@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use crate::base::{Error, LeaseOptions};
+use crate::base::{Error, Key, LeaseOptions};
 use crate::connection::Route;
 use crate::leases::{ClientShared, PendingRelease, PendingReleases};
-use crate::protocol::{Key, Token};
+use crate::protocol::Token;
 use crate::sys::BootInstant;
 
 /// When a token whose request got no answer is released a second time.

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use super::deadlock::DeadlockDetector;
-use crate::base::{Cancel, CancelSubscriptions, Cancels, Deadline, Error, OVERRUN};
+use crate::base::{Cancel, CancelSubscriptions, Cancels, Deadline, Error, Key, OVERRUN};
 use crate::holds::holds_any;
 use crate::leases::ClientShared;
 use crate::observe::{Event, Stat};
-use crate::protocol::Key;
 use crate::sys::{BootInstant, Parker};
 
 /// A wait that has taken this long is logged.

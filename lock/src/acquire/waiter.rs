@@ -26,9 +26,9 @@ use super::phase::{Phase, QueueEntry};
 use super::poll_timer::{PollTimer, WokenBy};
 use super::refusal;
 use super::wait::WaitContext;
-use crate::base::{Error, LeaseKind, LeaseOptions};
+use crate::base::{Error, Key, LeaseKind, LeaseOptions};
 use crate::leases::ClientShared;
-use crate::protocol::{Call, Key, KeyValue, Refusal, Reply, Step, StepReply, Token};
+use crate::protocol::{Call, KeyValue, Refusal, Reply, Step, StepReply, Token};
 use crate::sys::BootInstant;
 
 /// How long a key may lack an expiry and still be a lock. Some clients send `SETNX`, then `EXPIRE`.

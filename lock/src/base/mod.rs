@@ -1,10 +1,11 @@
-//! The values that every layer uses: errors, modes, options, deadlines and cancellation.
+//! The values that every layer uses: errors, keys, modes, options, deadlines and cancellation.
 
 mod backoff;
 mod body;
 mod cancel;
 mod deadline;
 mod error;
+mod key;
 mod mode;
 mod options;
 mod party;
@@ -16,6 +17,7 @@ pub(crate) use self::cancel::{CancelSubscriptions, Cancels};
 pub(crate) use self::deadline::{Deadline, OVERRUN};
 pub(crate) use self::error::none_if_busy;
 pub use self::error::{Error, ErrorKind, LossCause, Result};
+pub(crate) use self::key::{Helper, Key, split_helper};
 pub use self::mode::Mode;
 pub use self::options::LockOptions;
 pub(crate) use self::options::{DEFAULT_TTL, LeaseKind, LeaseOptions, Unlock, check_range};

@@ -8,8 +8,8 @@ use hashbrown::{Equivalent, HashMap};
 use smallvec::SmallVec;
 
 use super::reentrant::ThreadHold;
+use crate::base::Key;
 use crate::leases::ClientId;
-use crate::protocol::Key;
 
 /// How many locks the table keeps room for when it is empty.
 const IDLE_CAPACITY: usize = 64;

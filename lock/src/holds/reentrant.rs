@@ -13,9 +13,8 @@ use smallvec::SmallVec;
 
 use super::held_locks::HeldLocks;
 use super::hold::Hold;
-use crate::base::{Cancel, Error, ErrorKind, LockOptions, Mode};
+use crate::base::{Cancel, Error, ErrorKind, Key, LockOptions, Mode};
 use crate::leases::ClientShared;
-use crate::protocol::Key;
 use crate::sys::is_work_stealing;
 
 /// One level of this thread's hold on one key. It cannot leave its thread.

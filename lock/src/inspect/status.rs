@@ -3,9 +3,9 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use crate::base::{Error, Mode, Party};
+use crate::base::{Error, Key, Mode, Party};
 use crate::connection::Route;
-use crate::protocol::{Key, KeyState, KeyValue, Snapshot, Store, Token};
+use crate::protocol::{KeyState, KeyValue, Snapshot, Store, Token};
 use crate::sys::BootInstant;
 
 /// The most holders and the most waiters that a [`Status`] lists.

@@ -10,12 +10,12 @@ use super::basis::Basis;
 use super::lease::{GrantedBy, Lease, LeaseContext};
 use super::renewer::Renewer;
 use super::subscriber::Subscriber;
-use crate::base::{Cancel, Cancels, Error, LeaseOptions, Mode};
+use crate::base::{Cancel, Cancels, Error, Key, LeaseOptions, Mode};
 use crate::config::Config;
 use crate::connection::DialTime;
 use crate::local::{FenceDemand, LocalQueues};
 use crate::observe::{Counters, Log, Stat};
-use crate::protocol::{Key, Store};
+use crate::protocol::Store;
 use crate::sys::{self, BootInstant, ForkGuard};
 
 /// No key has this hash slot.

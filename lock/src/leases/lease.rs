@@ -21,10 +21,10 @@ use super::pending_release::{PendingRelease, Usage};
 use super::receiver::GrantReceiver;
 use super::schedule::Timer;
 use super::state::{EndReason, LeaseState};
-use crate::base::{Error, ErrorKind, LeaseKind, LeaseOptions, Mode};
+use crate::base::{Error, ErrorKind, Key, LeaseKind, LeaseOptions, Mode};
 use crate::local::{LeaderPermit, Passable, QueueId, Readers, SpareFences};
 use crate::observe::{Counters, Event, Log, Stat};
-use crate::protocol::{Key, Token};
+use crate::protocol::Token;
 use crate::sys::{BootInstant, Flag, ForkGuard, LatestInstant, saturating_nanos};
 
 /// For how long after its grant a lease may be passed from thread to thread. It bounds how long

@@ -16,9 +16,9 @@ use std::time::{Duration, SystemTime};
 
 use smallvec::SmallVec;
 
-use crate::base::Error;
+use crate::base::{Error, Key};
 use crate::connection::{Receipt, Route};
-use crate::protocol::{Call, Calls, Key, Layout, Store, Token};
+use crate::protocol::{Call, Calls, Layout, Store, Token};
 use crate::safety::MAX_TRUST;
 use crate::sys::BootInstant;
 

@@ -11,9 +11,9 @@ use std::time::Duration;
 
 use super::basis::Basis;
 use super::lease::Lease;
-use crate::base::Error;
+use crate::base::{Error, Key};
 use crate::connection::{Failure, ReservedConnections, Route};
-use crate::protocol::{Call, Calls, Key, Layout, RenewReply, Store, Token};
+use crate::protocol::{Call, Calls, Layout, RenewReply, Store, Token};
 use crate::sys::BootInstant;
 
 /// What has come of renewing one lease.

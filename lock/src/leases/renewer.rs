@@ -31,10 +31,10 @@ use super::pending_release::{PendingRelease, PendingReleases};
 use super::renewals::{RenewalOutcome, Renewals};
 use super::schedule::{Batch, Next, Owner, Renewal, Schedule, Timer, WATCH_INTERVAL};
 use super::state::EndReason;
-use crate::base::{Backoff, Error};
+use crate::base::{Backoff, Error, Key};
 use crate::connection::{ReservedConnections, Route};
 use crate::observe::{Counters, Event, Log, Stat};
-use crate::protocol::{Key, Layout, SWEEP_INTERVAL, Store, Sweeper};
+use crate::protocol::{Layout, SWEEP_INTERVAL, Store, Sweeper};
 use crate::sys::{Background, BootInstant};
 
 /// The pause after a release or a renewal that failed. A lease shorter than 2 s is retried sooner.

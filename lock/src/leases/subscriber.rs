@@ -15,9 +15,9 @@ use parking_lot::Mutex;
 use super::pending_release::PendingRelease;
 use super::receiver::GrantReceivers;
 use super::renewer::Renewer;
-use crate::base::Backoff;
+use crate::base::{Backoff, Key};
 use crate::connection::{Node, NodeId, PubSub, SubscribeError};
-use crate::protocol::{Key, Message, Store};
+use crate::protocol::{Message, Store};
 use crate::safety::Run;
 use crate::sys::{Background, BootInstant, Interrupter};
 

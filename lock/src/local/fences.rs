@@ -8,8 +8,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use crate::base::LeaseOptions;
-use crate::protocol::Key;
+use crate::base::{Key, LeaseOptions};
 
 /// Kinds of lock that share a counter only cost each other time, so there need not be one for each.
 const COUNTERS: usize = 1021;

@@ -8,12 +8,11 @@ use std::time::{Duration, SystemTime};
 use super::call::{Call, Purpose};
 use super::condition::Condition;
 use super::eviction::layout::{CurrentLayout, Layout};
-use super::key::{Helper, Key};
 use super::reply::{
     HolderReply, LeaseEnding, Met, RenewReply, Snapshot, StepReply, TakeReply, WaitForEdge,
 };
 use super::token::{Token, millis};
-use crate::base::{LeaseOptions, Party};
+use crate::base::{Helper, Key, LeaseOptions, Party};
 use crate::connection::{Request, Script};
 
 /// The script in `lua/$name.lua`, after the parts of `lua/shared/` that it uses.

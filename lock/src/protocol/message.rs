@@ -1,7 +1,7 @@
 //! The messages by which a client hears that a lock was handed to one of its waiters.
 
-use super::key::Key;
 use super::token::{Token, TokenGenerator};
+use crate::base::Key;
 
 /// What a script has published on a client's channel.
 pub(crate) enum Message {

@@ -11,7 +11,6 @@ mod calls;
 mod capabilities;
 mod condition;
 mod eviction;
-mod key;
 mod message;
 mod reply;
 mod scan;
@@ -25,7 +24,6 @@ pub(crate) use self::calls::{Calls, Fences, Step};
 pub(crate) use self::condition::Condition;
 pub(crate) use self::eviction::layout::Layout;
 pub(crate) use self::eviction::sweep::{SWEEP_INTERVAL, Sweeper};
-pub(crate) use self::key::Key;
 pub(crate) use self::message::Message;
 pub(crate) use self::reply::{
     HolderReply, KeyState, LeaseEnding, Met, Refusal, RenewReply, Reply, Snapshot, StepReply,

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use redis::Value;
 
-use super::key::{Key, split_helper};
 use super::token::MAGIC;
-use crate::base::Error;
+use crate::base::{Error, Key, split_helper};
 use crate::config::Config;
 use crate::connection::{Node, Outcome, Request, Route};
 use crate::sys::BootInstant;

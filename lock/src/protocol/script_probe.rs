@@ -6,11 +6,10 @@ use std::time::{Duration, SystemTime};
 
 use super::calls::{Fences, Step};
 use super::condition::Condition;
-use super::key::Key;
 use super::message::Message;
 use super::store::Store;
 use super::token::Token;
-use crate::base::{Error, LockOptions, Mode};
+use crate::base::{Error, Key, LockOptions, Mode};
 use crate::connection::{Node, PubSub, Request, Route, SubscribeError};
 use crate::sys::BootInstant;
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::reply::{CommandReply, CommandResult};
 use super::{Health, Host, LONG_AGO, SECOND, World, since};
+use crate::base::Key;
 use crate::history::Promoter;
 use crate::runtime;
 use crate::setup::Setup;
@@ -233,9 +234,7 @@ impl World {
         if !self.is_cluster_up(id) {
             return Err("CLUSTERDOWN The cluster is down".to_owned());
         }
-        let slot = crate::protocol::Key::new("", &String::from_utf8_lossy(key))
-            .expect("it is a key")
-            .slot();
+        let slot = Key::new("", &String::from_utf8_lossy(key)).expect("it is a key").slot();
         let shard = SLOTS.iter().position(|range| range.contains(&slot)).expect("all are covered");
         match self.cluster[id].voters()[shard] {
             owner if owner == id => Ok(()),

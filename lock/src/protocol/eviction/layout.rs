@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use crate::base::{Helper, Key};
 use crate::deployment::Servers;
-use crate::protocol::key::{Helper, Key};
 
 /// The number of hash slots.
 const SLOTS: u16 = 16_384;

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use redis::Value;
 
+use crate::base::{Key, split_helper};
 use crate::connection::{Node, Request, Route, decode};
-use crate::protocol::key::{Key, split_helper};
 use crate::protocol::store::Store;
 use crate::sys::BootInstant;
 

@@ -7,7 +7,7 @@ use crc::{CRC_16_XMODEM, Crc, Table};
 use redis::{RedisWrite, ToRedisArgs};
 use rules::MAX_KEY_BYTES;
 
-use crate::base::{Error, ErrorKind};
+use super::error::{Error, ErrorKind};
 
 static CRC: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&CRC_16_XMODEM);
 const SLOT_BITS: u16 = 0x3fff;
@@ -57,7 +57,7 @@ impl Key {
         self.slot
     }
 
-    pub(super) fn has_hash_tag(&self) -> bool {
+    pub(crate) fn has_hash_tag(&self) -> bool {
         self.crc.is_none()
     }
 
@@ -74,12 +74,12 @@ impl Key {
 
     /// `<key>:~<role>:<six digits>`. The digits put it in the lock's slot, whatever braces the key
     /// has, and the key comes first so that one ACL pattern covers both.
-    pub(super) fn helper(&self, role: &'static str) -> Helper<'_> {
+    pub(crate) fn helper(&self, role: &'static str) -> Helper<'_> {
         self.helper_in_slot(role, self.slot)
     }
 
     /// [`helper`](Self::helper) in another slot, unless a hash tag decides that.
-    pub(super) fn helper_in_slot(&self, role: &'static str, slot: u16) -> Helper<'_> {
+    pub(crate) fn helper_in_slot(&self, role: &'static str, slot: u16) -> Helper<'_> {
         let wrong_bits = self.crc.map_or(0, |so_far| {
             let mut crc = CRC.digest_with_initial(so_far);
             for part in [":~", role, ":000000"] {
@@ -93,13 +93,13 @@ impl Key {
 }
 
 /// The name of the lock's key and the role, if `name` has the form of a helper's.
-pub(super) fn split_helper(name: &str) -> Option<(&str, &str)> {
+pub(crate) fn split_helper(name: &str) -> Option<(&str, &str)> {
     let (rest, digits) = name.rsplit_once(':')?;
     rest.rsplit_once(":~").filter(|_| digits.len() == 6 && digits.parse::<u32>().is_ok())
 }
 
 /// The name of one of a lock's other keys, which is written straight into a command.
-pub(super) struct Helper<'a> {
+pub(crate) struct Helper<'a> {
     key: &'a str,
     role: &'static str,
     digits: u32,
