@@ -84,7 +84,7 @@ pub struct Holder {
 
 impl Holder {
     fn new(party: Party, token: Token, remaining: Duration, server_time: Duration) -> Self {
-        let (asked_at, includes_wait) = token.stamp().unzip();
+        let (asked_at, includes_wait) = token.made_at().unzip();
         let held_for = asked_at.map(|asked_at| server_time.saturating_sub(asked_at));
         Self { party, remaining, held_for, includes_wait: includes_wait == Some(true), token }
     }

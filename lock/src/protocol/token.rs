@@ -1,8 +1,8 @@
 //! Tokens, and the other values at a lock's key.
 //!
-//! A token is `rs1 <mode> <ttl in ms> <client>.<serial>.<stamp> <pid> <host> <label>`. The id of a
+//! A token is `rs1 <mode> <ttl in ms> <client>.<serial>.<time> <pid> <host> <label>`. The id of a
 //! token of release 0.1 has no dot, which is how the scripts know that its owner would not delete a
-//! record. The stamp says when it was made. A tab and a note may follow, which to release 0.1 are
+//! record. The time says when it was made. A tab and a note may follow, which to release 0.1 are
 //! part of the label. No label has a control character.
 
 use std::fmt;
@@ -25,10 +25,10 @@ const LATCH_PREFIX: &str = "rs1 latch ";
 /// The note of a job with `min_hold` or `once`, until that has started.
 const STARTING: &str = "\tstarting";
 
-/// Starts the stamp of a token that is granted at once or never.
-const STAMP_OF_TRY: &str = ".t";
-/// Starts the stamp of a token that may wait in Redis before its grant.
-const STAMP_OF_WAITER: &str = ".w";
+/// Starts the time of a token that is granted at once or never.
+const TIME_OF_TRY: &str = ".t";
+/// Starts the time of a token that may wait in Redis before its grant.
+const TIME_OF_WAITER: &str = ".w";
 
 /// Rounded up, so that Redis never lets go before the holder does.
 pub(super) fn millis(duration: Duration) -> u64 {
@@ -51,14 +51,14 @@ impl Token {
 
     /// When it was made, as Unix time on its owner's clock, and whether it may have waited since. A
     /// token of release 0.1 does not say, and a value that a job has left behind has no holder.
-    pub(crate) fn stamp(&self) -> Option<(Duration, bool)> {
+    pub(crate) fn made_at(&self) -> Option<(Duration, bool)> {
         if self.0.starts_with(MIN_HOLD_PREFIX) || self.0.starts_with(DONE_PREFIX) {
             return None;
         }
         let id = self.0.split(' ').nth(3)?;
-        let (millis, may_have_waited) = match id.split_once(STAMP_OF_TRY) {
+        let (millis, may_have_waited) = match id.split_once(TIME_OF_TRY) {
             Some((_, millis)) => (millis, false),
-            None => (id.split_once(STAMP_OF_WAITER)?.1, true),
+            None => (id.split_once(TIME_OF_WAITER)?.1, true),
         };
         Some((Duration::from_millis(millis.parse().ok()?), may_have_waited))
     }
@@ -108,16 +108,16 @@ impl TokenGenerator {
 
     /// For a request that only tries.
     pub(crate) fn token(&self, options: LeaseOptions) -> Token {
-        self.stamped(options, STAMP_OF_TRY)
+        self.new_token(options, TIME_OF_TRY)
     }
 
     /// For joining the queue or the sleepers.
     pub(crate) fn waiter_token(&self, options: LeaseOptions) -> Token {
-        self.stamped(options, STAMP_OF_WAITER)
+        self.new_token(options, TIME_OF_WAITER)
     }
 
     /// Every lock makes a token, and `write!` would take several times as long.
-    fn stamped(&self, options: LeaseOptions, stamp: &str) -> Token {
+    fn new_token(&self, options: LeaseOptions, time_prefix: &str) -> Token {
         let mut token = String::with_capacity(112 + self.signature.len());
         let mut number = itoa::Buffer::new();
         match options.mode {
@@ -132,7 +132,7 @@ impl TokenGenerator {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         token.extend([" ", number.format(millis(options.ttl))]);
         token.extend([" ", &self.client, ".", number.format(serial)]);
-        token.extend([stamp, number.format(now), " ", &self.signature]);
+        token.extend([time_prefix, number.format(now), " ", &self.signature]);
         match options.mode {
             Mode::Exclusive if options.kind.is_job() => token.push_str(STARTING),
             Mode::Exclusive | Mode::Read | Mode::Permits(_) => {}
