@@ -17,7 +17,7 @@ use super::slot_map::{REFRESH_INTERVAL_DEGRADED, SlotMap};
 use crate::base::Error;
 use crate::config::Address;
 use crate::connection::Node;
-use crate::safety::PrimaryStatus;
+use crate::safety::{MAX_TRUST, PrimaryStatus};
 use crate::sys::BootInstant;
 
 /// One sentinel's word is enough that a promotion is long past, if it has seen no role change for this
@@ -203,12 +203,12 @@ impl SentinelSource {
 
     /// Sets the end of the pause after the promotion of `primary`, from `views` that name it.
     fn time_promotion(&mut self, view: &SentinelView, views: Option<&Views>, primary: &Node) {
-        let since = match (self.promotion, views.and_then(Views::majority_since)) {
+        let end = match (self.promotion, views.and_then(Views::end_of_earlier_proofs)) {
             (Promotion::Timed, _) => return,
             (Promotion::Assumed, None) if views.is_none_or(Views::is_unanimous) => return,
-            (_, Some(since)) => {
+            (_, Some(end)) => {
                 self.promotion = Promotion::Timed;
-                since
+                end
             }
             // With no majority within reach there can be no proof, so a grant needs the old primary to
             // follow the new one. Then the sentinels that do answer are enough.
@@ -217,10 +217,10 @@ impl SentinelSource {
                 let since = since.unwrap_or_else(BootInstant::now);
                 let is_long_past = since.elapsed() >= LONG_PAST;
                 self.promotion = if is_long_past { Promotion::Assumed } else { Promotion::Recent };
-                since
+                since + MAX_TRUST
             }
         };
-        primary.replicas.change(|state| state.pause_grants_until(since + view.trust()));
+        primary.replicas.change(|state| state.pause_grants_until(end));
     }
 
     /// The view of the first sentinel in the URL that answers. That one is asked first from now on.
@@ -280,6 +280,6 @@ fn is_replica(node: &Node, deadline: BootInstant) -> bool {
 /// sentinels are set up anew. So an older one takes a majority.
 fn later_view<'a>(views: &'a Views, current: &SentinelView) -> Option<&'a SentinelView> {
     let newest = views.newest();
-    let is_later = newest.epoch > current.epoch || views.majority_since().is_some();
+    let is_later = newest.epoch > current.epoch || views.has_majority();
     (is_later && newest.primary != current.primary).then_some(newest)
 }

@@ -162,7 +162,7 @@ impl SentinelView {
     }
 
     /// How long a primary proof lasts, and so how long grants pause after a promotion.
-    pub(super) fn trust(&self) -> Duration {
+    fn trust(&self) -> Duration {
         self.down_after.clamp(MIN_TRUST, MAX_TRUST)
     }
 }
@@ -243,12 +243,20 @@ impl Views {
         }
     }
 
-    /// Since when a majority has named that primary. Any two majorities share a sentinel, so no proof
-    /// for an earlier primary has later evidence. `None` if no majority is known to name it.
-    pub(super) fn majority_since(&self) -> Option<BootInstant> {
-        let mut since: Vec<_> = self.agreeing().map(|view| view.named_since).collect();
-        since.sort_unstable();
-        since.get(self.majority() - 1).copied()
+    /// When every proof for an earlier primary has ended. `None` if no majority is known to name this one.
+    ///
+    /// Any two majorities share a sentinel. A proof that it had a part in is from before it named this
+    /// primary, and no longer than its own settings allow. Those can differ from the others'.
+    pub(super) fn end_of_earlier_proofs(&self) -> Option<BootInstant> {
+        let mut ends: Vec<_> =
+            self.agreeing().map(|view| view.named_since + view.trust()).collect();
+        ends.sort_unstable();
+        ends.get(self.majority() - 1).copied()
+    }
+
+    /// Whether a majority names the primary that the newest view does.
+    pub(super) fn has_majority(&self) -> bool {
+        self.agreeing().count() >= self.majority()
     }
 
     /// Since when all of them have named that primary. `None` if one of them names another.
@@ -381,10 +389,24 @@ mod tests {
 
         let behind = view("b", "old", "role-reported-time=900000 last-ok-ping-reply=0", &[]);
         let views = heard(vec![behind.clone(), leader.clone()]);
-        assert_eq!((views.majority_since(), views.unanimous_since()), (None, None));
+        assert_eq!((views.end_of_earlier_proofs(), views.unanimous_since()), (None, None));
         let follower =
             view("c", "new", "config-epoch=1 role-reported-time=300 last-ok-ping-reply=0", &[]);
-        assert_eq!(heard(vec![behind, leader, follower]).majority_since(), Some(ago(300)));
+        let end = heard(vec![behind, leader, follower]).end_of_earlier_proofs();
+        assert_eq!(end, Some(ago(300) + MAX_TRUST));
+    }
+
+    #[test]
+    fn the_pause_after_a_promotion_is_the_longest_that_a_sentinel_of_the_majority_needs() {
+        let end = |down_after: [u32; 3]| {
+            let views = ["a", "b", "c"].into_iter().zip(down_after).map(|(id, millis)| {
+                let details = format!("role-reported-time=0 down-after-milliseconds={millis}");
+                view(id, "new", &details, &[])
+            });
+            heard(views.collect()).end_of_earlier_proofs().unwrap() - ago(0)
+        };
+        assert_eq!(end([30_000, 30_000, 4000]), MAX_TRUST);
+        assert_eq!(end([30_000, 4000, 4000]), MIN_TRUST);
     }
 
     #[test]
