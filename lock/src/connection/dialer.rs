@@ -141,6 +141,7 @@ impl Dialer {
             Err(error) => return Err(error),
         };
         self.dial_time.record(opened.elapsed());
+        self.dial_time.fastest_login.record(opened.elapsed());
         identified.map(|()| (connection, run))
     }
 

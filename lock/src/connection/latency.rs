@@ -47,18 +47,33 @@ impl Latency {
     }
 }
 
-/// The longest that one step of opening a connection to any of a client's servers has taken, in
-/// nanoseconds. It stands in for the round trip to a server that has not answered a request yet.
-#[derive(Default)]
-pub(crate) struct DialTime(AtomicU64);
+/// What opening connections has shown of how far away a client's servers are.
+pub(crate) struct DialTime {
+    /// Of any one step, in nanoseconds.
+    longest: AtomicU64,
+    /// Of the login, which is one round trip also through a proxy.
+    pub(super) fastest_login: Latency,
+}
+
+impl Default for DialTime {
+    fn default() -> Self {
+        Self { longest: AtomicU64::new(0), fastest_login: Latency::new() }
+    }
+}
 
 impl DialTime {
     pub(super) fn record(&self, step: Duration) {
-        self.0.fetch_max(saturating_nanos(step), Relaxed);
+        self.longest.fetch_max(saturating_nanos(step), Relaxed);
     }
 
+    /// It stands in for the round trip to a server that has not answered a request yet.
     pub(crate) fn get(&self) -> Duration {
-        Duration::from_nanos(self.0.load(Relaxed))
+        Duration::from_nanos(self.longest.load(Relaxed))
+    }
+
+    /// The same, where guessing too long does harm. One stall does not lengthen it.
+    pub(crate) fn nearest(&self) -> Duration {
+        self.fastest_login.round_trip().unwrap_or_default()
     }
 
     /// How long connecting may take, if a server has shown itself to be too far away for `allowed`.

@@ -29,9 +29,9 @@ pub(super) fn primary_deadline(primary: &Node, deadline: BootInstant) -> BootIns
 }
 
 /// The deadline for such a question to any other server. One that is out of reach holds up every proof for
-/// this long. So until it has answered, it is taken to be as far away as the farthest that has.
+/// this long. So until it has answered, it is taken to be as near as the nearest that has.
 pub(super) fn source_deadline(node: &Node, deadline: BootInstant) -> BootInstant {
-    let round_trip = node.round_trip().unwrap_or(node.dialer.dial_time.get());
+    let round_trip = node.round_trip().unwrap_or(node.dialer.dial_time.nearest());
     deadline.min(BootInstant::after(time_to_answer(round_trip)))
 }
 
