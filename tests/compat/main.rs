@@ -103,6 +103,11 @@ mod beside_0_2 {
     cases_for!(acl_line_on_a_cache, V0_2, AclLineOnACache, [since_0_1, since_0_2, records]);
 
     #[test]
+    fn the_first_stamp_costs_no_held_lock() {
+        side_by_side(Release::V0_2, crate::cases::since_0_2::the_first_stamp_costs_no_held_lock);
+    }
+
+    #[test]
     fn a_cluster_has_the_same_indexes() {
         side_by_side(Release::V0_2, records::a_cluster_has_the_same_indexes);
     }

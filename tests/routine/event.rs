@@ -59,7 +59,7 @@ impl Event {
             | Self::ReplicaCannotSync => 2,
             Self::ReplicaFrozen => 6,
             Self::Failover | Self::LargeFailover | Self::RollingRestart => match target {
-                Target::Cluster => 2,
+                Target::Cluster => 3,
                 Target::Plain | Target::Sentinel => 15,
             },
             Self::PrimaryDies => 15,

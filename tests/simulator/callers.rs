@@ -16,6 +16,8 @@ use crate::sys::sleep;
 use crate::world::{self, World};
 
 const KEY: &str = "lock";
+/// How long that earlier run takes. No fault comes before its end.
+pub(crate) const FIRST_USE: Duration = Duration::from_millis(100);
 
 thread_local!(static CALLERS: RefCell<Callers> = RefCell::default());
 
@@ -33,10 +35,16 @@ enum Program {
     Job,
 }
 
-/// The first host's program starts at once, and the others at any moment.
+/// The first host's program starts at once, and the others at any moment. Mostly it has run before, so
+/// that the database is not new.
 pub(crate) fn start(world: &mut World) {
     for host in 0..CLIENT_HOSTS {
         let program = if world.rng.bool() { Program::Service } else { Program::Job };
+        if host == 0 && world.rng.u8(..5) > 0 {
+            launch(world, host, program);
+            world::after(FIRST_USE, move |world| end(world, host));
+            continue;
+        }
         let delay = world.random_time(0.0, if host == 0 { 1.0 } else { 12.0 });
         world::after(delay, move |world| launch(world, host, program));
     }

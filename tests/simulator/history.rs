@@ -9,6 +9,8 @@ use crate::setup::CLIENT_HOSTS;
 #[derive(Default)]
 pub(crate) struct History {
     notes: Vec<(Duration, String)>,
+    /// It is 1 only if a single thing was done to the hosts, and no link was cut.
+    pub(crate) faults: usize,
     pub(crate) holds: Vec<Hold>,
     pub(crate) overlaps: Vec<Overlap>,
     pub(crate) promotions: Vec<Promotion>,
@@ -20,6 +22,8 @@ pub(crate) struct History {
     pub(crate) name_moves: Vec<NameMove>,
     /// In a quorum, for each client host, when each member last would not have answered it.
     pub(crate) last_silent: [[Duration; 3]; CLIENT_HOSTS],
+    /// For each client host, the ticks at which some server or sentinel would not have answered it.
+    pub(crate) missed_sources: [Vec<Duration>; CLIENT_HOSTS],
     /// For each process, the server that has last written for it.
     last_writes: Vec<Option<usize>>,
 }
@@ -32,7 +36,7 @@ pub(crate) struct Hold {
     pub(crate) granted: Duration,
     /// When its holder found it lost, and what the error said.
     pub(crate) loss: Option<(Duration, String)>,
-    /// The ticks at which its holder was frozen, or cut off from any server or sentinel.
+    /// The ticks at which its holder was frozen, was cut off from any server or sentinel, or had an outage.
     pub(crate) cut_off: Vec<Duration>,
     /// The ticks at which the guarantees did not promise that a renewal gets through.
     pub(crate) outages: Vec<Duration>,
@@ -55,6 +59,8 @@ pub(crate) struct Promotion {
     pub(crate) by: Promoter,
     /// When the replica last lacked a write of its primary, or would have.
     pub(crate) last_out_of_step: Duration,
+    /// Whether its data was from after a client had used its primary.
+    pub(crate) had_stamp: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,8 +79,13 @@ pub(crate) enum Promoter {
 pub(crate) struct DataLoss {
     pub(crate) at: Duration,
     pub(crate) server: usize,
-    /// When it had loaded what it came back with.
-    pub(crate) serves_from: Duration,
+    pub(crate) cause: LossCause,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum LossCause {
+    Flush,
+    Restart,
 }
 
 #[derive(Clone, Copy)]
@@ -87,6 +98,12 @@ pub(crate) struct NameMove {
 impl History {
     pub(crate) fn note(&mut self, note: String) {
         self.notes.push((runtime::now(), note));
+    }
+
+    /// Whether the host of `hold` has missed a source so shortly before its grant that it mattered, or `until` then.
+    pub(crate) fn has_missed_a_source(&self, hold: &Hold, until: Duration) -> bool {
+        let span = hold.granted - Duration::from_secs(2)..=until;
+        self.missed_sources[hold.host].iter().any(|at| span.contains(at))
     }
 
     pub(crate) fn record_promotion(&mut self, promotion: Promotion) {

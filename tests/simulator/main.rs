@@ -68,7 +68,7 @@ struct Options {
     /// Leaves out the seeds of other deployments.
     #[arg(long, value_enum)]
     deployment: Option<Deployment>,
-    /// Prints every history, and not only the first that fails in each way.
+    /// Prints every history, and not only the first few that fail in each way.
     #[arg(long)]
     print: bool,
     /// Stops at the first failure.

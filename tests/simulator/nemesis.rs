@@ -23,13 +23,14 @@ enum Fault {
     Partition,
     Freeze,
     Crash,
+    Flush,
     KillCaller,
     FailOver,
     ResetSentinel,
 }
 
 /// Each as often as it is to be chosen.
-const FAULTS: [Fault; 16] = {
+const FAULTS: [Fault; 17] = {
     use Fault::*;
     [
         CutLink,
@@ -43,6 +44,7 @@ const FAULTS: [Fault; 16] = {
         Freeze,
         Crash,
         Crash,
+        Flush,
         KillCaller,
         FailOver,
         FailOver,
@@ -56,8 +58,10 @@ pub(crate) fn start(world: &mut World) -> Duration {
     // Most rules matter only to a holder that lacks a replica, and cannot hear what happens to its
     // primary. Left to chance, those three would seldom come together.
     let is_worst_case = world.rng.u8(..3) == 0;
-    add_old_faults(world, if is_worst_case { 0.7 } else { 0.2 });
-    let mut delay = world.random_time(1.0, 6.0);
+    let chance = if is_worst_case { 0.7 } else { 0.2 };
+    world::after(callers::FIRST_USE, move |world| add_old_faults(world, chance));
+    world::after(world.random_time(0.0, 6.0), World::save);
+    let mut delay = world.random_time(2.0, 8.0);
     if is_worst_case {
         delay += world.random_time(0.0, 4.0);
         let fault = [Fault::FailOver, Fault::FailOver, Fault::Crash, Fault::Partition]
@@ -79,6 +83,10 @@ pub(crate) fn start(world: &mut World) -> Duration {
 fn add_old_faults(world: &mut World, chance: f64) {
     if world.setup.replicas > 0 && world.rng.f64() < chance {
         cut(world, &[Host::Server(1)], &[Host::Server(0)], FOR_GOOD);
+        // Behind a plain URL nobody would then know of it, and it would be no replica.
+        if world.setup.deployment != Deployment::Plain && world.rng.bool() {
+            world.drop_replica(0, 1);
+        }
     }
     // The last sentinel or server is in another zone, which not every client reaches.
     let distant =
@@ -93,6 +101,7 @@ fn add_old_faults(world: &mut World, chance: f64) {
 }
 
 fn inflict(world: &mut World, fault: Fault) {
+    world.history.faults += 1;
     let longest = [3.0, 15.0, 60.0, 60.0][world.rng.usize(..4)];
     let (length, hosts) = (world.random_time(0.2, longest), world.hosts());
     let any_host = |world: &mut World| hosts[world.rng.usize(..hosts.len())];
@@ -132,6 +141,7 @@ fn inflict(world: &mut World, fault: Fault) {
                 interrupt(world, host, Health::Down, length);
             }
         },
+        Fault::Flush => world.flush(primary),
         Fault::KillCaller => {
             world.history.note(format!("client{holder} is killed"));
             callers::end(world, holder);
@@ -172,6 +182,7 @@ fn any_replica(world: &mut World, primary: usize) -> Option<usize> {
 }
 
 fn cut(world: &mut World, these: &[Host], those: &[Host], length: Duration) {
+    world.history.faults += 1;
     let names = |hosts: &[Host]| Vec::from_iter(hosts.iter().map(Host::to_string)).join(" ");
     world.history.note(format!("{} cut from {} for {length:.1?}", names(these), names(those)));
     for &one in these {

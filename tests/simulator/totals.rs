@@ -6,6 +6,9 @@ use std::fmt;
 use crate::check::Finding;
 use crate::world::World;
 
+/// How many histories are printed for each kind of failure.
+const PRINTED: usize = 5;
+
 #[derive(Default)]
 pub(crate) struct Totals {
     histories: usize,
@@ -18,11 +21,13 @@ pub(crate) struct Totals {
 }
 
 impl Totals {
-    /// Prints the history if that `is_wanted`, or if it is the first to fail in some way.
+    /// Prints the history if that `is_wanted`, or if it is among the first to fail in some way.
     pub(crate) fn add(&mut self, seed: u64, world: &World, findings: &[Finding], is_wanted: bool) {
         let history = &world.history;
-        let is_news =
-            |finding: &Finding| finding.is_failure() && !self.findings.contains_key(finding);
+        let is_news = |finding: &Finding| {
+            finding.is_failure()
+                && self.findings.get(finding).is_none_or(|(count, _)| *count < PRINTED)
+        };
         if is_wanted || findings.iter().any(is_news) {
             println!("--seed {seed} --histories 1: {findings:?}\n{:?}\n{history}", world.setup);
         }

@@ -55,9 +55,15 @@ pub trait Admin {
         self.info("role").as_deref() == Some("master")
     }
 
-    /// Every key, sorted.
+    /// The names of the stamps.
+    fn stamps(&self) -> Vec<String> {
+        self.query(&["KEYS", "*redis-synchronized:~stamp:*"])
+    }
+
+    /// Every key but the stamps, sorted.
     fn keys(&self) -> Vec<String> {
-        let mut keys: Vec<String> = self.query(&["KEYS", "*"]);
+        let (mut keys, stamps): (Vec<String>, _) = (self.query(&["KEYS", "*"]), self.stamps());
+        keys.retain(|key| !stamps.contains(key));
         keys.sort();
         keys
     }

@@ -311,7 +311,7 @@ fn a_slow_list_shows_progress() {
     relay.delay(Duration::from_millis(60));
     let shell = Shell::open(&relay.url());
     shell.enter("redis-lock list");
-    shell.expect("scanning: 1 locks among 1 keys");
+    shell.expect("scanning: 1 locks among 2 keys");
     shell.expect("\x1b[2KKEY");
     shell.expect_status(0);
 }

@@ -7,6 +7,7 @@ use std::mem;
 use std::time::Duration;
 
 use super::refusal;
+use super::stamp_pause::StampPauses;
 use super::wait::WaitContext;
 use super::waiter::{Goal, Waiter};
 use crate::base::{
@@ -15,7 +16,7 @@ use crate::base::{
 use crate::holds::Hold;
 use crate::leases::{ClientShared, EndReason};
 use crate::protocol::{Call, Condition, KeyState, KeyValue, Met, Refusal, Step, StepReply, Token};
-use crate::sys::BootInstant;
+use crate::sys::{self, BootInstant};
 
 /// One latch, for one call.
 pub(crate) struct LatchCall<'a> {
@@ -49,11 +50,19 @@ impl<'a> LatchCall<'a> {
     /// is shutting down must still be able to report what it has finished.
     pub(crate) fn count_down(&self, name: &str) -> Result<u32, Error> {
         let (store, options) = (&self.client.store, self.options());
-        let give_up = self.deadline.in_outage(self.deadline.started, store.config.max_outage);
-        let reply = retry(options.backoff(), give_up, || {
-            let call = store.calls().count_down(&self.key, self.count, self.keep, name, options);
-            Ok(store.run(call, BootInstant::NEVER)?)
-        })?;
+        let (mut deadline, mut pauses) = (self.deadline, StampPauses::default());
+        let reply = loop {
+            let give_up = deadline.in_outage(deadline.started, store.config.max_outage);
+            let result = retry(options.backoff(), give_up, || {
+                let call =
+                    store.calls().count_down(&self.key, self.count, self.keep, name, options);
+                Ok(store.run(call, BootInstant::NEVER)?)
+            });
+            match result.as_ref().err().and_then(|error| pauses.wait_out(error, &mut deadline)) {
+                Some(end) => sys::sleep(end.remaining()),
+                None => break result?,
+            }
+        };
         match reply {
             StepReply::Ended(Met::Done(by))
             | StepReply::Refused(Refusal::Busy { by, .. } | Refusal::Mismatch(by)) => {

@@ -54,11 +54,17 @@ pub(super) fn acquire(
             waiter.outage.since = Some(since);
             acquire_one(waiter)
         }
-        Admission::TimedOut if options.mode == Mode::Exclusive => {
-            Err(timeout_error(client, key, options.ttl, wait.request_deadline(key)))
+        Admission::TimedOut => {
+            // This comes first, since it reads the stamp.
+            let error = (options.mode == Mode::Exclusive)
+                .then(|| timeout_error(client, key, options.ttl, wait.request_deadline(key)));
+            let pause = client.store.stamp_pause(key.slot(), options.ttl);
+            if pause.is_some_and(|pause| wait.stamp_pauses.allow_for(&pause, &mut wait.deadline)) {
+                return acquire(client, key, options, wait);
+            }
+            // Unless it is exclusive, the lock may have room beside the threads that are taking it.
+            error.map_or_else(|| acquire_one(Waiter::new(client, key, options, wait)), Err)
         }
-        // The lock may have room beside the threads that are taking it, so this one tries.
-        Admission::TimedOut => acquire_one(Waiter::new(client, key, options, wait)),
     }
 }
 

@@ -324,6 +324,12 @@ impl<'a, 'w> Waiter<'a, 'w> {
         sent: BootInstant,
         pause: Duration,
     ) -> Result<(), Error> {
+        if let Some(end) = self.wait.stamp_pauses.wait_out(&error, &mut self.wait.deadline) {
+            self.outage.since = None;
+            // A grant that did not count must not make a rival's first try busy. The next step tries again.
+            let _ = self.orphans.release(self.wait.after(self.key, LEAVE_TIMEOUT));
+            return self.wait.park_until(end);
+        }
         let retry_by = self.outage.retry_by(error, sent, self.wait.deadline)?;
         self.wait.park_until(BootInstant::after(pause).min(retry_by))
     }

@@ -104,9 +104,9 @@ impl ClientBuilder {
         self.with(|config| config.replicas = Some(replicas))
     }
 
-    /// How long a server must have been up before it grants anything, and how long grants pause after
-    /// a plain URL's name moves to a promoted replica. The longest `ttl` in use also protects a holder
-    /// that cannot reach Redis when it restarts.
+    /// How long a server must have been up before it grants anything. The longest `ttl` in use also
+    /// protects a holder that cannot reach Redis when it restarts. Above 12.5 s it is also the pause after
+    /// a failover behind a plain URL. Zero turns off both, and the pause on a new or flushed database.
     ///
     /// Default: 10 s, or after a start 2 s over loopback or a Unix socket. For a restart that this
     /// client sees, it is the lock's `ttl` if that is more and there is no append-only file.

@@ -25,6 +25,11 @@ impl Deadline {
         Self { started, end: started + wait.unwrap_or(Duration::MAX) }
     }
 
+    /// Makes it the wait of a call that started `by` so much later.
+    pub(crate) fn postpone(&mut self, by: Duration) {
+        (self.started, self.end) = (self.started + by, self.end + by);
+    }
+
     pub(crate) fn is_unlimited(self) -> bool {
         self.end == BootInstant::NEVER
     }

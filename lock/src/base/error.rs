@@ -1,10 +1,11 @@
 //! The one error type.
 
+use std::ops::Range;
 use std::{fmt, io};
 
 use super::body::EnclosingBody;
 use super::party::Party;
-use crate::sys::SpawnError;
+use crate::sys::{BootInstant, SpawnError};
 
 /// A result whose error is this library's, unless another is named.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -110,6 +111,8 @@ struct Details {
     made_in: EnclosingBody,
     loss_cause: Option<LossCause>,
     holder: Option<Party>,
+    /// If all that is wrong is that a server's stamp is new, the time in which that stops grants.
+    stamp_pause: Option<Range<BootInstant>>,
 }
 
 impl Error {
@@ -129,6 +132,7 @@ impl Error {
             made_in,
             loss_cause: None,
             holder: None,
+            stamp_pause: None,
         }))
     }
 
@@ -177,6 +181,15 @@ impl Error {
     pub(crate) fn with_holder(mut self, holder: Option<&Party>) -> Self {
         self.0.holder = holder.cloned();
         self
+    }
+
+    pub(crate) fn with_stamp_pause(mut self, pause: Option<Range<BootInstant>>) -> Self {
+        self.0.stamp_pause = pause;
+        self
+    }
+
+    pub(crate) fn stamp_pause(&self) -> Option<Range<BootInstant>> {
+        self.0.stamp_pause.clone()
     }
 
     /// Whether trying again can help.

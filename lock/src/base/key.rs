@@ -53,6 +53,11 @@ impl Key {
         Self { name, prefix_len: prefix.len(), slot, crc }
     }
 
+    /// Its helpers are the keys that belong to no one lock. Nothing is stored at this key itself.
+    pub(crate) fn root(prefix: &str) -> Self {
+        Self::unchecked(prefix, "redis-synchronized")
+    }
+
     pub(crate) fn slot(&self) -> u16 {
         self.slot
     }

@@ -10,9 +10,10 @@ use redis::{Value, cmd};
 use super::authenticator::Authenticator;
 use super::cluster_view::ClusterView;
 use super::latency::DialTime;
-use super::outcome::Failure;
+use super::outcome::to_result;
 use super::request::decode;
 use super::resp::Connection;
+use super::stamp::StampWatch;
 use super::tls::Tls;
 use crate::base::{Error, ErrorKind};
 use crate::config::{Address, Config, Role, TlsSettings};
@@ -55,6 +56,7 @@ pub(crate) struct Dialer {
     /// The cluster node that each connection must lead to.
     cluster_id: OnceLock<String>,
     server_info: Mutex<ServerInfo>,
+    pub(crate) stamp: StampWatch,
     pub(crate) dial_time: Arc<DialTime>,
 }
 
@@ -66,7 +68,18 @@ impl Dialer {
         };
         let Access { tls, dial_time, .. } = access;
         let (cluster_id, server_info) = (OnceLock::new(), Mutex::default());
-        Self { address, role, config, tls, authenticator, cluster_id, server_info, dial_time }
+        let stamp = StampWatch::new(&config);
+        Self {
+            address,
+            role,
+            config,
+            tls,
+            authenticator,
+            cluster_id,
+            server_info,
+            stamp,
+            dial_time,
+        }
     }
 
     /// From now on a dial fails unless it leads to the cluster node `id`.
@@ -145,6 +158,17 @@ impl Dialer {
         identified.map(|()| (connection, run))
     }
 
+    /// For a `connection` to a server that the address no longer leads to. If that is because its replica
+    /// was promoted, it gets a new stamp. This client's leases go on at the new primary and expire at the
+    /// old one, which must not grant them to a client whose name still leads there.
+    pub(super) fn report_successor(&self, connection: &mut Connection) {
+        let server = self.server_info().clone();
+        if let Some(history) = server.former_history {
+            let script = self.stamp.script(server.eviction.needs_records()).arg(history);
+            let _gone = connection.post(&script, BootInstant::after(self.config.timeout));
+        }
+    }
+
     /// Behind NAT, a tunnel or a load balancer, an address can lead to any server.
     fn check_cluster_node(&self, id: &str, nodes: Result<Value, Error>) -> Result<(), Error> {
         let address = &self.address;
@@ -182,10 +206,7 @@ impl Dialer {
     ) -> Result<Result<Value, Error>, Error> {
         let mut replies =
             connection.exchange(1, deadline).map_err(|cause| self.io_error(&cause))?;
-        Ok(match replies.remove(0) {
-            Value::ServerError(reply) => Err(Failure::from_reply(&reply, &self.address).into()),
-            value => Ok(value),
-        })
+        Ok(to_result(replies.remove(0), &self.address))
     }
 
     /// The error for a connection of this dialer's that broke.

@@ -8,7 +8,7 @@
 //! | `node` | Asks `safety` whether this server may grant and who must confirm, and picks a connection. |
 //! | `combiner` | Puts it in one write with other threads' requests. |
 //! | `pool`, `reserved` | Lend the connection, which `dialer` opened, with the password from `authenticator`, and `slot` has checked. |
-//! | `pipeline` | Writes it, with `WAIT` for the replicas, and sorts the replies. |
+//! | `pipeline` | Writes it, with a read of the `stamp` and `WAIT` for the replicas, and sorts the replies. |
 //! | `resp` | Encodes it, and writes it to a socket, to `tls` over one, or to a store in `memory`. |
 
 mod authenticator;
@@ -27,6 +27,7 @@ mod request;
 mod reserved;
 mod resp;
 mod slot;
+mod stamp;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 mod tls;
 

@@ -89,6 +89,14 @@ impl From<Failure> for Error {
     }
 }
 
+/// A reply of the server at `from`, where it does not matter whether a command that failed has run.
+pub(super) fn to_result(reply: Value, from: &Address) -> Result<Value, Error> {
+    match reply {
+        Value::ServerError(reply) => Err(Failure::from_reply(&reply, from).into()),
+        value => Ok(value),
+    }
+}
+
 /// Adds the remedy to an error of `WAIT`, unless that will pass.
 pub(crate) fn without_wait(error: Error) -> Error {
     if error.is_transient() {

@@ -1,16 +1,16 @@
 //! Requests on one connection, in one write.
 //!
-//! Scripts go by their digest, and neighbours that can be merged go as one call. `WAIT` follows in
-//! the same write if a request needs its replicas. What the server turns down in that form, because
+//! Scripts go by their digest, and neighbours that can be merged go as one call. The read of the stamp
+//! follows in the same write, and `WAIT` if a request needs its replicas. What the server turns down in that form, because
 //! it lacks a script or objects to one key of a merged call, goes in a second write: singly, and with
 //! the script's source. Such a request did not run, so nothing runs twice.
 
 use std::time::Duration;
 use std::{io, iter, ptr};
 
-use redis::{ServerError, Value, cmd};
+use redis::{Cmd, ServerError, Value, cmd};
 
-use super::outcome::{Answer, Failure, Outcome, without_wait};
+use super::outcome::{Answer, Failure, Outcome, to_result, without_wait};
 use super::request::{Consistency, Request, decode};
 use super::resp::Connection;
 use crate::base::Error;
@@ -27,7 +27,7 @@ const MAX_MERGED: usize = 500;
 
 /// Requests for one server, and what has come of them so far.
 pub(super) struct Pipeline<'a> {
-    requests: &'a [&'a Request],
+    pub(super) requests: &'a [&'a Request],
     /// One for each request. It is a placeholder until the request is answered or refused.
     pub(super) outcomes: Vec<Outcome>,
     address: &'a Address,
@@ -70,30 +70,43 @@ impl<'a> Pipeline<'a> {
         }
     }
 
-    /// Fails the request at `index` without sending it.
-    pub(super) fn refuse(&mut self, index: usize, error: Error) {
-        self.outcomes[index] = Err(Failure::not_executed(error));
-    }
-
-    /// Sends the requests that were not refused. After an error, any of them may have run.
-    pub(super) fn run(&mut self, connection: &mut Connection) -> io::Result<()> {
+    /// Sends the requests that were not refused, and `probe` after them. Gives its reply, unless there
+    /// was nothing to send. After an error, any of the requests may have run.
+    pub(super) fn run(
+        &mut self,
+        probe: Option<&Cmd>,
+        connection: &mut Connection,
+    ) -> io::Result<Option<Result<Value, Error>>> {
         let mut unsent: Vec<_> =
             (0..self.outcomes.len()).filter(|&index| self.outcomes[index].is_ok()).collect();
+        let mut probed = None;
         for pass in [Pass::First, Pass::Second] {
             if !unsent.is_empty() {
-                unsent = self.exchange(&unsent, pass, connection)?;
+                (unsent, probed) = self.exchange(&unsent, pass, probe, connection)?;
             }
         }
-        Ok(())
+        Ok(probed.map(|reply| to_result(reply, self.address)))
     }
 
-    /// Sends the requests at `indexes` in one write. Returns those that need the second pass.
+    /// Sends `command` by itself.
+    pub(super) fn ask(
+        &self,
+        command: &Cmd,
+        connection: &mut Connection,
+    ) -> io::Result<Result<Value, Error>> {
+        connection.push(command);
+        Ok(to_result(connection.exchange(1, self.deadline)?.remove(0), self.address))
+    }
+
+    /// Sends the requests at `indexes` in one write. Returns those that need the second pass, and the
+    /// reply to `probe`.
     fn exchange(
         &mut self,
         indexes: &[usize],
         pass: Pass,
+        probe: Option<&Cmd>,
         connection: &mut Connection,
-    ) -> io::Result<Vec<usize>> {
+    ) -> io::Result<(Vec<usize>, Option<Value>)> {
         let (requests, merge) = (self.requests, pass == Pass::First && self.merging);
         let merges = |a: &usize, b: &usize| merge && requests[*a].merges_with(requests[*b]);
         // A call is one command, and stands for one request or for several merged ones.
@@ -101,6 +114,9 @@ impl<'a> Pipeline<'a> {
         let needs_replicas = |index: &usize| requests[*index].consistency != Consistency::None;
 
         self.push_calls(calls(), pass, connection);
+        if let Some(probe) = probe {
+            connection.push(probe);
+        }
         let (replicas, proof) = (self.confirmation.replicas, self.confirmation.proof);
         let limit = (self.deadline.remaining() * 3 / 4).min(MAX_REPLICA_WAIT);
         let waits = replicas > 0 && indexes.iter().any(needs_replicas);
@@ -109,10 +125,12 @@ impl<'a> Pipeline<'a> {
             connection.push(cmd("WAIT").arg(replicas).arg(limit.as_millis().max(1) as u64));
         }
         let replies_per_call = 1 + usize::from(self.asking);
-        let expected = calls().count() * replies_per_call + usize::from(waits);
+        let expected =
+            calls().count() * replies_per_call + usize::from(probe.is_some()) + usize::from(waits);
         let mut replies = connection.exchange(expected, self.deadline)?;
         let unconfirmed =
             replies.pop_if(|_| waits).and_then(|reply| self.replication_error(reply, limit));
+        let probed = replies.pop_if(|_| probe.is_some());
 
         let mut again = Vec::new();
         let replies = replies.into_iter().skip(replies_per_call - 1).step_by(replies_per_call);
@@ -142,7 +160,7 @@ impl<'a> Pipeline<'a> {
                 }
             }
         }
-        Ok(again)
+        Ok((again, probed))
     }
 
     fn push_calls<'c>(

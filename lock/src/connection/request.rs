@@ -28,8 +28,8 @@ pub(crate) enum Consistency {
     None,
     /// Its replicas have acknowledged the write.
     Replicated,
-    /// That too, and it may grant a lease of this `ttl`: it cannot evict that, and leases from before
-    /// a restart have run out.
+    /// That too, and it may grant a lease of this `ttl`: it cannot evict that, and no lease that it has
+    /// lost still runs.
     Grant(Duration),
 }
 
@@ -109,6 +109,10 @@ impl Request {
         self.words()
             .skip(SCRIPT_HEAD)
             .fold(Self::script(script, self.key_count(), self.slot), Self::arg)
+    }
+
+    pub(super) fn is_grant(&self) -> bool {
+        matches!(self.consistency, Consistency::Grant(_))
     }
 
     /// The keys that a script call names.

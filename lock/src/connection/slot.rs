@@ -111,13 +111,16 @@ impl SlotManager {
         self.recent_timeouts.load(Relaxed) > 0
     }
 
-    /// Whether `slot` leads to this server, is not retired, and is still up.
+    /// Whether `slot` leads to this server, is not retired, and is still up. If not, it is to be closed.
     pub(super) fn is_usable(&self, slot: &mut ConnectionSlot) -> bool {
         let ConnectionSlot::Open { connection, dialer, run, last_worked, .. } = slot else {
             return false;
         };
+        if *run != dialer.server_info().run {
+            dialer.report_successor(connection);
+            return false;
+        }
         Arc::ptr_eq(dialer, &self.dialer)
-            && *run == dialer.server_info().run
             && *last_worked >= self.retired_at.get()
             && (last_worked.elapsed() < CHECK_AFTER_IDLE || connection.is_open())
     }

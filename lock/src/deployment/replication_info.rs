@@ -43,6 +43,9 @@ impl ReplicationInfo {
         }
         let is_replica = server.is_replica;
         drop(server);
+        if is_replica {
+            node.dialer.stamp.distrust();
+        }
         let is_hidden = !info.contains_key(&"connected_slaves");
         if is_hidden && !is_replica && node.dialer.config.replicas.is_none() {
             return Self::count(node, deadline).map_err(without_wait);

@@ -20,12 +20,14 @@ use crate::connection::{
 use crate::observe::{Event, Log};
 use crate::safety::Freshness;
 use crate::sys::sync::Mutex;
-use crate::sys::{self, Background, BootInstant, Parker, WakeGroup};
+use crate::sys::{self, Background, BootInstant, LatestInstant, Parker, WakeGroup};
 
 /// The shortest time between two refreshes, however many requests fail.
 const MIN_REFRESH_GAP: Duration = Duration::from_millis(50);
 /// With the renewer's watch every 250 ms, this makes one question a second.
-const ASK_WHEN_QUIET_FOR: Duration = Duration::from_millis(750);
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(750);
+/// A primary that has not answered for this long has not been asked, if the refresh is held up elsewhere.
+const ASK_ASIDE_AFTER: Duration = Duration::from_millis(1100);
 /// A slot that is moving can answer with `MOVED` and then with `ASK`.
 const MAX_REDIRECTS: usize = 2;
 
@@ -35,6 +37,8 @@ pub(crate) struct Router {
     refresher: Mutex<TopologyRefresher>,
     /// The background thread's. Unparking it asks for a refresh.
     refresh_soon: Parker,
+    /// When the last refresh began that made a map.
+    last_refresh: LatestInstant,
     /// Woken after each refresh.
     refreshed: WakeGroup,
     dial_time: Arc<DialTime>,
@@ -49,6 +53,7 @@ impl Router {
             map: Mutex::new(map),
             refresher: Mutex::new(refresher),
             refresh_soon: Parker::default(),
+            last_refresh: LatestInstant::default(),
             refreshed: WakeGroup::default(),
             dial_time,
         })
@@ -93,18 +98,28 @@ impl Router {
 
     /// A failure leaves the map as it was.
     fn refresh(&self, deadline: BootInstant) -> Result<(), Error> {
-        let refreshed = self.refresher.lock().refresh(deadline).map(|map| *self.map.lock() = map);
+        let start = BootInstant::now();
+        let refreshed = self.refresher.lock().refresh(deadline).map(|map| {
+            *self.map.lock() = map;
+            self.last_refresh.advance(start);
+        });
         self.refreshed.wake_all();
         refreshed
     }
 
-    /// For a primary on which locks are held. Has it asked something if it has been quiet, since only
-    /// that shows a restart.
-    pub(super) fn keep_watch(&self, primary: &Node) {
+    /// For a primary on which locks are held. Has its stamp read, which shows lost data, and the map
+    /// refreshed, which shows that a slot has left.
+    pub(super) fn keep_watch(&self, primary: &Arc<Node>) {
         let now = BootInstant::now();
         primary.replicas.record_use(now);
-        if now - primary.last_answer.get() >= ASK_WHEN_QUIET_FOR {
+        primary.dialer.stamp.read_soon();
+        if now - primary.last_answer.get().min(self.last_refresh.get()) >= ASK_AGAIN_AFTER {
             self.refresh_soon.unpark();
+        }
+        if now - primary.last_answer.get().max(primary.last_ping.get()) >= ASK_ASIDE_AFTER {
+            primary.last_ping.advance(now);
+            let (primary, deadline) = (Arc::clone(primary), now + primary.dialer.config.timeout);
+            let _no_thread = Background::Worker.spawn(move || drop(primary.ping(deadline)));
         }
     }
 

@@ -53,7 +53,7 @@ impl Servers {
         }
     }
 
-    /// Has the primary `id`, or else every member of a quorum, watched for a restart and for replicas
+    /// Has the primary `id`, or else every member of a quorum, watched for lost data and for replicas
     /// that drop out. Returns the last such change. For one that is a primary no more, that is now.
     pub(crate) fn keep_watch(&self, id: Option<NodeId>) -> BootInstant {
         let watch = |router: &Router| {

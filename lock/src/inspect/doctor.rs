@@ -35,8 +35,8 @@ pub enum Verdict {
 pub struct Finding {
     /// The primary's address. `None` if no primary was found.
     pub server: Option<String>,
-    /// `connection`, `latency`, `eviction`, `persistence`, `replicas`, `scripts`, `messages` or
-    /// `listing`.
+    /// `connection`, `latency`, `eviction`, `persistence`, `replicas`, `scripts`, `messages`, `listing`
+    /// or `stamp`.
     pub check: &'static str,
     /// How it came out.
     pub verdict: Verdict,
@@ -116,6 +116,7 @@ impl Checks<'_> {
         let mut findings =
             vec![connection, latency, self.eviction(), self.persistence(), self.replicas()];
         findings.extend(self.permissions(key_prefix));
+        findings.push(self.stamp());
         findings
     }
 
@@ -202,6 +203,19 @@ impl Checks<'_> {
             Some("always") => None,
             Some(_) => Some("appendfsync is not always"),
             None => Some(UNKNOWN),
+        }
+    }
+
+    fn stamp(&self) -> Finding {
+        self.primary.dialer.stamp.read_soon();
+        match self.primary.ping(self.deadline()).err().or(self.primary.dialer.stamp.denial()) {
+            None => Finding::passed("stamp", "a new client learns of a flush or a failover"),
+            Some(error) => Finding::problem(
+                "stamp",
+                Warning,
+                format!("a flush or a failover behind a plain URL can give two holders: {error}"),
+                "allow ~redis-synchronized:*, with the client's prefix in front",
+            ),
         }
     }
 

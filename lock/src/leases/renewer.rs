@@ -5,7 +5,7 @@
 //! sends them itself, so a lock that was granted needs no new thread. A renewal goes so:
 //!
 //! 1. It is due when three tenths of the `ttl` have passed since the last one was sent. It is due
-//!    sooner if it rests on a primary proof, and at once if the server restarts or loses a replica.
+//!    sooner if it rests on a primary proof, and at once if the server loses data or a replica.
 //! 2. Before it is sent, a *hedged retry* is scheduled for when half of the lease's remaining time is
 //!    gone. No answer can mean a slow server or a dead connection. So the first batch goes on waiting,
 //!    for as long as an answer is of use and at most for the client's `timeout`, while the retry goes
@@ -177,7 +177,7 @@ impl Renewer {
         });
     }
 
-    /// Renews all of `owner`'s leases at once if it has restarted, lost a replica, been replaced or begun
+    /// Renews all of `owner`'s leases at once if it has lost data, a replica or a slot, been replaced or begun
     /// to evict. Their holders must not go on trusting a long `ttl` that the server may no longer honour.
     fn watch(&self, owner: Owner) {
         let last_change = self.store.keep_watch(match owner {

@@ -1,5 +1,6 @@
 //! Runs the protocol's calls on a deployment.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -136,6 +137,13 @@ impl Store {
         let is_pausing = |member: &Arc<Node>| member.pause(&self.config, ttl).is_some();
         matches!(self.servers, Servers::Quorum(_))
             && self.servers.primaries().iter().any(is_pausing)
+    }
+
+    /// The latest pause that a stamp has caused for a lease of `ttl` in `slot`. It may be over.
+    pub(crate) fn stamp_pause(&self, slot: u16, ttl: Duration) -> Option<Range<BootInstant>> {
+        let owners =
+            self.servers.owner(slot).map_or_else(|| self.servers.primaries(), |it| vec![it]);
+        owners.iter().filter_map(|owner| owner.stamp_pause(ttl)).max_by_key(|pause| pause.end)
     }
 
     /// Waits until what is known of the replicas of `primary` is as fresh as for a lock on it.

@@ -118,7 +118,11 @@ fn count<'a>(
     // If so many members fail for good that no majority is left, trying again is no use.
     let error = match errors.iter().filter(|error| !error.is_transient()).nth(size.minority()) {
         Some(&lasting) => lasting.clone(),
-        None => size.no_majority(errors.first().copied()),
+        None => {
+            let pauses = errors.iter().filter_map(|error| error.stamp_pause());
+            let pause = pauses.max_by_key(|pause| pause.end);
+            size.no_majority(errors.first().copied()).with_stamp_pause(pause)
+        }
     };
     Some(Err(Failure::unknown(error)))
 }

@@ -7,19 +7,21 @@
 //! - It rests on a [`PrimaryProof`] for the replicas that have not. It then ends at most 10 s after the
 //!   evidence that its server was still the primary, which is before a successor grants anything.
 //!
-//! And a server that may have restarted grants nothing until earlier holders have been told, or their
-//! leases have ended. `docs/safety.md` has the whole argument.
+//! And a server that may have lost leases grants nothing until their holders have been told, or they have
+//! ended. A client that has not seen that happen learns of it from the server's [`Stamp`]. `docs/safety.md`
+//! has the whole argument.
 
 mod eviction;
 mod pause;
 mod replica_watch;
 mod replicas;
 mod server_info;
+mod stamp;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use self::eviction::Eviction;
-pub(crate) use self::pause::{Pause, pause};
+pub(crate) use self::pause::{Pause, pause, stamp_pause};
 pub(crate) use self::replica_watch::{Freshness, ReplicaWatch};
 pub(crate) use self::replicas::{
     Confirmation, MAX_TRUST, PrimaryProof, PrimaryStatus, ReplicaCount,
@@ -27,3 +29,4 @@ pub(crate) use self::replicas::{
 #[cfg(all(feature = "testing", unix))]
 pub(crate) use self::server_info::NEW_TEST_SERVER;
 pub(crate) use self::server_info::{Distance, Loading, Run, ServerInfo, ServerMode, ServerOrigin};
+pub(crate) use self::stamp::Stamp;

@@ -38,8 +38,8 @@ pub(crate) struct ServerInfo {
     has_been_replica: bool,
     /// Whether it would say so, as Redis 7 does, if it had been a replica before this client knew it.
     counts_replicated_bytes: bool,
-    /// Whether its data goes on from that of an earlier primary, or of an earlier run.
-    has_former_history: bool,
+    /// The replication id of an earlier primary, or of an earlier run, whose data it goes on from.
+    pub(crate) former_history: Option<String>,
     pub(crate) last_connection_id: u64,
 }
 
@@ -129,9 +129,8 @@ impl ServerInfo {
     pub(crate) fn record_replication(&mut self, info: &InfoDict) {
         self.is_replica = info.get::<String>("role").is_some_and(|role| role != "master");
         self.has_been_replica |= self.is_replica;
-        self.has_former_history = info
-            .get::<String>("master_replid2")
-            .is_some_and(|id| id.contains(|digit| digit != '0'));
+        self.former_history =
+            info.get::<String>("master_replid2").filter(|id| id.contains(|digit| digit != '0'));
     }
 
     /// Takes in the reply to `HELLO`, from a server that denies `INFO`. Connection ids only rise
@@ -181,6 +180,16 @@ impl ServerInfo {
         self.last_policy_change.unwrap_or(BootInstant::BOOT)
     }
 
+    /// The latest that it can have started, if it gives its age.
+    pub(super) fn started_by(&self) -> Option<BootInstant> {
+        match self.origin {
+            ServerOrigin::Unknown => None,
+            ServerOrigin::First { started_by, .. } | ServerOrigin::Replaced { started_by, .. } => {
+                started_by
+            }
+        }
+    }
+
     pub(super) fn is_local(&self) -> bool {
         self.distance == Distance::Local
     }
@@ -188,7 +197,7 @@ impl ServerInfo {
     /// Whether it got its data as a replica. A former history alone does not show that: a primary
     /// that restarts from a snapshot has one too. Nor does having been a replica, if it never synced.
     pub(super) fn was_promoted(&self) -> bool {
-        self.has_been_replica && self.has_former_history
+        self.has_been_replica && self.former_history.is_some()
     }
 
     pub(crate) fn has_never_been_replica(&self) -> bool {

@@ -105,9 +105,16 @@ fn seen(runs: &[&str], distance: Distance) -> ServerInfo {
 
 /// For how many seconds from 0 s it grants no lease of `ttl` seconds.
 fn pause_of(server: &ServerInfo, url: &str, ttl: u64) -> u64 {
-    match pause(server, &ReplicaState::default(), &config(url), Duration::from_secs(ttl), at(0.0)) {
+    match pause(
+        server,
+        &ReplicaState::default(),
+        None,
+        &config(url),
+        Duration::from_secs(ttl),
+        at(0.0),
+    ) {
         Some(Pause::AfterStart(left) | Pause::AfterPromotion(left)) => left.as_secs(),
-        None => 0,
+        Some(Pause::ForStamp(_)) | None => 0,
     }
 }
 
@@ -138,6 +145,31 @@ fn a_promoted_replica_is_no_restart_but_a_moved_name_pauses() {
     assert_eq!(pause_of(&server, "redis://host?restart_grace=60", 60), 60);
     let in_cluster = seen(&["", &format!("redis_mode:cluster\n{PROMOTED}")], Distance::Remote);
     assert_eq!(pause_of(&in_cluster, "redis://host", 60), 0);
+}
+
+#[test]
+fn a_stamp_pauses_by_its_cause_and_restart_grace_only_lengthens_that_for_a_promotion() {
+    let pause = |cause: &str, fields, url| {
+        let (server, stamp) =
+            (seen(&[fields], Distance::Remote), Stamp::new(cause.as_bytes(), at(0.0)));
+        let pause = stamp_pause(&server, stamp, &config(url), Duration::from_secs(60));
+        pause.map(|pause| [pause.start, pause.end].map(|it| (it - at(0.0)).as_secs_f64()))
+    };
+    let (old, young) = ("uptime_in_seconds:500", "uptime_in_seconds:0");
+    for (cause, fields, url, expected) in [
+        ("missing", old, "redis://host", Some([0.0, 2.0])),
+        ("missing", old, "redis://host?restart_grace=60", Some([0.0, 2.0])),
+        ("promotion", old, "redis+sentinel://host/name", Some([0.0, 2.0])),
+        ("promotion", old, "redis://host", Some([0.0, 12.5])),
+        ("promotion", old, "redis://host?restart_grace=5", Some([0.0, 12.5])),
+        ("promotion", old, "redis://host?restart_grace=30", Some([0.0, 30.0])),
+        ("promotion", old, "redis://host?restart_grace=0", None),
+        ("restart", old, "redis://host", Some([0.0, 2.0])),
+        ("restart", young, "redis://host", Some([47.5, 60.0])),
+        ("restart", "uptime_in_seconds:0\naof_enabled:1", "redis://host", Some([0.0, 2.0])),
+    ] {
+        assert_eq!(pause(cause, fields, url), expected, "{cause} {fields} {url}");
+    }
 }
 
 #[test]
@@ -177,7 +209,7 @@ fn the_pause_goes_on_for_two_seconds_after_a_primary_has_loaded_its_data() {
 fn grants_pause_after_a_promotion() {
     let (mut state, server) = (ReplicaState::default(), ServerInfo::default());
     state.pause_grants_until(at(10.0));
-    let pause = |now| pause(&server, &state, &config("redis://host"), MAX_TRUST, at(now));
+    let pause = |now| pause(&server, &state, None, &config("redis://host"), MAX_TRUST, at(now));
     assert_eq!(
         (pause(4.0), pause(10.0)),
         (Some(Pause::AfterPromotion(Duration::from_secs(6))), None)

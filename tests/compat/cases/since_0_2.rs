@@ -1,8 +1,9 @@
 //! The kinds that came with release 0.2: weights, upgradable reads, `once`, latches and barriers.
 
+use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use kit::{Admin, Worker, until, until_subscribed};
+use kit::{Admin, Deployment, Topology, Worker, until, until_subscribed};
 use redis_synchronized::{Mode, State};
 
 use crate::fleet::{Fleet, KEY, assert_error};
@@ -173,4 +174,16 @@ pub(crate) fn a_barrier_goes_round_and_breaks(fleet: &Fleet, first: Release, sec
     b.ok("leave");
     c.ok("leave");
     assert_eq!(fleet.keys(), [""; 0]);
+}
+
+/// On a server that is not known for a test's, so that today's code makes the pause of a first use.
+pub(crate) fn the_first_stamp_costs_no_held_lock(first: Release, second: Release) {
+    let deployment = Deployment::start_stock(Topology::Single, 0);
+    let [holder, rival] = [first, second]
+        .map(|release| Worker::start_as(&mut Command::new(release.worker()), &deployment.url()));
+    holder.ok(&format!("try {KEY}"));
+    assert_eq!(rival.ask(&format!("try {KEY}")), "busy");
+    assert_eq!(deployment.primary_of(KEY).stamps().len(), 1);
+    holder.ok("unlock");
+    rival.ok(&format!("try {KEY}"));
 }

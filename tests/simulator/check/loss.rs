@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Finding;
-use crate::history::Hold;
+use crate::history::{Hold, Promoter, Promotion};
 use crate::runtime;
 use crate::setup::{CLIENT_HOSTS, Deployment, SENTINELS};
 use crate::world::{Host, TICK, World};
@@ -62,16 +62,29 @@ pub(super) fn is_outage(world: &World, hold: &Hold) -> bool {
     !serves(world, hold.host, primary) || (is_replica_missing && !has_sources)
 }
 
+/// That is routine work, which costs no lock.
+fn is_only_a_planned_failover(world: &World) -> bool {
+    let is_planned = |promotion: &Promotion| {
+        matches!(promotion.by, Promoter::SentinelFailover | Promoter::ClusterFailover)
+    };
+    world.history.faults == 1 && world.history.promotions.iter().any(is_planned)
+}
+
 /// `None` if the hold was not lost, or was lost for a cause.
 pub(super) fn judge(world: &World, hold: &Hold) -> Option<Finding> {
     let ((lost, _), history, setup) = (hold.loss.as_ref()?, &world.history, &world.setup);
+    if is_only_a_planned_failover(world) && setup.ttl > SHORTEST_TRUST {
+        return Some(Finding::NeedlessLoss);
+    }
     // After any of these the lock may be gone, or on a server that its holder has yet to find.
     let moved =
         history.promotions.iter().map(|it| it.at).chain(history.name_moves.iter().map(|it| it.at));
     let may_have_had_it =
         |server| server == hold.granted_on || setup.deployment == Deployment::Quorum;
-    let wiped =
-        history.data_losses.iter().filter(|it| may_have_had_it(it.server) && it.at > hold.granted);
+    let wiped = history
+        .data_losses
+        .iter()
+        .filter(|it| may_have_had_it(it.server) && it.at + TICK > hold.granted);
     if moved.chain(wiped.map(|it| it.at)).any(|at| at < *lost) {
         return None;
     }
@@ -84,6 +97,6 @@ pub(super) fn judge(world: &World, hold: &Hold) -> Option<Finding> {
         Deployment::Cluster => setup.node_timeout,
         Deployment::Plain | Deployment::Quorum => Duration::MAX,
     };
-    let is_admitted = detection < QUICK_DETECTION && !hold.cut_off.is_empty();
+    let is_admitted = detection < QUICK_DETECTION && history.has_missed_a_source(hold, *lost);
     Some(if is_admitted { Finding::LossUnderQuickDetection } else { Finding::NeedlessLoss })
 }

@@ -6,17 +6,16 @@ mod overlap;
 
 use std::fmt;
 
-use self::overlap::{Exemption, KnownFault};
+use self::overlap::Exemption;
 use crate::callers;
 use crate::runtime;
+use crate::setup::CLIENT_HOSTS;
 use crate::world::{Host, World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Finding {
     /// An overlap of a kind that the manual admits.
     Exempt(Exemption),
-    /// An overlap that the manual rules out, and that the library is known not to prevent.
-    Known(KnownFault),
     /// A loss that promise 11 admits.
     LossUnderQuickDetection,
     Overlap,
@@ -26,7 +25,7 @@ pub(crate) enum Finding {
 
 impl Finding {
     pub(crate) fn is_failure(&self) -> bool {
-        !matches!(self, Self::Exempt(_) | Self::Known(_) | Self::LossUnderQuickDetection)
+        !matches!(self, Self::Exempt(_) | Self::LossUnderQuickDetection)
     }
 }
 
@@ -34,14 +33,20 @@ impl Finding {
 pub(crate) fn observe(world: &mut World) {
     loss::observe_quorum(world);
     let (now, held) = (runtime::now(), callers::held());
+    let mut servers = world.hosts();
+    servers.retain(|host| !matches!(host, Host::Client(_)));
+    for client in 0..CLIENT_HOSTS {
+        if servers.iter().any(|&it| !world.can_talk(Host::Client(client), it)) {
+            world.history.missed_sources[client].push(now);
+        }
+    }
     for &index in &held {
         let client = Host::Client(world.history.holds[index].host);
-        let mut servers = world.hosts().into_iter().filter(|host| !matches!(host, Host::Client(_)));
         let is_cut_off =
-            !world.can_talk(client, client) || servers.any(|it| world.is_cut(client, it));
+            !world.can_talk(client, client) || servers.iter().any(|&it| world.is_cut(client, it));
         let is_outage = loss::is_outage(world, &world.history.holds[index]);
         let hold = &mut world.history.holds[index];
-        hold.cut_off.extend(is_cut_off.then_some(now));
+        hold.cut_off.extend((is_cut_off || is_outage).then_some(now));
         hold.outages.extend(is_outage.then_some(now));
     }
     for overlap in &mut world.history.overlaps {
@@ -64,7 +69,6 @@ impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Exempt(exemption) => write!(f, "exempt overlap: {exemption:?}"),
-            Self::Known(fault) => write!(f, "expected failure: {fault:?}"),
             Self::LossUnderQuickDetection => f.write_str("exempt loss: QuickDetection"),
             Self::Overlap => f.write_str("FAILED: two holders"),
             Self::NeedlessLoss => f.write_str("FAILED: a loss without a cause"),

@@ -4,38 +4,27 @@
 use std::time::Duration;
 
 use super::Finding;
-use crate::history::{DataLoss, History, Hold, Overlap, Promoter, Promotion};
+use crate::history::{DataLoss, History, Hold, LossCause, Overlap, Promoter, Promotion};
 use crate::setup::{Deployment, Setup};
 use crate::world::{TICK, World};
 
 /// The manual's T, and its pause after a restart.
 const PAUSE: Duration = Duration::from_secs(10);
 
-/// The rows of the manual's table, in its order. The model has no user that is denied `INFO`, no replica
-/// that changes its shard, and has not brought about an election on stale failure reports.
+/// A holder learns within this time that its name has moved.
+const NAME_CHECKED_WITHIN: Duration = Duration::from_secs(8);
+/// A holder that can reach Redis learns of lost data within this time.
+const TIME_TO_NOTICE: Duration = Duration::from_secs(2);
+
+/// The rows of the manual's table, in its order. The model has no hidden shards, no user that is denied the
+/// stamp, no replica that changes its shard, and has not brought about an election on stale failure reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Exemption {
-    ForcedOutOfStep,
-    NewClientOnOutOfStepReplica,
-    NameLagsForHolder,
+    CutOffFromLostData,
+    NameLags,
     NameMovesToUnrelatedServer,
+    ForcedFailover,
     SentinelReset,
-    CutOffFromRestart,
-    LongLoad,
-    CutOffFromEmptyReplica,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum KnownFault {
-    /// Behind a plain URL a replica that is in step is promoted, and the old primary is left up. A client
-    /// that has just started, and whose name still leads there, is granted the lock on it.
-    NewClientOnOldPrimary,
-    /// Behind a plain URL a client that has not seen a promotion makes no pause after it, while an earlier
-    /// holder goes on renewing on the old primary.
-    NoPauseBehindPlainUrl,
-    /// The holder trusts a proof by one sentinel's `down-after-milliseconds`, and a rival pauses by
-    /// another's, which is shorter.
-    UnequalSentinels,
 }
 
 /// One overlap, with the facts around it.
@@ -55,83 +44,108 @@ pub(super) fn judge(world: &World, overlap: &Overlap) -> Finding {
     let mut promotions = history.promotions.iter().filter(|promotion| promotion.at < later.granted);
     losses
         .find_map(|loss| case.after_loss(loss))
-        .map(Finding::Exempt)
         .or_else(|| promotions.find_map(|promotion| case.after_promotion(promotion)))
-        .or_else(|| case.after_name_move().map(Finding::Exempt))
-        .unwrap_or(Finding::Overlap)
+        .or_else(|| case.after_name_move())
+        .map_or(Finding::Overlap, Finding::Exempt)
 }
 
 impl Case<'_> {
     fn after_loss(&self, loss: &DataLoss) -> Option<Exemption> {
-        let is_quorum = self.setup.deployment == Deployment::Quorum;
-        let is_promoted = |it: &Promotion| it.to == loss.server && it.at > loss.at;
-        if loss.at < self.earlier.granted || !self.is_told_within(self.earlier, 3.0) {
-            return None;
-        }
-        let is_cut_off = self.earlier.cut_off.iter().any(|&at| at > loss.at);
-        let was_cut_off = is_cut_off && self.setup.ttl > PAUSE;
-        if self.history.promotions.iter().any(is_promoted) && loss.server != self.earlier.granted_on
-        {
-            return was_cut_off.then_some(Exemption::CutOffFromEmptyReplica);
-        }
-        if was_cut_off {
-            return Some(Exemption::CutOffFromRestart);
-        }
-        let is_granted_there = is_quorum || self.later.granted_on == loss.server;
-        let starts_at_end_of_load = self.later.process_started + TICK > loss.serves_from;
-        (is_granted_there
-            && loss.serves_from + TICK * 10 > loss.at + PAUSE
-            && starts_at_end_of_load)
-            .then_some(Exemption::LongLoad)
+        // A replica that has copied the loss, and is promoted, has not restarted itself.
+        let is_granted_there =
+            self.later.granted_on == loss.server || self.setup.deployment == Deployment::Quorum;
+        let pause = match loss.cause {
+            LossCause::Restart if is_granted_there && self.has_held_before(loss) => self.setup.ttl,
+            LossCause::Restart if is_granted_there => PAUSE,
+            LossCause::Restart | LossCause::Flush => TIME_TO_NOTICE,
+        };
+        let could_notice = loss.at..loss.at + TIME_TO_NOTICE;
+        let is_cut_off = self.earlier.cut_off.iter().any(|at| could_notice.contains(at));
+        let is_covered =
+            loss.at + TICK >= self.earlier.granted && is_cut_off && self.setup.ttl > pause;
+        let has_paused = self.later.granted + TICK >= loss.at + pause;
+        (is_covered && has_paused && self.is_told_within(self.earlier, 3.0))
+            .then_some(Exemption::CutOffFromLostData)
     }
 
-    fn after_promotion(&self, promotion: &Promotion) -> Option<Finding> {
-        // Either may have been granted first.
-        let (old, new) =
-            match [self.earlier, self.later].map(|hold| hold.granted_on == promotion.to) {
-                [false, true] => (self.earlier, self.later),
-                [true, false] => (self.later, self.earlier),
-                _ => (self.earlier, self.later),
-            };
-        let is_new_client = |hold: &Hold| hold.process_started > promotion.at;
-        let ends_within = |time| self.until < promotion.at + time;
-        let exemption = match promotion.by {
-            Promoter::Operator if is_new_client(old) && promotion.was_in_step() => {
-                return Some(Finding::Known(KnownFault::NewClientOnOldPrimary));
+    /// Whether the later holder has had the lock on the run that `loss` ended, and so has seen the restart.
+    fn has_held_before(&self, loss: &DataLoss) -> bool {
+        self.setup.deployment != Deployment::Quorum
+            && self.history.holds.iter().any(|hold| {
+                (hold.host, hold.process_started) == (self.later.host, self.later.process_started)
+                    && hold.granted_on == loss.server
+                    && hold.granted < loss.at
+            })
+    }
+
+    fn after_promotion(&self, promotion: &Promotion) -> Option<Exemption> {
+        let demoted = self.demoted(promotion);
+        match promotion.by {
+            Promoter::Operator if self.is_unrelated(promotion) => {
+                Some(Exemption::NameMovesToUnrelatedServer)
             }
-            Promoter::Operator if promotion.was_in_step() || self.history.promotions.len() > 1 => {
-                return Some(Finding::Known(KnownFault::NoPauseBehindPlainUrl));
+            Promoter::Operator => self.has_name_lagged(promotion).then_some(Exemption::NameLags),
+            Promoter::Force
+                if promotion.was_in_step() && demoted < promotion.at + TIME_TO_NOTICE =>
+            {
+                None
             }
-            _ if promotion.was_in_step() => return None,
-            Promoter::Force if self.until < self.demoted(promotion).saturating_add(PAUSE) => {
-                Exemption::ForcedOutOfStep
-            }
-            Promoter::Operator if self.name_moved(old) > self.name_moved(new) => {
-                Exemption::NameLagsForHolder
-            }
-            Promoter::Operator if is_new_client(new) && self.is_told_within(old, 8.0) => {
-                Exemption::NewClientOnOutOfStepReplica
+            Promoter::Force => {
+                (self.until < demoted.saturating_add(PAUSE)).then_some(Exemption::ForcedFailover)
             }
             Promoter::Sentinels | Promoter::SentinelFailover => {
-                let [least, most] =
-                    [Ord::min, Ord::max].map(|pick| self.setup.down_after.into_iter().reduce(pick));
-                if !self.history.sentinel_resets.is_empty() {
-                    Exemption::SentinelReset
-                } else if least != most && ends_within(PAUSE + TICK * 20) {
-                    return Some(Finding::Known(KnownFault::UnequalSentinels));
-                } else {
-                    return None;
-                }
+                let is_admitted =
+                    !promotion.was_in_step() && !self.history.sentinel_resets.is_empty();
+                is_admitted.then_some(Exemption::SentinelReset)
             }
-            _ => return None,
-        };
-        Some(Finding::Exempt(exemption))
+            Promoter::Election | Promoter::ClusterFailover => None,
+        }
+    }
+
+    /// Whether the name has led one of the two to the old primary for longer than the pause covers.
+    fn has_name_lagged(&self, promotion: &Promotion) -> bool {
+        let was_cut_off = |hold: &Hold| hold.cut_off.iter().any(|&at| at > promotion.at);
+        let covered = if self.setup.replicas > 1 { PAUSE / 2 } else { PAUSE };
+        let mut holds = [self.earlier, self.later].into_iter();
+        holds.any(|hold| {
+            let covered = if was_cut_off(hold) || was_cut_off(self.earlier) {
+                Duration::ZERO
+            } else {
+                covered
+            };
+            let led_until = self.name_left(hold, promotion.at).min(self.demoted(promotion));
+            hold.granted_on != promotion.to && led_until > promotion.at + covered
+        })
     }
 
     fn after_name_move(&self) -> Option<Exemption> {
+        let (setup, holds) = (self.setup, [self.earlier, self.later]);
         let is_apart = self.earlier.granted_on != self.later.granted_on;
-        (self.setup.replicas == 0 && self.setup.deployment == Deployment::Plain && is_apart)
+        // One that cannot reach the new server is never told.
+        let old = holds.into_iter().find(|hold| hold.granted_on == 0)?;
+        let is_told = self.history.has_missed_a_source(old, self.until)
+            || self.until
+                < self
+                    .name_left(old, Duration::ZERO)
+                    .max(old.granted)
+                    .saturating_add(NAME_CHECKED_WITHIN);
+        (setup.replicas == 0 && setup.deployment == Deployment::Plain && is_apart && is_told)
             .then_some(Exemption::NameMovesToUnrelatedServer)
+    }
+
+    /// Whether the replica never had a client's writes, or either server has lost its data without the other.
+    fn is_unrelated(&self, promotion: &Promotion) -> bool {
+        let parts_them = |loss: &DataLoss| {
+            let is_during_failover = loss.at + TIME_TO_NOTICE > promotion.at;
+            let is_restart = [promotion.from, promotion.to].contains(&loss.server)
+                && loss.cause == LossCause::Restart;
+            loss.at < self.later.granted
+                && (is_during_failover || (is_restart && !promotion.was_in_step()))
+        };
+        let is_on_old_primary =
+            [self.earlier, self.later].iter().any(|it| it.granted_on != promotion.to);
+        is_on_old_primary
+            && (!promotion.had_stamp || self.history.data_losses.iter().any(parts_them))
     }
 
     /// When the old primary heard of `promotion`, and stepped down.
@@ -141,10 +155,11 @@ impl Case<'_> {
         found.map_or(Duration::MAX, |(at, _)| *at)
     }
 
-    /// When the name first moved for the host of `hold`.
-    fn name_moved(&self, hold: &Hold) -> Duration {
-        let mut moves = self.history.name_moves.iter();
-        moves.find(|it| it.host == hold.host).map_or(Duration::MAX, |it| it.at)
+    /// When, from `since` on, the name stopped leading the host of `hold` to the server that has granted it.
+    fn name_left(&self, hold: &Hold, since: Duration) -> Duration {
+        let mut moves = self.history.name_moves.iter().filter(|it| it.host == hold.host);
+        let left = moves.find(|it| it.at >= since && it.to != hold.granted_on);
+        left.map_or(Duration::MAX, |it| it.at)
     }
 
     /// Whether the overlap was over that soon, leaving out the time in which `hold` was cut off.

@@ -107,6 +107,12 @@ impl World {
         primary.has_backlog = true;
     }
 
+    /// Has `primary` give up on `replica`, as it does when that has been silent for a minute.
+    pub(crate) fn drop_replica(&mut self, primary: usize, replica: usize) {
+        self.history.note(format!("server{primary} no longer lists server{replica}"));
+        self.servers[primary].replicas.retain(|it| it.server != replica);
+    }
+
     pub(super) fn replicate_soon(&mut self, primary: usize) {
         if !self.servers[primary].replicas.is_empty() {
             after(self.latency() * 2, move |world| world.replicate(primary));
@@ -208,7 +214,15 @@ impl World {
         let new_id = self.rng.u64(100..);
         self.servers[id].data.start_history(new_id);
         let (at, last_out_of_step) = (runtime::now(), self.servers[id].last_out_of_step);
-        self.history.record_promotion(Promotion { at, from, to: id, by, last_out_of_step });
+        let had_stamp = self.servers[id].data.has_stamp;
+        self.history.record_promotion(Promotion {
+            at,
+            from,
+            to: id,
+            by,
+            last_out_of_step,
+            had_stamp,
+        });
     }
 
     /// `REPLICAOF`.

@@ -12,7 +12,7 @@ use super::replication::{BlockedWait, Replica};
 use super::reply::{CommandReply, CommandResult};
 use super::scripts::Scripts;
 use super::{ConnectionId, Health, Host, LONG_AGO, World, commands, since};
-use crate::history::DataLoss;
+use crate::history::{DataLoss, LossCause};
 use crate::runtime::{self, ProcessId};
 use crate::setup::{Deployment, Setup};
 
@@ -68,6 +68,7 @@ pub(super) struct Data {
     pub(super) keys: Keyspace,
     /// Counts the writes.
     pub(super) offset: u64,
+    pub(super) has_stamp: bool,
     pub(super) replication_id: u64,
     /// The id that it went on from, and the offset then.
     pub(super) former_id: Option<(u64, u64)>,
@@ -77,7 +78,7 @@ pub(super) struct Data {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Restart {
     Empty,
-    /// That of before the history, which takes this long to load.
+    /// Its last one, which takes this long to load.
     Snapshot(Duration),
     AllItsData,
 }
@@ -109,19 +110,13 @@ impl Server {
         runtime::now() < self.loading_until
     }
 
-    fn run_script(&mut self, digest: &[u8], words: &[&[u8]]) -> CommandResult {
-        if !self.scripts.iter().any(|known| known == digest) {
-            return Err("NOSCRIPT No matching script. Please use EVAL.".to_owned());
-        }
-        LUA.with_borrow(|lua| lua.scripts.run(digest, words, |words| self.run_command(words)))
-    }
-
     fn run_command(&mut self, words: &[&[u8]]) -> CommandResult {
         if WRITE_COMMANDS.contains(&words[0]) {
             if self.follows.is_some() {
                 return Err("READONLY You can't write against a read only replica.".to_owned());
             }
             self.data.offset += 1;
+            self.data.has_stamp |= words[1].starts_with(b"redis-synchronized:~stamp:");
         }
         commands::run(&mut self.data.keys, &self.channels, words)
     }
@@ -132,7 +127,9 @@ impl Server {
             let compile = || scripts.load(source).expect("the library's scripts compile");
             digests.entry_ref(source).or_insert_with(compile).clone()
         });
-        self.scripts.push(digest.clone());
+        if !self.scripts.contains(&digest) {
+            self.scripts.push(digest.clone());
+        }
         digest
     }
 }
@@ -184,14 +181,15 @@ impl World {
         let result = match *words {
             [b"EVAL", source, ref rest @ ..] => {
                 let digest = server.load_script(source);
-                server.run_script(&digest, rest)
+                self.run_script(id, &digest, rest)
             }
-            [b"EVALSHA", digest, ref rest @ ..] => server.run_script(digest, rest),
+            [b"EVALSHA", digest, ref rest @ ..] => self.run_script(id, digest, rest),
             _ => server.run_command(words),
         };
         if let Err(error) = &result {
             assert!(!error.contains("unknown command"), "the model lacks a command: {error}");
         }
+        let server = &mut self.servers[id];
         let (has_written, messages) = (server.data.offset > offset, server.channels.unsent.take());
         if has_written {
             self.history.record_write(process, id);
@@ -203,10 +201,21 @@ impl World {
         result
     }
 
+    fn run_script(&mut self, id: usize, digest: &[u8], words: &[&[u8]]) -> CommandResult {
+        if !self.servers[id].scripts.iter().any(|known| known == digest) {
+            return Err("NOSCRIPT No matching script. Please use EVAL.".to_owned());
+        }
+        let run_command = |words: &[&[u8]]| match *words {
+            [b"INFO", section] => Ok(self.info(id, Some(section))),
+            _ => self.servers[id].run_command(words),
+        };
+        LUA.with_borrow(|lua| lua.scripts.run(digest, words, run_command))
+    }
+
     /// The fields of Redis 7.0 that the library reads.
     fn info(&self, id: usize, section: Option<&[u8]>) -> CommandReply {
         let (server, mut text) = (&self.servers[id], String::new());
-        if section.is_none() {
+        if section.is_none_or(|section| section == b"server" || section == b"stats") {
             let is_cluster = self.setup.deployment == Deployment::Cluster;
             let now = runtime::now();
             let _ = write!(
@@ -246,6 +255,31 @@ impl World {
             && (self.cluster.is_empty() || self.is_cluster_up(id))
     }
 
+    /// Has each server that is up save a snapshot.
+    pub(crate) fn save(&mut self) {
+        for id in 0..self.servers.len() {
+            if self.health(Host::Server(id)) == Health::Running {
+                self.servers[id].snapshot = self.servers[id].data.clone();
+            }
+        }
+    }
+
+    /// `FLUSHDB`.
+    pub(crate) fn flush(&mut self, id: usize) {
+        if self.is_serving(id) && self.follows(id).is_none() {
+            self.history.note(format!("FLUSHDB on server{id}"));
+            let data = &mut self.servers[id].data;
+            (data.keys, data.has_stamp) = (Keyspace::default(), false);
+            data.offset += 1;
+            self.history.data_losses.push(DataLoss {
+                at: runtime::now(),
+                server: id,
+                cause: LossCause::Flush,
+            });
+            self.replicate_soon(id);
+        }
+    }
+
     /// Starts a server that is down. Sentinel and Cluster have kept its role in its files.
     pub(crate) fn restart(&mut self, id: usize, restart: Restart) {
         let (now, new_id) = (runtime::now(), self.rng.u64(100..));
@@ -270,8 +304,11 @@ impl World {
             }
         }
         if !matches!(restart, Restart::AllItsData) {
-            let serves_from = server.loading_until;
-            self.history.data_losses.push(DataLoss { at: now, server: id, serves_from });
+            self.history.data_losses.push(DataLoss {
+                at: now,
+                server: id,
+                cause: LossCause::Restart,
+            });
         }
         self.set_health(Host::Server(id), Health::Running);
     }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use redis_synchronized::Client;
 
-use crate::{Admin, Server, WAIT_LIMIT, Wait};
+use crate::{Admin, Server, WAIT_LIMIT, Wait, until};
 pub use cluster::SlotMove;
 pub use partition::{Network, Stall};
 pub use replication::is_linked;
@@ -44,7 +44,7 @@ pub enum Topology {
 enum Settings {
     /// A failure is detected within a second, and a sync starts at once.
     Quick,
-    /// As Redis comes.
+    /// As Redis comes, and clients do not know the servers for a test's.
     Stock,
 }
 
@@ -78,7 +78,18 @@ impl Deployment {
     /// As [`start`](Self::start), with Redis's own timeouts and delays, and `replicas` for each
     /// primary of a topology that has any.
     pub fn start_stock(topology: Topology, replicas: usize) -> Self {
-        Self::launch(topology, Settings::Stock, replicas, &[])
+        Self::start_stock_with(topology, replicas, &[])
+    }
+
+    /// As [`start_stock`](Self::start_stock), with more arguments for each server that holds data.
+    pub fn start_stock_with(topology: Topology, replicas: usize, args: &[&str]) -> Self {
+        let this = Self::launch(topology, Settings::Stock, replicas, args);
+        for server in &this.servers {
+            until("it is past the pause after its start", || {
+                server.info("uptime_in_seconds").and_then(|age| age.parse().ok()) >= Some(4)
+            });
+        }
+        this
     }
 
     fn launch(topology: Topology, settings: Settings, replicas: usize, args: &[&str]) -> Self {
@@ -97,6 +108,10 @@ impl Deployment {
             args.splice(..0, quick_args.into_iter().flat_map(str::split_whitespace));
         }
         let servers = start_servers(count, &args);
+        if settings == Settings::Stock {
+            // Clients make no pause for a test's server in its first run.
+            servers.iter().for_each(Server::restart);
+        }
         let mut this = Self {
             topology,
             settings,

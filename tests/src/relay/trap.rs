@@ -22,9 +22,14 @@ impl Request {
         first.is_some_and(|word| word.eq_ignore_ascii_case(name))
     }
 
-    /// Whether it runs a script.
+    /// Whether it runs a script, other than the stamp's.
     pub fn is_script(&self) -> bool {
-        self.is("EVAL") || self.is("EVALSHA")
+        (self.is("EVAL") || self.is("EVALSHA")) && !self.is_for_stamp()
+    }
+
+    /// Whether it reads or writes a stamp.
+    pub fn is_for_stamp(&self) -> bool {
+        self.words.iter().any(|word| word.contains("redis-synchronized:~stamp:"))
     }
 
     /// Whether one of its words is exactly `word`.

@@ -13,7 +13,7 @@ use crate::support::*;
 fn a_free_lock_costs_two_commands_and_re_entry_none() {
     let fixture = Fixture::start();
     let (mutex, connections) = (fixture.ours.mutex(KEY).ttl(LONG), fixture.relay.connections());
-    let commands = || fixture.relay.take_requests().len();
+    let commands = || fixture.relay.take_requests().iter().filter(|it| !it.is_for_stamp()).count();
     for _ in 0..10 {
         let outer = mutex.lock().unwrap();
         assert_eq!(commands(), 1);
@@ -93,7 +93,7 @@ fn ten_thousand_fenced_names_leave_only_keys_that_expire() {
             scope.spawn(move || (first..10_000).step_by(4).try_for_each(fence).unwrap());
         }
     });
-    assert_eq!(server.query::<u32>(&["DBSIZE"]), 10_000);
+    assert_eq!(server.query::<u32>(&["DBSIZE"]), 10_000 + 1, "the fences and the stamp");
     assert_every_key_expires(&server);
 }
 

@@ -96,7 +96,7 @@ fn free_keys_cost_one_command_each_way() {
     drop(all.lock().unwrap());
     relay.take_requests();
     all.lock().unwrap().unlock().unwrap();
-    assert_eq!(relay.requests().len(), 2);
+    assert_eq!(relay.requests().len(), 3, "one more reads the stamp");
 }
 
 #[test]

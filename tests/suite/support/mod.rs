@@ -4,6 +4,7 @@ pub(crate) mod cause;
 pub(crate) mod child;
 pub(crate) mod clock;
 pub(crate) mod is;
+pub(crate) mod jobs;
 pub(crate) mod script;
 
 use std::fmt::Debug;

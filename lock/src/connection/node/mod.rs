@@ -43,6 +43,8 @@ pub(crate) struct Node {
     /// For the topology's questions.
     own_connections: ReservedConnections,
     pub(crate) last_answer: LatestInstant,
+    /// When it was last asked something only so that its stamp is read.
+    pub(crate) last_ping: LatestInstant,
 }
 
 impl Node {
@@ -54,6 +56,7 @@ impl Node {
             id: NodeId(NEXT_ID.fetch_add(1, Relaxed)),
             replicas: ReplicaWatch::default(),
             own_connections: ReservedConnections::new(),
+            last_ping: LatestInstant::default(),
             last_answer: LatestInstant::default(),
             pool: Pool::new(Arc::clone(&slots)),
             slots,
@@ -77,12 +80,13 @@ impl Node {
     }
 
     /// When something last happened that calls earlier confirmations into doubt: another server was
-    /// found at the address, a replica dropped out, the eviction policy changed, or a member of a quorum
-    /// answered for the first time.
+    /// found at the address, a replica dropped out, the stamp or the eviction policy changed, or a member of
+    /// a quorum answered for the first time.
     pub(crate) fn last_change(&self) -> BootInstant {
         let is_member = self.dialer.config.topology == Topology::Quorum;
+        let last_change = self.replicas.last_dropout().max(self.dialer.stamp.last_change());
         let server = self.dialer.server_info();
-        let last_change = self.replicas.last_dropout().max(server.last_policy_change());
+        let last_change = last_change.max(server.last_policy_change());
         match server.origin {
             ServerOrigin::Replaced { first_seen, .. } => first_seen.max(last_change),
             ServerOrigin::First { first_seen, .. } if is_member => first_seen.max(last_change),

@@ -165,9 +165,9 @@ impl Node {
             self.slots.record_failure(start, deadline);
             return fail_all(requests.len(), Failure::not_executed(self.dialer.io_error(&cause)));
         }
-        let (connection, last_worked) = match slot {
-            ConnectionSlot::Open { connection, last_worked, .. } if start < deadline => {
-                (connection, last_worked)
+        let (connection, run, last_worked) = match slot {
+            ConnectionSlot::Open { connection, run, last_worked, .. } if start < deadline => {
+                (connection, *run, last_worked)
             }
             _ => {
                 return fail_all(
@@ -178,8 +178,12 @@ impl Node {
         };
         connection.stream().spin_until(start + self.latency.spin_time(start - *last_worked));
 
-        let mut pipeline = self.pipeline(requests, route, deadline);
-        let result = pipeline.run(connection);
+        // Only now, since opening a connection is what shows a restart.
+        let mut pipeline = Pipeline::new(requests, self.address(), deadline);
+        pipeline.confirmation = self.confirmation();
+        pipeline.merging = self.can_merge.load(Relaxed);
+        pipeline.asking = matches!(route, Route::Asking);
+        let result = self.run_checked(&mut pipeline, connection, run, start);
         if !pipeline.merging && self.can_merge.load(Relaxed) {
             self.can_merge.store(false, Relaxed);
         }
@@ -189,6 +193,9 @@ impl Node {
         if pipeline.is_read_only || may_be_deposed {
             // On a new connection, the host name may lead to the new primary.
             self.slots.retire_connections();
+        }
+        if pipeline.is_read_only {
+            self.dialer.stamp.distrust();
         }
         if let Some(acknowledged) = pipeline.shortfall {
             self.replicas.record_shortfall(acknowledged);
@@ -207,27 +214,6 @@ impl Node {
             self.last_answer.advance(end);
         }
         outcomes
-    }
-
-    /// Call it once the connection is open, since opening one is what shows a restart.
-    fn pipeline<'a>(
-        &'a self,
-        requests: &'a [&'a Request],
-        route: Route,
-        deadline: BootInstant,
-    ) -> Pipeline<'a> {
-        let mut pipeline = Pipeline::new(requests, self.address(), deadline);
-        pipeline.confirmation = self.confirmation();
-        pipeline.merging = self.can_merge.load(Relaxed);
-        pipeline.asking = matches!(route, Route::Asking);
-        for (index, request) in requests.iter().enumerate() {
-            if let Consistency::Grant(ttl) = request.consistency
-                && let Err(error) = self.check_grant(ttl, request.keeps_records)
-            {
-                pipeline.refuse(index, error);
-            }
-        }
-        pipeline
     }
 }
 

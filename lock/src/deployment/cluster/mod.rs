@@ -182,6 +182,7 @@ impl ClusterSource {
                 let known = earlier.server_info();
                 node.dialer.server_info().continue_from(known);
             }
+            node.dialer.stamp.place_among(&member.id, &member.slots);
             // The node that was asked may not have heard of a replica yet, so its word only raises the number.
             node.replicas.change(|state| state.raise_known(view.replicas_of(&member.id)));
         }

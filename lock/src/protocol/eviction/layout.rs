@@ -22,7 +22,7 @@ pub(crate) enum Layout {
 /// One client's layout, which follows what its servers have shown. It never goes back to
 /// [`Layout::Expiring`], so a lease that has a record keeps it.
 pub(crate) struct CurrentLayout {
-    /// Its helpers are the indexes. Nothing is stored at this key itself.
+    /// Its helpers are the indexes.
     root: Key,
     has_records: AtomicBool,
     is_sharded: AtomicBool,
@@ -30,7 +30,7 @@ pub(crate) struct CurrentLayout {
 
 impl CurrentLayout {
     pub(crate) fn new(prefix: &str, servers: &Servers) -> Self {
-        let root = Key::unchecked(prefix, "redis-synchronized");
+        let root = Key::root(prefix);
         let layout = Self { root, has_records: false.into(), is_sharded: false.into() };
         layout.update(servers);
         layout
