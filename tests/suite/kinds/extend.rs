@@ -18,6 +18,15 @@ fn a_job_keeps_its_lock_while_it_extends_and_loses_it_when_it_stops() {
 }
 
 #[test]
+fn a_watch_tells_whether_max_hold_is_what_ends_the_lock() {
+    let (_server, client) = server_and_client();
+    let far = client.mutex("lock:b").ttl(TTL).max_hold(LONG).lock().unwrap();
+    let near = client.mutex(KEY).ttl(LONG).max_hold(TTL).lock().unwrap();
+    assert!(near.watch().ends_at_max_hold() && !far.watch().ends_at_max_hold());
+    assert!(near.watch().wait_for(PROMPTLY) && near.watch().ends_at_max_hold());
+}
+
+#[test]
 fn it_never_shortens_a_hold_and_gives_no_limit_to_one_that_has_none() {
     let (_server, client) = server_and_client();
     let limited = client.mutex(KEY).ttl(TTL).max_hold(LONG).lock().unwrap();
