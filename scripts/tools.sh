@@ -2,7 +2,7 @@
 
 cd "$(dirname "$0")/.."
 tools=$PWD/target/tools
-PATH=$PATH:$tools/conda/bin
+PATH=$PATH:/usr/sbin:$tools/conda/bin
 
 has() { command -v "$1" >/dev/null; }
 
