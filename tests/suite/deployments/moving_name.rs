@@ -128,7 +128,6 @@ fn between_servers_without_replicas_a_new_rival_overlaps_until_the_name_is_check
 }
 
 #[test]
-#[ignore = "run by scripts/release"]
 fn the_first_locks_after_idling_wait_for_a_check_of_the_name() {
     let (old, new) = (Server::start(), Server::start());
     let name = Relay::to(old.port());

@@ -85,7 +85,6 @@ fn a_reset_of_every_sentinel_forgets_a_dead_replica_and_a_dead_sentinel() {
 }
 
 #[test]
-#[ignore = "run by scripts/release"]
 fn the_pause_after_a_promotion_that_one_sentinel_made_long_ago_counts_from_the_majority() {
     let deployment = Deployment::start(Topology::Sentinel);
     let network = Network::prepare(&deployment);
