@@ -11,7 +11,7 @@ use crate::api::watch::Watch;
 use crate::base::ErrorKind;
 use crate::history::{Hold, Overlap};
 use crate::runtime::{self, ProcessId};
-use crate::setup::CLIENT_HOSTS;
+use crate::setup::{CLIENT_HOSTS, Variant};
 use crate::sys::sleep;
 use crate::world::{self, World};
 
@@ -39,6 +39,10 @@ enum Program {
 /// that the database is not new.
 pub(crate) fn start(world: &mut World) {
     for host in 0..CLIENT_HOSTS {
+        if world.setup.variant == Variant::WithoutStamp {
+            launch(world, host, Program::Service);
+            continue;
+        }
         let program = if world.rng.bool() { Program::Service } else { Program::Job };
         if host == 0 && world.rng.u8(..5) > 0 {
             launch(world, host, program);
@@ -75,6 +79,15 @@ pub(crate) fn held() -> Vec<usize> {
         let held =
             inside.filter(|(_, process, watch)| runtime::as_process(*process, || watch.is_held()));
         held.map(|(hold, ..)| *hold).collect()
+    })
+}
+
+/// For how much longer the holder of `hold`, which is held, counts on it.
+pub(crate) fn remaining(hold: usize) -> Duration {
+    CALLERS.with_borrow(|callers| {
+        let (_, process, watch) =
+            callers.inside.iter().find(|(it, ..)| *it == hold).expect("it is held");
+        runtime::as_process(*process, || watch.remaining())
     })
 }
 
@@ -173,6 +186,8 @@ impl Caller {
                 loss: None,
                 cut_off: Vec::new(),
                 outages: Vec::new(),
+                last_replicated: now,
+                was_overtrusted: false,
             });
             later
         });

@@ -40,6 +40,10 @@ pub(crate) struct Hold {
     pub(crate) cut_off: Vec<Duration>,
     /// The ticks at which the guarantees did not promise that a renewal gets through.
     pub(crate) outages: Vec<Duration>,
+    /// When every replica was last in step, or else its grant.
+    pub(crate) last_replicated: Duration,
+    /// Whether it was trusted for too long while a replica was missing.
+    pub(crate) was_overtrusted: bool,
 }
 
 /// A grant while another hold's `is_held()` was true.

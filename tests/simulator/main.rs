@@ -50,7 +50,7 @@ use parking_lot::Mutex;
 
 use self::library::*;
 use self::runtime::read_clock as now;
-use self::setup::{Deployment, Setup};
+use self::setup::{Deployment, Setup, Variant};
 use self::sys::r2d2::{ManageConnection, NopErrorHandler, Pool, PooledConnection};
 use self::totals::Totals;
 use self::world::World;
@@ -68,6 +68,8 @@ struct Options {
     /// Leaves out the seeds of other deployments.
     #[arg(long, value_enum)]
     deployment: Option<Deployment>,
+    #[arg(long, value_enum, default_value_t = Variant::Usual)]
+    variant: Variant,
     /// Prints every history, and not only the first few that fail in each way.
     #[arg(long)]
     print: bool,
@@ -93,7 +95,7 @@ fn main() -> ExitCode {
             return;
         }
         if options.deployment.is_none_or(|wanted| wanted == deployment_of(seed)) {
-            let (world, threads_left) = simulate(seed);
+            let (world, threads_left) = simulate(seed, options.variant);
             let findings = check::findings(&world, threads_left);
             totals.lock().add(seed, &world, &findings, options.print);
         }
@@ -120,11 +122,11 @@ fn deployment_of(seed: u64) -> Deployment {
 }
 
 /// Runs one history. Also returns how many of the library's threads outlived their clients.
-fn simulate(seed: u64) -> (World, usize) {
+fn simulate(seed: u64, variant: Variant) -> (World, usize) {
     SEED.set(seed);
     fastrand::seed(seed);
     let mut rng = Rng::with_seed(seed).fork();
-    world::create(Setup::new(deployment_of(seed), &mut rng), rng);
+    world::create(Setup::new(deployment_of(seed), variant, &mut rng), rng);
     world::with(callers::start);
     let end = runtime::now() + world::with(nemesis::start);
     keep_ticking();
@@ -137,6 +139,7 @@ fn simulate(seed: u64) -> (World, usize) {
 fn keep_ticking() {
     world::after(world::TICK, |world| {
         world.tick();
+        nemesis::repair_quickly(world);
         check::observe(world);
         keep_ticking();
     });

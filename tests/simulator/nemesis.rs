@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::callers;
 use crate::history::{NameMove, Promoter};
 use crate::runtime;
-use crate::setup::{CLIENT_HOSTS, Deployment, SENTINELS};
+use crate::setup::{CLIENT_HOSTS, Deployment, SENTINELS, Variant};
 use crate::world::{self, ClusterFailover, Health, Host, Restart, World};
 
 /// How long a history goes on after its last fault has begun.
@@ -141,6 +141,9 @@ fn inflict(world: &mut World, fault: Fault) {
                 interrupt(world, host, Health::Down, length);
             }
         },
+        Fault::Flush | Fault::KillCaller if world.setup.variant == Variant::WithoutStamp => {
+            inflict(world, Fault::Crash);
+        }
         Fault::Flush => world.flush(primary),
         Fault::KillCaller => {
             world.history.note(format!("client{holder} is killed"));
@@ -154,6 +157,21 @@ fn inflict(world: &mut World, fault: Fault) {
             world.reset_sentinel(sentinel);
         }
         Fault::FailOver | Fault::ResetSentinel => fail_over(world, primary),
+    }
+}
+
+/// At each tick, for [`Variant::QuickRepair`].
+pub(crate) fn repair_quickly(world: &mut World) {
+    let last = world.history.promotions.last().filter(|it| runtime::now() - it.at < world::TICK);
+    if world.setup.variant == Variant::QuickRepair
+        && let Some(new) = last.map(|it| it.to)
+    {
+        for id in (0..world.setup.servers()).filter(|id| *id != new) {
+            world.mend_all(Host::Server(id), Host::Server(new));
+            if world.health(Host::Server(id)) == Health::Running {
+                world.follow(id, new);
+            }
+        }
     }
 }
 

@@ -19,9 +19,20 @@ pub(crate) enum Deployment {
     Quorum,
 }
 
+/// Some rules matter only where others cannot help, which the usual histories seldom or never bring about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Variant {
+    Usual,
+    /// The user is denied the stamp. So all clients are services from before the faults, and nothing is flushed.
+    WithoutStamp,
+    /// Right after Sentinel has promoted a replica, an operator mends all servers' links and has them follow it.
+    QuickRepair,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Setup {
     pub(crate) deployment: Deployment,
+    pub(crate) variant: Variant,
     /// Of the primary that has the lock. They are the servers from 1 on.
     pub(crate) replicas: usize,
     /// Each sentinel's `down-after-milliseconds`.
@@ -38,7 +49,7 @@ pub(crate) struct Setup {
 
 impl Setup {
     /// The first of each list of choices is the stock setting.
-    pub(crate) fn new(deployment: Deployment, rng: &mut Rng) -> Self {
+    pub(crate) fn new(deployment: Deployment, variant: Variant, rng: &mut Rng) -> Self {
         let mut seconds =
             |choices: &[u64]| Duration::from_secs(choices[rng.usize(..choices.len())]);
         let (failover_timeout, node_timeout) = (seconds(&[180, 10]), seconds(&[15, 5, 3]));
@@ -47,6 +58,7 @@ impl Setup {
         let down_after = down_after[rng.usize(..down_after.len())].map(Duration::from_secs);
         Self {
             deployment,
+            variant,
             replicas: match deployment {
                 Deployment::Plain => [0, 1, 1, 2][rng.usize(..4)],
                 Deployment::Sentinel | Deployment::Cluster => rng.usize(1..=2),

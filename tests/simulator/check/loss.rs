@@ -10,7 +10,7 @@ use crate::world::{Host, TICK, World};
 
 /// How long a lock is trusted at most while a replica is missing, under any settings in a history.
 const SHORTEST_TRUST: Duration = Duration::from_secs(3);
-/// Where a failure is detected sooner than this, promise 11 needs every source to answer.
+/// Where a failure is detected, or a lease ends, sooner than this, promise 11 needs every source to answer.
 const QUICK_DETECTION: Duration = Duration::from_secs(5);
 
 fn serves(world: &World, client: usize, server: usize) -> bool {
@@ -56,7 +56,8 @@ pub(super) fn is_outage(world: &World, hold: &Hold) -> bool {
             (0..SENTINELS).map(Host::Sentinel).filter(|&host| vouches(host)).count() >= 2
                 && !world.is_any_sentinel_failing_over()
         }
-        Deployment::Cluster => (setup.replicas + 1..setup.servers()).map(Host::Server).any(vouches),
+        Deployment::Cluster => (setup.replicas + 1..setup.servers())
+            .any(|id| world.is_serving(id) && vouches(Host::Server(id))),
         Deployment::Plain | Deployment::Quorum => true,
     };
     !serves(world, hold.host, primary) || (is_replica_missing && !has_sources)
@@ -97,6 +98,7 @@ pub(super) fn judge(world: &World, hold: &Hold) -> Option<Finding> {
         Deployment::Cluster => setup.node_timeout,
         Deployment::Plain | Deployment::Quorum => Duration::MAX,
     };
-    let is_admitted = detection < QUICK_DETECTION && history.has_missed_a_source(hold, *lost);
+    let is_quick = setup.replicas > 0 && detection.min(setup.ttl) < QUICK_DETECTION;
+    let is_admitted = is_quick && history.has_missed_a_source(hold, *lost);
     Some(if is_admitted { Finding::LossUnderQuickDetection } else { Finding::NeedlessLoss })
 }

@@ -3,6 +3,7 @@
 
 mod loss;
 mod overlap;
+mod trust;
 
 use std::fmt;
 
@@ -20,6 +21,7 @@ pub(crate) enum Finding {
     LossUnderQuickDetection,
     Overlap,
     NeedlessLoss,
+    Overtrusted,
     ThreadsLeft,
 }
 
@@ -48,6 +50,7 @@ pub(crate) fn observe(world: &mut World) {
         let hold = &mut world.history.holds[index];
         hold.cut_off.extend((is_cut_off || is_outage).then_some(now));
         hold.outages.extend(is_outage.then_some(now));
+        trust::observe(world, index);
     }
     for overlap in &mut world.history.overlaps {
         if held.contains(&overlap.earlier) && held.contains(&overlap.later) {
@@ -61,6 +64,8 @@ pub(crate) fn findings(world: &World, threads_left: usize) -> Vec<Finding> {
     let mut findings: Vec<_> =
         history.overlaps.iter().map(|it| overlap::judge(world, it)).collect();
     findings.extend(history.holds.iter().filter_map(|hold| loss::judge(world, hold)));
+    findings
+        .extend(history.holds.iter().filter(|it| it.was_overtrusted).map(|_| Finding::Overtrusted));
     findings.extend((threads_left > 0).then_some(Finding::ThreadsLeft));
     findings
 }
@@ -72,6 +77,7 @@ impl fmt::Display for Finding {
             Self::LossUnderQuickDetection => f.write_str("exempt loss: QuickDetection"),
             Self::Overlap => f.write_str("FAILED: two holders"),
             Self::NeedlessLoss => f.write_str("FAILED: a loss without a cause"),
+            Self::Overtrusted => f.write_str("FAILED: trusted in full without a replica"),
             Self::ThreadsLeft => f.write_str("FAILED: threads outlived their client"),
         }
     }

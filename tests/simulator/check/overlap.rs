@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Finding;
 use crate::history::{DataLoss, History, Hold, LossCause, Overlap, Promoter, Promotion};
-use crate::setup::{Deployment, Setup};
+use crate::setup::{Deployment, Setup, Variant};
 use crate::world::{TICK, World};
 
 /// The manual's T, and its pause after a restart.
@@ -105,7 +105,11 @@ impl Case<'_> {
     /// Whether the name has led one of the two to the old primary for longer than the pause covers.
     fn has_name_lagged(&self, promotion: &Promotion) -> bool {
         let was_cut_off = |hold: &Hold| hold.cut_off.iter().any(|&at| at > promotion.at);
-        let covered = if self.setup.replicas > 1 { PAUSE / 2 } else { PAUSE };
+        let covered = match self.setup.variant {
+            _ if self.setup.replicas > 1 => PAUSE / 2,
+            Variant::WithoutStamp => PAUSE - TIME_TO_NOTICE,
+            Variant::Usual | Variant::QuickRepair => PAUSE,
+        };
         let mut holds = [self.earlier, self.later].into_iter();
         holds.any(|hold| {
             let covered = if was_cut_off(hold) || was_cut_off(self.earlier) {
@@ -113,8 +117,14 @@ impl Case<'_> {
             } else {
                 covered
             };
-            let led_until = self.name_left(hold, promotion.at).min(self.demoted(promotion));
-            hold.granted_on != promotion.to && led_until > promotion.at + covered
+            // A lock that the old primary has granted since is trusted after it has stepped down too.
+            let stepped_down =
+                if hold.granted > promotion.at { Duration::MAX } else { self.demoted(promotion) };
+            let led_until = self.name_left(hold, promotion.at).min(stepped_down);
+            // A client from before the faults knows that a replica is missing, and needs the name's word.
+            let has_ended = self.setup.variant != Variant::WithoutStamp
+                || self.until < self.name_left(hold, promotion.at).saturating_add(PAUSE + TICK);
+            hold.granted_on != promotion.to && led_until >= promotion.at + covered && has_ended
         })
     }
 

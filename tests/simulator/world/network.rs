@@ -107,9 +107,17 @@ impl World {
     }
 
     pub(crate) fn mend(&mut self, one: Host, other: Host) {
-        self.network.cuts[index(one)][index(other)] -= 1;
-        self.network.cuts[index(other)][index(one)] -= 1;
+        let cuts = self.network.cuts[index(one)][index(other)].saturating_sub(1);
+        self.network.cuts[index(one)][index(other)] = cuts;
+        self.network.cuts[index(other)][index(one)] = cuts;
         self.resume_stalled();
+    }
+
+    /// Ends every cut between the two before its time.
+    pub(crate) fn mend_all(&mut self, one: Host, other: Host) {
+        while self.network.cuts[index(one)][index(other)] > 0 {
+            self.mend(one, other);
+        }
     }
 
     /// The server that the name leads to from a client host.

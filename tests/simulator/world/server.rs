@@ -14,8 +14,9 @@ use super::scripts::Scripts;
 use super::{ConnectionId, Health, Host, LONG_AGO, World, commands, since};
 use crate::history::{DataLoss, LossCause};
 use crate::runtime::{self, ProcessId};
-use crate::setup::{Deployment, Setup};
+use crate::setup::{Deployment, Setup, Variant};
 
+const STAMP: &[u8] = b"redis-synchronized:~stamp:";
 const WRITE_COMMANDS: [&[u8]; 10] = [
     b"SET",
     b"DEL",
@@ -116,7 +117,7 @@ impl Server {
                 return Err("READONLY You can't write against a read only replica.".to_owned());
             }
             self.data.offset += 1;
-            self.data.has_stamp |= words[1].starts_with(b"redis-synchronized:~stamp:");
+            self.data.has_stamp |= words[1].starts_with(STAMP);
         }
         commands::run(&mut self.data.keys, &self.channels, words)
     }
@@ -171,8 +172,13 @@ impl World {
     }
 
     fn run_on_keys(&mut self, id: usize, words: &[&[u8]], process: ProcessId) -> CommandResult {
+        let key = if words[0].starts_with(b"EVAL") { words[3] } else { words[1] };
+        if self.setup.variant == Variant::WithoutStamp && key.starts_with(STAMP) {
+            // The clients' memory stands in for it.
+            self.servers.iter_mut().for_each(|server| server.data.has_stamp = true);
+            return Err("NOPERM No permissions to access a key".to_owned());
+        }
         if self.setup.deployment == Deployment::Cluster {
-            let key = if words[0].starts_with(b"EVAL") { words[3] } else { words[1] };
             self.check_slot(id, key)?;
         }
         let server = &mut self.servers[id];
