@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Finding;
-use crate::history::{Hold, Promoter, Promotion};
+use crate::history::{DataLoss, Hold, Promoter, Promotion};
 use crate::runtime;
 use crate::setup::{CLIENT_HOSTS, Deployment, SENTINELS};
 use crate::world::{Host, TICK, World};
@@ -23,7 +23,9 @@ pub(super) fn observe_quorum(world: &mut World) {
     }
     for client in 0..CLIENT_HOSTS {
         for member in 0..world.setup.servers() {
-            if !serves(world, client, member) {
+            // A member that is flushed lacks the lock, as one does that was silent.
+            let was_flushed = |it: &DataLoss| it.server == member && runtime::now() - it.at <= TICK;
+            if !serves(world, client, member) || world.history.data_losses.iter().any(was_flushed) {
                 world.history.last_silent[client][member] = runtime::now();
             }
         }
@@ -47,7 +49,9 @@ pub(super) fn is_outage(world: &World, hold: &Hold) -> bool {
             && members.any(|member| is_silent(hold.host, member, TICK));
     }
     let primary = world.history.promotions.last().map_or(0, |promotion| promotion.to);
-    let is_replica_missing = (0..=setup.replicas).any(|it| it != primary && !world.is_in_step(it));
+    // One that hears from a sentinel that was reset takes a replica to be missing.
+    let is_replica_missing = !world.history.sentinel_resets.is_empty()
+        || (0..=setup.replicas).any(|it| it != primary && !world.is_in_step(it));
     // Promise 11: the client must then reach a majority that hears from the primary.
     let vouches =
         |host| world.can_talk(client, host) && world.can_talk(host, Host::Server(primary));

@@ -10,7 +10,7 @@ use std::fmt;
 use self::overlap::Exemption;
 use crate::callers;
 use crate::runtime;
-use crate::setup::CLIENT_HOSTS;
+use crate::setup::{CLIENT_HOSTS, Deployment};
 use crate::world::{Host, World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,8 +44,10 @@ pub(crate) fn observe(world: &mut World) {
     }
     for &index in &held {
         let client = Host::Client(world.history.holds[index].host);
-        let is_cut_off =
-            !world.can_talk(client, client) || servers.iter().any(|&it| world.is_cut(client, it));
+        let named = world.named_server(world.history.holds[index].host);
+        let is_cut_off = !world.can_talk(client, client)
+            || servers.iter().any(|&it| world.is_cut(client, it))
+            || (world.setup.deployment == Deployment::Plain && !world.is_serving(named));
         let is_outage = loss::is_outage(world, &world.history.holds[index]);
         let hold = &mut world.history.holds[index];
         hold.cut_off.extend((is_cut_off || is_outage).then_some(now));

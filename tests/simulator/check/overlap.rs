@@ -13,6 +13,8 @@ const PAUSE: Duration = Duration::from_secs(10);
 
 /// A holder learns within this time that its name has moved.
 const NAME_CHECKED_WITHIN: Duration = Duration::from_secs(8);
+/// A grant can be this much older than its holder's entry, since replicas are waited for.
+const GRANT_TAKES: Duration = Duration::from_millis(600);
 /// A holder that can reach Redis learns of lost data within this time.
 const TIME_TO_NOTICE: Duration = Duration::from_secs(2);
 
@@ -62,7 +64,7 @@ impl Case<'_> {
         let could_notice = loss.at..loss.at + TIME_TO_NOTICE;
         let is_cut_off = self.earlier.cut_off.iter().any(|at| could_notice.contains(at));
         let is_covered =
-            loss.at + TICK >= self.earlier.granted && is_cut_off && self.setup.ttl > pause;
+            loss.at + GRANT_TAKES >= self.earlier.granted && is_cut_off && self.setup.ttl > pause;
         let has_paused = self.later.granted + TICK >= loss.at + pause;
         (is_covered && has_paused && self.is_told_within(self.earlier, 3.0))
             .then_some(Exemption::CutOffFromLostData)
@@ -85,6 +87,7 @@ impl Case<'_> {
                 Some(Exemption::NameMovesToUnrelatedServer)
             }
             Promoter::Operator => self.has_name_lagged(promotion).then_some(Exemption::NameLags),
+            Promoter::Force if self.is_overruled(promotion) => Some(Exemption::ForcedFailover),
             Promoter::Force
                 if promotion.was_in_step() && demoted < promotion.at + TIME_TO_NOTICE =>
             {
@@ -94,17 +97,31 @@ impl Case<'_> {
                 (self.until < demoted.saturating_add(PAUSE)).then_some(Exemption::ForcedFailover)
             }
             Promoter::Sentinels | Promoter::SentinelFailover => {
-                let is_admitted =
-                    !promotion.was_in_step() && !self.history.sentinel_resets.is_empty();
+                let is_admitted = self.history.sentinel_resets.iter().any(|&reset| {
+                    !promotion.was_in_step()
+                        || (promotion.at..promotion.at + PAUSE).contains(&reset)
+                });
                 is_admitted.then_some(Exemption::SentinelReset)
             }
             Promoter::Election | Promoter::ClusterFailover => None,
         }
     }
 
+    /// Whether the majority has not heard of `forced`, and has elected another replica of the same primary.
+    fn is_overruled(&self, forced: &Promotion) -> bool {
+        let is_rival = |it: &Promotion| {
+            it.by == Promoter::Election && it.from == forced.from && it.at > forced.at
+        };
+        self.history.promotions.iter().any(is_rival)
+    }
+
     /// Whether the name has led one of the two to the old primary for longer than the pause covers.
     fn has_name_lagged(&self, promotion: &Promotion) -> bool {
-        let was_cut_off = |hold: &Hold| hold.cut_off.iter().any(|&at| at > promotion.at);
+        let was_cut_off = |hold: &Hold| {
+            self.history.missed_sources[hold.host]
+                .iter()
+                .any(|at| (promotion.at..=self.until).contains(at))
+        };
         let covered = match self.setup.variant {
             _ if self.setup.replicas > 1 => PAUSE / 2,
             Variant::WithoutStamp => PAUSE - TIME_TO_NOTICE,
@@ -120,11 +137,16 @@ impl Case<'_> {
             // A lock that the old primary has granted since is trusted after it has stepped down too.
             let stepped_down =
                 if hold.granted > promotion.at { Duration::MAX } else { self.demoted(promotion) };
-            let led_until = self.name_left(hold, promotion.at).min(stepped_down);
+            let led_until = self.name_left(hold, promotion.from, promotion.at).min(stepped_down);
             // A client from before the faults knows that a replica is missing, and needs the name's word.
             let has_ended = self.setup.variant != Variant::WithoutStamp
-                || self.until < self.name_left(hold, promotion.at).saturating_add(PAUSE + TICK);
-            hold.granted_on != promotion.to && led_until >= promotion.at + covered && has_ended
+                || self.until
+                    < self
+                        .name_left(hold, promotion.from, promotion.at)
+                        .saturating_add(PAUSE + TICK);
+            let is_from_old_primary =
+                hold.granted_on != promotion.to || hold.granted < promotion.at;
+            is_from_old_primary && led_until >= promotion.at + covered && has_ended
         })
     }
 
@@ -136,7 +158,7 @@ impl Case<'_> {
         let is_told = self.history.has_missed_a_source(old, self.until)
             || self.until
                 < self
-                    .name_left(old, Duration::ZERO)
+                    .name_left(old, old.granted_on, Duration::ZERO)
                     .max(old.granted)
                     .saturating_add(NAME_CHECKED_WITHIN);
         (setup.replicas == 0 && setup.deployment == Deployment::Plain && is_apart && is_told)
@@ -165,10 +187,10 @@ impl Case<'_> {
         found.map_or(Duration::MAX, |(at, _)| *at)
     }
 
-    /// When, from `since` on, the name stopped leading the host of `hold` to the server that has granted it.
-    fn name_left(&self, hold: &Hold, since: Duration) -> Duration {
+    /// When, from `since` on, the name stopped leading the host of `hold` to `server`.
+    fn name_left(&self, hold: &Hold, server: usize, since: Duration) -> Duration {
         let mut moves = self.history.name_moves.iter().filter(|it| it.host == hold.host);
-        let left = moves.find(|it| it.at >= since && it.to != hold.granted_on);
+        let left = moves.find(|it| it.at >= since && it.to != server);
         left.map_or(Duration::MAX, |it| it.at)
     }
 

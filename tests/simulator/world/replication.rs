@@ -75,7 +75,10 @@ impl World {
     }
 
     fn attach(&mut self, id: usize, primary: usize) {
-        if !self.is_in_step(id) && self.health(Host::Server(primary)) == Health::Running {
+        let is_behind = self.servers[id].data.offset < self.servers[primary].data.offset;
+        if !self.is_in_step(id)
+            && (is_behind || self.health(Host::Server(primary)) == Health::Running)
+        {
             self.servers[id].last_out_of_step = runtime::now();
         }
         let (ours, theirs) = (&self.servers[id], &self.servers[primary]);
