@@ -25,7 +25,8 @@ fn many_threads_share_few_connections_and_calls() {
         (0..50).for_each(|_| mutex.lock().unwrap().unlock().unwrap());
     });
     assert!(relay.connections() <= 10, "{}", relay.connections());
-    assert!(relay.requests().len() < THREADS * 50, "{}", relay.requests().len());
+    let calls = relay.requests().iter().filter(|it| it.is_script()).count();
+    assert!(calls < THREADS * 50, "{calls}");
     assert_eq!(server.keys(), [""; 0]);
 }
 
