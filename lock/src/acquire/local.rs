@@ -62,8 +62,11 @@ pub(super) fn acquire(
             if pause.is_some_and(|pause| wait.stamp_pauses.allow_for(&pause, &mut wait.deadline)) {
                 return acquire(client, key, options, wait);
             }
-            // Unless it is exclusive, the lock may have room beside the threads that are taking it.
-            error.map_or_else(|| acquire_one(Waiter::new(client, key, options, wait)), Err)
+            match error {
+                Some(error) => Err(error),
+                // The lock may have room beside the threads that are taking it, so this one tries.
+                None => acquire_one(Waiter::new(client, key, options, wait)),
+            }
         }
     }
 }
