@@ -1,5 +1,6 @@
 //! No grant comes while an earlier lease is trusted, but in the cases that `docs/safety.md` lists under
-//! "What no client can prevent". Each of those counts only for as long as that page says it can last.
+//! "What no client can prevent". Each counts only if its causes are in the history. Some are also held to
+//! the time that the page gives.
 
 use std::time::Duration;
 
@@ -137,13 +138,11 @@ impl Case<'_> {
             // A lock that the old primary has granted since is trusted after it has stepped down too.
             let stepped_down =
                 if hold.granted > promotion.at { Duration::MAX } else { self.demoted(promotion) };
-            let led_until = self.name_left(hold, promotion.from, promotion.at).min(stepped_down);
+            let name_left = self.name_left(hold, promotion.from, promotion.at);
+            let led_until = name_left.min(stepped_down);
             // A client from before the faults knows that a replica is missing, and needs the name's word.
             let has_ended = self.setup.variant != Variant::WithoutStamp
-                || self.until
-                    < self
-                        .name_left(hold, promotion.from, promotion.at)
-                        .saturating_add(PAUSE + TICK);
+                || self.until < name_left.saturating_add(PAUSE + TICK);
             let is_from_old_primary =
                 hold.granted_on != promotion.to || hold.granted < promotion.at;
             is_from_old_primary && led_until >= promotion.at + covered && has_ended
