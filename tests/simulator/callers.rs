@@ -39,7 +39,7 @@ enum Program {
 /// that the database is not new.
 pub(crate) fn start(world: &mut World) {
     for host in 0..CLIENT_HOSTS {
-        if world.setup.variant == Variant::WithoutStamp {
+        if matches!(world.setup.variant, Variant::WithoutStamp | Variant::Idle) {
             launch(world, host, Program::Service);
             continue;
         }
@@ -115,6 +115,14 @@ impl Caller {
     fn run(self, url: &str) {
         match Client::connect(url) {
             Ok(client) => {
+                sleep(world::with(|world| {
+                    let idle_time = world.setup.variant.idle_time();
+                    if idle_time.is_zero() {
+                        idle_time
+                    } else {
+                        idle_time + world.random_time(0.0, 25.0)
+                    }
+                }));
                 self.call(&client);
                 while self.program == Program::Service && self.is_alive() {
                     sleep(world::with(|world| world.random_time(0.2, 3.0)));

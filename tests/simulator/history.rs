@@ -17,6 +17,8 @@ pub(crate) struct History {
     /// When a primary became a replica, and which.
     pub(crate) demotions: Vec<(Duration, usize)>,
     pub(crate) data_losses: Vec<DataLoss>,
+    /// The ticks at which more than one of the lock's servers was up as a primary.
+    pub(crate) two_primaries: Vec<Duration>,
     pub(crate) sentinel_resets: Vec<Duration>,
     /// When a plain URL's name began to lead elsewhere, for each client host.
     pub(crate) name_moves: Vec<NameMove>,
@@ -82,6 +84,8 @@ pub(crate) enum Promoter {
 #[derive(Clone, Copy)]
 pub(crate) struct DataLoss {
     pub(crate) at: Duration,
+    /// When the server had loaded what was left.
+    pub(crate) loaded: Duration,
     pub(crate) server: usize,
     pub(crate) cause: LossCause,
 }

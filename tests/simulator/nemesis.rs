@@ -55,13 +55,16 @@ const FAULTS: [Fault; 17] = {
 
 /// Schedules the faults, and returns how long the history is to be.
 pub(crate) fn start(world: &mut World) -> Duration {
+    if world.setup.variant == Variant::SlowLoad {
+        return start_slow_load(world);
+    }
     // Most rules matter only to a holder that lacks a replica, and cannot hear what happens to its
     // primary. Left to chance, those three would seldom come together.
     let is_worst_case = world.rng.u8(..3) == 0;
     let chance = if is_worst_case { 0.7 } else { 0.2 };
     world::after(callers::FIRST_USE, move |world| add_old_faults(world, chance));
     world::after(world.random_time(0.0, 6.0), World::save);
-    let mut delay = world.random_time(2.0, 8.0);
+    let mut delay = world.setup.variant.idle_time() + world.random_time(2.0, 8.0);
     if is_worst_case {
         delay += world.random_time(0.0, 4.0);
         let fault = [Fault::FailOver, Fault::FailOver, Fault::Crash, Fault::Partition]
@@ -77,6 +80,17 @@ pub(crate) fn start(world: &mut World) -> Duration {
         world::after(delay, move |world| inflict(world, fault));
     }
     delay + AFTERMATH
+}
+
+fn start_slow_load(world: &mut World) -> Duration {
+    let (crash, loading) = (world.random_time(2.0, 8.0), world.random_time(8.0, 15.0));
+    world::after(crash, move |world| {
+        world.history.faults += 1;
+        world.history.note(format!("server0 restarts, and loads for {loading:.1?}"));
+        world.set_health(Host::Server(0), Health::Down);
+        world.restart(0, Restart::Snapshot(loading));
+    });
+    crash + AFTERMATH
 }
 
 /// What was already wrong before the history, and stays so: a firewall, or a replica that has fallen behind.

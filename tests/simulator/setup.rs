@@ -27,6 +27,21 @@ pub(crate) enum Variant {
     WithoutStamp,
     /// Right after Sentinel has promoted a replica, an operator mends all servers' links and has them follow it.
     QuickRepair,
+    /// The user is denied the stamp, and the only fault is a restart from a snapshot that loads slowly.
+    SlowLoad,
+    /// All clients are services, which take no lock for a minute. The faults come after that.
+    Idle,
+}
+
+impl Variant {
+    pub(crate) fn is_denied_stamp(self) -> bool {
+        matches!(self, Self::WithoutStamp | Self::SlowLoad)
+    }
+
+    /// How long nothing happens at the start.
+    pub(crate) fn idle_time(self) -> Duration {
+        Duration::from_secs(if self == Self::Idle { 70 } else { 0 })
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -34,6 +34,9 @@ pub(super) struct Pipeline<'a> {
     deadline: BootInstant,
     /// Who must acknowledge the requests that need their replicas.
     pub(super) confirmation: Confirmation,
+    /// Whether the server may be a deposed primary that has restarted, and so lack a lease that its
+    /// successor has. Only its replicas can then show that a lease is gone.
+    pub(super) may_lack_leases: bool,
     /// Whether one script call may name keys of several slots. It turns `false` if the server says no.
     pub(super) merging: bool,
     /// Whether `ASKING` goes before each call, for a slot that is moving to this server.
@@ -63,6 +66,7 @@ impl<'a> Pipeline<'a> {
             address,
             deadline,
             confirmation: Confirmation::default(),
+            may_lack_leases: false,
             merging: false,
             asking: false,
             is_read_only: false,
@@ -118,7 +122,9 @@ impl<'a> Pipeline<'a> {
             connection.push(probe);
         }
         let (replicas, proof) = (self.confirmation.replicas, self.confirmation.proof);
-        let limit = (self.deadline.remaining() * 3 / 4).min(MAX_REPLICA_WAIT);
+        // Replicas that were too slow for the first write are not waited for as long again.
+        let longest = if self.shortfall.is_some() { Duration::ZERO } else { MAX_REPLICA_WAIT };
+        let limit = (self.deadline.remaining() * 3 / 4).min(longest);
         let waits = replicas > 0 && indexes.iter().any(needs_replicas);
         if waits {
             // `WAIT` covers only its own connection's writes, and 0 ms would mean for ever.
@@ -155,12 +161,20 @@ impl<'a> Pipeline<'a> {
                 reply => self.outcomes[call[0]] = Ok(Answer { value: reply, proof }),
             }
             if let Some(error) = &unconfirmed {
-                for &index in call.iter().filter(|index| needs_replicas(index)) {
-                    self.outcomes[index] = Err(Failure::unknown(error.clone()));
+                for &index in call {
+                    if needs_replicas(&index) && !self.shows_lease_gone(index) {
+                        self.outcomes[index] = Err(Failure::unknown(error.clone()));
+                    }
                 }
             }
         }
         Ok((again, probed))
+    }
+
+    fn shows_lease_gone(&self, index: usize) -> bool {
+        self.requests[index].consistency == Consistency::ReplicatedIfHeld
+            && !self.may_lack_leases
+            && matches!(self.outcomes[index], Ok(Answer { value: Value::Int(0), .. }))
     }
 
     fn push_calls<'c>(
@@ -211,7 +225,9 @@ impl<'a> Pipeline<'a> {
         if confirmed >= self.confirmation.replicas {
             return None;
         }
-        self.shortfall = (waited >= SLOW_REPLICA).then_some(confirmed);
+        if waited >= SLOW_REPLICA {
+            self.shortfall = Some(confirmed);
+        }
         Some(Error::unavailable(format!(
             "only {confirmed} of {} replicas confirmed a write to Redis at {}; \
              a replica is down, or a failover is under way",

@@ -28,8 +28,11 @@ pub(crate) enum Consistency {
     None,
     /// Its replicas have acknowledged the write.
     Replicated,
-    /// That too, and it may grant a lease of this `ttl`: it cannot evict that, and no lease that it has
-    /// lost still runs.
+    /// The same, unless the answer is 0, which says that a lease is gone. Its holder must not hear of
+    /// that later because a replica is slow.
+    ReplicatedIfHeld,
+    /// Its replicas have acknowledged the write, and it may grant a lease of this `ttl`: it cannot evict
+    /// that, and no lease that it has lost still runs.
     Grant(Duration),
 }
 

@@ -160,7 +160,7 @@ impl StampWatch {
         // A lease can come here by a failover or with its slot, and a change must show from then on.
         let needs_stamp = |request: &&Request| match request.consistency {
             Consistency::Grant(_) => true,
-            Consistency::Replicated => watched.last.is_none(),
+            Consistency::Replicated | Consistency::ReplicatedIfHeld => watched.last.is_none(),
             Consistency::None => false,
         };
         let is_needed = requests.iter().any(needs_stamp);

@@ -31,7 +31,8 @@ impl<R> Call<R> {
     pub(super) fn new(mut request: Request, purpose: Purpose) -> Self {
         request.consistency = match purpose {
             Purpose::Grant(ttl) | Purpose::GrantOrHolder(ttl) => Consistency::Grant(ttl),
-            Purpose::Renewal | Purpose::HeldLease => Consistency::Replicated,
+            Purpose::Renewal => Consistency::ReplicatedIfHeld,
+            Purpose::HeldLease => Consistency::Replicated,
             Purpose::Other => Consistency::None,
         };
         Self { request, purpose, reply: PhantomData }

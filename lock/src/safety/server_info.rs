@@ -16,6 +16,9 @@ pub(crate) const NEW_TEST_SERVER: &str = "redis-synchronized-first-start";
 /// How often the eviction policy is read again, which can be changed while the server runs.
 const POLICY_INTERVAL: Duration = Duration::from_secs(25);
 
+/// A deposed primary that has restarted is made a replica, or loses its name, within this time.
+const RECENT_REPLACEMENT: Duration = Duration::from_secs(60);
+
 /// What the newest connection to an address learnt of the server there.
 #[derive(Clone, Default)]
 pub(crate) struct ServerInfo {
@@ -188,6 +191,11 @@ impl ServerInfo {
                 started_by
             }
         }
+    }
+
+    /// Whether it has lately taken the place of another server or run that this client knew.
+    pub(crate) fn is_recent_replacement(&self, now: BootInstant) -> bool {
+        matches!(self.origin, ServerOrigin::Replaced { first_seen, .. } if now - first_seen < RECENT_REPLACEMENT)
     }
 
     pub(super) fn is_local(&self) -> bool {

@@ -11,7 +11,7 @@ use self::overlap::Exemption;
 use crate::callers;
 use crate::runtime;
 use crate::setup::{CLIENT_HOSTS, Deployment};
-use crate::world::{Host, World};
+use crate::world::{Health, Host, World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Finding {
@@ -41,6 +41,11 @@ pub(crate) fn observe(world: &mut World) {
         if servers.iter().any(|&it| !world.can_talk(Host::Client(client), it)) {
             world.history.missed_sources[client].push(now);
         }
+    }
+    let is_primary =
+        |&id: &usize| world.follows(id).is_none() && world.health(Host::Server(id)) != Health::Down;
+    if (0..=world.setup.replicas).filter(is_primary).count() > 1 {
+        world.history.two_primaries.push(now);
     }
     for &index in &held {
         let client = Host::Client(world.history.holds[index].host);

@@ -1,6 +1,6 @@
 //! No grant comes while an earlier lease is trusted, but in the cases that `docs/safety.md` lists under
-//! "What no client can prevent". Each counts only if its causes are in the history. Some are also held to
-//! the time that the page gives.
+//! "What no client can prevent". Each counts only if its causes are in the history, and it has ended
+//! soon after them.
 
 use std::time::Duration;
 
@@ -12,6 +12,8 @@ use crate::world::{TICK, World};
 /// The manual's T, and its pause after a restart.
 const PAUSE: Duration = Duration::from_secs(10);
 
+/// For how long a client that has seen a replica attached gets no proof once that says it was promoted.
+const SUCCESSOR_COUNTS: Duration = Duration::from_secs(25);
 /// A holder learns within this time that its name has moved.
 const NAME_CHECKED_WITHIN: Duration = Duration::from_secs(8);
 /// A grant can be this much older than its holder's entry, since replicas are waited for.
@@ -66,7 +68,16 @@ impl Case<'_> {
         let is_cut_off = self.earlier.cut_off.iter().any(|at| could_notice.contains(at));
         let is_covered =
             loss.at + GRANT_TAKES >= self.earlier.granted && is_cut_off && self.setup.ttl > pause;
-        let has_paused = self.later.granted + TICK >= loss.at + pause;
+        // Without the stamp, only a client that has seen the server load knows when that ended.
+        let knows_of_load = is_granted_there
+            && self.setup.deployment != Deployment::Quorum
+            && match self.setup.variant {
+                Variant::WithoutStamp => false,
+                Variant::SlowLoad => self.later.process_started + TICK < loss.loaded,
+                _ => true,
+            };
+        let after_load = if knows_of_load { loss.loaded + TIME_TO_NOTICE } else { loss.at };
+        let has_paused = self.later.granted + TICK >= after_load.max(loss.at + pause);
         (is_covered && has_paused && self.is_told_within(self.earlier, 3.0))
             .then_some(Exemption::CutOffFromLostData)
     }
@@ -84,11 +95,14 @@ impl Case<'_> {
     fn after_promotion(&self, promotion: &Promotion) -> Option<Exemption> {
         let demoted = self.demoted(promotion);
         match promotion.by {
+            Promoter::Operator if !self.has_ended_with_lag(PAUSE) => None,
             Promoter::Operator if self.is_unrelated(promotion) => {
                 Some(Exemption::NameMovesToUnrelatedServer)
             }
             Promoter::Operator => self.has_name_lagged(promotion).then_some(Exemption::NameLags),
-            Promoter::Force if self.is_overruled(promotion) => Some(Exemption::ForcedFailover),
+            Promoter::Force if self.is_overruled(promotion) => {
+                self.has_ended_with_two_primaries().then_some(Exemption::ForcedFailover)
+            }
             Promoter::Force
                 if promotion.was_in_step() && demoted < promotion.at + TIME_TO_NOTICE =>
             {
@@ -102,7 +116,8 @@ impl Case<'_> {
                     !promotion.was_in_step()
                         || (promotion.at..promotion.at + PAUSE).contains(&reset)
                 });
-                is_admitted.then_some(Exemption::SentinelReset)
+                (is_admitted && self.has_ended_with_two_primaries())
+                    .then_some(Exemption::SentinelReset)
             }
             Promoter::Election | Promoter::ClusterFailover => None,
         }
@@ -123,23 +138,24 @@ impl Case<'_> {
                 .iter()
                 .any(|at| (promotion.at..=self.until).contains(at))
         };
-        let covered = match self.setup.variant {
-            _ if self.setup.replicas > 1 => PAUSE / 2,
-            Variant::WithoutStamp => PAUSE - TIME_TO_NOTICE,
-            Variant::Usual | Variant::QuickRepair => PAUSE,
-        };
         let mut holds = [self.earlier, self.later].into_iter();
         holds.any(|hold| {
-            let covered = if was_cut_off(hold) || was_cut_off(self.earlier) {
-                Duration::ZERO
-            } else {
-                covered
+            let knew_replica = promotion.last_out_of_step < hold.process_started
+                && hold.granted < promotion.at
+                && self.history.promotions.len() == 1
+                && self.history.data_losses.is_empty();
+            let covered = match self.setup.variant {
+                _ if was_cut_off(hold) || was_cut_off(self.earlier) => Duration::ZERO,
+                _ if knew_replica => SUCCESSOR_COUNTS,
+                _ if self.setup.replicas > 1 => PAUSE / 2,
+                variant if variant.is_denied_stamp() => PAUSE - TIME_TO_NOTICE,
+                _ => PAUSE,
             };
             // A lock that the old primary has granted since is trusted after it has stepped down too.
             let stepped_down =
                 if hold.granted > promotion.at { Duration::MAX } else { self.demoted(promotion) };
             let name_left = self.name_left(hold, promotion.from, promotion.at);
-            let led_until = name_left.min(stepped_down);
+            let led_until = name_left.min(stepped_down).min(self.until);
             // A client from before the faults knows that a replica is missing, and needs the name's word.
             let has_ended = self.setup.variant != Variant::WithoutStamp
                 || self.until < name_left.saturating_add(PAUSE + TICK);
@@ -150,18 +166,40 @@ impl Case<'_> {
     }
 
     fn after_name_move(&self) -> Option<Exemption> {
-        let (setup, holds) = (self.setup, [self.earlier, self.later]);
+        let is_lone = self.setup.replicas == 0 && self.setup.deployment == Deployment::Plain;
         let is_apart = self.earlier.granted_on != self.later.granted_on;
-        // One that cannot reach the new server is never told.
-        let old = holds.into_iter().find(|hold| hold.granted_on == 0)?;
-        let is_told = self.history.has_missed_a_source(old, self.until)
-            || self.until
-                < self
-                    .name_left(old, old.granted_on, Duration::ZERO)
-                    .max(old.granted)
-                    .saturating_add(NAME_CHECKED_WITHIN);
-        (setup.replicas == 0 && setup.deployment == Deployment::Plain && is_apart && is_told)
+        (is_lone && is_apart && self.has_ended_with_lag(NAME_CHECKED_WITHIN))
             .then_some(Exemption::NameMovesToUnrelatedServer)
+    }
+
+    /// Whether the overlap was over `within` that time of when the name last led the two to different
+    /// servers.
+    fn has_ended_with_lag(&self, within: Duration) -> bool {
+        let hosts = [self.earlier.host, self.later.host];
+        let moves = self.history.name_moves.iter().filter(|it| it.at <= self.until);
+        let [one, other] = hosts.map(|host| moves.clone().rfind(|it| it.host == host));
+        match (one, other) {
+            (Some(one), Some(other)) if one.to == other.to => {
+                self.has_ended_after(one.at.max(other.at), within)
+            }
+            _ => true,
+        }
+    }
+
+    fn has_ended_with_two_primaries(&self) -> bool {
+        let ticks = self.history.two_primaries.iter().copied();
+        let promotions = self.history.promotions.iter().map(|promotion| promotion.at);
+        let last = ticks.chain(promotions).filter(|at| *at <= self.until).max();
+        self.has_ended_after(last.unwrap_or_default(), PAUSE)
+    }
+
+    /// Whether the overlap was over `within` that time of its `cause`, or of when a holder was last cut off.
+    fn has_ended_after(&self, cause: Duration, within: Duration) -> bool {
+        let cut_off = [self.earlier, self.later].into_iter().flat_map(|hold| {
+            hold.cut_off.iter().chain(&self.history.missed_sources[hold.host]).copied()
+        });
+        let last = cut_off.filter(|at| *at <= self.until).fold(cause, Duration::max);
+        self.until < last + within + TICK
     }
 
     /// Whether the replica never had a client's writes, or either server has lost its data without the other.

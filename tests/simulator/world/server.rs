@@ -14,7 +14,7 @@ use super::scripts::Scripts;
 use super::{ConnectionId, Health, Host, LONG_AGO, World, commands, since};
 use crate::history::{DataLoss, LossCause};
 use crate::runtime::{self, ProcessId};
-use crate::setup::{Deployment, Setup, Variant};
+use crate::setup::{Deployment, Setup};
 
 const STAMP: &[u8] = b"redis-synchronized:~stamp:";
 const WRITE_COMMANDS: [&[u8]; 10] = [
@@ -173,7 +173,7 @@ impl World {
 
     fn run_on_keys(&mut self, id: usize, words: &[&[u8]], process: ProcessId) -> CommandResult {
         let key = if words[0].starts_with(b"EVAL") { words[3] } else { words[1] };
-        if self.setup.variant == Variant::WithoutStamp && key.starts_with(STAMP) {
+        if self.setup.variant.is_denied_stamp() && key.starts_with(STAMP) {
             // The clients' memory stands in for it.
             self.servers.iter_mut().for_each(|server| server.data.has_stamp = true);
             return Err("NOPERM No permissions to access a key".to_owned());
@@ -279,6 +279,7 @@ impl World {
             data.offset += 1;
             self.history.data_losses.push(DataLoss {
                 at: runtime::now(),
+                loaded: runtime::now(),
                 server: id,
                 cause: LossCause::Flush,
             });
@@ -312,6 +313,7 @@ impl World {
         if !matches!(restart, Restart::AllItsData) {
             self.history.data_losses.push(DataLoss {
                 at: now,
+                loaded: self.servers[id].loading_until,
                 server: id,
                 cause: LossCause::Restart,
             });

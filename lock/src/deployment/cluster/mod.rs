@@ -168,6 +168,8 @@ impl ClusterSource {
                 .map(|(member, node)| (Arc::clone(node), member.names(), &member.slots[..])),
             interval,
         )?;
+        let deposed = self.primaries.iter().filter(|(id, _)| view.has_deposed(id));
+        let replicas_of_deposed = deposed.map(|(_, node)| node.replicas.state().known).max();
         for (member, node) in &shards {
             // A node that has lost its configuration is back at its old address with a new id.
             let at_its_address = || {
@@ -184,7 +186,11 @@ impl ClusterSource {
             }
             node.dialer.stamp.place_among(&member.id, &member.slots);
             // The node that was asked may not have heard of a replica yet, so its word only raises the number.
-            node.replicas.change(|state| state.raise_known(view.replicas_of(&member.id)));
+            // A primary that has just been promoted gets the others of its shard as replicas.
+            let inherited =
+                replicas_of_deposed.filter(|_| !self.primaries.contains_key(&member.id));
+            let known = view.replicas_of(&member.id).max(inherited.unwrap_or(0));
+            node.replicas.change(|state| state.raise_known(known));
         }
         self.primaries =
             shards.into_iter().map(|(member, node)| (member.id.to_owned(), node)).collect();
