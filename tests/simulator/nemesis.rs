@@ -55,8 +55,10 @@ const FAULTS: [Fault; 17] = {
 
 /// Schedules the faults, and returns how long the history is to be.
 pub(crate) fn start(world: &mut World) -> Duration {
-    if world.setup.variant == Variant::SlowLoad {
-        return start_slow_load(world);
+    match world.setup.variant {
+        Variant::SlowLoad => return start_slow_load(world),
+        Variant::LaggingHolder => return start_lagging_holder(world),
+        _ => {}
     }
     // Most rules matter only to a holder that lacks a replica, and cannot hear what happens to its
     // primary. Left to chance, those three would seldom come together.
@@ -91,6 +93,18 @@ fn start_slow_load(world: &mut World) -> Duration {
         world.restart(0, Restart::Snapshot(loading));
     });
     crash + AFTERMATH
+}
+
+fn start_lagging_holder(world: &mut World) -> Duration {
+    let delay = world.random_time(3.0, 8.0);
+    world::after(delay, |world| {
+        let (holder, replica) = (holder(world), any_replica(world, 0));
+        let Some(replica) = replica else { return };
+        world.history.faults += 1;
+        world.promote(replica, Promoter::Operator);
+        (0..CLIENT_HOSTS).filter(|host| *host != holder).for_each(|it| lead(world, it, replica));
+    });
+    delay + AFTERMATH
 }
 
 /// What was already wrong before the history, and stays so: a firewall, or a replica that has fallen behind.
@@ -295,9 +309,13 @@ fn move_name(world: &mut World, to: usize) {
         world::after(world.random_time(0.0, longest_lag), move |world| {
             // A lookup gives the record as it is by then.
             let to = if world.setup.replicas == 0 { to } else { latest_primary(world) };
-            world.history.note(format!("for client{host} the name leads to server{to}"));
-            world.history.name_moves.push(NameMove { at: runtime::now(), host, to });
-            world.move_name(host, to);
+            lead(world, host, to);
         });
     }
+}
+
+fn lead(world: &mut World, host: usize, to: usize) {
+    world.history.note(format!("for client{host} the name leads to server{to}"));
+    world.history.name_moves.push(NameMove { at: runtime::now(), host, to });
+    world.move_name(host, to);
 }

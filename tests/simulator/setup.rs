@@ -29,6 +29,8 @@ pub(crate) enum Variant {
     QuickRepair,
     /// The user is denied the stamp, and the only fault is a restart from a snapshot that loads slowly.
     SlowLoad,
+    /// The only fault is a planned failover behind a name that lags for the holder alone.
+    LaggingHolder,
     /// All clients are services, which take no lock for a minute. The faults come after that.
     Idle,
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use kit::{Admin, Deployment, Network, Server, Topology, until};
 
-use super::until_left_out;
+use super::{ends_without_sources, until_left_out};
 use crate::support::*;
 
 const NODE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -20,9 +20,14 @@ fn id(node: &Server) -> String {
 
 /// The flags that `observer` has for `node`, such as `master,fail?`.
 fn flags(observer: &Server, node: &Server) -> String {
+    field(observer, node, 2)
+}
+
+/// One field of the line for `node` in the `CLUSTER NODES` of `observer`.
+fn field(observer: &Server, node: &Server, index: usize) -> String {
     let (nodes, id) = (observer.query::<String>(&["CLUSTER", "NODES"]), id(node));
     let line = nodes.lines().find(|line| line.starts_with(&id)).unwrap();
-    line.split(' ').nth(2).unwrap().to_owned()
+    line.split(' ').nth(index).unwrap().to_owned()
 }
 
 fn other_primaries<'a>(deployment: &'a Deployment, primary: &Server) -> Vec<&'a Server> {
@@ -60,6 +65,22 @@ fn a_lease_ends_before_a_replica_that_came_from_another_primary_is_elected() {
     let _next = moved.client().mutex(KEY).lock().unwrap();
     let overlap = trusted_until.saturating_duration_since(Instant::now());
     assert!(overlap.is_zero(), "two holders for {overlap:?}");
+}
+
+#[test]
+fn a_primary_that_its_peers_cannot_reach_keeps_no_lock_though_the_holder_reaches_all() {
+    let deployment =
+        Deployment::start_with(Topology::Cluster, &["--cluster-node-timeout", "60000"]);
+    let network = Network::prepare(&deployment);
+    let (primary, mut links) = (deployment.primary_of(KEY), Vec::new());
+    ends_without_sources(&deployment, || {
+        let peers = other_primaries(&deployment, primary).into_iter();
+        links.extend(peers.map(|peer| network.stall(&deployment, primary, peer)));
+        let is_pinged = |peer: &&Server| field(peer, primary, 4) != "0";
+        until("its peers wait for it", || {
+            other_primaries(&deployment, primary).iter().all(is_pinged)
+        });
+    });
 }
 
 /// A node counts a failure report for twice the node timeout, and a primary votes on that node's

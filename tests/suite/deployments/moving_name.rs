@@ -132,6 +132,8 @@ fn the_first_locks_after_idling_wait_for_a_check_of_the_name() {
     let (old, new) = (Server::start(), Server::start());
     let name = Relay::to(old.port());
     let client = connect(&name.url(), "");
+    // So that a grant from the old server would take one round trip, which is less than a check.
+    assert_free(&client);
     // A client is idle after a minute without a lock, and its next check is then over 10 s away.
     thread::sleep(Duration::from_secs(66));
     name.retarget(new.port());
