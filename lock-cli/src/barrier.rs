@@ -14,15 +14,16 @@ pub(crate) fn barrier(mut builder: ClientBuilder, arguments: &Barrier) -> Outcom
     if let Some(label) = &arguments.label {
         builder = builder.label(label);
     }
-    let started = Instant::now();
-    let leads = interrupt::until_signal(builder, |client| pass(client, arguments, started))?;
+    let leads = interrupt::until_signal(builder, arguments.wait, |client, wait| {
+        pass(client, arguments, wait)
+    })?;
     output::print(if leads { "leader\n" } else { "follower\n" })?;
     Ok(exit::OK)
 }
 
 /// Returns whether this member leads.
-fn pass(client: &Client, arguments: &Barrier, started: Instant) -> Result<bool, Error> {
-    let Barrier { key, parties, wait, ttl, .. } = arguments;
+fn pass(client: &Client, arguments: &Barrier, wait: Option<Duration>) -> Result<bool, Error> {
+    let (Barrier { key, parties, ttl, .. }, started) = (arguments, Instant::now());
     let time_left = || wait.unwrap_or(Duration::MAX).saturating_sub(started.elapsed());
     let mut barrier = client.barrier(key, *parties).ttl(ttl.unwrap_or(client.default_ttl()));
     if wait.is_some() {

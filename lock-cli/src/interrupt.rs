@@ -1,5 +1,7 @@
 //! Lets a signal end a wait that has no job, so that nothing of it stays in Redis.
 
+use std::time::{Duration, Instant};
+
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use redis_synchronized::{Client, ClientBuilder, Error};
@@ -8,16 +10,18 @@ use crate::exit::{self, Failure};
 use crate::run::RELEASE_GRACE;
 use crate::run::signals::{self, SignalRelay};
 
-/// Connects and calls `wait`, which a signal cancels. The process must have no other thread yet,
-/// since that would not have the signals blocked.
+/// Connects, and calls `wait` with what is left of `limit`. A signal cancels either. The process must have no
+/// other thread yet, since that would not have the signals blocked.
 pub(crate) fn until_signal<T>(
     builder: ClientBuilder,
-    wait: impl FnOnce(&Client) -> Result<T, Error>,
+    limit: Option<Duration>,
+    wait: impl FnOnce(&Client, Option<Duration>) -> Result<T, Error>,
 ) -> Result<T, Failure> {
+    let started = Instant::now();
     let (signals, _) = signals::block()?;
     let relay = SignalRelay::start(signals, drop)?;
-    let result = builder.cancel(&relay.cancel).connect().and_then(|client| {
-        let result = wait(&client);
+    let result = builder.cancel(&relay.cancel).connect_for_job(limit).and_then(|client| {
+        let result = wait(&client, limit.map(|limit| limit.saturating_sub(started.elapsed())));
         client.shutdown(RELEASE_GRACE);
         result
     });

@@ -11,15 +11,14 @@ use crate::{interrupt, output};
 pub(crate) fn latch(server: &Server, action: &LatchAction) -> Outcome {
     match action {
         LatchAction::CountDown { latch, name } => {
-            let left = handle(&server.builder()?.connect()?, latch).count_down(name)?;
+            let left = handle(&server.builder()?.connect_for_job(None)?, latch).count_down(name)?;
             if server.verbose {
                 output::warn(format!("{left} of {} to go", latch.count));
             }
         }
         LatchAction::Wait { latch, wait } => {
-            let wait = wait.unwrap_or(Duration::MAX);
-            interrupt::until_signal(server.builder()?, |client| {
-                handle(client, latch).wait_for(wait)
+            interrupt::until_signal(server.builder()?, *wait, |client, wait| {
+                handle(client, latch).wait_for(wait.unwrap_or(Duration::MAX))
             })?;
         }
         LatchAction::Show { latch } => {

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use crate::batch::Kind;
 use crate::runtime::{self, ProcessId, START};
 use crate::setup::CLIENT_HOSTS;
 
@@ -13,6 +14,9 @@ pub(crate) struct History {
     pub(crate) faults: usize,
     pub(crate) holds: Vec<Hold>,
     pub(crate) overlaps: Vec<Overlap>,
+    pub(crate) batch: Vec<BatchEvent>,
+    /// Whether one was dead from the start, which does not count among the `faults`.
+    pub(crate) has_dead_replica: bool,
     pub(crate) promotions: Vec<Promotion>,
     /// When a primary became a replica, and which.
     pub(crate) demotions: Vec<(Duration, usize)>,
@@ -55,6 +59,32 @@ pub(crate) struct Overlap {
     pub(crate) later: usize,
     /// The last time that both were seen held.
     pub(crate) until: Duration,
+}
+
+/// What a caller has done or been told, at the key of one `period`.
+pub(crate) struct BatchEvent {
+    pub(crate) at: Duration,
+    pub(crate) kind: Kind,
+    pub(crate) host: usize,
+    pub(crate) period: u64,
+    pub(crate) step: BatchStep,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum BatchStep {
+    /// The body of its job has started.
+    Ran,
+    /// Its job has succeeded, or it is about to count a latch down or to wait at a barrier.
+    Arrived,
+    /// Its job is marked as done.
+    Confirmed,
+    Counted {
+        asked: Duration,
+        left: u32,
+    },
+    /// It has found the job done, or the latch or the barrier open.
+    Passed,
+    Failed(String),
 }
 
 #[derive(Clone, Copy)]

@@ -28,6 +28,7 @@ mod library {
     pub(crate) mod safety;
 }
 
+mod batch;
 mod callers;
 mod check;
 mod history;
@@ -127,11 +128,12 @@ fn simulate(seed: u64, variant: Variant) -> (World, usize) {
     fastrand::seed(seed);
     let mut rng = Rng::with_seed(seed).fork();
     world::create(Setup::new(deployment_of(seed), variant, &mut rng), rng);
-    world::with(callers::start);
+    world::with(if variant == Variant::Batch { batch::start } else { callers::start });
     let end = runtime::now() + world::with(nemesis::start);
     keep_ticking();
     runtime::run_until(end);
     world::with(callers::stop);
+    world::with(batch::stop);
     let threads_left = runtime::finish();
     (world::take(), threads_left)
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use crate::callers;
 use crate::history::{NameMove, Promoter};
 use crate::runtime;
 use crate::setup::{CLIENT_HOSTS, Deployment, SENTINELS, Variant};
 use crate::world::{self, ClusterFailover, Health, Host, Restart, World};
+use crate::{batch, callers};
 
 /// How long a history goes on after its last fault has begun.
 const AFTERMATH: Duration = Duration::from_secs(22);
@@ -58,6 +58,7 @@ pub(crate) fn start(world: &mut World) -> Duration {
     match world.setup.variant {
         Variant::SlowLoad => return start_slow_load(world),
         Variant::LaggingHolder => return start_lagging_holder(world),
+        Variant::Batch => return start_one_fault(world),
         _ => {}
     }
     // Most rules matter only to a holder that lacks a replica, and cannot hear what happens to its
@@ -105,6 +106,33 @@ fn start_lagging_holder(world: &mut World) -> Duration {
         (0..CLIENT_HOSTS).filter(|host| *host != holder).for_each(|it| lead(world, it, replica));
     });
     delay + AFTERMATH
+}
+
+fn start_one_fault(world: &mut World) -> Duration {
+    if world.setup.replicas > 0 && world.rng.u8(..5) == 0 {
+        world.history.note("server1 is dead".to_owned());
+        world.history.has_dead_replica = true;
+        world.set_health(Host::Server(1), Health::Down);
+        if world.rng.bool() {
+            return AFTERMATH;
+        }
+    }
+    use Fault::*;
+    let faults = [CutLink, CutReplica, Partition, Partition, Partition, Freeze, Crash, FailOver];
+    let (fault, delay) = (faults[world.rng.usize(..faults.len())], world.random_time(3.0, 10.0));
+    world::after(delay, move |world| inflict(world, fault));
+    keep_restarting_callers(world);
+    // Stock sentinels take 30 s to miss the primary.
+    delay + AFTERMATH + Duration::from_secs(30)
+}
+
+fn keep_restarting_callers(world: &mut World) {
+    world::after(world.random_time(0.0, 4.0), |world| {
+        world.history.faults += 1;
+        let host = world.rng.usize(..CLIENT_HOSTS);
+        batch::restart(world, host);
+        keep_restarting_callers(world);
+    });
 }
 
 /// What was already wrong before the history, and stays so: a firewall, or a replica that has fallen behind.

@@ -33,6 +33,8 @@ pub(crate) enum Variant {
     LaggingHolder,
     /// All clients are services, which take no lock for a minute. The faults come after that.
     Idle,
+    /// Jobs, latches and barriers in place of the lock, under one fault or with a dead replica.
+    Batch,
 }
 
 impl Variant {

@@ -19,6 +19,12 @@ fn no_history_breaks_a_promise() {
 }
 
 #[test]
+fn no_one_fault_makes_a_job_a_latch_or_a_barrier_go_wrong() {
+    let output = simulate("--variant batch --histories 30");
+    assert!(output.contains("exempt second run"), "{output}");
+}
+
+#[test]
 fn a_seed_gives_the_same_history_whatever_ran_before_it() {
     let (many, alone) = (simulate("--histories 10 --print"), 3..10);
     for seed in alone.step_by(2) {

@@ -13,6 +13,7 @@ const PRINTED: usize = 5;
 pub(crate) struct Totals {
     histories: usize,
     grants: usize,
+    batch_steps: usize,
     losses: usize,
     promotions: usize,
     data_losses: usize,
@@ -33,6 +34,7 @@ impl Totals {
         }
         self.histories += 1;
         self.grants += history.holds.len();
+        self.batch_steps += history.batch.len();
         self.losses += history.holds.iter().filter(|hold| hold.loss.is_some()).count();
         self.promotions += history.promotions.len();
         self.data_losses += history.data_losses.len();
@@ -49,11 +51,12 @@ impl Totals {
 
 impl fmt::Display for Totals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { histories, grants, losses, promotions, data_losses, findings } = self;
+        let Self { histories, grants, batch_steps, losses, promotions, data_losses, findings } =
+            self;
         writeln!(
             f,
-            "{histories} histories: {grants} grants, {losses} losses, {promotions} promotions, \
-             {data_losses} times lost data"
+            "{histories} histories: {grants} grants, {losses} losses, {batch_steps} steps of batch jobs, \
+             {promotions} promotions, {data_losses} times lost data"
         )?;
         for (finding, (count, seed)) in findings {
             writeln!(f, "{count:8}  {finding}, first with --seed {seed}")?;

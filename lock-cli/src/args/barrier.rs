@@ -10,7 +10,7 @@ use super::at_least_one;
 pub(super) const EXAMPLES: &str = "\
 Example, on each of three hosts:
   ./load.sh
-  role=$(redis-lock barrier --parties 3 -w 1h lock:loaded) || exit
+  role=$(redis-lock barrier --parties 3 -w 1h lock:loaded:$(date -u +%F)) || exit
   if [ $role = leader ]; then ./index.sh; fi
 
 Exit status: 0, or

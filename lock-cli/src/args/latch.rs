@@ -5,14 +5,12 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use redis_synchronized::parse_duration;
 
-use super::at_least_one;
-
 pub(super) const EXAMPLES: &str = "\
-Examples:
-  On each of three hosts:
-    ./import.sh && redis-lock latch count-down --count 3 lock:imported $(hostname)
-  Wherever the result is needed:
-    redis-lock latch wait --count 3 -w 1h lock:imported && ./merge.sh
+Example, on each of three hosts:
+  day=$(date -u +%F)
+  ./load.sh && redis-lock latch count-down --count 3 lock:loaded:$day $(hostname)
+  redis-lock latch wait --count 3 -w 1h lock:loaded:$day || exit
+  redis-lock run --once 48h lock:merge:$day -- ./merge.sh
 
 Exit status: 0, or
   64 bad usage or settings   69 Redis unavailable   75 still closed   77 counts were lost";
@@ -46,12 +44,16 @@ pub(crate) enum LatchAction {
 #[derive(Args)]
 #[command(allow_negative_numbers = true)]
 pub(crate) struct Latch {
-    /// How many names open the latch; all its users must agree
-    #[arg(long, value_name = "N", value_parser = at_least_one)]
+    /// How many names open the latch; 0 is open, and all its users must agree
+    #[arg(long, value_name = "N", value_parser = count)]
     pub(crate) count: u32,
-    /// How long the latch stays after it was last counted down or waited for [default: 24h]
+    /// How long the latch stays from its opening, and until then after each use [default: 12h, and 24h until then]
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub(crate) keep: Option<Duration>,
     /// The latch's key
     pub(crate) key: String,
+}
+
+fn count(text: &str) -> Result<u32, &'static str> {
+    text.trim().parse().or(Err("write a whole number, from 0 to 100000"))
 }

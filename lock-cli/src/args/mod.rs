@@ -21,7 +21,6 @@ const EXAMPLES: &str = "\
 Examples:
   export REDIS_LOCK_URL=redis://10.0.0.5:6379
   redis-lock run lock:backup -- ./backup.sh
-  redis-lock run --once 48h lock:report:2027-01-01 -- ./report.sh
   redis-lock status lock:backup
   redis-lock list --watch lock:
   redis-lock unlock lock:backup

@@ -20,7 +20,7 @@ Examples:
   Run until it has succeeded once, though every host starts it:
     redis-lock run --once 48h lock:report:$(date -u +%F) -- ./report.sh
   Start at most once a night, even if it fails:
-    redis-lock run -n -E 0 --min-hold 1h lock:report -- ./report.sh
+    redis-lock run -n -E 0 --min-hold 48h lock:report:$(date -u +%F) -- ./report.sh
   Run a line in the shell:
     redis-lock run lock:dump -c 'pg_dump shop | gzip > shop.gz'
   Three at a time, and none for more than an hour:

@@ -263,7 +263,7 @@ impl<'a> Job<'a> {
 
     fn note(&mut self, child: Pid, change: WaitStatus) {
         if child == self.leader.pid && !change.stopped() {
-            self.leader.note_reaped();
+            self.leader.note_reaped(change.exit_status());
         }
         if child != self.command {
             return;
@@ -296,8 +296,11 @@ impl<'a> Job<'a> {
         self.terminal.take_back(|group| self.processes.contains(group))
     }
 
-    fn finish(self, status: WaitStatus) -> EndReason {
+    fn finish(mut self, status: WaitStatus) -> EndReason {
         let by_terminal = self.take_terminal_back() || self.ended_in_foreground;
+        if let Some(signal) = self.leader.signal_from_terminal() {
+            self.link.send(&FromWatchdog::Signalled(signal));
+        }
         // A shell does this for a job that was killed, but it sees only the wrapper, which exits.
         if let Some(modes) = self.modes.filter(|_| by_terminal && status.signaled()) {
             self.terminal.set_modes(&modes);

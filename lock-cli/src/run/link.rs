@@ -40,6 +40,8 @@ pub(super) enum FromWatchdog {
     LeftRunning,
     /// The job has stopped. `by_terminal`: the signal passed the wrapper's group by.
     Suspended { by_terminal: bool },
+    /// The command's group had this signal from its terminal.
+    Signalled(i32),
     /// Nothing of the job runs any more that should keep the lock.
     Ended(EndReason),
 }

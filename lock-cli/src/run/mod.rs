@@ -53,7 +53,7 @@ pub(crate) fn run(builder: ClientBuilder, run: &Run, verbose: bool) -> Outcome {
         link::pair().map_err(|error| resources::cannot("open a socket", &error))?;
     let Some(watchdog) = resources::fork()? else {
         drop(ours);
-        return watchdog::serve(run, terminal, inherited, theirs);
+        return watchdog::serve(run, terminal, signals, inherited, theirs);
     };
     drop(theirs);
     process_tree::adopt_orphans();
@@ -204,12 +204,12 @@ impl<'a> Wrapper<'a> {
         if let Some(label) = &run.label {
             builder = builder.label(label);
         }
-        let client = builder.connect()?;
+        let client = builder.cancel(&self.relay.cancel).connect_for_job(run.wait())?;
         let client = self.client.get_or_init(|| client);
         nesting::check(client, run)?;
         let _line = Waiting::show(client, &run.key);
         let ttl = run.ttl.unwrap_or(client.default_ttl().max(SHORTEST_LEASE));
-        let mut options = LockOptions::new().ttl(ttl).cancel(&self.relay.cancel);
+        let mut options = LockOptions::new().ttl(ttl);
         if let Some(wait) = run.wait() {
             options = options.wait(wait.saturating_sub(started.elapsed()));
         }
@@ -245,6 +245,7 @@ impl<'a> Wrapper<'a> {
                     );
                 }
                 FromWatchdog::LeftRunning | FromWatchdog::Ready { .. } => {}
+                FromWatchdog::Signalled(signal) => self.relay.record_signal_to_job(signal),
                 FromWatchdog::Suspended { by_terminal } => self.relay.suspend(by_terminal),
                 FromWatchdog::Ended(reason) => return Ok(reason),
             }

@@ -98,6 +98,13 @@ impl SignalRelay {
         Ok(())
     }
 
+    /// Notes a signal that has asked the job to end, and that this process did not get.
+    pub(super) fn record_signal_to_job(&self, signal: i32) {
+        if let Ok(signal) = Signal::try_from(signal) {
+            self.asked_to_end.get_or_init(|| signal);
+        }
+    }
+
     /// Stops as the job has, so that the shell takes over.
     pub(super) fn suspend(&self, by_terminal: bool) {
         *self.phase.lock().expect("no holder panics") = Phase::Suspending;

@@ -18,10 +18,11 @@ use crate::args::Run;
 use crate::exit::{self, Failure, Outcome};
 use crate::output;
 
-/// Fails only before it has reported [`FromWatchdog::Ready`].
+/// `relayed` are the signals that the caller does not ignore, and `mask` is for the job. Fails only before it has reported [`FromWatchdog::Ready`].
 pub(super) fn serve(
     run: &Run,
     terminal: Terminal,
+    relayed: SigSet,
     mask: SigSet,
     link: Link<FromWatchdog, ToWatchdog>,
 ) -> Outcome {
@@ -33,7 +34,7 @@ pub(super) fn serve(
     let (reader, writer) = resources::pipe()?;
     let Some(child) = resources::fork()? else {
         drop((link, writer));
-        group_leader::lead(reader);
+        group_leader::lead(reader, relayed);
     };
     drop(reader);
     let leader = GroupLeader::new(child, writer)?;

@@ -49,6 +49,12 @@ fn a_signal_ends_the_wait_and_leaves_no_waiter_behind() {
 }
 
 #[test]
+fn a_latch_of_zero_is_open() {
+    let server = Server::start();
+    typed(&server.url(), "latch wait --count 0 job").ok();
+}
+
+#[test]
 fn keep_says_how_long_a_latch_stays() {
     let server = Server::start();
     let arguments = ["latch", "count-down", "--count", " 2", "--keep", "3 Days", "job", "a"];
@@ -63,9 +69,9 @@ fn misuse_is_refused_and_counts_nothing() {
     let _held = server.client().mutex("lock").lock().unwrap();
     typed(&url, "latch count-down --count 2 job a").ok();
     for (line, cause) in [
-        ("latch count-down --count 0 job b", "whole number"),
+        ("latch count-down --count 0 job b", "must agree"),
         ("latch count-down --count -1 job b", "whole number"),
-        ("latch count-down --count 100001 new b", "from 1 to 100000"),
+        ("latch count-down --count 100001 new b", "from 0 to 100000"),
         ("latch count-down --count 3 job b", "must agree"),
         ("latch wait --count 3 job", "must agree"),
         ("latch show --count 3 job", "must agree"),

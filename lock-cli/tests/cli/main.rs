@@ -8,6 +8,7 @@ mod latch;
 mod limits;
 mod login;
 mod once;
+mod outages;
 mod run;
 mod states;
 mod stopping;

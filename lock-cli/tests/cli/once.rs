@@ -134,7 +134,7 @@ fn a_key_that_something_else_holds_never_passes_for_a_done_job() {
     typed(&url, "run -n --min-hold 1h kept -- true").ok();
     for (key, status, cause) in [
         ("starting", 69, "may not have started"),
-        ("plain", 9, "held by"),
+        ("plain", 69, "nobody has started the job"),
         ("kept", 9, "min_hold"),
         ("read", 69, "nobody has started the job"),
         ("latch", 64, "a latch"),

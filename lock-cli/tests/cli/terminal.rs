@@ -315,3 +315,20 @@ fn a_slow_list_shows_progress() {
     shell.expect("\x1b[2KKEY");
     shell.expect_status(0);
 }
+
+#[test]
+fn a_once_job_that_catches_ctrl_c_and_exits_with_0_is_not_done() {
+    let server = Server::start();
+    let shell = Shell::open(&server.url());
+    let job = r#"sh -c 'trap "exit 0" INT; printf "%s=%s.\n" pid $$; read a'"#;
+    for options in ["", "--close"] {
+        shell.enter(&format!("redis-lock run --once 1h {options} job -- {job}"));
+        shell.pid();
+        shell.press("\x03");
+        assert!(shell.expect_status(130).contains("not marked as done"));
+    }
+    // A script that ends its own helpers has not been asked to end.
+    shell.enter(r#"redis-lock run --once 1h job -- sh -c 'trap "" TERM; kill 0'"#);
+    shell.expect_status(0);
+    assert!(server.pttl("job") > 60_000);
+}

@@ -6,24 +6,30 @@
 use std::mem;
 use std::time::Duration;
 
+use super::pauses::Pauses;
 use super::refusal;
-use super::stamp_pause::StampPauses;
 use super::wait::WaitContext;
 use super::waiter::{Goal, Waiter};
 use crate::base::{
-    Cancel, Deadline, Error, ErrorKind, Key, LeaseOptions, LockOptions, Mode, none_if_busy, retry,
+    Cancel, Deadline, Error, ErrorKind, Key, LeaseOptions, LockOptions, Mode, none_if_busy,
 };
 use crate::holds::Hold;
-use crate::leases::{ClientShared, EndReason};
-use crate::protocol::{Call, Condition, KeyState, KeyValue, Met, Refusal, Step, StepReply, Token};
+use crate::leases::{ClientShared, EndReason, confirm_lasting};
+use crate::protocol::{
+    Call, Condition, KeyState, KeyValue, LatchKeep, Met, Refusal, Step, StepReply, Token,
+};
 use crate::sys::{self, BootInstant};
+
+/// How long a member of a barrier goes on past its `wait` once all have arrived. That is the longest pause
+/// between two polls, for a member that gets no message.
+const MEMBERS_POLL_WITHIN: Duration = Duration::from_millis(700);
 
 /// One latch, for one call.
 pub(crate) struct LatchCall<'a> {
     client: &'a ClientShared,
     key: Key,
     count: u32,
-    keep: Duration,
+    keep: LatchKeep,
     deadline: Deadline,
 }
 
@@ -32,7 +38,7 @@ impl<'a> LatchCall<'a> {
         client: &'a ClientShared,
         key: &str,
         count: u32,
-        keep: Duration,
+        keep: LatchKeep,
         deadline: Deadline,
     ) -> Result<Self, Error> {
         client.store.capabilities().require_queue("a latch needs")?;
@@ -46,23 +52,33 @@ impl<'a> LatchCall<'a> {
             .map(drop)
     }
 
-    /// Counts `name`, and returns how much is left. A cancellation does not end it, since a worker that
+    /// Counts `name`, and returns how much was left then. A cancellation does not end it, since a worker that
     /// is shutting down must still be able to report what it has finished.
     pub(crate) fn count_down(&self, name: &str) -> Result<u32, Error> {
         let (store, options) = (&self.client.store, self.options());
-        let (mut deadline, mut pauses) = (self.deadline, StampPauses::default());
-        let reply = loop {
-            let give_up = deadline.in_outage(deadline.started, store.config.max_outage);
-            let result = retry(options.backoff(), give_up, || {
-                let call =
-                    store.calls().count_down(&self.key, self.count, self.keep, name, options);
-                Ok(store.run(call, BootInstant::NEVER)?)
-            });
-            match result.as_ref().err().and_then(|error| pauses.wait_out(error, &mut deadline)) {
-                Some(end) => sys::sleep(end.remaining()),
-                None => break result?,
-            }
+        let write = || {
+            let call = store.calls().count_down(&self.key, self.count, self.keep, name, options);
+            Ok(store.run(call.with_proof(), BootInstant::NEVER)?)
         };
+        let (mut deadline, mut pauses) = (self.deadline, Pauses::new(&store.config, false));
+        let mut backoff = options.backoff();
+        loop {
+            let counted = write().and_then(|(reply, proof)| {
+                let left = self.left_after(reply)?;
+                confirm_lasting(proof, options.backoff(), || Ok(write()?.1)).map(|()| left)
+            });
+            let Err(error) = &counted else { return counted };
+            let next_try = pauses.wait_out(error, &mut deadline).or_else(|| {
+                let give_up = deadline.in_outage(deadline.started, store.config.max_outage);
+                (error.is_transient() && !give_up.has_passed())
+                    .then(|| BootInstant::after(backoff.pause()))
+            });
+            let Some(next_try) = next_try else { return counted };
+            sys::sleep(next_try.remaining());
+        }
+    }
+
+    fn left_after(&self, reply: StepReply<Met>) -> Result<u32, Error> {
         match reply {
             StepReply::Ended(Met::Done(by))
             | StepReply::Refused(Refusal::Busy { by, .. } | Refusal::Mismatch(by)) => {
@@ -96,7 +112,7 @@ impl<'a> LatchCall<'a> {
     /// A waiter polls several times in each `ttl`, and each poll keeps the latch for `keep`. So the
     /// `ttl` must not be longer than that.
     fn options(&self) -> LeaseOptions {
-        let ttl = self.client.store.config.default_ttl.min(self.keep);
+        let ttl = self.client.store.config.default_ttl.min(self.keep.closed);
         LockOptions::new().ttl(ttl).for_lease(Mode::Exclusive)
     }
 }
@@ -108,7 +124,7 @@ pub(crate) fn await_round(
     deadline: Deadline,
     cancel: Option<&Cancel>,
 ) -> Result<bool, Error> {
-    let condition = Condition::RoundComplete { member: member.lease.token(), round };
+    let condition = Condition::RoundComplete { member: member.lease.token(), round, answer: None };
     match none_if_busy(wait_while_held(member, condition, deadline, cancel))? {
         None => {
             let message = "busy: not all parties have come to the barrier in time";
@@ -171,15 +187,15 @@ fn wait_for(
 ) -> Result<Met, Error> {
     let mut wait = WaitContext::new(client, deadline, cancel);
     wait.check_cancel()?;
-    let mut goal = ConditionGoal { condition, latch_left: u32::MAX };
+    let mut goal = ConditionGoal { condition, last_latch: None };
     Waiter::new(client, key, options, &mut wait).run(&mut goal)
 }
 
 /// That a condition is met, or never can be.
 struct ConditionGoal<'a> {
     condition: Condition<'a>,
-    /// How much was left of a latch's count, by the last reply.
-    latch_left: u32,
+    /// A latch's id, and how much was left of its count, by the last reply.
+    last_latch: Option<(Option<u64>, u32)>,
 }
 
 impl Goal for ConditionGoal<'_> {
@@ -201,17 +217,39 @@ impl Goal for ConditionGoal<'_> {
         calls.await_condition(waiter.key, token, waiter.options, channel, step, self.condition)
     }
 
-    /// Names that have counted a latch down will not come again. So if Redis has lost any, the wait
-    /// would never end.
-    fn on_reply(&mut self, _: &Waiter, _: Step, reply: &StepReply<Met>) -> Result<(), Error> {
-        if let &StepReply::Refused(Refusal::Busy { by: KeyValue::Latch { left, .. }, .. }) = reply
-            && mem::replace(&mut self.latch_left, left) < left
+    /// A round is complete only after a request from each of the other members.
+    fn can_try(&self) -> bool {
+        !matches!(self.condition, Condition::RoundComplete { .. })
+    }
+
+    fn on_reply(&mut self, waiter: &Waiter, _: Step, reply: &StepReply<Met>) -> Result<(), Error> {
+        let &StepReply::Refused(Refusal::Busy { ref by, id, .. }) = reply else {
+            return Ok(());
+        };
+        if let Condition::RoundComplete { answer, .. } = &mut self.condition
+            && mem::replace(answer, id) != id
+        {
+            // The others are waiting for this answer, so the next poll follows at once.
+            waiter.wait.parker.unpark();
+        }
+        // Names that have counted a latch down will not come again, so without them the wait might never end.
+        // A latch that was made anew has another id, and a replica that lacks a count has more left.
+        if let &KeyValue::Latch { left, .. } = by
+            && let Some((earlier_id, earlier_left)) = self.last_latch.replace((id, left))
+            && (earlier_id != id || earlier_left < left)
         {
             let message =
                 "the latch has lost counts, by a forced unlock or by Redis losing its data";
             return Err(Error::without_key(ErrorKind::Broken, message));
         }
         Ok(())
+    }
+
+    fn on_timeout(&mut self, waiter: &mut Waiter, by: &KeyValue) -> Result<(), Error> {
+        let have_all_arrived =
+            matches!(self.condition, Condition::RoundComplete { answer: Some(_), .. });
+        let goes_on = have_all_arrived && waiter.go_on_for(MEMBERS_POLL_WITHIN)?;
+        if goes_on { Ok(()) } else { Err(refusal::busy(by)) }
     }
 
     fn finish(&mut self, waiter: &mut Waiter, met: Met, _: BootInstant) -> Result<Met, Error> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::pauses::Pauses;
 use super::wait::WaitContext;
 use super::waiter::{LEAVE_TIMEOUT, Waiter};
 use super::{lease_goal, local};
@@ -68,18 +69,31 @@ pub(crate) fn acquire(
         }
     }
 
-    if let Some(first) = wanted.first() {
-        let mut wait = WaitContext::new(client, deadline, options.cancel.as_ref());
-        let reentered = levels.len();
-        let taken = take_new(client, &wanted, mode, options, &mut wait, &mut levels)
-            .and_then(|()| start_job(client, &levels[reentered..], mode, options, &wait, first));
-        if let Err(error) = taken {
-            let new_holds: HoldSet = levels.into_iter().filter_map(ReentrantHold::leave).collect();
-            new_holds.give_back(deadline.for_requests().max(wait.after(first, LEAVE_TIMEOUT)));
+    let Some(first) = wanted.first() else {
+        return Ok(levels);
+    };
+    let mut wait = WaitContext::new(client, deadline, options.cancel.as_ref());
+    wait.pauses = Pauses::new(&client.store.config, options.for_lease(mode).kind.is_job());
+    let reentered = levels.len();
+    loop {
+        let (error, may_try_again) =
+            match take_new(client, &wanted, mode, options, &mut wait, &mut levels) {
+                Ok(()) => {
+                    match start_job(client, &levels[reentered..], mode, options, &wait, first) {
+                        Ok(()) => return Ok(levels),
+                        Err(error) => (error, !wait.deadline.has_passed()),
+                    }
+                }
+                Err(error) => (error, false),
+            };
+        let tries_again = may_try_again && error.is_transient();
+        let given_back = levels.drain(if tries_again { reentered } else { 0 }..);
+        let new_holds: HoldSet = given_back.filter_map(ReentrantHold::leave).collect();
+        new_holds.give_back(deadline.for_requests().max(wait.after(first, LEAVE_TIMEOUT)));
+        if !tries_again {
             return Err(error);
         }
     }
-    Ok(levels)
 }
 
 /// Takes the `keys` that this thread does not hold yet, and adds them to `levels`.
@@ -139,7 +153,8 @@ fn start_job(
     }
     let holds: HoldSet = new.iter().map(ReentrantHold::hold).collect();
     if let LeaseKind::MinHold(_) = kind {
-        job::reserve(&client.store, &holds.lease_refs(), wait.overtime_deadline(first))?;
+        let deadline = wait.overtime_deadline(first);
+        job::reserve(&client.store, &holds.lease_refs(), deadline, || wait.check_cancel())?;
     }
     if !options.explicit_start {
         holds.mark_started()?;

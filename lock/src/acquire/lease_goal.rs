@@ -16,11 +16,12 @@ use super::phase::Phase;
 use super::waiter::{Goal, Waiter};
 use super::{fast_path, refusal};
 use crate::base::{Error, Key, LeaseKind};
-use crate::leases::{Basis, GrantedBy, Lease};
+use crate::leases::{Basis, FULL_PROOF_TAKES, GrantedBy, Lease};
 use crate::protocol::{Call, KeyValue, LeaseEnding, Refusal, Step, StepReply, Token};
 use crate::sys::BootInstant;
 
-/// How long a call with `min_hold` or `once` waits, past its `wait`, for another's job to start.
+/// How long a call with `min_hold` or `once` waits, past its `wait`, for another's job to start. While a
+/// replica is missing, that one also waits for its `min_hold` to be confirmed.
 const JOB_START_GRACE: Duration = Duration::from_secs(1);
 
 /// Gets the waiter's key.
@@ -132,14 +133,10 @@ impl Goal for LeaseGoal {
         if !waiter.options.kind.is_job() {
             return Err(refusal::busy(by));
         }
-        let end = waiter.wait.after(waiter.key, JOB_START_GRACE);
-        if !matches!(by, KeyValue::Starting(_))
-            || waiter.overtime_end.get_or_insert(end).has_passed()
-        {
-            return Err(refusal::busy_job(by));
-        }
-        let pause = waiter.poll_timer.next_pause().min(JOB_START_GRACE / 40);
-        waiter.wait.park_until(BootInstant::after(pause))
+        let lacks_replica = waiter.client.store.lacks_replica(waiter.key.slot());
+        let grace = JOB_START_GRACE + if lacks_replica { FULL_PROOF_TAKES } else { Duration::ZERO };
+        let goes_on = matches!(by, KeyValue::Starting(_)) && waiter.go_on_for(grace)?;
+        if goes_on { Ok(()) } else { Err(refusal::busy_job(by)) }
     }
 
     fn describe(&self, waiter: &Waiter) -> String {

@@ -59,13 +59,15 @@ pub(super) fn acquire(
             let error = (options.mode == Mode::Exclusive)
                 .then(|| timeout_error(client, key, options.ttl, wait.request_deadline(key)));
             let pause = client.store.stamp_pause(key.slot(), options.ttl);
-            if pause.is_some_and(|pause| wait.stamp_pauses.allow_for(&pause, &mut wait.deadline)) {
+            if pause.is_some_and(|pause| wait.pauses.allow_for_stamp(&pause, &mut wait.deadline)) {
                 return acquire(client, key, options, wait);
             }
             match error {
-                Some(error) => Err(error),
-                // The lock may have room beside the threads that are taking it, so this one tries.
-                None => acquire_one(Waiter::new(client, key, options, wait)),
+                Some(error) if wait.pauses.wait_out(&error, &mut wait.deadline).is_none() => {
+                    Err(error)
+                }
+                // The lock may have room beside the threads that are taking it, or once a pause is over.
+                _ => acquire_one(Waiter::new(client, key, options, wait)),
             }
         }
     }

@@ -12,7 +12,7 @@
 //! `wait` parks the thread between those steps, and `deadlock` looks for a cycle meanwhile. `waiter`
 //! makes the joins and polls, also for the waits in `condition`, which end without a new lease: latches,
 //! barriers and upgrades. `monitor` is Java's `wait()`, which gives the lock up and acquires it again.
-//! `stamp_pause` gives a call more time while a server's stamp is new.
+//! `pauses` gives a call more time while a server grants nothing yet.
 
 pub(crate) mod condition;
 mod deadlock;
@@ -23,10 +23,10 @@ mod local;
 pub(crate) mod monitor;
 mod orphans;
 mod outage;
+mod pauses;
 mod phase;
 mod poll_timer;
 mod refusal;
-mod stamp_pause;
 mod wait;
 mod waiter;
 

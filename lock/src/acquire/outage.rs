@@ -13,6 +13,9 @@ use crate::sys::BootInstant;
 /// The local queue is told of an outage that has lasted this long. Its threads then lose their order,
 /// which a shorter outage is not worth.
 const REPORT_AFTER: Duration = Duration::from_millis(400);
+/// A job goes on for this long after a failure, even if it only tries. All the hosts that start it meet the same
+/// replica that has just gone silent, which takes half a second to miss.
+const JOB_RETRIES_FOR: Duration = Duration::from_secs(1);
 
 /// What one waiter knows of Redis failing.
 pub(super) struct Outage<'a> {
@@ -23,11 +26,15 @@ pub(super) struct Outage<'a> {
     pub(super) permit: Option<&'a LeaderPermit<Arc<Lease>>>,
     /// The client's layout when the waiter started, or when a request last failed.
     layout: Layout,
+    /// How long it goes on, however short its wait is.
+    retries_for: Duration,
 }
 
 impl<'a> Outage<'a> {
-    pub(super) fn new(store: &'a Store) -> Self {
-        Self { store, since: None, permit: None, layout: store.layout() }
+    pub(super) fn new(store: &'a Store, is_job: bool) -> Self {
+        let is_job = is_job || store.config.is_for_job;
+        let retries_for = if is_job { JOB_RETRIES_FOR } else { Duration::ZERO };
+        Self { store, since: None, permit: None, layout: store.layout(), retries_for }
     }
 
     /// Takes in that a request which was `sent` then has failed. Returns the latest time for the next
@@ -48,6 +55,7 @@ impl<'a> Outage<'a> {
         }
         let since = (*self.since.get_or_insert(sent)).max(deadline.started);
         let give_up = deadline.in_outage(since, self.store.config.max_outage);
+        let give_up = give_up.max(since.min(deadline.end) + self.retries_for);
         let is_giving_up = give_up.has_passed();
         if let Some(permit) = self.permit
             && (is_giving_up || since.elapsed() >= REPORT_AFTER)

@@ -1,6 +1,6 @@
 //! The errors for a key that a waiter does not get.
 
-use crate::base::{Error, ErrorKind, LeaseKind, LeaseOptions, Mode};
+use crate::base::{Error, ErrorKind, LeaseKind, LeaseOptions};
 use crate::protocol::KeyValue;
 
 pub(super) fn busy(by: &KeyValue) -> Error {
@@ -10,12 +10,13 @@ pub(super) fn busy(by: &KeyValue) -> Error {
 /// For a job, `Busy` makes the caller skip it, so it must mean that somebody else has started it.
 pub(super) fn busy_job(by: &KeyValue) -> Error {
     match by {
-        KeyValue::Holder(party) if party.mode == Mode::Exclusive => busy(by),
-        KeyValue::MinHold(_) | KeyValue::Done { .. } => busy(by),
+        KeyValue::Holder { may_be_job: true, .. }
+        | KeyValue::MinHold(_)
+        | KeyValue::Done { .. } => busy(by),
         KeyValue::Starting(_) => Error::unavailable(format!(
             "{by}; if that process has died, a forced unlock lets the job run"
         )),
-        KeyValue::Holder(_) | KeyValue::Group(_) => {
+        KeyValue::Holder { .. } | KeyValue::Group(_) => {
             Error::unavailable(format!("{by}, so nobody has started the job"))
         }
         KeyValue::Latch { .. } | KeyValue::Foreign => Error::usage(format!(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::deadlock::DeadlockDetector;
-use super::stamp_pause::StampPauses;
+use super::pauses::Pauses;
 use crate::base::{Cancel, CancelSubscriptions, Cancels, Deadline, Error, Key, OVERRUN};
 use crate::holds::holds_any;
 use crate::leases::ClientShared;
@@ -19,7 +19,7 @@ const ASK_HOLDER_TIMEOUT: Duration = Duration::from_millis(250);
 pub(super) struct WaitContext<'a> {
     client: &'a ClientShared,
     pub(super) deadline: Deadline,
-    pub(super) stamp_pauses: StampPauses,
+    pub(super) pauses: Pauses,
     cancels: Cancels<'a>,
     /// What others unpark to wake this thread.
     pub(super) parker: Parker,
@@ -51,7 +51,7 @@ impl<'a> WaitContext<'a> {
         Self {
             client,
             deadline,
-            stamp_pauses: StampPauses::default(),
+            pauses: Pauses::new(&client.store.config, false),
             cancels: client.cancels(cancel),
             parker: Parker::current(),
             detector: None,

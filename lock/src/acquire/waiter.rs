@@ -55,6 +55,11 @@ pub(super) trait Goal {
         step: Step,
     ) -> Call<StepReply<Self::Ending>>;
 
+    /// Whether one request can reach it without joining the waiters.
+    fn can_try(&self) -> bool {
+        true
+    }
+
     /// Runs before each request. With an output, the wait ends without that request.
     fn before_request(&mut self, _: &mut Waiter) -> Result<Option<Self::Output>, Error> {
         Ok(None)
@@ -94,9 +99,9 @@ pub(super) struct Waiter<'a, 'w> {
     pub(super) phase: Phase,
     pub(super) orphans: Orphans<'a>,
     pub(super) outage: Outage<'a>,
-    pub(super) poll_timer: PollTimer,
+    poll_timer: PollTimer,
     /// Until when its goal has it go on past the end of the wait.
-    pub(super) overtime_end: Option<BootInstant>,
+    overtime_end: Option<BootInstant>,
     /// Since when every reply has shown the key without an expiry.
     no_expiry_since: Option<BootInstant>,
 }
@@ -115,7 +120,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
             wait,
             phase: Phase::Unqueued,
             orphans: Orphans::new(client, options),
-            outage: Outage::new(&client.store),
+            outage: Outage::new(&client.store, options.kind.is_job()),
             poll_timer: PollTimer::new(options),
             overtime_end: None,
             no_expiry_since: None,
@@ -151,7 +156,8 @@ impl<'a, 'w> Waiter<'a, 'w> {
         self.orphans.release(self.request_deadline())?;
 
         let store = &self.client.store;
-        let can_queue = store.capabilities().has_queue() && !self.wait.deadline.has_passed();
+        let only_tries = self.wait.deadline.has_passed() && goal.can_try();
+        let can_queue = store.capabilities().has_queue() && !only_tries;
         let step = match self.phase {
             Phase::Unqueued if can_queue => Step::Join,
             Phase::Unqueued => Step::Try,
@@ -223,12 +229,15 @@ impl<'a, 'w> Waiter<'a, 'w> {
         refusal: Refusal,
         sent: BootInstant,
     ) -> Result<(), Error> {
-        self.outage.since = None;
+        // A vote that stays split is an outage: members are down, and the rest differ.
+        if refusal != Refusal::SplitVote {
+            self.outage.since = None;
+        }
         match refusal {
             Refusal::Busy { by, .. } if self.wait.deadline.has_passed() => {
                 goal.on_timeout(self, &by)
             }
-            Refusal::Busy { by, expires_in, rank, gets_message } => {
+            Refusal::Busy { by, expires_in, rank, gets_message, .. } => {
                 if let Some(rank) = rank
                     && self.phase.rank() != Some(rank)
                     && !gets_message
@@ -253,7 +262,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
                 self.abandon_token();
                 Ok(())
             }
-            Refusal::SplitVote => self.on_split_vote(sent.elapsed()),
+            Refusal::SplitVote => self.on_split_vote(sent),
             Refusal::NoExpiry => self.on_no_expiry(sent),
             Refusal::Mismatch(by) => Err(refusal::mismatch(&by, &goal.describe(self))),
         }
@@ -261,19 +270,28 @@ impl<'a, 'w> Waiter<'a, 'w> {
 
     /// Contenders that ask a quorum at the same instant can each get a minority. They would do so again
     /// and again, unless their pauses differ by more than a request takes.
-    fn on_split_vote(&mut self, request_took: Duration) -> Result<(), Error> {
+    fn on_split_vote(&mut self, sent: BootInstant) -> Result<(), Error> {
+        let (request_took, deadline) = (sent.elapsed(), self.wait.deadline);
         self.orphans.release(self.request_deadline())?;
         let pause = self.poll_timer.pause_after_split_vote(request_took);
-        if !self.wait.deadline.has_passed() {
-            return self.wait.check_and_park(self.key, pause);
-        }
-        // If every contender that only tries gave up, none would run. So it uses its requests' time.
-        if BootInstant::after(pause + request_took * 2) >= self.wait.deadline.for_requests() {
-            return Err(Error::unavailable(
+        let split_for = self.outage.since.get_or_insert(sent).elapsed();
+        let has_time = match deadline.is_unlimited() {
+            true => split_for < self.client.store.config.max_outage,
+            // If every contender that only tries gave up, none would run. So it uses its requests' time.
+            false => {
+                !deadline.has_passed()
+                    || BootInstant::after(pause + request_took * 2) < deadline.for_requests()
+            }
+        };
+        if !has_time {
+            Err(Error::unavailable(
                 "no majority of the Redis servers granted it, or names one holder",
-            ));
+            ))
+        } else if deadline.has_passed() {
+            self.wait.park_until(BootInstant::after(pause))
+        } else {
+            self.wait.check_and_park(self.key, pause)
         }
-        self.wait.park_until(BootInstant::after(pause))
     }
 
     fn on_no_expiry(&mut self, sent: BootInstant) -> Result<(), Error> {
@@ -324,7 +342,7 @@ impl<'a, 'w> Waiter<'a, 'w> {
         sent: BootInstant,
         pause: Duration,
     ) -> Result<(), Error> {
-        if let Some(end) = self.wait.stamp_pauses.wait_out(&error, &mut self.wait.deadline) {
+        if let Some(end) = self.wait.pauses.wait_out(&error, &mut self.wait.deadline) {
             self.outage.since = None;
             // A grant that did not count must not make a rival's first try busy. The next step tries again.
             let _ = self.orphans.release(self.wait.after(self.key, LEAVE_TIMEOUT));
@@ -332,6 +350,17 @@ impl<'a, 'w> Waiter<'a, 'w> {
         }
         let retry_by = self.outage.retry_by(error, sent, self.wait.deadline)?;
         self.wait.park_until(BootInstant::after(pause).min(retry_by))
+    }
+
+    /// For a wait that has run out: parks until the next poll, unless it has gone on for `grace` since. Returns
+    /// whether there is to be one.
+    pub(super) fn go_on_for(&mut self, grace: Duration) -> Result<bool, Error> {
+        let end = self.wait.after(self.key, grace);
+        if self.overtime_end.get_or_insert(end).has_passed() {
+            return Ok(false);
+        }
+        let pause = self.poll_timer.next_pause().min(grace / 40);
+        self.wait.park_until(BootInstant::after(pause)).map(|()| true)
     }
 
     pub(super) fn request_deadline(&self) -> BootInstant {

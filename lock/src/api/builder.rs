@@ -6,10 +6,11 @@ use std::time::Duration;
 use std::{env, fmt};
 
 use super::client::Client;
-use crate::base::{Cancel, Error};
+use crate::base::{Cancel, Deadline, Error};
 use crate::client::ClientHandle;
 use crate::config::{Callback, Config, ConnectionInfo, Credentials, Password, Role};
 use crate::inspect::doctor::{self, Finding};
+use crate::sys::BootInstant;
 
 impl Client {
     /// Connects with the settings in `url`, and checks that the server is safe to lock on. The manual
@@ -285,8 +286,30 @@ impl ClientBuilder {
     /// # Errors
     /// As for [`Client::connect`].
     pub fn connect(self) -> Result<Client, Error> {
-        let client = self.lazy(None)?;
+        let client = self.connect_lazy()?;
         client.handle().current().connect_now()?;
+        Ok(client)
+    }
+
+    /// Connects for a process that cron or a script has started, and that gets no second chance.
+    ///
+    /// While Redis is unavailable it tries again for `wait`. With `None` that is `max_outage`, or by default 5 s
+    /// if Redis is on this host. The client's calls also wait out the pause after a restart or a failover, even
+    /// those that only try, as calls with `min_hold` or `once` always do.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # let memory = redis_synchronized::testing::MemoryStore::new();
+    /// # let builder = redis_synchronized::Client::builder(&memory.url());
+    /// let client = builder.connect_for_job(Some(Duration::from_secs(60)))?;
+    /// # Ok::<(), redis_synchronized::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`Client::connect`], or `Cancelled` after the client's [`cancel`](Self::cancel).
+    pub fn connect_for_job(self, wait: Option<Duration>) -> Result<Client, Error> {
+        let client = self.with(|config| config.is_for_job = true).lazy(Config::max_first_outage)?;
+        client.handle().current().connect_patiently(Deadline::new(BootInstant::now(), wait))?;
         Ok(client)
     }
 
@@ -308,7 +331,7 @@ impl ClientBuilder {
     /// # Errors
     /// [`Config`](crate::ErrorKind::Config) for a bad URL or setting.
     pub fn connect_lazy(self) -> Result<Client, Error> {
-        self.lazy(None)
+        self.lazy(|config| config.max_outage)
     }
 
     /// Examines every primary, even one that [`connect`](Self::connect) would refuse.
@@ -327,10 +350,11 @@ impl ClientBuilder {
         doctor::examine(self.0, key_prefix)
     }
 
-    /// Until it has connected, a wait with no limit goes on for `max_first_outage`, or else for `max_outage`.
-    pub(super) fn lazy(self, max_first_outage: Option<Duration>) -> Result<Client, Error> {
+    /// Until it has connected, a wait with no limit goes on for as long as `max_first_outage` says.
+    pub(super) fn lazy(self, max_first_outage: fn(&Config) -> Duration) -> Result<Client, Error> {
         let config = self.0?;
         config.validate()?;
+        let max_first_outage = max_first_outage(&config);
         Ok(Client::new(ClientHandle::new(Arc::new(config), max_first_outage)))
     }
 }

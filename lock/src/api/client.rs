@@ -66,7 +66,7 @@ impl Client {
         Once::new(Lock::new(&self.0, [key]), keep)
     }
 
-    /// The latch at `key`, which opens after `count` names. That is from 1 to 100,000.
+    /// The latch at `key`, which opens after `count` names. That is from 0 to 100,000.
     pub fn latch(&self, key: impl AsRef<str>, count: u32) -> Latch {
         Latch::new(&self.0, key.as_ref(), count)
     }

@@ -1,7 +1,6 @@
 //! The client that the attribute uses unless it is given one.
 
 use std::sync::OnceLock;
-use std::time::Duration;
 
 #[cfg(feature = "memory")]
 use parking_lot::Mutex;
@@ -9,6 +8,7 @@ use parking_lot::Mutex;
 use super::builder::ClientBuilder;
 use super::client::Client;
 use crate::base::Error;
+use crate::config::Config;
 
 static GLOBAL: OnceLock<(Client, SetBy)> = OnceLock::new();
 
@@ -74,11 +74,9 @@ fn get_or_make() -> Result<(&'static Client, SetBy), Error> {
     Ok((client, *set_by))
 }
 
-/// A Redis that this client has never reached is most likely not running, or the URL is wrong. So
-/// a call that has no `wait` reports its first failure, and does not go on for `max_outage`.
 #[cold]
 fn make_from_environment() -> Result<&'static (Client, SetBy), Error> {
-    let client = ClientBuilder::from_env()?.lazy(Some(Duration::ZERO))?;
+    let client = ClientBuilder::from_env()?.lazy(Config::max_first_outage)?;
     Ok(GLOBAL.get_or_init(|| (client, SetBy::Environment)))
 }
 

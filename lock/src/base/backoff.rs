@@ -71,15 +71,22 @@ impl Backoff {
 
 /// Makes `attempt`, which must be safe to repeat, again while Redis is unavailable, until `give_up`.
 pub(crate) fn retry<T>(
-    mut backoff: Backoff,
+    backoff: Backoff,
     give_up: BootInstant,
+    attempt: impl FnMut() -> Result<T, Error>,
+) -> Result<T, Error> {
+    retry_while(backoff, || !give_up.has_passed(), attempt)
+}
+
+/// [`retry`] for as long as it `is_worthwhile`.
+pub(crate) fn retry_while<T>(
+    mut backoff: Backoff,
+    is_worthwhile: impl Fn() -> bool,
     mut attempt: impl FnMut() -> Result<T, Error>,
 ) -> Result<T, Error> {
     loop {
         match attempt() {
-            Err(error) if error.is_transient() && !give_up.has_passed() => {
-                sys::sleep(backoff.pause());
-            }
+            Err(error) if error.is_transient() && is_worthwhile() => sys::sleep(backoff.pause()),
             result => return result,
         }
     }

@@ -111,8 +111,15 @@ struct Details {
     made_in: EnclosingBody,
     loss_cause: Option<LossCause>,
     holder: Option<Party>,
-    /// If all that is wrong is that a server's stamp is new, the time in which that stops grants.
-    stamp_pause: Option<Range<BootInstant>>,
+    pause: Option<GrantPause>,
+}
+
+/// For an error whose only cause is that a server grants nothing yet.
+#[derive(Clone)]
+pub(crate) struct GrantPause {
+    pub(crate) time: Range<BootInstant>,
+    /// Whether only its stamp is new, and nothing else shows a recent restart or failover.
+    pub(crate) is_for_stamp: bool,
 }
 
 impl Error {
@@ -132,7 +139,7 @@ impl Error {
             made_in,
             loss_cause: None,
             holder: None,
-            stamp_pause: None,
+            pause: None,
         }))
     }
 
@@ -183,13 +190,13 @@ impl Error {
         self
     }
 
-    pub(crate) fn with_stamp_pause(mut self, pause: Option<Range<BootInstant>>) -> Self {
-        self.0.stamp_pause = pause;
+    pub(crate) fn with_pause(mut self, pause: Option<GrantPause>) -> Self {
+        self.0.pause = pause;
         self
     }
 
-    pub(crate) fn stamp_pause(&self) -> Option<Range<BootInstant>> {
-        self.0.stamp_pause.clone()
+    pub(crate) fn pause(&self) -> Option<GrantPause> {
+        self.0.pause.clone()
     }
 
     /// Whether trying again can help.

@@ -10,13 +10,13 @@ mod mode;
 mod options;
 mod party;
 
-pub(crate) use self::backoff::{Backoff, retry};
+pub(crate) use self::backoff::{Backoff, retry, retry_while};
 pub(crate) use self::body::BodyScope;
 pub use self::cancel::Cancel;
 pub(crate) use self::cancel::{CancelSubscriptions, Cancels};
 pub(crate) use self::deadline::{Deadline, OVERRUN};
-pub(crate) use self::error::none_if_busy;
 pub use self::error::{Error, ErrorKind, LossCause, Result};
+pub(crate) use self::error::{GrantPause, none_if_busy};
 pub(crate) use self::key::{Helper, Key, split_helper};
 pub use self::mode::Mode;
 pub use self::options::LockOptions;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::base::{Cancel, Cancels, Deadline, Error};
+use crate::base::{Backoff, Cancel, Cancels, Deadline, Error};
 use crate::config::Config;
 use crate::connection::DialTime;
 use crate::leases::ClientShared;
@@ -40,9 +40,9 @@ struct Attempt {
 }
 
 impl Connector {
-    pub(crate) fn new(config: Arc<Config>, max_first_outage: Option<Duration>) -> Self {
+    pub(crate) fn new(config: Arc<Config>, max_first_outage: Duration) -> Self {
         Self {
-            max_first_outage: max_first_outage.unwrap_or(config.max_outage),
+            max_first_outage,
             config,
             stats: Arc::default(),
             shutdown: Cancel::new(),
@@ -76,6 +76,25 @@ impl Connector {
         let client = ClientShared::connect(config, stats, shutdown, dial_time)?;
         self.client.get_or_init(|| client);
         Ok(())
+    }
+
+    /// Connects on this thread, and tries again as a call with that `deadline` would.
+    pub(crate) fn connect_patiently(&self, deadline: Deadline) -> Result<(), Error> {
+        let (cancels, parker) =
+            (Cancels::new(None, self.config.cancel.as_ref(), &self.shutdown), Parker::current());
+        let _on_cancel = cancels.subscribe(&parker);
+        let give_up = deadline.in_outage(deadline.started, self.max_first_outage);
+        // A whole fleet may have started at this instant.
+        let mut backoff = Backoff::exponential(RETRY_INTERVAL, RETRY_INTERVAL * 10);
+        loop {
+            match self.connect_now() {
+                Err(error) if error.is_transient() && !give_up.has_passed() => {
+                    parker.park_until(BootInstant::after(backoff.pause()).min(give_up));
+                    cancels.check()?;
+                }
+                result => return result,
+            }
+        }
     }
 
     /// The client, for a call that takes no lock. It waits for one attempt at most.

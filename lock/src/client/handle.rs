@@ -21,7 +21,7 @@ struct ProcessClient {
 }
 
 impl ClientHandle {
-    pub(crate) fn new(config: Arc<Config>, max_first_outage: Option<Duration>) -> Self {
+    pub(crate) fn new(config: Arc<Config>, max_first_outage: Duration) -> Self {
         let connector = Arc::new(Connector::new(config, max_first_outage));
         let (fork_guard, after_fork) = (ForkGuard::new(), OnceLock::new());
         Self(Arc::new(ProcessClient { connector, fork_guard, after_fork }))
@@ -35,7 +35,8 @@ impl ClientHandle {
 
     #[cold]
     fn of_child(&self) -> &Arc<Connector> {
-        self.0.after_fork.get_or_init(|| Self::new(Arc::clone(self.config()), None)).current()
+        let config = self.config();
+        self.0.after_fork.get_or_init(|| Self::new(Arc::clone(config), config.max_outage)).current()
     }
 
     pub(crate) fn config(&self) -> &Arc<Config> {

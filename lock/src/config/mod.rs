@@ -9,6 +9,7 @@ mod tls;
 mod url;
 
 use std::fmt;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -21,6 +22,10 @@ pub(crate) use self::login::{Login, Password, Role};
 pub(crate) use self::memory::MemoryPort;
 pub(crate) use self::tls::TlsSettings;
 use crate::base::{Cancel, DEFAULT_TTL, Error};
+
+const DEFAULT_MAX_OUTAGE: Duration = Duration::from_secs(90);
+/// It outlasts a restart.
+const FIRST_OUTAGE_ON_THIS_HOST: Duration = Duration::from_secs(5);
 
 /// Where a server listens.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -47,6 +52,13 @@ impl Address {
             Self::Tcp(host, _) => Some(host),
             Self::Unix(_) | Self::Memory(_) => None,
         }
+    }
+
+    fn is_on_this_host(&self) -> bool {
+        self.host().is_none_or(|host| {
+            host.eq_ignore_ascii_case("localhost")
+                || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+        })
     }
 
     /// The same port on another host.
@@ -102,6 +114,8 @@ pub(crate) struct Config {
     pub(crate) default_ttl: Duration,
     pub(crate) default_wait: Option<Duration>,
     pub(crate) cancel: Option<Cancel>,
+    /// Whether all its calls wait out a server's pause, as those with `min_hold` or `once` do.
+    pub(crate) is_for_job: bool,
 }
 
 impl Config {
@@ -109,7 +123,7 @@ impl Config {
     fn with_defaults() -> Self {
         Self {
             timeout: Duration::from_secs(2),
-            max_outage: Duration::from_secs(90),
+            max_outage: DEFAULT_MAX_OUTAGE,
             default_ttl: DEFAULT_TTL,
             ..Self::default()
         }
@@ -117,6 +131,17 @@ impl Config {
 
     pub(crate) fn is_in_memory(&self) -> bool {
         matches!(self.seeds[..], [Address::Memory(_)])
+    }
+
+    /// How long a program that has never reached Redis tries to, if its wait has no limit. On this host Redis has
+    /// most likely not been started, and whoever has forgotten that should soon be told.
+    pub(crate) fn max_first_outage(&self) -> Duration {
+        let is_local = self.seeds.iter().all(Address::is_on_this_host);
+        if is_local && self.max_outage == DEFAULT_MAX_OUTAGE {
+            FIRST_OUTAGE_ON_THIS_HOST
+        } else {
+            self.max_outage
+        }
     }
 
     pub(crate) fn login(&self, role: Role) -> &Login {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use redis::{Value, from_redis_value_ref};
 
@@ -79,6 +80,12 @@ impl ClusterView {
         self.voters().any(|member| member.id == id && !is_suspected(member) && !member.is_pinged)
     }
 
+    /// For how long it has not heard from `id`, if its clock says `now`.
+    pub(crate) fn silence_of(&self, id: &str, now: Duration) -> Duration {
+        let other = self.0.iter().find(|member| member.id == id && !member.is_myself());
+        other.and_then(|it| it.last_pong).map_or(Duration::ZERO, |pong| now.saturating_sub(pong))
+    }
+
     /// Whether it knows `id` as something other than a primary with slots.
     pub(crate) fn has_deposed(&self, id: &str) -> bool {
         self.0.iter().any(|member| member.id == id) && !self.voters().any(|member| member.id == id)
@@ -117,13 +124,15 @@ pub(crate) struct ClusterMember {
     follows: String,
     /// Whether a ping to it is still unanswered.
     is_pinged: bool,
+    /// When it last answered one, in Unix time. A proxy that stands for the shards gives none.
+    last_pong: Option<Duration>,
     pub(crate) slots: Vec<RangeInclusive<u16>>,
 }
 
 impl ClusterMember {
     fn parse(line: &str, asked: &Address) -> Option<Self> {
         let words: Vec<&str> = line.split(' ').collect();
-        let [id, endpoint, flags, follows, ping_sent, _, _, _, slots @ ..] = &words[..] else {
+        let [id, endpoint, flags, follows, ping_sent, pong, _, _, slots @ ..] = &words[..] else {
             return None;
         };
         let mut parts = endpoint.split(',');
@@ -139,7 +148,19 @@ impl ClusterMember {
         let [id, endpoint, flags, follows] =
             [id, endpoint, flags, follows].map(|word| (*word).to_owned());
         let (is_pinged, lacks_host) = (*ping_sent != "0", false);
-        Some(Self { id, endpoint, address, ip, lacks_host, flags, follows, is_pinged, slots })
+        let last_pong = pong.parse().ok().filter(|&millis| millis > 0).map(Duration::from_millis);
+        Some(Self {
+            id,
+            endpoint,
+            address,
+            ip,
+            lacks_host,
+            flags,
+            follows,
+            is_pinged,
+            last_pong,
+            slots,
+        })
     }
 
     /// A node that does not know its IP address gives an empty host, and one that is to be known by a

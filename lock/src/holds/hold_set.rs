@@ -159,8 +159,8 @@ impl HoldSet {
             return leases::release(client, &self.leases(), BootInstant::NEVER);
         };
         let lease = &hold.lease;
-        if work == Work::Succeeded && matches!(lease.options.kind, LeaseKind::Once { .. }) {
-            return leases::release_as_done(client, lease);
+        if let (Work::Succeeded, LeaseKind::Once { keep }) = (work, lease.options.kind) {
+            return job::mark_done(client, lease, keep);
         }
         hold.check_not_abandoned()?;
         match (leases::let_go(client, lease), hold.unlock) {

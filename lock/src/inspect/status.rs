@@ -120,7 +120,7 @@ impl Status {
             KeyState::NoExpiry => (State::Data, None),
             KeyState::Expiring { value, remaining } => {
                 let state = match value {
-                    KeyValue::Holder(party) | KeyValue::Starting(party) => {
+                    KeyValue::Holder { party, .. } | KeyValue::Starting(party) => {
                         State::Held(party.mode.shared())
                     }
                     KeyValue::Group(mode) => State::Held(*mode),
@@ -167,13 +167,18 @@ pub(crate) fn force_unlock(store: &Store, seen: &Status) -> Result<bool, Error> 
     let latch = matches!(seen.state, State::Latch { .. }).then_some(&seen.value);
     let tokens = seen.holders.iter().map(|holder| &holder.token).chain(latch);
     // A holder's change to `min_hold` may have reached only some members, and both values must go.
-    let values: Vec<_> = if store.capabilities().values_may_differ() {
+    let is_done = matches!(seen.state, State::Done { .. });
+    let values: Vec<_> = if store.capabilities().values_may_differ() && !is_done {
         tokens.flat_map(Token::before_and_after_min_hold).collect()
     } else {
         tokens.cloned().collect()
     };
     store.retry_with_new_layout(|| {
-        let withdrawals = values.iter().map(|value| store.calls().withdraw(&key, value));
+        let withdrawals = values.iter().map(|value| match seen.state {
+            State::Done { .. } => store.calls().remove_mark(&key, value),
+            State::Latch { .. } => store.calls().remove_latch(&key, value),
+            _ => store.calls().withdraw(&key, value),
+        });
         let mut removed_any = false;
         for reply in store.run_all(withdrawals, Route::Shared, BootInstant::NEVER) {
             removed_any |= reply.map_err(|failure| failure.error.about(&seen.key))?;

@@ -99,8 +99,13 @@ impl ClientShared {
 
     /// After a shutdown, returns whether no call, lease or release was left by `deadline`.
     pub(crate) fn wait_until_idle(&self, deadline: BootInstant) -> bool {
-        // A call hands its leases and its orphans to the renewer before it stops counting.
-        let is_done = || self.stats.get(Stat::Acquiring) == 0 && self.renewer.schedule.is_idle();
+        // In this order, since a call counts until its lease does, and either hands the releases that
+        // it could not finish to the renewer before it stops counting.
+        let is_done = || {
+            self.stats.get(Stat::Acquiring) == 0
+                && self.stats.get(Stat::Held) == 0
+                && self.renewer.schedule.is_idle()
+        };
         while !is_done() && !deadline.has_passed() {
             sys::sleep(SHUTDOWN_CHECK_INTERVAL);
         }

@@ -9,7 +9,7 @@
 //! - A lost lease is closed by the renewer, whose timer for it is due by its deadline, or by a thread
 //!   that sends a request for it first. `is_held` and `check` only read the state, and close nothing.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
@@ -37,6 +37,8 @@ pub(crate) struct Lease {
     granted_token: Token,
     /// A job's token from when the job has started.
     started_token: OnceLock<Token>,
+    /// Whether its job has succeeded, so that a done mark may have taken the token's place.
+    has_succeeded: AtomicBool,
     /// An upgradable read's token from when Redis has made it the writer.
     upgraded_token: OnceLock<Token>,
     pub(crate) options: LeaseOptions,
@@ -117,6 +119,7 @@ impl Lease {
             key,
             granted_token: token,
             started_token: OnceLock::new(),
+            has_succeeded: AtomicBool::new(false),
             upgraded_token: OnceLock::new(),
             options,
             granted,
@@ -167,6 +170,14 @@ impl Lease {
     /// From now on its release keeps the key for `min_hold`, and its renewals tell Redis of the start.
     pub(super) fn record_job_started(&self) {
         self.started_token.get_or_init(|| self.granted_token.without_note());
+    }
+
+    pub(super) fn record_job_succeeded(&self) {
+        self.has_succeeded.store(true, SeqCst);
+    }
+
+    pub(super) fn has_succeeded(&self) -> bool {
+        self.has_succeeded.load(SeqCst)
     }
 
     pub(crate) fn record_upgraded(&self) {
@@ -357,14 +368,9 @@ impl Lease {
         self.pending_release(if self.is_starting() { Usage::Unused } else { self.usage })
     }
 
-    /// The release of this lease, after its job has succeeded.
-    pub(super) fn release_after_success(&self) -> PendingRelease {
-        match self.options.kind {
-            LeaseKind::Once { keep } => {
-                self.pending_release(Usage::Done { at: SystemTime::now(), keep })
-            }
-            _ => self.release_after_use(),
-        }
+    /// The release of this lease, after its job has succeeded `at` that time.
+    pub(super) fn release_as_done(&self, at: SystemTime, keep: Duration) -> PendingRelease {
+        self.pending_release(Usage::Done { at, keep })
     }
 
     /// The release of this lease, when no code has run under it. `min_hold` does not apply.

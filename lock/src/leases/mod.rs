@@ -5,7 +5,7 @@
 //! | `lease`, `state`, `basis` | One lease: its deadline, how it ended, and what it owns until then. |
 //! | `renewer`, `renewals`, `schedule` | Renews leases, and retries releases, in the background. |
 //! | `load` | How many leases a client may have. |
-//! | `job` | Starts a job that others are to skip. |
+//! | `job`, `lasting` | Starts a job that others are to skip, marks it as done, and confirms such writes. |
 //! | `while_held` | What a holder asks of Redis: fences, notifications and downgrades. |
 //! | `release`, `pending_release` | Ends leases, and takes tokens out of Redis. |
 //! | `passing` | Passes or shares a lease among the threads of one process. |
@@ -15,6 +15,7 @@
 mod basis;
 mod client_shared;
 pub(crate) mod job;
+mod lasting;
 mod lease;
 mod load;
 mod passing;
@@ -30,10 +31,11 @@ pub(crate) mod while_held;
 
 pub(crate) use self::basis::Basis;
 pub(crate) use self::client_shared::{ClientId, ClientShared};
+pub(crate) use self::lasting::{FULL_PROOF_TAKES, confirm_lasting};
 pub(crate) use self::lease::{GrantedBy, Lease};
 pub(crate) use self::load::check_capacity;
 pub(crate) use self::passing::{LetGo, give_back, let_go};
 pub(crate) use self::pending_release::{PendingRelease, PendingReleases};
 pub(crate) use self::receiver::GrantReceiver;
-pub(crate) use self::release::{release, release_as_done, release_in_background};
+pub(crate) use self::release::{release, release_in_background};
 pub(crate) use self::state::EndReason;

@@ -11,7 +11,7 @@ use super::client_shared::ClientShared;
 use super::lease::Lease;
 use super::pending_release::{PendingRelease, PendingReleases};
 use super::state::EndReason;
-use crate::base::{Error, retry};
+use crate::base::{Error, Unlock};
 use crate::connection::Route;
 use crate::observe::Event;
 use crate::sys::BootInstant;
@@ -24,7 +24,7 @@ pub(crate) fn release(
     leases: &[Arc<Lease>],
     deadline: BootInstant,
 ) -> Result<(), Error> {
-    end_and_free(client, leases, Lease::release_after_use, deadline, Tries::One).map(drop)
+    end_and_free(client, leases, Lease::release_after_use, deadline, Unlock::Waits)
 }
 
 /// [`release`] for `background_release`. Within the passing window it writes the request if it can, and leaves
@@ -34,45 +34,19 @@ pub(crate) fn release_in_background(
     lease: &Arc<Lease>,
 ) -> Result<(), Error> {
     let can_post = lease.is_new() && !lease.options.kind.is_job();
-    let (leases, tries) =
-        (slice::from_ref(lease), if can_post { Tries::Posted } else { Tries::One });
-    end_and_free(client, leases, Lease::release_after_use, BootInstant::NEVER, tries).map(drop)
-}
-
-/// Releases a lease with `once` whose job has succeeded, and marks its key as done.
-///
-/// The error is a loss, or a mark that Redis has not confirmed while the lease would have lasted.
-pub(crate) fn release_as_done(client: &ClientShared, lease: &Arc<Lease>) -> Result<(), Error> {
-    let (leases, release) = (slice::from_ref(lease), Lease::release_after_success);
-    match end_and_free(client, leases, release, BootInstant::NEVER, Tries::UntilConfirmed)? {
-        Sent::Confirmed => Ok(()),
-        Sent::Failed(cause) => {
-            let message = format!(
-                "the job has succeeded, but may run again: its mark is not confirmed ({cause})"
-            );
-            Err(Error::new(cause.kind(), lease.key.as_str(), message).with_body_ran(true))
-        }
-    }
+    let unlock = if can_post { Unlock::InBackground } else { Unlock::Waits };
+    end_and_free(
+        client,
+        slice::from_ref(lease),
+        Lease::release_after_use,
+        BootInstant::NEVER,
+        unlock,
+    )
 }
 
 /// Releases leases that no code has run under, so that a loss is of no interest to the caller.
 pub(super) fn release_unused(client: &ClientShared, leases: &[Arc<Lease>], deadline: BootInstant) {
-    let _loss = end_and_free(client, leases, Lease::release_unused, deadline, Tries::One);
-}
-
-/// How often the caller tries, before the renewer takes over.
-#[derive(Clone, Copy, PartialEq)]
-enum Tries {
-    /// One, whose answer it waits for only if the request cannot be posted.
-    Posted,
-    One,
-    UntilConfirmed,
-}
-
-/// What has come of the caller's attempts.
-enum Sent {
-    Confirmed,
-    Failed(Error),
+    let _loss = end_and_free(client, leases, Lease::release_unused, deadline, Unlock::Waits);
 }
 
 /// `pending_release` says what Redis is to be sent for a lease. The error is a loss.
@@ -81,10 +55,10 @@ fn end_and_free(
     leases: &[Arc<Lease>],
     pending_release: fn(&Lease) -> PendingRelease,
     deadline: BootInstant,
-    tries: Tries,
-) -> Result<Sent, Error> {
+    unlock: Unlock,
+) -> Result<(), Error> {
     let Some(first) = leases.first() else {
-        return Ok(Sent::Confirmed);
+        return Ok(());
     };
     let (mut releases, mut loss) = (PendingReleases::default(), None);
     // The attempt is worth waiting for only while the leases would still have been held.
@@ -104,19 +78,13 @@ fn end_and_free(
     }
 
     let store = &client.store;
-    let give_up = match tries {
-        Tries::Posted | Tries::One => BootInstant::BOOT,
-        Tries::UntilConfirmed => worth_until.min(BootInstant::after(store.config.max_outage)),
+    let deadline = deadline
+        .min(BootInstant::after(store.config.timeout))
+        .min(store.attempt_deadline(first.key.slot(), worth_until));
+    let sent = match unlock {
+        Unlock::InBackground if loss.is_none() && releases.post(store, deadline) => Ok(()),
+        _ => releases.send(store, Route::Shared, deadline),
     };
-    let sent = retry(first.options.backoff(), give_up, || {
-        let deadline = deadline
-            .min(BootInstant::after(store.config.timeout))
-            .min(store.attempt_deadline(first.key.slot(), worth_until));
-        if tries == Tries::Posted && loss.is_none() && releases.post(store, deadline) {
-            return Ok(());
-        }
-        releases.send(store, Route::Shared, deadline)
-    });
     if let Err(error) = &sent
         && let Some(release) = releases.unfinished.first()
     {
@@ -138,9 +106,5 @@ fn end_and_free(
     if loss.is_some() || sent.is_err() {
         client.log.flush();
     }
-    match (loss, sent) {
-        (Some(loss), _) => Err(loss),
-        (None, Ok(())) => Ok(Sent::Confirmed),
-        (None, Err(error)) => Ok(Sent::Failed(error)),
-    }
+    loss.map_or(Ok(()), Err)
 }

@@ -239,6 +239,8 @@ impl Renewer {
                 self.renew_after(&lease, basis);
                 None
             }
+            // The thread that writes the mark finds out whether that is why.
+            RenewalOutcome::NotHolder if lease.has_succeeded() => None,
             RenewalOutcome::NotHolder => {
                 lease.mark_lost(EndReason::KeyGone);
                 None

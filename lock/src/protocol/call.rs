@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use crate::connection::{Consistency, Request};
+use crate::safety::PrimaryProof;
 
 /// A script call that is ready to send, and whose reply is an `R`.
 pub(crate) struct Call<R> {
@@ -19,10 +20,16 @@ pub(super) enum Purpose {
     Grant(Duration),
     /// The same, where a refusal names the holder and is final.
     GrantOrHolder(Duration),
+    /// The same for a job with `once`, which must not run if any member of a quorum has its mark.
+    GrantUnlessDone(Duration),
     /// The next deadline of a lease.
     Renewal,
     /// Anything else that a lease's holder does.
     HeldLease,
+    /// What a lock is shown as.
+    Status,
+    /// That no member of a quorum has a done mark any more.
+    RemoveMark,
     /// No holder: the call reads, or gives something up.
     Other,
 }
@@ -30,12 +37,19 @@ pub(super) enum Purpose {
 impl<R> Call<R> {
     pub(super) fn new(mut request: Request, purpose: Purpose) -> Self {
         request.consistency = match purpose {
-            Purpose::Grant(ttl) | Purpose::GrantOrHolder(ttl) => Consistency::Grant(ttl),
+            Purpose::Grant(ttl) | Purpose::GrantOrHolder(ttl) | Purpose::GrantUnlessDone(ttl) => {
+                Consistency::Grant(ttl)
+            }
             Purpose::Renewal => Consistency::ReplicatedIfHeld,
             Purpose::HeldLease => Consistency::Replicated,
-            Purpose::Other => Consistency::None,
+            Purpose::Status | Purpose::RemoveMark | Purpose::Other => Consistency::None,
         };
         Self { request, purpose, reply: PhantomData }
+    }
+
+    /// The same call, whose reply also says what its write rests on.
+    pub(crate) fn with_proof(self) -> Call<(R, Option<PrimaryProof>)> {
+        Call { request: self.request, purpose: self.purpose, reply: PhantomData }
     }
 
     /// Has the replicas acknowledge a call that would not need it.

@@ -6,14 +6,15 @@ use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use super::call::{Call, Purpose};
-use super::condition::Condition;
+use super::condition::{Condition, LatchKeep};
 use super::eviction::layout::{CurrentLayout, Layout};
 use super::reply::{
     HolderReply, LeaseEnding, Met, RenewReply, Snapshot, StepReply, TakeReply, WaitForEdge,
 };
 use super::token::{Token, millis};
-use crate::base::{Helper, Key, LeaseOptions, Party};
+use crate::base::{Helper, Key, LeaseKind, LeaseOptions, Party};
 use crate::connection::{Request, Script};
+use crate::safety::PrimaryProof;
 
 /// The script in `lua/$name.lua`, after the parts of `lua/shared/` that it uses.
 macro_rules! script {
@@ -37,6 +38,9 @@ macro_rules! queue_script {
 
 /// The helpers that such a script expects after the keys of `base.lua`.
 const QUEUE_ROLES: [&str; 4] = ["group", "waiters", "queue", "sleepers"];
+/// The same, and one for the id of a latch. A latch has no holder to be blocked, and on a cache release 0.2
+/// would leave a helper with a new role behind for ever.
+const LATCH_ROLES: [&str; 5] = ["group", "waiters", "queue", "sleepers", "blocked"];
 
 /// What a call of [`Calls::acquire`] does. The steps of a wait for a [`Condition`] are alike.
 #[derive(Clone, Copy, PartialEq)]
@@ -95,8 +99,11 @@ impl<'a> Calls<'a> {
         step: Step,
     ) -> Call<StepReply<LeaseEnding>> {
         let script = queue_script!("acquire", "step");
-        let request = self.step(script, key, token, options.ttl, channel, step);
-        Call::new(request, Purpose::GrantOrHolder(options.ttl))
+        let request = with_step(self.with_queue(script, key), token, options.ttl, channel, step);
+        match options.kind {
+            LeaseKind::Once { .. } => Call::new(request, Purpose::GrantUnlessDone(options.ttl)),
+            _ => Call::new(request, Purpose::GrantOrHolder(options.ttl)),
+        }
     }
 
     /// One step of a wait for `condition`. The token is told on `channel` when to look again.
@@ -109,18 +116,19 @@ impl<'a> Calls<'a> {
         step: Step,
         condition: Condition,
     ) -> Call<StepReply<Met>> {
-        let step = |script, length| self.step(script, key, token, length, channel, step);
+        let of =
+            |script| with_step(self.with_queue(script, key), token, options.ttl, channel, step);
         match condition {
-            Condition::LatchOpen { count, keep } => Call::new(
-                step(latch_script(), keep).arg(count).arg(""),
-                Purpose::Grant(options.ttl),
-            ),
-            Condition::RoundComplete { round, .. } => Call::new(
-                step(queue_script!("barrier", "step"), options.ttl).arg(round),
+            Condition::LatchOpen { count, keep } => {
+                let request = with_step(self.latch_request(key), token, keep.closed, channel, step);
+                Call::new(request.arg(count).arg(millis(keep.open)), Purpose::Grant(options.ttl))
+            }
+            Condition::RoundComplete { round, answer, .. } => Call::new(
+                of(queue_script!("barrier", "step")).arg(round).arg(answer.unwrap_or(0)),
                 Purpose::HeldLease,
             ),
             Condition::Upgraded { reader } => Call::new(
-                step(queue_script!("upgrade", "step"), options.ttl).arg(reader.as_str()),
+                of(queue_script!("upgrade", "step")).arg(reader.as_str()),
                 Purpose::Grant(options.ttl),
             ),
         }
@@ -131,12 +139,14 @@ impl<'a> Calls<'a> {
         self,
         key: &Key,
         count: u32,
-        keep: Duration,
+        keep: LatchKeep,
         name: &str,
         options: LeaseOptions,
     ) -> Call<StepReply<Met>> {
-        let request = self.step(latch_script(), key, &Token::unchecked(""), keep, None, Step::Try);
-        Call::new(request.arg(count).arg(name), Purpose::Grant(options.ttl))
+        let (token, latch) = (Token::unchecked(""), Condition::LatchOpen { count, keep });
+        let Call { request, purpose, .. } =
+            self.await_condition(key, &token, options, None, Step::Try, latch);
+        Call::new(request.arg(name), purpose)
     }
 
     /// Releases the lock of a job that has succeeded `at` that time, and marks the key as done for
@@ -169,14 +179,25 @@ impl<'a> Calls<'a> {
     /// Releases a lock that code has run under, and serves the queue. The key stays taken for
     /// `min_hold_left`. The reply is whether the token held the lock.
     pub(crate) fn release(self, key: &Key, token: &Token, min_hold_left: Duration) -> Call<bool> {
-        let request = self.release_request(key, token).arg(millis(min_hold_left)).arg(true);
+        let request =
+            self.release_request(key, token, &QUEUE_ROLES).arg(millis(min_hold_left)).arg(true);
         Call::new(request, Purpose::Other)
     }
 
     /// Ends whatever the token has, a hold or a place in the queue, when no code will act on it. A
     /// notification that it got goes to another sleeper. The reply is whether the token held the lock.
     pub(crate) fn withdraw(self, key: &Key, token: &Token) -> Call<bool> {
-        Call::new(self.release_request(key, token).arg(0).arg(false), Purpose::Other)
+        Call::new(self.release_request(key, token, &QUEUE_ROLES).arg(0).arg(false), Purpose::Other)
+    }
+
+    /// [`withdraw`](Self::withdraw) for a done mark.
+    pub(crate) fn remove_mark(self, key: &Key, mark: &Token) -> Call<bool> {
+        Call::new(self.withdraw(key, mark).request, Purpose::RemoveMark)
+    }
+
+    /// [`withdraw`](Self::withdraw) for the `value` of a latch.
+    pub(crate) fn remove_latch(self, key: &Key, value: &Token) -> Call<bool> {
+        Call::new(self.release_request(key, value, &LATCH_ROLES).arg(0).arg(false), Purpose::Other)
     }
 
     /// Makes the lease last for `length` from now, at least.
@@ -189,13 +210,14 @@ impl<'a> Calls<'a> {
         }
     }
 
-    /// [`renew`](Self::renew) for an exclusive holder that waits for the outcome.
+    /// [`renew`](Self::renew) for an exclusive holder that waits for the outcome. Like any renewal, it also
+    /// takes the note off the token of a job that has started.
     pub(crate) fn extend(
         self,
         key: &Key,
         token: &Token,
         length: Duration,
-    ) -> Call<HolderReply<()>> {
+    ) -> Call<HolderReply<Option<PrimaryProof>>> {
         Call::new(self.renew(key, token, length).request, Purpose::HeldLease)
     }
 
@@ -303,7 +325,7 @@ impl<'a> Calls<'a> {
     pub(crate) fn status(self, key: &Key, listed: usize) -> Call<Snapshot> {
         // It writes nothing, and so needs no index.
         let request = with_base(queue_script!("status"), key, Helpers::Record, &QUEUE_ROLES);
-        Call::new(request.arg(listed), Purpose::Other)
+        Call::new(request.arg(listed), Purpose::Status)
     }
 
     /// Reads the lock, and fails where a grant of `ttl` would.
@@ -340,31 +362,13 @@ impl<'a> Calls<'a> {
             .mergeable()
     }
 
-    /// The keys and arguments that `lua/shared/step.lua` expects.
-    fn step(
-        self,
-        script: &'static Script,
-        key: &Key,
-        token: &Token,
-        length: Duration,
-        channel: Option<&str>,
-        step: Step,
-    ) -> Request {
-        let step = match step {
-            Step::Try => "try",
-            Step::Join => "join",
-            Step::Poll => "poll",
-        };
-        let request = self.with_queue(script, key).arg(token.as_str()).arg(millis(length));
-        request.arg(channel.unwrap_or_default()).arg(step)
+    fn latch_request(self, key: &Key) -> Request {
+        self.for_grant(queue_script!("latch", "step"), key, &LATCH_ROLES)
     }
 
-    fn release_request(self, key: &Key, token: &Token) -> Request {
-        self.with_queue(
-            script!("release", "base", "value", "release_at_once", "holders", "queue"),
-            key,
-        )
-        .arg(token.as_str())
+    fn release_request(self, key: &Key, token: &Token, roles: &[&'static str]) -> Request {
+        let script = script!("release", "base", "value", "release_at_once", "holders", "queue");
+        self.for_grant(script, key, roles).arg(token.as_str())
     }
 
     fn edge_request(self, key: &Key) -> Request {
@@ -427,8 +431,20 @@ fn renew_helper(
     Call::new(request.arg(token.as_str()).arg(millis(length)), Purpose::HeldLease)
 }
 
-fn latch_script() -> &'static Script {
-    queue_script!("latch", "step")
+/// Adds the arguments that `lua/shared/step.lua` expects.
+fn with_step(
+    request: Request,
+    token: &Token,
+    length: Duration,
+    channel: Option<&str>,
+    step: Step,
+) -> Request {
+    let step = match step {
+        Step::Try => "try",
+        Step::Join => "join",
+        Step::Poll => "poll",
+    };
+    request.arg(token.as_str()).arg(millis(length)).arg(channel.unwrap_or_default()).arg(step)
 }
 
 fn single_key(script: &'static Script, key: &Key) -> Request {

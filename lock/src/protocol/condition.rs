@@ -8,12 +8,22 @@ use crate::base::LeaseOptions;
 /// A state of a key that ends a wait. Each has its own script.
 #[derive(Clone, Copy)]
 pub(crate) enum Condition<'a> {
-    /// `count` names have counted the latch down. It is kept for `keep` after each use.
-    LatchOpen { count: u32, keep: Duration },
-    /// Every member of a barrier has arrived at `round`, as this `member` does.
-    RoundComplete { member: &'a Token, round: u64 },
+    /// `count` names have counted the latch down.
+    LatchOpen { count: u32, keep: LatchKeep },
+    /// Every member of a barrier has arrived at `round`, as this `member` does, and has answered since. Its
+    /// `answer` is the id of the last arrival, once it has been told that.
+    RoundComplete { member: &'a Token, round: u64, answer: Option<u64> },
     /// An upgradable `reader` is the only holder, and has become the writer.
     Upgraded { reader: &'a Token },
+}
+
+/// How long a latch stays in Redis.
+#[derive(Clone, Copy)]
+pub(crate) struct LatchKeep {
+    /// After each use, until it opens.
+    pub(crate) closed: Duration,
+    /// From its opening.
+    pub(crate) open: Duration,
 }
 
 impl Condition<'_> {

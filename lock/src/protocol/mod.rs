@@ -3,7 +3,7 @@
 //! The logic is in `lua/`. [`Calls`] makes the calls of each script, and a [`Store`] runs them.
 //! Replies leave this layer as typed values.
 //!
-//! Whatever is stored in Redis is format version 2, which `docs/protocol.md` describes and every
+//! Whatever is stored in Redis is format version 3, which `docs/protocol.md` describes and every
 //! later release must read.
 
 mod call;
@@ -21,7 +21,7 @@ mod vote;
 
 pub(crate) use self::call::Call;
 pub(crate) use self::calls::{Calls, Fences, Step};
-pub(crate) use self::condition::Condition;
+pub(crate) use self::condition::{Condition, LatchKeep};
 pub(crate) use self::eviction::layout::Layout;
 pub(crate) use self::eviction::sweep::{SWEEP_INTERVAL, Sweeper};
 pub(crate) use self::message::Message;

@@ -33,6 +33,13 @@ impl Reply for bool {
     }
 }
 
+impl<R: Reply> Reply for (R, Option<PrimaryProof>) {
+    fn decode(answer: Answer) -> Result<Self, Error> {
+        let proof = answer.proof;
+        Ok((R::decode(answer)?, proof))
+    }
+}
+
 /// The reply of a script that works only for the lock's holder.
 pub(crate) enum HolderReply<T> {
     Done(T),
@@ -43,6 +50,12 @@ pub(crate) enum HolderReply<T> {
 impl Reply for HolderReply<()> {
     fn decode(answer: Answer) -> Result<Self, Error> {
         Ok(positive(&answer.value).map_or(Self::NotHolder, |_| Self::Done(())))
+    }
+}
+
+impl Reply for HolderReply<Option<PrimaryProof>> {
+    fn decode(answer: Answer) -> Result<Self, Error> {
+        Ok(positive(&answer.value).map_or(Self::NotHolder, |_| Self::Done(answer.proof)))
     }
 }
 
@@ -115,6 +128,8 @@ pub(crate) enum Refusal {
         rank: Option<u32>,
         /// Whether a hand-over to the token will be published.
         gets_message: bool,
+        /// That of a latch, or of the last arrival at a barrier that has all its parties.
+        id: Option<u64>,
     },
     /// The script has served as many waiters as it may, and the lock may yet have room for this one.
     Unfinished,
@@ -182,13 +197,15 @@ struct StepReport {
     by: KeyValue,
     rank: i64,
     channel: String,
+    id: Option<u64>,
 }
 
 impl StepReport {
     fn parse(value: Value) -> Result<Self, Error> {
-        let (state, millis_left, holder, rank, channel): (_, _, Vec<u8>, _, _) = decode(value)?;
+        let (state, millis_left, holder, rank, channel, id): (_, _, Vec<u8>, _, _, String) =
+            decode(value)?;
         let by = KeyValue::parse(&String::from_utf8_lossy(&holder));
-        Ok(Self { state, millis_left, by, rank, channel })
+        Ok(Self { state, millis_left, by, rank, channel, id: id.parse().ok() })
     }
 
     fn into_refusal(self) -> Refusal {
@@ -203,6 +220,7 @@ impl StepReport {
                 expires_in: Duration::from_millis(self.millis_left.try_into().unwrap_or(0)),
                 rank: self.rank.try_into().ok(),
                 gets_message: !self.channel.is_empty(),
+                id: self.id,
             },
         }
     }
@@ -311,7 +329,8 @@ mod tests {
 
     fn refusal(state: &str, left: i64, rank: i64) -> Refusal {
         let text = |text: &str| Value::BulkString(text.into());
-        let fields = vec![text(state), Value::Int(left), text(""), Value::Int(rank), text("")];
+        let fields =
+            vec![text(state), Value::Int(left), text(""), Value::Int(rank), text(""), text("")];
         StepReport::parse(Value::Array(fields)).unwrap().into_refusal()
     }
 
@@ -322,6 +341,7 @@ mod tests {
             expires_in: Duration::from_millis(millis),
             rank,
             gets_message: false,
+            id: None,
         };
         assert_eq!(refusal("busy", 40, 0), busy(40, Some(0)));
         assert_eq!(refusal("busy", -2, -1), busy(0, None));

@@ -5,7 +5,7 @@ use std::slice;
 use std::time::{Duration, SystemTime};
 
 use super::calls::{Fences, Step};
-use super::condition::Condition;
+use super::condition::{Condition, LatchKeep};
 use super::message::Message;
 use super::store::Store;
 use super::token::Token;
@@ -127,18 +127,19 @@ impl<'a> ScriptProbe<'a> {
             calls.await_condition(key, &token, options, None, Step::Join, condition).request
         };
         let (done_at, keep) = (SystemTime::now(), options.ttl);
+        let latch_keep = LatchKeep { closed: keep, open: keep };
         vec![
             take(&reader),
             wait_for(Condition::Upgraded { reader: &reader }),
             withdraw(&reader),
             take(&member),
-            wait_for(Condition::RoundComplete { member: &member, round: 1 }),
+            wait_for(Condition::RoundComplete { member: &member, round: 1, answer: None }),
             withdraw(&member),
             take(&job),
             calls.mark_done(key, &job, done_at, keep).request,
             withdraw(&Token::unchecked(&job.done_mark(done_at))),
-            wait_for(Condition::LatchOpen { count: 1, keep }),
-            calls.count_down(key, 1, keep, "doctor", options).request,
+            wait_for(Condition::LatchOpen { count: 1, keep: latch_keep }),
+            calls.count_down(key, 1, latch_keep, "doctor", options).request,
         ]
     }
 

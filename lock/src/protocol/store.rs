@@ -139,6 +139,11 @@ impl Store {
             && self.servers.primaries().iter().any(is_pausing)
     }
 
+    /// Whether writes to `slot` rest on a primary proof at present.
+    pub(crate) fn lacks_replica(&self, slot: u16) -> bool {
+        self.servers.owner(slot).is_some_and(|owner| owner.confirmation().proof.is_some())
+    }
+
     /// The latest pause that a stamp has caused for a lease of `ttl` in `slot`. It may be over.
     pub(crate) fn stamp_pause(&self, slot: u16, ttl: Duration) -> Option<Range<BootInstant>> {
         let owners =

@@ -2,8 +2,8 @@
 //!
 //! A token is `rs1 <mode> <ttl in ms> <client>.<serial>.<time> <pid> <host> <label>`. The id of a
 //! token of release 0.1 has no dot, which is how the scripts know that its owner would not delete a
-//! record. The time says when it was made. A tab and a note may follow, which to release 0.1 are
-//! part of the label. No label has a control character.
+//! record. Its serial starts with `n` if it is no job's. The time says when it was made. A tab and a
+//! note may follow, which to release 0.1 are part of the label. No label has a control character.
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,12 +19,14 @@ pub(super) const MAGIC: &str = "rs1 ";
 /// Goes before a holder's token when it has left, and its `min_hold` keeps the key.
 const MIN_HOLD_PREFIX: &str = "rs1 kept ";
 /// Goes before the time at which a job with `once` succeeded, and its token.
-const DONE_PREFIX: &str = "rs1 done ";
+pub(super) const DONE_PREFIX: &str = "rs1 done ";
 /// Goes before a latch's count, and how much of that is left.
 const LATCH_PREFIX: &str = "rs1 latch ";
 /// The note of a job with `min_hold` or `once`, until that has started.
 const STARTING: &str = "\tstarting";
 
+/// Goes before the serial of a token that is no job's. Release 0.2 does not say, so its holders pass for jobs.
+const NO_JOB: &str = ".n";
 /// Starts the time of a token that is granted at once or never.
 const TIME_OF_TRY: &str = ".t";
 /// Starts the time of a token that may wait in Redis before its grant.
@@ -55,7 +57,7 @@ impl Token {
         if self.0.starts_with(MIN_HOLD_PREFIX) || self.0.starts_with(DONE_PREFIX) {
             return None;
         }
-        let id = self.0.split(' ').nth(3)?;
+        let id = id_of(&self.0)?;
         let (millis, may_have_waited) = match id.split_once(TIME_OF_TRY) {
             Some((_, millis)) => (millis, false),
             None => (id.split_once(TIME_OF_WAITER)?.1, true),
@@ -131,7 +133,8 @@ impl TokenGenerator {
         let serial = self.serial.fetch_add(1, Ordering::Relaxed);
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         token.extend([" ", number.format(millis(options.ttl))]);
-        token.extend([" ", &self.client, ".", number.format(serial)]);
+        let separator = if options.kind.is_job() { "." } else { NO_JOB };
+        token.extend([" ", &self.client, separator, number.format(serial)]);
         token.extend([time_prefix, number.format(now), " ", &self.signature]);
         match options.mode {
             Mode::Exclusive if options.kind.is_job() => token.push_str(STARTING),
@@ -142,6 +145,10 @@ impl TokenGenerator {
         }
         Token(token.into())
     }
+}
+
+fn id_of(token: &str) -> Option<&str> {
+    token.split(' ').nth(3)
 }
 
 fn split_note(token: &str) -> (&str, &str) {
@@ -183,7 +190,10 @@ impl Party {
 /// What the value at a lock's key stands for.
 #[derive(Debug, PartialEq)]
 pub(crate) enum KeyValue {
-    Holder(Party),
+    Holder {
+        party: Party,
+        may_be_job: bool,
+    },
     /// A holder with `min_hold` or `once` whose job may not have started.
     Starting(Party),
     /// Its holder has left, and `min_hold` keeps the key.
@@ -207,7 +217,9 @@ impl KeyValue {
     /// Whose token it is.
     pub(crate) fn party(&self) -> Option<&Party> {
         match self {
-            Self::Holder(party) | Self::Starting(party) | Self::MinHold(party) => Some(party),
+            Self::Holder { party, .. } | Self::Starting(party) | Self::MinHold(party) => {
+                Some(party)
+            }
             Self::Done { by, .. } => Some(by),
             Self::Latch { .. } | Self::Group(_) | Self::Foreign => None,
         }
@@ -232,7 +244,10 @@ impl KeyValue {
         }
         Some(match Party::parse(value) {
             Some(party) if value.ends_with(STARTING) => Self::Starting(party),
-            Some(party) => Self::Holder(party),
+            Some(party) => {
+                let may_be_job = party.mode == Mode::Exclusive && !id_of(value)?.contains(NO_JOB);
+                Self::Holder { party, may_be_job }
+            }
             None => Self::Group(parse_mode(value)?),
         })
     }
@@ -241,8 +256,12 @@ impl KeyValue {
 impl fmt::Display for KeyValue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Holder(party) if party.mode == Mode::Exclusive => write!(f, "held by {party}"),
-            Self::Holder(party) => write!(f, "held ({}) by {party} and maybe others", party.mode),
+            Self::Holder { party, .. } if party.mode == Mode::Exclusive => {
+                write!(f, "held by {party}")
+            }
+            Self::Holder { party, .. } => {
+                write!(f, "held ({}) by {party} and maybe others", party.mode)
+            }
             Self::Starting(party) => write!(f, "held by {party}, whose job may not have started"),
             Self::MinHold(party) => write!(f, "kept by the min_hold of {party}"),
             Self::Done { by, .. } => write!(f, "marked as done by {by}"),
@@ -293,7 +312,10 @@ mod tests {
             label: "billing".into(),
             mode: Mode::Exclusive,
         };
-        assert_eq!(KeyValue::parse(token), KeyValue::Holder(party.clone()));
+        assert_eq!(
+            KeyValue::parse(token),
+            KeyValue::Holder { party: party.clone(), may_be_job: true }
+        );
         assert_eq!(KeyValue::parse(&format!("rs1 kept {token}")), KeyValue::MinHold(party));
         assert_eq!(KeyValue::parse("rs1 r group"), KeyValue::Group(Mode::Read));
         assert_eq!(KeyValue::parse("rs1 p3 group"), KeyValue::Group(Mode::Permits(3)));

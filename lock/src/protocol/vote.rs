@@ -7,6 +7,8 @@ use redis::Value;
 use super::call::Purpose;
 use super::calls;
 use super::reply::{SPLIT_VOTE, positive};
+use super::token::DONE_PREFIX;
+use crate::base::Error;
 use crate::connection::{Answer, Failure, Outcome, Request};
 use crate::deployment::{GRACE_AFTER_MAJORITY, Quorum, QuorumCall, QuorumSize};
 use crate::sys::BootInstant;
@@ -20,10 +22,6 @@ pub(super) fn send(
 ) -> Vec<Outcome> {
     let (size, started, call) =
         (quorum.size(), BootInstant::now(), quorum.start(requests, deadline));
-    // A held lease can depend on the slowest member's vote, so that is waited for until the deadline.
-    // Anything else is better tried again soon.
-    let waits_for_all =
-        purposes.iter().any(|purpose| matches!(purpose, Purpose::Renewal | Purpose::HeldLease));
     loop {
         let answers = call.answers();
         let pending = if deadline.has_passed() { 0 } else { size.members() - answers.len() };
@@ -38,12 +36,28 @@ pub(super) fn send(
         }
         let answered =
             answers.iter().filter(|answer| answer.outcomes.iter().all(Result::is_ok)).count();
-        if !waits_for_all && answered >= size.majority() {
-            deadline =
-                deadline.min(BootInstant::after(GRACE_AFTER_MAJORITY.max(started.elapsed())));
+        if answered >= size.majority() {
+            let limits = purposes.iter().map(|&purpose| limit_after_majority(purpose, started));
+            deadline = deadline.min(limits.max().unwrap_or(deadline));
         }
         drop(answers);
         call.wait(deadline);
+    }
+}
+
+/// Until when the other members are waited for, once a majority has answered a call that `started` then.
+fn limit_after_majority(purpose: Purpose, started: BootInstant) -> BootInstant {
+    match purpose {
+        // A held lease can depend on the slowest member's vote, and only that one may have a done mark.
+        Purpose::Renewal | Purpose::HeldLease | Purpose::Status | Purpose::RemoveMark => {
+            BootInstant::NEVER
+        }
+        // The lease that a majority has granted is running meanwhile.
+        Purpose::GrantUnlessDone(ttl) => started + ttl / 3,
+        // These are better tried again soon.
+        Purpose::Grant(_) | Purpose::GrantOrHolder(_) | Purpose::Other => {
+            BootInstant::after(GRACE_AFTER_MAJORITY.max(started.elapsed()))
+        }
     }
 }
 
@@ -86,6 +100,26 @@ fn count<'a>(
             Err(failure) => errors.push(&failure.error),
         }
     }
+    // Only a job's holder writes its mark, and a member that had another's token for a moment never gets it.
+    // So one mark shows that the job is done, and its lack only when all have answered.
+    if let Some(&no) = noes.iter().find(|no| shows_mark(purpose, no)) {
+        return Some(Ok(no.clone()));
+    }
+    let may_miss_mark = match purpose {
+        Purpose::GrantUnlessDone(_) => yeses.len() >= size.majority(),
+        Purpose::Status => noes.iter().all(|no| found(no).is_none()),
+        Purpose::RemoveMark => true,
+        _ => false,
+    };
+    if may_miss_mark && pending > 0 {
+        return None;
+    }
+    if purpose == Purpose::RemoveMark {
+        return Some(match yeses.first().or(noes.first()) {
+            Some(&answer) if yeses.len() + noes.len() == size.members() => Ok(answer.clone()),
+            _ => Err(Failure::unknown(mark_not_removed(errors.first().copied()))),
+        });
+    }
     if yeses.len() >= size.majority() {
         // The number matters for a fence, which must be above that of any member.
         let highest = yeses.iter().filter_map(|yes| positive(&yes.value)).max().unwrap_or(1);
@@ -95,7 +129,7 @@ fn count<'a>(
     let answered = yeses.len() + noes.len();
     // A split vote refuses a grant. Of a held lease it proves nothing: the silent members may have it.
     let is_split = pending == 0 && answered >= size.majority();
-    if let Purpose::GrantOrHolder(_) = purpose {
+    if let Purpose::GrantOrHolder(_) | Purpose::GrantUnlessDone(_) = purpose {
         // Contenders that each have a minority all give up, so only a majority's holder is one.
         let agreeing =
             |no: &Answer| noes.iter().filter(|other| holder(other) == holder(no)).count();
@@ -119,12 +153,29 @@ fn count<'a>(
     let error = match errors.iter().filter(|error| !error.is_transient()).nth(size.minority()) {
         Some(&lasting) => lasting.clone(),
         None => {
-            let pauses = errors.iter().filter_map(|error| error.stamp_pause());
-            let pause = pauses.max_by_key(|pause| pause.end);
-            size.no_majority(errors.first().copied()).with_stamp_pause(pause)
+            // Every call waits out the pause for a stamp, and a majority may have no other.
+            let pauses = errors.iter().filter_map(|error| error.pause());
+            let pause = pauses.max_by_key(|pause| (pause.is_for_stamp, pause.time.end));
+            size.no_majority(errors.first().copied()).with_pause(pause)
         }
     };
     Some(Err(Failure::unknown(error)))
+}
+
+fn shows_mark(purpose: Purpose, answer: &Answer) -> bool {
+    let value = match purpose {
+        Purpose::GrantOrHolder(_) | Purpose::GrantUnlessDone(_) => holder(answer).and_then(text),
+        Purpose::Status => found(answer),
+        _ => None,
+    };
+    value.is_some_and(|value| value.starts_with(DONE_PREFIX.as_bytes()))
+}
+
+fn mark_not_removed(cause: Option<&Error>) -> Error {
+    let cause = cause.map_or("one is silent".to_owned(), Error::to_string);
+    Error::unavailable(format!(
+        "the done mark may be left on one of the Redis servers, and then still counts: {cause}"
+    ))
 }
 
 /// The holder that a refusal of `acquire.lua` names.
@@ -135,14 +186,18 @@ fn holder(refusal: &Answer) -> Option<&Value> {
 /// A refusal in the form of those of `acquire.lua`.
 fn split_vote() -> Answer {
     let text = |text: &str| Value::BulkString(text.into());
-    let fields = vec![text(SPLIT_VOTE), Value::Int(0), text(""), Value::Int(-1), text("")];
+    let fields =
+        vec![text(SPLIT_VOTE), Value::Int(0), text(""), Value::Int(-1), text(""), text("")];
     Answer { value: Value::Array(fields), proof: None }
 }
 
 /// What a script that reads a lock has found there, which starts its reply.
 fn found(answer: &Answer) -> Option<&[u8]> {
-    let first = answer.value.as_sequence().map_or(Some(&answer.value), <[Value]>::first);
-    match first? {
+    text(answer.value.as_sequence().map_or(Some(&answer.value), <[Value]>::first)?)
+}
+
+fn text(value: &Value) -> Option<&[u8]> {
+    match value {
         Value::BulkString(text) if !text.is_empty() => Some(text),
         _ => None,
     }
@@ -153,7 +208,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::base::{Error, ErrorKind};
+    use crate::base::ErrorKind;
 
     const GRANT: Purpose = Purpose::Grant(Duration::ZERO);
     const YES: Vote = Ok(Value::Int(1));
@@ -204,6 +259,21 @@ mod tests {
         assert_eq!(verdict(&[a.clone(), b.clone()]), None);
         assert_eq!(verdict(&[a.clone(), b.clone(), b.clone()]), Some(Ok(held_by("b"))));
         assert_eq!(verdict(&[a, b, YES]), Some(Ok(split_vote().value)));
+    }
+
+    #[test]
+    fn one_done_mark_decides_and_so_every_member_is_heard() {
+        let mark = Value::BulkString("rs1 done 7 token".into());
+        let done = Value::Array(vec![Value::Nil, Value::Nil, mark]);
+        let grant = |votes: &[Vote]| verdict(Purpose::GrantUnlessDone(Duration::ZERO), votes);
+        assert_eq!(grant(&[YES, YES]), None);
+        assert_eq!(grant(&[YES, YES, Ok(done.clone())]), Some(Ok(done)));
+        assert_eq!(grant(&[YES, YES, silent()]), Some(Ok(Value::Int(1))));
+
+        let remove = |votes: &[Vote]| verdict(Purpose::RemoveMark, votes);
+        assert_eq!(remove(&[YES, YES]), None);
+        assert_eq!(remove(&[NO, YES, NO]), Some(Ok(Value::Int(1))));
+        assert_eq!(remove(&[YES, YES, silent()]), Some(Err(ErrorKind::Unavailable)));
     }
 
     #[test]

@@ -13,12 +13,20 @@ pub(crate) const MAX_TRUST: Duration = Duration::from_secs(10);
 pub(crate) struct PrimaryProof {
     pub(crate) evidence: BootInstant,
     pub(crate) length: Duration,
+    /// When so many sources had heard from it that the others could not start a failover. A lease needs
+    /// less, since it ends before a successor grants. A write that outlasts its lease must be from before this.
+    pub(crate) full_evidence: BootInstant,
 }
 
 impl PrimaryProof {
     /// No successor grants anything within `length` of `evidence`.
     pub(crate) fn new(evidence: BootInstant, length: Duration) -> Self {
-        Self { evidence, length: length.min(MAX_TRUST) }
+        Self { evidence, length: length.min(MAX_TRUST), full_evidence: evidence }
+    }
+
+    /// `None` if too few sources have heard from it, or a failover may be starting.
+    pub(crate) fn with_full_evidence(self, instant: Option<BootInstant>) -> Self {
+        Self { full_evidence: instant.unwrap_or(BootInstant::BOOT), ..self }
     }
 
     pub(crate) fn end(self) -> BootInstant {

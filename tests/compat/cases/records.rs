@@ -65,7 +65,10 @@ pub(crate) fn every_state_outlasts_the_eviction_of_its_key(
     for key in &keys {
         assert_eq!(reader.ask(&format!("force_unlock {key}")), "true", "{key}");
     }
-    assert_eq!(fleet.keys(), [""; 0]);
+    // Release 0.2 does not know a latch's id, and leaves that to a sweep.
+    let is_id =
+        |key: &String| second != Release::Current && key.starts_with("lock:latch:~blocked:");
+    assert!(fleet.keys().iter().all(is_id), "{:?}", fleet.keys());
 }
 
 pub(crate) fn an_evicted_lock_is_joined_and_handed_over(

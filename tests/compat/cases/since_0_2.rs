@@ -148,8 +148,11 @@ pub(crate) fn a_latch_counts_each_name_once(fleet: &Fleet, first: Release, secon
     assert_eq!(fleet.status().sleeping, 0);
     assert_eq!(other.reply(), "ok");
 
+    // Release 0.2 does not know the latch's id, and leaves that to expire.
     fleet.force_unlock(second);
-    assert_eq!(fleet.keys(), [""; 0]);
+    let is_id = |key: &String| second != Release::Current && key.contains(":~blocked:");
+    let is_index = |key: &String| second != Release::Current && key.contains(":~index:");
+    assert!(fleet.keys().iter().all(|key| is_id(key) || is_index(key)), "{:?}", fleet.keys());
 }
 
 pub(crate) fn a_barrier_goes_round_and_breaks(fleet: &Fleet, first: Release, second: Release) {
@@ -157,13 +160,15 @@ pub(crate) fn a_barrier_goes_round_and_breaks(fleet: &Fleet, first: Release, sec
     let members = [first, second, first].map(|release| fleet.worker_after(release, &join));
     fleet.assert_holders(State::Held(Mode::Barrier(3)), &members);
 
-    // The last to arrive leads, so each release reads a round that the other has completed.
+    // Each comes last in turn, so each release reads a round that the other has completed.
     let [a, b, c] = &members;
-    for (early, leader) in [([b, c], a), ([a, c], b), ([a, b], c)] {
+    for (early, last) in [([b, c], a), ([a, c], b), ([a, b], c)] {
         early.iter().for_each(|member| member.send("arrive"));
         fleet.until_sleeping(2);
-        assert_eq!(leader.ask("arrive"), "true");
-        assert_eq!(early.map(Worker::reply), ["false"; 2]);
+        last.send("arrive");
+        let mut leads = members.each_ref().map(Worker::reply);
+        leads.sort();
+        assert_eq!(leads, ["false", "false", "true"]);
     }
     fleet.assert_holders(State::Held(Mode::Barrier(3)), &members);
 

@@ -1,12 +1,14 @@
 //! Holds a history to the guarantees. It goes by what the servers and the callers did, and by the
 //! manual's words, and never by what the library has decided.
 
+mod batch;
 mod loss;
 mod overlap;
 mod trust;
 
 use std::fmt;
 
+use self::batch::Forgetting;
 use self::overlap::Exemption;
 use crate::callers;
 use crate::runtime;
@@ -19,7 +21,12 @@ pub(crate) enum Finding {
     Exempt(Exemption),
     /// A loss that promise 11 admits.
     LossUnderQuickDetection,
+    /// A `min_hold`, a done mark or a count that is gone, in a case that the manual admits.
+    ExemptForgetting(Forgetting),
     Overlap,
+    Forgotten,
+    PassedEarly,
+    NeedlessFailure,
     NeedlessLoss,
     Overtrusted,
     ThreadsLeft,
@@ -27,7 +34,7 @@ pub(crate) enum Finding {
 
 impl Finding {
     pub(crate) fn is_failure(&self) -> bool {
-        !matches!(self, Self::Exempt(_) | Self::LossUnderQuickDetection)
+        !matches!(self, Self::Exempt(_) | Self::LossUnderQuickDetection | Self::ExemptForgetting(_))
     }
 }
 
@@ -73,6 +80,7 @@ pub(crate) fn findings(world: &World, threads_left: usize) -> Vec<Finding> {
     findings.extend(history.holds.iter().filter_map(|hold| loss::judge(world, hold)));
     findings
         .extend(history.holds.iter().filter(|it| it.was_overtrusted).map(|_| Finding::Overtrusted));
+    findings.extend((0..history.batch.len()).filter_map(|index| batch::judge(world, index)));
     findings.extend((threads_left > 0).then_some(Finding::ThreadsLeft));
     findings
 }
@@ -82,6 +90,12 @@ impl fmt::Display for Finding {
         match self {
             Self::Exempt(exemption) => write!(f, "exempt overlap: {exemption:?}"),
             Self::LossUnderQuickDetection => f.write_str("exempt loss: QuickDetection"),
+            Self::ExemptForgetting(cause) => {
+                write!(f, "exempt second run or lost count: {cause:?}")
+            }
+            Self::Forgotten => f.write_str("FAILED: a job ran again, or a count was lost"),
+            Self::PassedEarly => f.write_str("FAILED: done or open too early"),
+            Self::NeedlessFailure => f.write_str("FAILED: a call failed for a dead replica"),
             Self::Overlap => f.write_str("FAILED: two holders"),
             Self::NeedlessLoss => f.write_str("FAILED: a loss without a cause"),
             Self::Overtrusted => f.write_str("FAILED: trusted in full without a replica"),

@@ -33,6 +33,7 @@ pub(super) struct ClusterNode {
 struct Peer {
     follows: Option<usize>,
     next_ping: Duration,
+    last_pong: Duration,
     /// Since when a ping has had no answer.
     pinged: Option<Duration>,
     failed: Option<Duration>,
@@ -53,6 +54,7 @@ impl ClusterNode {
         let peer = |id| Peer {
             follows: (1..=setup.replicas).contains(&id).then_some(0),
             next_ping: runtime::now(),
+            last_pong: runtime::now(),
             pinged: None,
             failed: None,
             reports: vec![LONG_AGO; setup.servers()],
@@ -112,7 +114,7 @@ impl World {
             let undo_after = self.setup.node_timeout * 2;
             let has_slots = self.cluster[id].voters().contains(&other);
             let peer = &mut self.cluster[id].peers[other];
-            (peer.next_ping, peer.pinged) = (next_ping, None);
+            (peer.next_ping, peer.last_pong, peer.pinged) = (next_ping, runtime::now(), None);
             peer.failed.take_if(|failed| !has_slots || since(*failed) > undo_after);
         } else {
             self.cluster[id].peers[other].pinged.get_or_insert(runtime::now());
@@ -257,7 +259,12 @@ impl World {
                 Some(primary) => write!(text, "slave{suspicion} node{primary}"),
                 None => write!(text, "master{suspicion} -"),
             };
-            let _ = write!(text, " {} 0 0 connected", peer.pinged.unwrap_or_default().as_secs());
+            let _ = write!(
+                text,
+                " {} {} 0 connected",
+                peer.pinged.unwrap_or_default().as_millis(),
+                peer.last_pong.as_millis()
+            );
             if let Some(shard) = node.voters().iter().position(|voter| *voter == other)
                 && follows.is_none()
             {

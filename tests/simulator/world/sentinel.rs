@@ -365,6 +365,7 @@ impl World {
                 let mut fields = describe(&sentinel.primary);
                 fields.extend([text("config-epoch"), CommandReply::text(sentinel.config_epoch)]);
                 fields.extend([text("down-after-milliseconds"), millis(sentinel.down_after)]);
+                fields.extend([text("quorum"), CommandReply::text(self.setup.sentinel_quorum)]);
                 if let Some(failover) = sentinel.failover {
                     let state = match failover.step {
                         Step::SendPromotion => "send_slaveof_noone",

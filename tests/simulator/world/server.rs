@@ -160,6 +160,10 @@ impl World {
             _ if self.servers[id].is_loading() => {
                 Err("LOADING Redis is loading the dataset in memory".to_owned())
             }
+            [b"TIME"] => {
+                self.servers[id].data.keys.advance_to(runtime::now());
+                self.servers[id].run_command(words)
+            }
             [b"PING"] => Ok(CommandReply::Ok),
             [b"WAIT", replicas, millis] => {
                 self.wait(id, replicas, millis, connection).transpose()?

@@ -29,6 +29,7 @@ fn obey(words: &[&str]) -> Result<(), Error> {
         ["unit", key] => unit(key),
         ["value", key] => assert_eq!(value(key), 7),
         ["result", key] => result(key)?,
+        ["patient", seconds] => patient(seconds.parse().ok().map(Duration::from_secs)),
         ["try_once"] => try_once()?,
         ["nightly"] => nightly()?,
         ["visit", url, key] => Client::connect(url)?.mutex(key).lock()?.unlock()?,
@@ -58,6 +59,11 @@ fn value(key: &str) -> u32 {
 fn result(key: &str) -> Result<(), Error> {
     println!("the body runs");
     Ok(())
+}
+
+#[redis_synchronized(key = "lock:patient", wait = wait)]
+fn patient(wait: Option<Duration>) {
+    println!("the body runs");
 }
 
 #[redis_synchronized(key = "lock:once", wait = 0)]

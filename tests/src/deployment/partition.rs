@@ -54,6 +54,11 @@ impl Network {
         }
     }
 
+    /// Keeps `sentinel` from `server` alone. It still reaches the other sentinels.
+    pub fn hide(&self, server: &Server, sentinel: &Server) {
+        set_rights(server, sentinel, "-@all");
+    }
+
     /// Holds back the messages between two nodes of a cluster. They reconnect, and so ping at once.
     pub fn stall(&self, deployment: &Deployment, a: &Server, b: &Server) -> Stall {
         Stall([(a, b), (b, a)].map(|(from, to)| {

@@ -1,6 +1,6 @@
 //! Annotated functions on the global client, which each child process has anew.
 
-use kit::{Admin, Process, Server};
+use kit::{Admin, Process, Relay, Server};
 
 use crate::support::*;
 
@@ -46,6 +46,31 @@ fn no_body_runs_while_redis_is_down_or_silent_or_the_lock_is_busy() {
     assert_no_function_runs(&program, "busy: held by pid");
     guard.unlock().unwrap();
     assert_runs(&program);
+}
+
+#[test]
+fn the_first_call_waits_for_a_redis_that_is_down() {
+    for wait in ["10", "none"] {
+        let server = Server::start();
+        let relay = Relay::to(server.port());
+        relay.block();
+        let program = probe(&[("REDIS_URL", &relay.url())]);
+        program.send(&format!("patient {wait}"));
+        throughout(TTL, || assert_eq!(program.try_reply(), None));
+        relay.unblock();
+        assert_eq!(program.reply(), "the body runs");
+    }
+}
+
+#[test]
+fn without_a_limit_it_gives_up_on_this_host_after_five_seconds_unless_max_outage_is_set() {
+    let server = Server::start();
+    server.stop();
+    for (query, gives_up) in [("", ms(5000)), ("?max_outage=6", ms(6000))] {
+        let program = probe(&[("REDIS_URL", &(server.url() + query))]);
+        let answer = between(gives_up, gives_up + PROMPTLY, || program.ask("patient none"));
+        assert!(answer.contains(cause::CANNOT_CONNECT), "{answer}");
+    }
 }
 
 #[test]

@@ -92,14 +92,21 @@ struct Call {
 }
 
 /// Most scripts do nothing for a token that is not the `holder`, so half of the calls are its own.
-fn random_call(rng: &mut Rng, tokens: &[String], holder: Option<&String>, has_index: bool) -> Call {
+fn random_call(
+    rng: &mut Rng,
+    tokens: &[String],
+    holder: Option<&String>,
+    has_index: bool,
+    last_id: &str,
+) -> Call {
     let [token, other] = [(); 2].map(|()| rng.choice(tokens).unwrap().as_str());
     let token = holder.filter(|_| rng.bool()).map_or(token, String::as_str);
     let mut pick = |choices: &[&'static str]| *rng.choice(choices).unwrap();
     let (ms, channel) = (pick(&["50", "1000", "10000"]), pick(&["", "nobody"]));
     let (step, count) = (pick(&["try", "join", "join", "poll", "poll"]), pick(&["1", "3"]));
     let (min_hold, entered) = (pick(&["0", "0", "0", "500"]), pick(&["0", "1"]));
-    let (round, name) = (pick(&["1", "1", "2"]), pick(&["", "east", "west", "north"]));
+    let round = pick(&["1", "1", "2"]);
+    let name = Some(pick(&["", "east", "west", "north"])).filter(|name| !name.is_empty());
     let fences = pick(&["one", "range", "500"]);
     let role = pick(&["record", "group", "waiters", "queue", "fence"]);
     let (base, take, free) = match has_index {
@@ -114,7 +121,9 @@ fn random_call(rng: &mut Rng, tokens: &[String], holder: Option<&String>, has_in
     };
     let (sleeper, writer) = (format!("{token}\twaits"), "rs1 x 3000 a.9 1 h \tupgrade");
     let plain = token.split('\t').next().unwrap();
-    match rng.u32(..55) {
+    // A round of a barrier takes several steps of each member.
+    let is_at_barrier = token.ends_with("b2+0") && holder.is_some() && rng.u8(..4) > 0;
+    match if is_at_barrier { 29 } else { rng.u32(..55) } {
         0 => call("fast_path", take, &[token, ms]),
         1 => call("fast_path", free, &[token, "0"]),
         2 => call("fast_path", &format!("{free} {take}"), &[token, "0", other, ms]),
@@ -136,11 +145,14 @@ fn random_call(rng: &mut Rng, tokens: &[String], holder: Option<&String>, has_in
         20..24 => call("release", queue, &[token, min_hold, entered]),
         24 | 25 => call("renew_member", "group", &[token, ms]),
         26 => call("mark_done", queue, &[token, "50", &format!("rs1 done 7 {plain}")]),
-        27 => call("latch", queue, &[token, "50", channel, step, count, name]),
+        27 => {
+            let arguments = [token, "50", channel, step, count, ms];
+            call("latch", &format!("{queue} blocked"), &[&arguments[..], name.as_slice()].concat())
+        }
         // A job that starts renews without its note.
         28 => call("renew", "lock", &[plain, ms]),
         29..41 if token.ends_with("b2+0") => {
-            call("barrier", queue, &[&sleeper, ms, channel, step, round])
+            call("barrier", queue, &[&sleeper, ms, channel, step, round, last_id])
         }
         29..41 if token.ends_with("r+1") => {
             call("upgrade", queue, &[writer, ms, channel, step, token])
@@ -203,7 +215,9 @@ fn random_scripts_do_the_same_in_memory_as_on_redis() {
         let cast = CASTS[seed as usize / 6].iter().enumerate();
         let token = |(id, &(mode, note))| format!("rs1 {mode} 3000 a.{id} 1 h {note}");
         let tokens = Vec::from_iter(cast.map(token));
-        let fields = [&tokens[..], &["notified".to_owned()]].concat();
+        let fields = [&tokens[..], &["notified", "arrived"].map(String::from)].concat();
+        // What a member of a barrier answers with.
+        let mut last_id = "0".to_owned();
 
         for _ in 0..200 {
             match rng.u32(..40) {
@@ -225,13 +239,18 @@ fn random_scripts_do_the_same_in_memory_as_on_redis() {
                     let members = query_memory(&pair.memory, &["ZRANGE", "group", "0", "-1"]);
                     let members: Vec<String> = redis::from_redis_value(members).unwrap();
                     let holder = alone.or(rng.choice(&members).filter(|it| tokens.contains(it)));
-                    let call = random_call(&mut rng, &tokens, holder, seed % 2 == 1);
+                    let call = random_call(&mut rng, &tokens, holder, seed % 2 == 1, &last_id);
                     pair.history.push(format!("{} {:?}", call.name, call.arguments));
                     let reply =
                         pair.run(&Script::named(call.name).source, &call.keys, &call.arguments);
                     if let Some(Value::Array(fields)) = &reply
                         && let Some(Value::BulkString(state)) = fields.first()
                     {
+                        if let Some(Value::BulkString(id)) = fields.get(5)
+                            && !id.is_empty()
+                        {
+                            last_id = String::from_utf8_lossy(id).into_owned();
+                        }
                         endings.insert(format!("{} {}", call.name, String::from_utf8_lossy(state)));
                     }
                     if reply.is_some_and(|reply| !matches!(reply, Value::Nil | Value::Int(0))) {

@@ -6,6 +6,7 @@ mod cluster_elections;
 mod documented_acl;
 mod haproxy;
 mod hosted;
+mod jobs;
 mod lost_data;
 mod memory;
 mod moving_name;

@@ -184,8 +184,11 @@ fn a_take_that_arrives_after_its_own_clean_up_is_given_back() {
     let take = fixture.relay.once(is::take, Fault::HoldRequest);
     let clean_up = fixture.relay.once(is::release, Fault::Delay(ms(0)));
     let later_releases = fixture.relay.always(is::release, Fault::HoldRequest);
-    let job = fixture.ours.mutex(KEY).min_hold(LONG).try_lock();
-    assert_fails(job, ErrorKind::Unavailable, cause::NO_ANSWER);
+    assert_fails(
+        fixture.ours.mutex(KEY).ttl(LONG).try_lock(),
+        ErrorKind::Unavailable,
+        cause::NO_ANSWER,
+    );
     clean_up.wait_answered();
 
     take.lift();

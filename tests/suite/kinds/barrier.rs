@@ -62,6 +62,54 @@ fn a_member_that_is_killed_breaks_it_for_all_and_then_the_key_serves_again() {
 }
 
 #[test]
+fn a_member_that_is_killed_and_started_again_at_once_does_not_count_twice() {
+    let (server, client) = server_and_client();
+    let join = format!("join {KEY} 3 2");
+    let [killed, other] = [(); 2].map(|()| holding_worker(&server, &join));
+    [&killed, &other].into_iter().for_each(|member| member.send("arrive"));
+    until_sleeping(&client, 2);
+    killed.kill();
+    let replacement = holding_worker(&server, &join);
+    for answer in [replacement.ask("arrive"), other.reply()] {
+        assert!(answer.starts_with("Broken"), "it has opened without its third party: {answer}");
+    }
+}
+
+#[test]
+fn a_poll_that_arrives_after_its_sender_has_stopped_is_no_answer() {
+    let fixture = Fixture::start();
+    let frozen = kit::Worker::start(&fixture.relay.url());
+    frozen.ok(&format!("join {KEY} 2 2"));
+    frozen.send("arrive");
+    until_sleeping(&fixture.theirs, 1);
+    let poll = fixture.relay.once(is::arrival, Fault::HoldRequest);
+    poll.wait();
+    frozen.pause();
+    let replacement = wait_elsewhere(fixture.theirs.barrier(KEY, 2).join().unwrap());
+    until_sleeping(&fixture.theirs, 2);
+    poll.lift();
+    assert_fails(outcome(replacement), Broken, cause::MEMBER_DIED);
+}
+
+#[test]
+fn the_last_party_passes_though_it_only_tries_and_the_others_get_no_message() {
+    let fixture = Fixture::start();
+    fixture.relay.drop_messages();
+    let [other, mut last] =
+        [&fixture.ours, &fixture.theirs].map(|client| client.barrier(KEY, 2).join().unwrap());
+    let waiter = wait_elsewhere(other);
+    until_sleeping(&fixture.theirs, 1);
+    assert_eq!((last.wait_for(ms(0)), outcome(waiter)), (Ok(true), Ok(false)));
+}
+
+#[test]
+fn a_crowd_passes_it_with_one_leader() {
+    let (_server, client) = server_and_client();
+    let crowd = join::<CROWD>(&client).map(wait_elsewhere);
+    assert_eq!(crowd.map(|member| u32::from(outcome(member).unwrap())).iter().sum::<u32>(), 1);
+}
+
+#[test]
 fn a_member_that_leaves_before_the_first_round_is_not_replaced() {
     let (_server, client) = server_and_client();
     let [mut stays, leaves] = join(&client);

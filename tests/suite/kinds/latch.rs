@@ -44,7 +44,7 @@ fn a_crowd_leaves_it_and_nothing_of_the_wait_stays() {
     until_sleeping(&client, CROWD);
     latch.count_down("last").unwrap();
     crowd.into_iter().for_each(|waiter| outcome(waiter).unwrap());
-    assert_eq!(server.keys().len(), 2, "more than the latch and its names: {:?}", server.keys());
+    assert_eq!(server.keys().len(), 3, "more than it, its names and its id: {:?}", server.keys());
 }
 
 #[test]
@@ -68,11 +68,48 @@ fn a_waiter_is_told_when_counts_that_it_has_seen_are_lost() {
 }
 
 #[test]
+fn a_waiter_is_told_of_lost_counts_though_as_many_have_come_before_its_next_poll() {
+    let fixture = Fixture::start();
+    let latch = fixture.theirs.latch(KEY, 2);
+    latch.count_down("east").unwrap();
+    let waiter = wait_elsewhere(&fixture.ours.latch(KEY, 2));
+    until_sleeping(&fixture.theirs, 1);
+    fixture.relay.block();
+    fixture.relay.cut_all();
+    fixture.server.run(&["FLUSHALL"]);
+    assert_eq!(latch.count_down("west"), Ok(1));
+    fixture.relay.unblock();
+    assert_fails(outcome(waiter), Broken, "lost counts");
+}
+
+#[test]
+fn an_open_latch_lasts_for_half_a_day_and_no_use_prolongs_it() {
+    let (server, client) = server_and_client();
+    let (latch, hours) =
+        (client.latch(KEY, 2), |key: &str| (server.pttl(key) + 60_000) / 3_600_000);
+    latch.count_down("east").unwrap();
+    assert_eq!(hours(KEY), 24);
+    latch.count_down("west").unwrap();
+    assert_eq!(Vec::from_iter(server.keys().iter().map(|key| hours(key))), [12; 3]);
+
+    let brief = client.latch("brief", 2).keep(TTL);
+    assert_eq!(["east", "west"].map(|name| brief.count_down(name)), [Ok(1), Ok(0)]);
+    until("it starts anew", || brief.count_down("east") == Ok(1));
+}
+
+#[test]
+fn a_latch_of_zero_is_open() {
+    let (_server, client) = server_and_client();
+    let latch = client.latch(KEY, 0);
+    assert_eq!((latch.count(), latch.wait(), latch.count_down("east")), (Ok(0), Ok(()), Ok(0)));
+}
+
+#[test]
 fn a_name_does_not_count_twice_when_redis_has_lost_only_the_names() {
     let (server, client) = server_and_client();
     let latch = client.latch(KEY, 2);
     latch.count_down("east").unwrap();
-    let [_, names] = &server.keys()[..] else { panic!("a latch has two keys") };
+    let [_, names, _] = &server.keys()[..] else { panic!("a latch has three keys") };
     server.run(&["DEL", names]);
     assert_eq!(latch.count_down("east"), Ok(1));
 }
@@ -125,7 +162,7 @@ fn a_client_that_is_shut_down_before_it_has_connected_still_counts() {
 #[test]
 fn misuse_is_refused() {
     let (server, client) = server_and_client();
-    assert_fails(client.latch(KEY, 0).count(), Usage, "count");
+    assert_fails(client.latch(KEY, 100_001).count(), Usage, "count");
     assert_fails(client.latch(KEY, 2).keep(ms(0)).count(), Usage, "keep");
     assert_fails(client.latch(KEY, 2).count_down(""), Usage, "0 bytes");
 

@@ -2,7 +2,7 @@
 
 use std::thread::{self, JoinHandle};
 
-use kit::{Admin, Fault, Worker, until, until_some};
+use kit::{Admin, Fault, Request, Worker, until, until_some};
 use redis_synchronized::ErrorKind::{Deadlock, Unavailable, Usage};
 use redis_synchronized::{Client, Error, Guard, LockOptions, Mutex, State};
 
@@ -72,6 +72,30 @@ fn a_success_after_the_lock_was_lost_marks_nothing() {
 }
 
 #[test]
+fn a_success_after_its_lease_has_run_out_here_marks_nothing_though_redis_still_has_the_token() {
+    let fixture = Fixture::start();
+    let late = job(&fixture.ours).ttl(TTL).lock().unwrap();
+    fixture.server.run(&["PEXPIRE", KEY, "60000"]);
+    fixture.relay.always(is::renewal, Fault::CutBefore);
+    late.watch().wait();
+    assert_lost(late.mark_done(), LossCause::Expired);
+    assert_eq!(outcome(run_elsewhere(&fixture.theirs)), Ok(Some(())));
+}
+
+#[test]
+fn a_shutdown_waits_for_a_mark_that_meets_an_outage() {
+    let fixture = Fixture::start();
+    let running = job(&fixture.ours).lock_owned().unwrap();
+    let outage = fixture.relay.always(Request::is_script, Fault::Error("LOADING not yet"));
+    let marking = thread::spawn(move || running.mark_done());
+    // Its first renewal is due within this time.
+    assert!(!fixture.ours.shutdown(PROMPTLY + TTL));
+    outage.lift();
+    assert!(fixture.ours.shutdown(PROMPTLY) && is_done(&fixture.theirs));
+    outcome(marking).unwrap();
+}
+
+#[test]
 fn a_mark_whose_reply_is_lost_is_sent_again_and_is_no_error() {
     let fixture = Fixture::start();
     fixture.theirs.once("lock:caches-the-script", LONG).run(succeed).unwrap();
@@ -84,7 +108,8 @@ fn a_mark_whose_reply_is_lost_is_sent_again_and_is_no_error() {
 fn a_mark_that_never_arrives_is_an_error_after_the_body_and_the_job_runs_again() {
     let fixture = Fixture::start();
     fixture.relay.always(is::mark_done, Fault::CutBefore);
-    let result = fixture.ours.once(KEY, LONG).ttl(TTL).run(succeed);
+    let client = connect(&fixture.relay.url(), "max_outage=1s");
+    let result = client.once(KEY, LONG).ttl(TTL).run(succeed);
     assert!(assert_fails(result, Unavailable, cause::MARK_UNCONFIRMED).body_ran());
     assert_eq!(fixture.theirs.once(KEY, LONG).run(succeed), Ok(Some(())));
 }
@@ -122,9 +147,11 @@ fn a_grant_to_a_process_that_died_before_the_job_is_no_reason_to_skip_it() {
 }
 
 #[test]
-fn a_key_with_readers_a_latch_or_a_cached_value_is_an_error_and_not_a_skip() {
+fn a_key_with_a_plain_holder_readers_a_latch_or_a_cached_value_is_an_error_and_not_a_skip() {
     let (server, client) = server_and_client();
     let try_run = |key| client.once(key, LONG).try_run(succeed);
+    let _holder = holding_worker(&server, "lock plain");
+    assert_fails(try_run("plain"), Unavailable, cause::NOT_STARTED);
     let _reader = holding_worker(&server, "lock read mode=upgradable");
     assert_fails(try_run("read"), Unavailable, cause::NOT_STARTED);
     client.latch("latch", 2).count_down("east").unwrap();

@@ -8,16 +8,20 @@ use rules::MAX_KEY_BYTES;
 use crate::acquire::condition::LatchCall;
 use crate::base::{Cancel, Deadline, Error, check_range};
 use crate::client::ClientHandle;
+use crate::protocol::LatchKeep;
 use crate::sys::BootInstant;
 
-const DEFAULT_KEEP: Duration = Duration::from_secs(24 * 3600);
+/// An open latch is gone before a daily job comes back to its key.
+const DEFAULT_KEEP: LatchKeep =
+    LatchKeep { closed: Duration::from_secs(24 * 3600), open: Duration::from_secs(12 * 3600) };
 /// The largest count. Redis frees all the names of a latch in one step, which blocks it.
 const MAX_COUNT: u32 = 100_000;
 
-/// A count-down latch, which opens for good once a number of distinct names have counted it down.
+/// A count-down latch, which opens once a number of distinct names have counted it down. A latch of 0 is open.
 ///
 /// A name counts once, so a worker that is retried does no harm. The first use makes the latch, and all its
-/// users must give the same count. [`Client::force_unlock`](crate::Client::force_unlock) resets it.
+/// users must give the same count. Put the date or the run in its key.
+/// [`Client::force_unlock`](crate::Client::force_unlock) resets it.
 ///
 /// ```
 /// # let memory = redis_synchronized::testing::MemoryStore::new();
@@ -35,7 +39,7 @@ pub struct Latch {
     client: ClientHandle,
     key: Box<str>,
     count: u32,
-    keep: Duration,
+    keep: LatchKeep,
     cancel: Option<Cancel>,
 }
 
@@ -50,10 +54,10 @@ impl Latch {
         Self { client: client.clone(), key: key.into(), count, keep: DEFAULT_KEEP, cancel: None }
     }
 
-    /// How long the latch stays in Redis after it was last counted down or waited for. From 50 ms to 30
-    /// days. Default: a day.
+    /// How long the latch stays in Redis from its opening, and until then after it was last counted down or
+    /// waited for. From 50 ms to 30 days. Default: 12 hours once it is open, and a day until then.
     pub fn keep(self, keep: Duration) -> Self {
-        Self { keep, ..self }
+        Self { keep: LatchKeep { closed: keep, open: keep }, ..self }
     }
 
     /// Lets another thread end the wait. Default: none.
@@ -62,7 +66,8 @@ impl Latch {
     }
 
     /// Counts `name`, which is 1 to 4096 bytes of any text, unless it has counted before. Returns how much
-    /// of the count is left. It rides out an outage as a lock does, and works after a shutdown too.
+    /// of the count is left. It rides out an outage as a lock does, and works after a shutdown too. While a
+    /// replica is missing it takes some seconds, to confirm that no failover is coming.
     ///
     /// # Errors
     /// As for [`count`](Self::count). Whatever the error, it is safe to call again.
@@ -91,7 +96,7 @@ impl Latch {
     ///
     /// # Errors
     /// [`Busy`](crate::ErrorKind::Busy) if the latch is still closed after `timeout`, and
-    /// [`Broken`](crate::ErrorKind::Broken) if counts that this call has seen are lost. Otherwise
+    /// [`Broken`](crate::ErrorKind::Broken) if the latch or some of its counts are lost meanwhile. Otherwise
     /// `Cancelled`, or as for [`count`](Self::count).
     pub fn wait_for(&self, timeout: Duration) -> Result<(), Error> {
         self.wait_within(Some(timeout))
@@ -130,18 +135,18 @@ impl Latch {
     }
 
     fn validate(&self) -> Result<(), Error> {
-        if !(1..=MAX_COUNT).contains(&self.count) {
-            let message = format!("the count is {}; it must be from 1 to {MAX_COUNT}", self.count);
+        if self.count > MAX_COUNT {
+            let message = format!("the count is {}; it must be from 0 to {MAX_COUNT}", self.count);
             return Err(Error::usage(message));
         }
-        check_range("keep", Some(self.keep))
+        check_range("keep", Some(self.keep.open))
     }
 }
 
 impl fmt::Debug for Latch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut debug = f.debug_struct("Latch");
-        debug.field("key", &self.key).field("count", &self.count).field("keep", &self.keep);
+        debug.field("key", &self.key).field("count", &self.count).field("keep", &self.keep.open);
         debug.finish_non_exhaustive()
     }
 }

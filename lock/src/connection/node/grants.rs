@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{io, iter};
 
 use super::Node;
-use crate::base::Error;
+use crate::base::{Error, GrantPause};
 use crate::config::Config;
 use crate::connection::outcome::Failure;
 use crate::connection::pipeline::Pipeline;
@@ -36,21 +36,24 @@ impl Node {
         if needs_records && !keeps_records {
             return Err(Error::unavailable(format!("Redis at {address} has begun to evict keys")));
         }
-        match self.pause_with(stamp, &self.dialer.config, ttl) {
-            None => Ok(()),
-            Some(Pause::AfterStart(left)) => Err(Error::unavailable(format!(
-                "Redis at {address} has just started, and earlier leases may still run; \
-                 locks resume in {left:.1?} (see restart_grace)"
-            ))),
-            Some(Pause::AfterPromotion(left)) => Err(Error::unavailable(format!(
-                "Redis at {address} has just been promoted, and leases that it lacks may still run; \
-                 locks resume in {left:.1?}"
-            ))),
-            Some(Pause::ForStamp(pause)) => Err(Error::unavailable(format!(
-                "Redis at {address} is new, was flushed or has taken another's place, and leases that it \
-                 lacks may still run; locks resume in {:.1?}", pause.end.remaining()
-            )).with_stamp_pause(Some(pause))),
-        }
+        let (cause, left, for_stamp) = match self.pause_with(stamp, &self.dialer.config, ttl) {
+            None => return Ok(()),
+            Some(Pause::AfterStart(left)) => ("has just started (see restart_grace)", left, None),
+            Some(Pause::AfterPromotion(left)) => ("has just been promoted", left, None),
+            Some(Pause::ForStamp(time)) => (
+                "is new, was flushed or has taken another's place",
+                time.end.remaining(),
+                Some(time),
+            ),
+        };
+        let pause = GrantPause {
+            is_for_stamp: for_stamp.is_some(),
+            time: for_stamp.unwrap_or_else(|| BootInstant::now()..BootInstant::after(left)),
+        };
+        let message = format!(
+            "Redis at {address} {cause}, and leases that it lacks may still run; locks resume in {left:.1?}"
+        );
+        Err(Error::unavailable(message).with_pause(Some(pause)))
     }
 
     /// Whether this server may grant a lease of `ttl`, needs no record, and has no replica, not even a

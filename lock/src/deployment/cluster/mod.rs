@@ -54,6 +54,8 @@ struct Contact {
 struct Voter {
     id: String,
     view: ClusterView,
+    /// Unix time on its clock, just after it gave that view.
+    time: Duration,
     node_timeout: Duration,
 }
 
@@ -239,13 +241,7 @@ impl ClusterSource {
             |(id, node)| {
                 let (id, node, deadline) =
                     (id.clone(), Arc::clone(node), source_deadline(node, deadline));
-                move || {
-                    Some(Voter {
-                        id,
-                        view: ask(&node, deadline).ok()?,
-                        node_timeout: node_timeout(&node, deadline)?,
-                    })
-                }
+                move || Voter::ask(id, &node, deadline)
             },
         );
         in_parallel(jobs, deadline).into_iter().flatten().flatten().collect()
@@ -297,9 +293,19 @@ impl Contact {
     }
 }
 
-fn ask(node: &Node, deadline: BootInstant) -> Result<ClusterView, Error> {
-    let text: String = node.query_aside(&["CLUSTER", "NODES"], deadline)?;
-    Ok(ClusterView::parse(&text, node.address()))
+impl Voter {
+    /// `None` if the primary `id` does not answer.
+    fn ask(id: String, node: &Node, deadline: BootInstant) -> Option<Self> {
+        let requests = [Request::plain(&["CLUSTER", "NODES"]), Request::plain(&["TIME"])];
+        let mut replies = node.send_aside(&requests, deadline).into_iter().map(Result::ok);
+        let view =
+            ClusterView::parse(&decode::<String>(replies.next()??.value).ok()?, node.address());
+        let time = replies.next()?.and_then(|time| decode(time.value).ok());
+        let time = time.map_or(Duration::MAX, |(seconds, micros)| {
+            Duration::from_secs(seconds).saturating_add(Duration::from_micros(micros))
+        });
+        Some(Self { id, view, time, node_timeout: node_timeout(node, deadline)? })
+    }
 }
 
 /// `None` if the node does not answer.
@@ -324,7 +330,14 @@ fn hear(id: &str, view: &ClusterView, voters: &[Voter], asked: BootInstant) -> P
     let vouching: Vec<_> = voters.iter().filter(|voter| voter.view.vouches_for(id)).collect();
     match vouching.iter().map(|voter| voter.node_timeout).min() {
         Some(timeout) if vouching.len() >= majority => {
-            PrimaryStatus::Proven(PrimaryProof::new(asked, timeout))
+            // A node pings only every few seconds, so it may yet find that it has been cut off for as long.
+            let silences = vouching.iter().map(|voter| voter.view.silence_of(id, voter.time));
+            let mut silences: Vec<_> = silences.collect();
+            silences.sort_unstable();
+            let full_evidence = Some(asked - silences[majority - 1]);
+            PrimaryStatus::Proven(
+                PrimaryProof::new(asked, timeout).with_full_evidence(full_evidence),
+            )
         }
         _ => PrimaryStatus::Unknown,
     }

@@ -35,13 +35,19 @@ pub(super) struct SentinelView {
     pub(super) epoch: u64,
     /// It has taken this server for the primary since then at least.
     pub(super) named_since: BootInstant,
+    /// Whether it has promoted this primary, and has not ended that failover.
+    is_leading: bool,
     /// It has seen no server change its role since then.
     pub(super) settled_since: BootInstant,
     /// When it last heard from the primary, at the earliest.
     heard: BootInstant,
     /// Whether it has been elected, or told, to replace this primary.
     is_failing_over: bool,
-    /// The replica that it has chosen for that.
+    /// The same, or whether it has asked to be elected.
+    wants_failover: bool,
+    /// How many sentinels must miss the primary for it to do so.
+    quorum: usize,
+    /// The replica that it has chosen.
     chosen: Option<Address>,
     down_after: Duration,
     /// How many replicas it knows, and the addresses of those that it cannot reach.
@@ -128,7 +134,9 @@ impl SentinelView {
         Self {
             id,
             epoch: details.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0),
-            named_since: role_since(described),
+            // The leader has no date for its promotion. The role's is older, if it has chosen a deposed primary.
+            named_since: if is_named(&details) { role_since(details) } else { answered.end },
+            is_leading: !is_named(&details),
             settled_since: replicas.iter().map(role_since).fold(role_since(described), Ord::max),
             heard: answered.start
                 - millis(described, "last-ok-ping-reply").unwrap_or(Duration::MAX),
@@ -136,6 +144,8 @@ impl SentinelView {
             is_failing_over: is_named(&details)
                 && !is_stuck
                 && state.is_some_and(|state| state != "wait_start"),
+            wants_failover: is_named(&details) && state.is_some(),
+            quorum: details.get("quorum").and_then(|quorum| quorum.parse().ok()).unwrap_or(1),
             chosen: chosen.and_then(address),
             down_after: millis(details, "down-after-milliseconds").unwrap_or(MAX_TRUST),
             replicas: (distinct.len() + unlisted) as u32,
@@ -201,6 +211,12 @@ impl Views {
     pub(super) fn new(mut views: Vec<SentinelView>, expected: SentinelCount) -> Option<Self> {
         let (mut ids, answers) = (HashSet::new(), views.len());
         views.retain(|view| ids.insert(view.id.clone()));
+        // The other sentinels have a promotion from its leader, which has therefore named it for as long.
+        for at in (0..views.len()).filter(|at| views[*at].is_leading).collect::<Vec<_>>() {
+            let follows = |view: &&SentinelView| !view.is_leading && view.epoch == views[at].epoch;
+            let latest = views.iter().filter(follows).map(|view| view.named_since).max();
+            views[at].named_since = latest.unwrap_or(views[at].named_since);
+        }
         let least_sentinels = match expected {
             SentinelCount::InUrl(addresses) => addresses.saturating_sub(answers - views.len()),
             SentinelCount::Seen(sentinels) => sentinels.min(MOST_REMEMBERED),
@@ -237,10 +253,15 @@ impl Views {
         let mut heard: Vec<_> = self.agreeing().map(|view| view.heard).collect();
         heard.sort_unstable_by(|a, b| b.cmp(a));
         let length = self.views.iter().map(SentinelView::trust).min().unwrap_or(MIN_TRUST);
-        match heard.get(self.majority() - 1) {
-            Some(&evidence) => PrimaryStatus::Proven(PrimaryProof::new(evidence, length)),
-            None => PrimaryStatus::Unknown,
-        }
+        let Some(&evidence) = heard.get(self.majority() - 1) else {
+            return PrimaryStatus::Unknown;
+        };
+        // A sentinel votes for any other that asks, so `quorum` that miss the primary are enough for a failover.
+        let quorum = self.views.iter().map(|view| view.quorum).min().unwrap_or(1);
+        let needed = (self.total() + 1).saturating_sub(quorum).max(self.majority());
+        let is_calm = !self.agreeing().any(|view| view.wants_failover);
+        let full_evidence = heard.get(needed - 1).copied().filter(|_| is_calm);
+        PrimaryStatus::Proven(PrimaryProof::new(evidence, length).with_full_evidence(full_evidence))
     }
 
     /// When every proof for an earlier primary has ended. `None` if no majority is known to name this one.
@@ -274,7 +295,11 @@ impl Views {
     }
 
     fn majority(&self) -> usize {
-        self.sentinels().max(self.least_sentinels) / 2 + 1
+        self.total() / 2 + 1
+    }
+
+    fn total(&self) -> usize {
+        self.sentinels().max(self.least_sentinels)
     }
 }
 
@@ -332,6 +357,24 @@ mod tests {
     }
 
     #[test]
+    fn a_full_proof_leaves_fewer_sentinels_than_their_quorum_and_none_that_wants_a_failover() {
+        let full_evidence = |details: &str| {
+            let views = [("a", 100), ("b", 700), ("c", 20_000)].map(|(id, millis)| {
+                view(id, "p", &format!("last-ok-ping-reply={millis} {details}"), &[])
+            });
+            let PrimaryStatus::Proven(proof) = heard(views.into()).status(|_| false) else {
+                panic!("a majority has heard from it");
+            };
+            proof.full_evidence
+        };
+        assert_eq!(
+            ["quorum=1", "quorum=2", "quorum=3"].map(full_evidence),
+            [20_000, 700, 700].map(ago)
+        );
+        assert_eq!(full_evidence("quorum=2 failover-state=wait_start"), BootInstant::BOOT);
+    }
+
+    #[test]
     fn a_sentinel_that_knows_no_other_is_a_majority_only_if_no_other_was_expected() {
         let alone =
             SentinelView { peers: Vec::new(), ..view("a", "p", "last-ok-ping-reply=0", &[]) };
@@ -385,7 +428,7 @@ mod tests {
         let old = "ip=old config-epoch=1 failover-state=reconf_slaves role-reported-time=900000";
         let leader =
             view("a", "new", old, &["ip=new role-reported-time=800 last-ok-ping-reply=50", "ip=r"]);
-        assert_eq!((leader.named_since, leader.heard, leader.replicas), (ago(800), ago(50), 2));
+        assert_eq!((leader.named_since, leader.heard, leader.replicas), (now(), ago(50), 2));
 
         let behind = view("b", "old", "role-reported-time=900000 last-ok-ping-reply=0", &[]);
         let views = heard(vec![behind.clone(), leader.clone()]);
@@ -394,6 +437,18 @@ mod tests {
             view("c", "new", "config-epoch=1 role-reported-time=300 last-ok-ping-reply=0", &[]);
         let end = heard(vec![behind, leader, follower]).end_of_earlier_proofs();
         assert_eq!(end, Some(ago(300) + MAX_TRUST));
+    }
+
+    #[test]
+    fn a_deposed_primary_that_is_chosen_again_is_named_since_then_and_not_since_it_got_its_role() {
+        let leader =
+            view("a", "back", "ip=old config-epoch=2", &["ip=back role-reported-time=7000"]);
+        let follower = |id, down_after: u32| {
+            let details = "config-epoch=2 role-reported-time=100 down-after-milliseconds";
+            view(id, "back", &format!("{details}={down_after}"), &[])
+        };
+        let views = heard(vec![leader, follower("b", 30_000), follower("c", 4000)]);
+        assert_eq!(views.end_of_earlier_proofs(), Some(ago(100) + MAX_TRUST));
     }
 
     #[test]

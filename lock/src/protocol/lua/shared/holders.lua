@@ -130,10 +130,10 @@ end
 
 local function remove_holder(token, entered)
   if value == token then
-    -- A forced unlock of a latch. Its names would otherwise stay for as long as it was to be kept.
+    -- A forced unlock of a latch. Its names and its id would otherwise stay for as long as it was to be kept.
     if token:sub(1, 10) == 'rs1 latch ' then
-      call('DEL', group)
-      if index then call('ZREM', index, group) end
+      call('DEL', group, KEYS[8])
+      if index then call('ZREM', index, group, KEYS[8]) end
     end
     return delete_value()
   end

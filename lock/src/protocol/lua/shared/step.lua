@@ -4,15 +4,15 @@
 --   join  starts to wait; sent once for a token
 --   poll  goes on waiting
 -- Unless such a script grants a lease, it returns {state, milliseconds until the holder runs out, a
--- holder, rank among the waiters or -1, the channel on which the waiter will be told or ''}.
+-- holder, rank among the waiters or -1, the channel on which the waiter will be told or '', an id or ''}.
 
 local token, ms, channel, step = own_token, tonumber(ARGV[2]), ARGV[3], ARGV[4]
 
 -- `set` is where the token waits, if it does.
-local function reply(state, set, left)
+local function reply(state, set, left, id)
   left = left or time_left()
   local rank = set and step ~= 'try' and call('ZRANK', set, token) or -1
-  return { left == -1 and 'data' or state, left, some_holder(), rank, channel }
+  return { left == -1 and 'data' or state, left, some_holder(), rank, channel, id or '' }
 end
 
 -- The token's heartbeat. Once a second, it clears away the dead at the heads of the sets and right
