@@ -11,6 +11,11 @@ pub fn store() -> Result<redis::Connection> {
     Ok(redis::Client::open(url)?.get_connection()?)
 }
 
+/// The day that a batch job is for: the program's argument, which a scheduler would make with `date -u +%F`.
+pub fn day() -> String {
+    env::args().nth(1).unwrap_or_else(|| "2027-01-01".to_owned())
+}
+
 /// The part that this process plays, if [`start_copies`] started it.
 pub fn role() -> Option<String> {
     env::var("EXAMPLE_ROLE").ok()

@@ -16,32 +16,29 @@ const ROWS_PER_PARTITION: u64 = 100;
 /// The first process to work on each of these is killed.
 const FATAL_PARTITIONS: [u64; 2] = [300, 600];
 
-const ATTEMPTS: &str = "example:attempts";
-const SUMS: &str = "example:sums";
-
 // The coordination is these three functions.
 
-#[redis_synchronized(key = "lock:partition:{id}", once = "24h", ttl = 3, wait = wait)]
-fn run_partition(store: &mut Connection, id: u64, wait: Option<Duration>) -> Result<()> {
-    sum_rows(store, id)
+#[redis_synchronized(key = "lock:partition:{day}:{id}", once = "48h", ttl = 3, wait = wait)]
+fn run_partition(store: &mut Connection, day: &str, id: u64, wait: Option<Duration>) -> Result<()> {
+    sum_rows(store, day, id)
 }
 
-#[redis_synchronized(key = "lock:merge", once = "24h")]
-fn run_merge(store: &mut Connection) -> Result<()> {
-    add_sums(store)
+#[redis_synchronized(key = "lock:merge:{day}", once = "48h")]
+fn run_merge(store: &mut Connection, day: &str) -> Result<()> {
+    add_sums(store, day)
 }
 
-fn work(store: &mut Connection) -> Result<()> {
+fn work(store: &mut Connection, day: &str) -> Result<()> {
     // The first pass takes what is free. What is busy or fails here comes up again in the second.
-    (0..PARTITIONS).for_each(|id| drop(run_partition(store, id, Some(Duration::ZERO))));
+    (0..PARTITIONS).for_each(|id| drop(run_partition(store, day, id, Some(Duration::ZERO))));
     // The second waits for each partition to be done, and runs it if its holder has died.
-    (0..PARTITIONS).try_for_each(|id| run_partition(store, id, None))?;
-    run_merge(store)
+    (0..PARTITIONS).try_for_each(|id| run_partition(store, day, id, None))?;
+    run_merge(store, day)
 }
 
 /// It is safe to repeat, since it overwrites its result.
-fn sum_rows(store: &mut Connection, id: u64) -> Result<()> {
-    let attempt: u32 = store.hincr(ATTEMPTS, id, 1)?;
+fn sum_rows(store: &mut Connection, day: &str, id: u64) -> Result<()> {
+    let attempt: u32 = store.hincr(format!("example:attempts:{day}"), id, 1)?;
     thread::sleep(Duration::from_millis(1)); // stands for reading the rows
     if attempt == 1 && FATAL_PARTITIONS.contains(&id) {
         println!("{} gets kill -9 in partition {id}", process::id());
@@ -51,11 +48,11 @@ fn sum_rows(store: &mut Connection, id: u64) -> Result<()> {
         println!("{} redoes partition {id}", process::id());
     }
     let rows = id * ROWS_PER_PARTITION..(id + 1) * ROWS_PER_PARTITION;
-    Ok(store.hset(SUMS, id, rows.sum::<u64>())?)
+    Ok(store.hset(format!("example:sums:{day}"), id, rows.sum::<u64>())?)
 }
 
-fn add_sums(store: &mut Connection) -> Result<()> {
-    let sums: Vec<u64> = store.hvals(SUMS)?;
+fn add_sums(store: &mut Connection, day: &str) -> Result<()> {
+    let sums: Vec<u64> = store.hvals(format!("example:sums:{day}"))?;
     let total: u64 = sums.iter().sum();
     println!("{} merges {} partitions: total {total}", process::id(), sums.len());
     Ok(())
@@ -63,7 +60,7 @@ fn add_sums(store: &mut Connection) -> Result<()> {
 
 fn main() -> Result<()> {
     if demo::role().is_some() {
-        return work(&mut demo::store()?);
+        return work(&mut demo::store()?, &demo::day());
     }
     println!("{PROCESSES} processes share {PARTITIONS} partitions");
     let mut killed = 0;

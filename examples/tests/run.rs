@@ -9,6 +9,8 @@ use std::process::Command;
 use kit::{Admin, Process, Server};
 use rustix::process::Signal;
 
+const NIGHTS: [&str; 2] = ["2027-01-01", "2027-01-02"];
+
 fn command(program: &str, server: &Server) -> Command {
     let mut command = Command::new(program);
     command.env("REDIS_URL", server.url()).env_remove("REDIS_LOCK_URL");
@@ -44,9 +46,19 @@ fn transfers_keep_the_total() {
 }
 
 #[test]
-fn the_nightly_job_runs_once() {
-    let output = output(env!("CARGO_BIN_EXE_nightly"), &[]);
-    assert_eq!((output.matches("sends").count(), output.matches("skips").count()), (1, 2));
+fn the_nightly_job_starts_once_on_each_night_though_its_host_is_killed() {
+    let (server, program) = (Server::start(), env!("CARGO_BIN_EXE_nightly"));
+    let count = |day| {
+        let output = output_on(&server, program, &[day]);
+        (output.matches("sends").count(), output.matches("skips").count())
+    };
+    assert_eq!(count("2026-12-31"), (1, 2));
+    for day in NIGHTS {
+        let host = Process::spawn(command(program, &server).arg(day).env("EXAMPLE_ROLE", "host"));
+        assert!(host.reply().ends_with(&format!("sends the report of {day}")));
+        host.kill();
+        assert_eq!(count(day), (0, 3));
+    }
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod hosted;
 mod limits;
 mod manual;
 mod memory;
+mod nights;
 mod options;
 mod process;
 mod relay;
@@ -23,6 +24,7 @@ pub use deployment::{Certificates, Deployment, Network, SlotMove, Stall, Topolog
 pub use hosted::{Service, StandIn};
 pub use limits::{forbid_new_descriptors, forbid_new_threads};
 pub use memory::query_memory;
+pub use nights::Night;
 pub use options::or_all;
 pub use process::Process;
 pub use redis_synchronized::testing::Server;

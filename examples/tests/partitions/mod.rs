@@ -44,16 +44,21 @@ fn who_said(output: &str, words: &str) -> Vec<u32> {
 }
 
 #[test]
-fn each_partition_is_marked_once_and_one_process_merges_though_two_are_killed() {
+fn on_each_night_each_partition_is_marked_once_and_one_process_merges_though_two_are_killed() {
     let server = Server::start();
-    let monitor = Monitor::start(&server);
-    let output = crate::output_on(&server, env!("CARGO_BIN_EXE_partitions"), &[]);
+    crate::NIGHTS.into_iter().for_each(|day| run_night(&server, day));
+}
+
+fn run_night(server: &Server, day: &str) {
+    let (monitor, merge) = (Monitor::start(server), format!("lock:merge:{day}"));
+    let partition = |id: u32| format!("lock:partition:{day}:{id}");
+    let output = crate::output_on(server, env!("CARGO_BIN_EXE_partitions"), &[day]);
     assert!(output.ends_with("2 were killed, and 2 finished\n"), "{output}");
 
     // A mark names who made it and when. So only a request that is sent again writes the same one twice.
     let mut marks = BTreeMap::new();
-    for (key, value) in monitor.sets(&server) {
-        if key == "lock:merge" {
+    for (key, value) in monitor.sets(server) {
+        if key == merge {
             assert!(marks.len() >= 1000, "the merge began after {} marks", marks.len());
         }
         if let Some(mark) = marks.get(&key) {
@@ -62,24 +67,24 @@ fn each_partition_is_marked_once_and_one_process_merges_though_two_are_killed() 
             marks.insert(key, value);
         }
     }
-    let partitions = (0..1000).map(|id| format!("lock:partition:{id}"));
-    let jobs: BTreeSet<_> = partitions.chain(["lock:merge".to_owned()]).collect();
+    let jobs: BTreeSet<_> = (0..1000).map(partition).chain([merge.clone()]).collect();
     assert_eq!(marks.into_keys().collect::<BTreeSet<_>>(), jobs);
 
-    let mut attempts: BTreeMap<u32, u32> = server.query(&["HGETALL", "example:attempts"]);
+    let mut attempts: BTreeMap<u32, u32> =
+        server.query(&["HGETALL", &format!("example:attempts:{day}")]);
     assert_eq!(attempts.len(), 1000);
     attempts.retain(|_, attempts| *attempts != 1);
     assert_eq!(attempts, BTreeMap::from([(300, 2), (600, 2)]));
 
     let client = server.client();
-    let marked_by = |key| {
+    let marked_by = |key: String| {
         let status = client.status(key).unwrap();
         assert!(matches!(status.state, State::Done { .. }), "{status:?}");
         [status.holders[0].party.pid]
     };
-    assert_eq!(who_said(&output, "redoes partition 300"), marked_by("lock:partition:300"));
-    assert_eq!(who_said(&output, "redoes partition 600"), marked_by("lock:partition:600"));
-    assert_eq!(who_said(&output, "merges"), marked_by("lock:merge"));
+    assert_eq!(who_said(&output, "redoes partition 300"), marked_by(partition(300)));
+    assert_eq!(who_said(&output, "redoes partition 600"), marked_by(partition(600)));
+    assert_eq!(who_said(&output, "merges"), marked_by(merge));
     // The sum of the rows from 0 to 99,999.
     assert!(output.contains("merges 1000 partitions: total 4999950000\n"), "{output}");
 }

@@ -9,6 +9,7 @@ mod limits;
 mod login;
 mod once;
 mod outages;
+mod recipes;
 mod run;
 mod states;
 mod stopping;
