@@ -46,7 +46,7 @@ pub(crate) fn run(config: &ClientConfig) {
     }));
     let context = &Context {
         config,
-        journal: Journal::create(&config.journal),
+        journal: Journal::open(&config.journal),
         serial: AtomicU64::new(0),
         stopping: AtomicBool::new(false),
     };

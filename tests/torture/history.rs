@@ -134,6 +134,13 @@ pub(crate) enum GateStep {
     Led,
 }
 
+/// A write that outlasts its lease, and a call that has made it, or has found that it is not there.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct LastingWrite {
+    pub(crate) name: String,
+    pub(crate) call: Span,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Fault {
     pub(crate) what: FaultKind,
@@ -178,7 +185,11 @@ pub(crate) enum Overlap {
 pub(crate) struct History {
     pub(crate) holds: Vec<Hold>,
     pub(crate) gate_events: Vec<GateEvent>,
+    pub(crate) confirmed: Vec<LastingWrite>,
+    pub(crate) missed: Vec<LastingWrite>,
     pub(crate) faults: Vec<Fault>,
+    /// Whether failovers are behind a plain URL.
+    pub(crate) is_behind_name: bool,
     /// For how long clients trust a lease that a replica has not confirmed.
     pub(crate) trust: Duration,
     /// When a client, or else a primary, was not running: paused, or starved of CPU or disk.
@@ -194,6 +205,8 @@ pub(crate) struct History {
 pub(crate) enum Entry {
     Hold(u64, Box<Hold>),
     Gate(GateEvent),
+    Confirmed(LastingWrite),
+    Missed(LastingWrite),
     Stall(Option<usize>, Span),
     Complaint(String),
 }
@@ -202,9 +215,9 @@ pub(crate) enum Entry {
 pub(crate) struct Journal(File);
 
 impl Journal {
-    pub(crate) fn create(path: &Path) -> Self {
-        let file = File::options().create_new(true).append(true).open(path);
-        Self(file.expect("cannot create the journal"))
+    pub(crate) fn open(path: &Path) -> Self {
+        let file = File::options().create(true).append(true).open(path);
+        Self(file.expect("cannot open the journal"))
     }
 
     pub(crate) fn write(&self, entry: &Entry) {
@@ -247,6 +260,8 @@ impl History {
                 match serde_json::from_str(line).expect("a journal is corrupt") {
                     Entry::Hold(number, hold) => drop(holds.insert(number, *hold)),
                     Entry::Gate(event) => self.gate_events.push(event),
+                    Entry::Confirmed(write) => self.confirmed.push(write),
+                    Entry::Missed(write) => self.missed.push(write),
                     Entry::Stall(client, span) => self.stalls.push((client, span)),
                     Entry::Complaint(text) => self.complaints.push(text),
                 }

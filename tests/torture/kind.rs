@@ -62,6 +62,11 @@ impl Kind {
         )
     }
 
+    /// Whether new processes take it too, as a scheduler starts them.
+    pub(crate) fn is_for_batches(self) -> bool {
+        matches!(self, Self::MinHold | Self::Once | Self::Latch | Self::Barrier)
+    }
+
     /// Whether one process holds it with a long `ttl`, while the others only try it.
     pub(crate) fn is_long(self) -> bool {
         matches!(self, Self::Continuous | Self::Intermittent)

@@ -3,6 +3,7 @@
 //!
 //! The seed fixes which faults and sections are drawn, not how the processes interleave.
 
+mod batch;
 mod check;
 mod client;
 mod gate;
@@ -60,12 +61,19 @@ struct Options {
     /// Be one of the processes under test, with this configuration
     #[arg(long, hide = true)]
     client: Option<String>,
+    /// Make this one call of a batch job
+    #[arg(long, hide = true)]
+    call: Option<String>,
 }
 
 fn main() -> ExitCode {
     let options = Options::parse();
     if let Some(config) = options.client {
         client::run(&serde_json::from_str(&config).expect("bad config"));
+        return ExitCode::SUCCESS;
+    }
+    if let Some(call) = options.call {
+        serde_json::from_str::<batch::Call>(&call).expect("bad call").run();
         return ExitCode::SUCCESS;
     }
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));

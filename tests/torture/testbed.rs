@@ -1,9 +1,10 @@
 //! The servers, relays and client processes of one run.
 
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::{env, thread};
 
 use kit::{Admin, CacheLoad, Deployment, Network, Process, Server, Wait};
@@ -11,10 +12,11 @@ use parking_lot::Mutex;
 use redis::{Connection, InfoDict};
 use redis_synchronized::Client;
 
+use crate::batch::{self, Scheduler};
 use crate::client::ClientConfig;
 use crate::history::{Fault, History, Journal};
 use crate::host::ClientHost;
-use crate::kind::{Kind, TTL};
+use crate::kind::{Kind, PARTIES, TTL};
 use crate::setup::{Setup, Target};
 use crate::store;
 
@@ -60,12 +62,13 @@ impl Testbed {
     pub(crate) fn run(self, nemesis: impl FnOnce(&Self) -> Vec<Fault>) -> History {
         let faults = self.watch_servers(|| {
             self.start_clients();
-            let faults = nemesis(&self);
+            let faults = self.with_batch_calls(|| nemesis(&self));
             self.stop_clients();
             faults
         });
         let mut history = History {
             faults,
+            is_behind_name: self.setup.target == Target::Named,
             trust: self.setup.trust(),
             counters: store::counters(&self.store),
             complaints: self.complaints.into_inner(),
@@ -81,6 +84,31 @@ impl Testbed {
             assert_eq!(self.with_process(client, Process::reply), "ready");
         }
         self.await_grant("");
+    }
+
+    /// Runs `work`, while the last hosts make batch calls beside their clients.
+    fn with_batch_calls<T>(&self, work: impl FnOnce() -> T) -> T {
+        let stopping = &AtomicBool::new(false);
+        thread::scope(|scope| {
+            for (party, host) in (0..PARTIES).zip(self.hosts.iter().rev()) {
+                let scheduler = Scheduler {
+                    party,
+                    kinds: self
+                        .kinds
+                        .iter()
+                        .copied()
+                        .filter(|kind| kind.is_for_batches())
+                        .collect(),
+                    url: host.url(&self.deployment, &self.setup.query()),
+                    journal: self.dir.join(format!("batch-{party}")),
+                };
+                let rng = fastrand::Rng::with_seed(self.seed + u64::from(party));
+                scope.spawn(move || scheduler.run(rng, stopping));
+            }
+            let result = panic::catch_unwind(AssertUnwindSafe(work));
+            stopping.store(true, SeqCst);
+            result.unwrap_or_else(|payload| panic::resume_unwind(payload))
+        })
     }
 
     /// Waits until a new client, which no fault befalls, can lock on the primary that owns `key`.
@@ -123,7 +151,7 @@ impl Testbed {
     /// Runs `work`, and meanwhile records when a primary is slow to answer. A slow replica is no
     /// cause for a loss.
     fn watch_servers<T>(&self, work: impl FnOnce() -> T) -> T {
-        let journal = &Journal::create(&self.dir.join("servers"));
+        let journal = &Journal::open(&self.dir.join("servers"));
         thread::scope(|scope| {
             // Dropped when `work` ends, even by a panic.
             let working = Arc::new(());
@@ -157,6 +185,7 @@ impl Testbed {
         for server in self.deployment.primaries() {
             // On a cache they have no expiry, and are in the index instead.
             let is_left = |key: &String| match self.load {
+                _ if key.contains(batch::PREFIX) => false,
                 Some(_) => {
                     !["fence", ":~index:", CacheLoad::PREFIX].iter().any(|it| key.contains(it))
                 }

@@ -10,6 +10,8 @@ use crate::nemesis::FaultKind;
 pub(crate) struct Totals {
     sections: usize,
     losses: usize,
+    /// Starts and successes of jobs, and counts of latches, each by a new process.
+    batch_writes: usize,
     faults: usize,
     failovers: usize,
     /// How often a lock was held from before a failover until after it.
@@ -26,6 +28,7 @@ impl Totals {
         let History { holds, faults, .. } = history;
         self.sections += holds.len() + history.passes().count();
         self.losses += holds.iter().filter(|hold| hold.is_lost()).count();
+        self.batch_writes += history.confirmed.len();
         self.faults += faults.len();
         for failover in faults.iter().filter(|fault| fault.failover) {
             let spans = holds.iter().filter_map(Hold::span);
@@ -47,7 +50,8 @@ impl Totals {
 
 impl fmt::Display for Totals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} sections ({} lost), {} faults, ", self.sections, self.losses, self.faults)?;
+        write!(f, "{} sections ({} lost), ", self.sections, self.losses)?;
+        write!(f, "{} writes of batch jobs, {} faults, ", self.batch_writes, self.faults)?;
         write!(f, "{} failovers ({} holds lasted through one), ", self.failovers, self.survivals)?;
         write!(f, "{} restarts, {} needless losses, ", self.restarts, self.needless_losses)?;
         write!(

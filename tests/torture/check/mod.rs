@@ -2,6 +2,7 @@
 
 mod exclusion;
 mod gates;
+mod lasting;
 mod loss;
 mod outage;
 #[cfg(test)]
@@ -23,6 +24,8 @@ pub(crate) enum Breach {
     PassedEarly,
     /// A round of a barrier had more than one.
     ExtraLeader,
+    /// A `min_hold` job ran twice, a `once` job ran after a confirmed success, or a latch lost a count.
+    Forgotten,
     FenceDidNotRise,
     LostUpdate,
     LostNotification,
@@ -80,6 +83,7 @@ pub(crate) fn judge(history: &History) -> Verdict {
     }
     let found = &mut verdict.violations;
     found.extend(gates::check(history));
+    found.extend(lasting::check(history));
     let judge = |hold| loss::check(hold, history).map(|breach| breach.by(hold));
     found.extend(history.holds.iter().filter_map(judge));
     let counters = history.counters.iter();

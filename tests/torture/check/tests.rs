@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::Breach::{self, *};
 use crate::history::{
-    Effect, End, Fault, GateEvent, GateStep, History, Hold, Mode, Outcome, Overlap as Allowed,
+    Effect, End, Fault, GateEvent, GateStep, History, Hold, LastingWrite, Mode, Outcome,
+    Overlap as Allowed,
 };
 use crate::kind::{Kind, TTL};
 use crate::nemesis::FaultKind;
@@ -344,4 +345,25 @@ fn lost_updates_and_complaints_count() {
         ..History::default()
     };
     assert_eq!(breaches(&history), [LostUpdate, Complaint]);
+}
+
+#[test]
+fn a_confirmed_write_is_missed_only_after_lost_data_or_a_second_fault() {
+    let write = |from| vec![LastingWrite { name: "job".into(), call: at(from)..at(from + 10) }];
+    let judge = |confirmed, missed, fault: Fault| {
+        breaches(&History {
+            confirmed: write(confirmed),
+            missed: write(missed),
+            ..history(&[], &[fault])
+        })
+    };
+    let lagging = || promotion(Allowed::Never);
+    assert_eq!(judge(0, 5, lagging()), [], "the calls overlap");
+    assert_eq!(judge(0, 5000, lagging()), [Forgotten], "the replica had it");
+    assert_eq!(judge(2000, 2500, lagging()), [Forgotten], "it is missed before the promotion");
+    assert_eq!(judge(2000, 5000, lagging()), []);
+    assert_eq!(judge(2000, 5000, Fault { what: FaultKind::Partition, ..lagging() }), [Forgotten]);
+
+    let wipe = || fault(1000, 1100, Effect::Wiped { grace: at(2000) });
+    assert_eq!((judge(0, 5000, wipe()), judge(4000, 5000, wipe())), (vec![], vec![Forgotten]));
 }

@@ -58,7 +58,10 @@ impl Nemesis<'_> {
         let replicas = deployment.replicas_of(primary);
         let mut clients: Vec<_> = hosts.iter().collect();
         self.rng.shuffle(&mut clients);
-        let (with_primary, with_majority) = clients.split_at(self.rng.usize(1..hosts.len()));
+        // Clients that still reach both sides can get a primary proof for the minority's primary.
+        clients.truncate(if self.rng.bool() { 0 } else { hosts.len() });
+        let (with_primary, with_majority) =
+            clients.split_at(self.rng.usize(1..hosts.len()).min(clients.len()));
 
         let start = now();
         let minority = network.isolate(deployment, primary);

@@ -53,7 +53,7 @@ pub(crate) enum FaultKind {
     PromoteLagging,
     /// Every replica falls behind while the primary grants, and then the primary dies
     KillPrimaryAhead,
-    /// The primary is cut off with a minority and some clients, and the majority fails over
+    /// The primary is cut off with a minority and perhaps some clients, and the majority fails over
     Partition,
 }
 
