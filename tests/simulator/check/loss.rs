@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Finding;
+use super::overlap::GRANT_TAKES;
 use crate::history::{DataLoss, Hold, Promoter, Promotion};
 use crate::runtime;
 use crate::setup::{CLIENT_HOSTS, Deployment, SENTINELS};
@@ -86,10 +87,11 @@ pub(super) fn judge(world: &World, hold: &Hold) -> Option<Finding> {
         history.promotions.iter().map(|it| it.at).chain(history.name_moves.iter().map(|it| it.at));
     let may_have_had_it =
         |server| server == hold.granted_on || setup.deployment == Deployment::Quorum;
+    let grant_takes = if setup.replicas > 0 { GRANT_TAKES } else { TICK };
     let wiped = history
         .data_losses
         .iter()
-        .filter(|it| may_have_had_it(it.server) && it.at + TICK > hold.granted);
+        .filter(|it| may_have_had_it(it.server) && it.at + grant_takes > hold.granted);
     if moved.chain(wiped.map(|it| it.at)).any(|at| at < *lost) {
         return None;
     }

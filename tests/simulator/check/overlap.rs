@@ -17,7 +17,7 @@ const SUCCESSOR_COUNTS: Duration = Duration::from_secs(25);
 /// A holder learns within this time that its name has moved.
 const NAME_CHECKED_WITHIN: Duration = Duration::from_secs(8);
 /// A grant can be this much older than its holder's entry, since replicas are waited for.
-const GRANT_TAKES: Duration = Duration::from_millis(600);
+pub(super) const GRANT_TAKES: Duration = Duration::from_millis(600);
 /// A holder that can reach Redis learns of lost data within this time.
 const TIME_TO_NOTICE: Duration = Duration::from_secs(2);
 
