@@ -128,8 +128,9 @@ fn stall(site: &Site, count: usize) -> String {
     primaries.iter().for_each(|primary| primary.resume());
     sleep(11 * SECOND);
     let load = Load::of(&primaries).beyond(before, count as f64);
-    let lost = guards.iter().filter(|guard| !guard.is_held()).count();
-    format!("{lost} lost, {:.1} dials each in 14 s", load.dials)
+    let losses = Vec::from_iter(guards.into_iter().filter_map(|guard| guard.unlock().err()));
+    let first = losses.first().map(|loss| format!(" ({loss})")).unwrap_or_default();
+    format!("{} lost{first}, {:.1} dials each in 14 s", losses.len(), load.dials)
 }
 
 /// Starts `wait` on a thread for each of `clients`, and ends those when it is dropped.

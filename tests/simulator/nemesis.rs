@@ -19,6 +19,8 @@ enum Fault {
     CutReplica,
     /// The holder, from some of the servers and sentinels.
     CutHolder,
+    /// The primary alone, from some of the other servers and sentinels.
+    CutPrimary,
     /// All hosts, into two sides.
     Partition,
     Freeze,
@@ -118,7 +120,9 @@ fn start_one_fault(world: &mut World) -> Duration {
         }
     }
     use Fault::*;
-    let faults = [CutLink, CutReplica, Partition, Partition, Partition, Freeze, Crash, FailOver];
+    let faults = [
+        CutLink, CutReplica, CutPrimary, CutPrimary, Partition, Partition, Freeze, Crash, FailOver,
+    ];
     let (fault, delay) = (faults[world.rng.usize(..faults.len())], world.random_time(3.0, 10.0));
     world::after(delay, move |world| inflict(world, fault));
     keep_restarting_callers(world);
@@ -176,6 +180,13 @@ fn inflict(world: &mut World, fault: Fault) {
             let others = hosts.iter().filter(|host| !matches!(host, Host::Client(_)));
             let others: Vec<_> = others.copied().filter(|_| is_total || world.rng.bool()).collect();
             cut(world, &[Host::Client(holder)], &others, length);
+        }
+        Fault::CutPrimary => {
+            let is_peer =
+                |host: &Host| *host != Host::Server(primary) && !matches!(host, Host::Client(_));
+            let peers = hosts.iter().copied().filter(|host| is_peer(host) && world.rng.bool());
+            let peers = Vec::from_iter(peers);
+            cut(world, &[Host::Server(primary)], &peers, length);
         }
         Fault::Partition => {
             // Often the clients reach both sides, as they do from another network.

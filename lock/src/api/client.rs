@@ -115,7 +115,7 @@ impl Client {
     /// # Errors
     /// Why Redis gave no answer. A page that fails ends its server's part of the listing.
     pub fn list(&self, prefix: &str) -> Result<Listing, Error> {
-        Ok(Listing::new(self.shared()?, prefix))
+        Listing::new(self.shared()?, prefix)
     }
 
     /// Removes the holders that `seen` lists, or its `min_hold`, its done mark or its latch, and serves the

@@ -7,12 +7,13 @@ use std::time::Duration;
 use super::error::Error;
 use crate::sys::{self, BootInstant};
 
-/// Pauses that double up to a cap, or that stay the same.
+/// Pauses that double up to a cap, or that stay the same. Each is jittered, since many callers, or a whole
+/// fleet, may fail at the same instant.
 #[derive(Clone, Copy)]
 pub(crate) enum Backoff {
-    /// For background work. A client has one such retry for each server, so it needs no jitter.
+    /// For background work. No pause is longer than this.
     Fixed(Duration),
-    /// For callers, of which many may fail at the same instant. Each pause is jittered.
+    /// For callers.
     Exponential { next: Duration, cap: Duration },
 }
 
@@ -44,7 +45,7 @@ impl Backoff {
     pub(crate) fn pause(&mut self) -> Duration {
         let step = self.step();
         match *self {
-            Self::Fixed(_) => step,
+            Self::Fixed(_) => step.mul_f32(0.8 + 0.2 * fastrand::f32()),
             Self::Exponential { cap, .. } if step < cap => {
                 step.mul_f32(0.8 + 0.4 * fastrand::f32())
             }

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
-use redis::{Value, cmd};
+use redis::{InfoDict, Value, cmd};
 
 use super::authenticator::Authenticator;
 use super::cluster_view::ClusterView;
@@ -44,6 +44,14 @@ impl Access {
             dial_time,
         })
     }
+}
+
+/// What a new connection asks the server.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Greeting {
+    Full,
+    /// Only which run it is, unless that is a new one. All of `INFO` costs the server more than the rest of a dial.
+    RunOnly,
 }
 
 /// The source of every connection to one address, and of what is known of the server there.
@@ -95,7 +103,11 @@ impl Dialer {
 
     /// Opens a connection, and says which run of the server it leads to. The login and the question
     /// go in one write.
-    pub(super) fn dial(&self, deadline: BootInstant) -> Result<(Connection, Run), Error> {
+    pub(super) fn dial(
+        &self,
+        greeting: Greeting,
+        deadline: BootInstant,
+    ) -> Result<(Connection, Run), Error> {
         let auth = self.authenticator.for_new_connection(deadline);
         let earlier_id = self.server_info().last_connection_id;
         let start = BootInstant::now();
@@ -113,7 +125,8 @@ impl Dialer {
             // `CLUSTER MYID` is shorter, but would be one more permission that a user needs.
             connection.push(cmd("CLUSTER").arg("NODES"));
         }
-        connection.push(&cmd("INFO"));
+        let known = self.server_info().known_run().filter(|_| greeting == Greeting::RunOnly);
+        connection.push(cmd("INFO").arg(known.as_ref().map(|_| "server")));
 
         // A server that turns a connection away says why once, and hangs up. So each reply is
         // looked at before the next is read.
@@ -136,6 +149,13 @@ impl Dialer {
                 Err(error) if error.is_transient() => identified = Err(error),
                 nodes => self.check_cluster_node(id, nodes)?,
             }
+        }
+        if let Some((run_id, run)) = known {
+            let info = self.read_reply(&mut connection, deadline)?.and_then(decode::<InfoDict>);
+            if info.is_ok_and(|info| info.get("run_id") == Some(run_id)) {
+                return identified.map(|()| (connection, run));
+            }
+            connection.push(&cmd("INFO"));
         }
         let distance =
             if connection.stream().is_local() { Distance::Local } else { Distance::Remote };
@@ -235,7 +255,7 @@ impl Dialer {
         }
     }
 
-    pub(super) fn timeout_error(&self) -> Error {
+    pub(crate) fn timeout_error(&self) -> Error {
         self.io_error(&io::ErrorKind::TimedOut.into())
     }
 }

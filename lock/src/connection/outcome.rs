@@ -43,7 +43,7 @@ impl Failure {
         Self { error, delivery }
     }
 
-    pub(super) fn not_executed(error: Error) -> Self {
+    pub(crate) fn not_executed(error: Error) -> Self {
         Self::new(error, Delivery::NotExecuted)
     }
 

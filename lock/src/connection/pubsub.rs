@@ -6,6 +6,7 @@ use std::sync::Arc;
 use redis::{Msg, Value, cmd};
 
 use super::authenticator::{Authenticator, Generation};
+use super::dialer::Greeting;
 use super::node::Node;
 use super::resp::Connection;
 use crate::base::Error;
@@ -46,7 +47,7 @@ impl PubSub {
         let authenticator = Arc::clone(&node.dialer.authenticator);
         let login = authenticator.generation();
         let (mut connection, run) =
-            node.dialer.dial(deadline).map_err(SubscribeError::Unreachable)?;
+            node.dialer.dial(Greeting::Full, deadline).map_err(SubscribeError::Unreachable)?;
         connection.push(cmd("SUBSCRIBE").arg(channel));
         match connection.exchange(1, deadline).as_deref() {
             Ok([Value::ServerError(_)]) => Err(SubscribeError::Refused),

@@ -7,13 +7,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::authenticator::{Authenticator, IdleConnections};
+use super::dialer::Greeting;
 use super::slot::{ConnectionSlot, SlotManager};
 use crate::base::Error;
 use crate::safety::Run;
 use crate::sys::{Background, BootInstant};
 
 /// Handshakes are what a struggling server can afford least, so there are only this many.
-const RESERVED_CONNECTIONS: usize = 3;
+const RESERVED_CONNECTIONS: usize = 4;
 /// The pause after a dial in the background, for a server that takes no more connections.
 const BACKGROUND_DIAL_PAUSE: Duration = Duration::from_secs(3);
 
@@ -47,18 +48,22 @@ impl ReservedConnections {
         matches!(self.0.lock().idle.last(), Some(ConnectionSlot::Open { .. }))
     }
 
+    pub(super) fn close(&self) {
+        self.0.lock().idle.fill_with(ConnectionSlot::default);
+    }
+
     /// Opens one for later requests, if a thread can be had. When the server turns slow, there may be
     /// time for a renewal, but not for a dial before it.
     pub(super) fn dial_in_background(&self, manager: &Arc<SlotManager>) {
         let (mut slots, timeout) = (self.0.lock(), manager.dialer.config.timeout);
-        if !slots.next_background_dial.has_passed() {
+        if !slots.next_background_dial.has_passed() || manager.is_backing_off() {
             return;
         }
         slots.next_background_dial = BootInstant::after(timeout + BACKGROUND_DIAL_PAUSE);
         drop(slots);
         let (reserved, manager) = (self.clone(), Arc::clone(manager));
         let _no_thread = Background::Worker.spawn(move || {
-            if let Ok(open) = manager.dial(BootInstant::after(timeout)) {
+            if let Ok(open) = manager.dial(Greeting::Full, BootInstant::after(timeout)) {
                 reserved.fill(open, &manager);
             }
         });
@@ -74,7 +79,7 @@ impl ReservedConnections {
         let old = self.0.lock().idle.last_mut().map(mem::take);
         let was_open = matches!(old, Some(ConnectionSlot::Open { .. }));
         drop(old);
-        let open = manager.dial(deadline)?;
+        let open = manager.dial(Greeting::RunOnly, deadline)?;
         let ConnectionSlot::Open { run, .. } = open else { unreachable!("a dial fills its slot") };
         if was_open {
             self.fill(open, manager);

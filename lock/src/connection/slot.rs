@@ -1,7 +1,8 @@
 //! Opens the connections to one server, and judges whether one can still be used.
 //!
 //! When one connection to a server fails, the others have probably failed too, and trying each in
-//! turn would use up a lease. So a failure *retires* all that have not worked since.
+//! turn would use up a lease. So a failure *retires* all that have not worked since. The exception is the
+//! connection for renewals after another's timeout. The server may only be slow, and then has no time for a dial.
 
 use std::io;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::authenticator::Generation;
-use super::dialer::Dialer;
+use super::dialer::{Dialer, Greeting};
 use super::resp::Connection;
 use crate::base::{Backoff, Error};
 use crate::safety::Run;
@@ -75,18 +76,25 @@ pub(super) struct SlotManager {
     pub(super) dialer: Arc<Dialer>,
     /// A connection that has not worked since then is not used again.
     retired_at: LatestInstant,
+    /// The same for a timeout, which does not count against the connection for renewals.
+    timed_out_at: LatestInstant,
     /// Rises with each timeout over TLS, and falls with each answer.
     recent_timeouts: AtomicU32,
 }
 
 impl SlotManager {
     pub(super) fn new(dialer: Arc<Dialer>) -> Self {
-        Self { dialer, retired_at: LatestInstant::default(), recent_timeouts: AtomicU32::new(0) }
+        let [retired_at, timed_out_at] = Default::default();
+        Self { dialer, retired_at, timed_out_at, recent_timeouts: AtomicU32::new(0) }
     }
 
-    pub(super) fn dial(&self, deadline: BootInstant) -> Result<ConnectionSlot, Error> {
+    pub(super) fn dial(
+        &self,
+        greeting: Greeting,
+        deadline: BootInstant,
+    ) -> Result<ConnectionSlot, Error> {
         let login = self.dialer.authenticator.generation();
-        let (connection, run) = self.dialer.dial(deadline)?;
+        let (connection, run) = self.dialer.dial(greeting, deadline)?;
         let (dialer, last_worked) = (Arc::clone(&self.dialer), BootInstant::now());
         Ok(ConnectionSlot::Open { connection, dialer, run, last_worked, login })
     }
@@ -99,20 +107,26 @@ impl SlotManager {
         let longest_pause: Duration = steps.take(self.recent_timeouts.load(Relaxed) as usize).sum();
         sys::sleep(longest_pause.mul_f32(fastrand::f32()));
         let deadline = BootInstant::after(timeout + longest_pause);
-        let dialed = self.dial(deadline);
+        let dialed = self.dial(Greeting::Full, deadline);
         if deadline.has_passed() {
             self.count_timeout();
         }
         dialed
     }
 
-    /// Whether dials are [backing off](Self::dial_after_backoff).
+    /// Whether dials are [backing off](Self::dial_after_backoff). Then the pool makes one at a time, and no
+    /// other is made but for a renewal or a primary proof, on which leases depend.
     pub(super) fn is_backing_off(&self) -> bool {
         self.recent_timeouts.load(Relaxed) > 0
     }
 
     /// Whether `slot` leads to this server, is not retired, and is still up. If not, it is to be closed.
     pub(super) fn is_usable(&self, slot: &mut ConnectionSlot) -> bool {
+        self.may_work(slot) && slot.has_worked_since(self.timed_out_at.get())
+    }
+
+    /// [`is_usable`](Self::is_usable), though another connection has timed out since.
+    pub(super) fn may_work(&self, slot: &mut ConnectionSlot) -> bool {
         let ConnectionSlot::Open { connection, dialer, run, last_worked, .. } = slot else {
             return false;
         };
@@ -141,10 +155,12 @@ impl SlotManager {
 
     /// Notes that a connection broke during a write that began at `start` and had `deadline`.
     pub(super) fn record_failure(&self, start: BootInstant, deadline: BootInstant) {
-        let earlier_failure = self.retired_at.advance(start);
+        if !deadline.has_passed() {
+            self.retired_at.advance(start);
+            return;
+        }
         // Connections that time out together show one event, and count once.
-        let is_new_event = start - earlier_failure > start.elapsed() / 2;
-        if is_new_event && deadline.has_passed() {
+        if start - self.timed_out_at.advance(start) > start.elapsed() / 2 {
             self.count_timeout();
         }
     }

@@ -28,8 +28,6 @@ const REMEMBER_REPLICAS: Duration = Duration::from_secs(3600);
 /// How often the name is dialed when nothing is missing. With the refresh interval, that is sooner than
 /// another client's pause ends after it has seen the name move.
 const NAME_CHECK_INTERVAL: Duration = Duration::from_secs(5);
-/// The same while no locks are taken. The first lock after that waits for a check.
-const IDLE_NAME_CHECK_INTERVAL: Duration = Duration::from_secs(25);
 
 /// Follows the server that one name leads to.
 pub(super) struct PlainSource {
@@ -45,7 +43,9 @@ pub(super) struct PlainSource {
 impl PlainSource {
     pub(super) fn new(run: Run) -> Self {
         let now = BootInstant::now();
-        Self { run, most_replicas: (0, now), listed: BTreeMap::new(), last_name_check: now }
+        // Clients that start together must not all dial together.
+        let last_name_check = now - NAME_CHECK_INTERVAL.mul_f32(fastrand::f32() / 2.0);
+        Self { run, most_replicas: (0, now), listed: BTreeMap::new(), last_name_check }
     }
 
     pub(super) fn refresh(
@@ -54,9 +54,8 @@ impl PlainSource {
         node: &Arc<Node>,
         deadline: BootInstant,
     ) -> Result<SlotMap, Error> {
-        let is_in_use = node.replicas.is_in_use();
-        let interval = if is_in_use { NAME_CHECK_INTERVAL } else { IDLE_NAME_CHECK_INTERVAL };
-        if self.last_name_check.elapsed() >= interval {
+        // While dials are spared, the pool's asks the name.
+        if self.last_name_check.elapsed() >= NAME_CHECK_INTERVAL && !node.is_sparing_dials() {
             self.dial_name(node, deadline);
         }
         let info = ReplicationInfo::query(node, within_timeout(node, deadline))?;
@@ -82,7 +81,7 @@ impl PlainSource {
         });
         // If the dial has found another server, the count is of the old one's replicas.
         let has_moved = self.run != node.run();
-        if has_moved || !is_in_use {
+        if has_moved {
             check.leave_incomplete();
         }
         let interval = check.conclude(status);

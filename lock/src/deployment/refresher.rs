@@ -7,6 +7,7 @@ use super::sentinel::SentinelSource;
 use super::slot_map::{REFRESH_INTERVAL, SlotMap};
 use crate::base::Error;
 use crate::config::Topology;
+use crate::connection::Node;
 use crate::safety::{Run, ServerMode};
 use crate::sys::BootInstant;
 
@@ -39,6 +40,14 @@ impl TopologyRefresher {
         }
         let map = SlotMap::single(first, REFRESH_INTERVAL);
         (Self { registry, source }, map)
+    }
+
+    /// Closes the connections, and forgets what holds only for a client that goes on watching.
+    pub(super) fn stop_watching(&mut self) {
+        self.registry.nodes().for_each(Node::stop_watching);
+        if let Source::Sentinel(source) = &mut self.source {
+            source.forget_view();
+        }
     }
 
     pub(super) fn refresh(&mut self, deadline: BootInstant) -> Result<SlotMap, Error> {

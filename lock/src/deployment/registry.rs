@@ -67,6 +67,10 @@ impl NodeRegistry {
         Arc::clone(node)
     }
 
+    pub(super) fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values().map(|(node, _)| &**node)
+    }
+
     pub(super) fn first_seed(&mut self) -> Arc<Node> {
         let role = if matches!(self.config.topology, Topology::Sentinel(_)) {
             Role::Sentinel

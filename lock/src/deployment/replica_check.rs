@@ -91,8 +91,10 @@ impl<'a> ReplicaCheck<'a> {
             return REFRESH_INTERVAL;
         }
         let proof = replicas.state().proof();
-        proof.map_or(REFRESH_INTERVAL_DEGRADED, |proof| {
-            REFRESH_INTERVAL_DEGRADED.min(proof.length / 10)
+        let is_proven = status.is_none_or(|status| matches!(status, PrimaryStatus::Proven(_)));
+        proof.map_or(REFRESH_INTERVAL_DEGRADED, |proof| match is_proven {
+            true => proof.length / 10,
+            false => REFRESH_INTERVAL_DEGRADED.min(proof.length / 10),
         })
     }
 }

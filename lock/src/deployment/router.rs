@@ -1,10 +1,13 @@
 //! Sends each request to the primary that owns its slot, and keeps the map of slots current.
 //!
 //! Callers only read the map. A background thread refreshes it, at intervals and soon after any
-//! failure, so that no caller waits for a silent node, and so that the first grant after an idle
-//! hour knows of today's replicas.
+//! failure, so that no caller waits for a silent node.
+//!
+//! After a minute without locks the router is *idle*: it closes its connections and asks nothing. The next
+//! request waits for a refresh, as a new client's does, and the stamp tells it what it has missed.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{iter, slice};
@@ -13,12 +16,12 @@ use super::parallel::in_parallel;
 use super::refresher::TopologyRefresher;
 use super::registry::NodeRegistry;
 use super::slot_map::SlotMap;
-use crate::base::Error;
+use crate::base::{Backoff, Error};
 use crate::connection::{
     Consistency, Delivery, DialTime, Failure, Node, NodeId, Outcome, Request, Route, fail_all,
 };
 use crate::observe::{Event, Log};
-use crate::safety::Freshness;
+use crate::safety::{Freshness, IN_USE};
 use crate::sys::sync::Mutex;
 use crate::sys::{self, Background, BootInstant, LatestInstant, Parker, WakeGroup};
 
@@ -39,6 +42,12 @@ pub(crate) struct Router {
     refresh_soon: Parker,
     /// When the last refresh began that made a map.
     last_refresh: LatestInstant,
+    /// The last refresh that has failed, with the time of that.
+    last_failure: Mutex<Option<(BootInstant, Error)>>,
+    /// It stays set until a refresh has made a map.
+    is_idle: AtomicBool,
+    /// When it was made, or a request last found it idle.
+    last_resumed: LatestInstant,
     /// Woken after each refresh.
     refreshed: WakeGroup,
     dial_time: Arc<DialTime>,
@@ -49,7 +58,12 @@ impl Router {
     pub(super) fn new(registry: NodeRegistry) -> Arc<Self> {
         let dial_time = Arc::clone(&registry.access.dial_time);
         let (refresher, map) = TopologyRefresher::new(registry);
+        let last_resumed = LatestInstant::default();
+        last_resumed.advance(BootInstant::now());
         Arc::new(Self {
+            last_failure: Mutex::default(),
+            is_idle: AtomicBool::new(false),
+            last_resumed,
             map: Mutex::new(map),
             refresher: Mutex::new(refresher),
             refresh_soon: Parker::default(),
@@ -102,9 +116,51 @@ impl Router {
         let refreshed = self.refresher.lock().refresh(deadline).map(|map| {
             *self.map.lock() = map;
             self.last_refresh.advance(start);
+            self.is_idle.store(false, SeqCst);
         });
+        if let Err(error) = &refreshed {
+            *self.last_failure.lock() = Some((BootInstant::now(), error.clone()));
+        }
         self.refreshed.wake_all();
         refreshed
+    }
+
+    /// When the background thread is to refresh next. Makes the router idle if it has no use.
+    fn next_refresh(&self) -> BootInstant {
+        if self.is_in_use() {
+            return Backoff::Fixed(self.map.lock().refresh_interval).next_try();
+        }
+        self.is_idle.store(true, SeqCst);
+        self.refresher.lock().stop_watching();
+        BootInstant::NEVER
+    }
+
+    pub(super) fn is_in_use(&self) -> bool {
+        self.last_resumed.get().elapsed() < IN_USE
+            || self.primaries().iter().any(|primary| primary.replicas.is_in_use())
+    }
+
+    fn is_idle(&self) -> bool {
+        self.is_idle.load(SeqCst)
+    }
+
+    /// Has an idle router refresh its map, before a request for `slot` goes by that.
+    pub(super) fn resume(&self, slot: u16, deadline: BootInstant) -> Result<(), Error> {
+        if !self.is_idle() {
+            return Ok(());
+        }
+        let (asked, owner) = (BootInstant::now(), self.owner(slot));
+        self.last_resumed.advance(asked);
+        // The same refresh then checks its replicas.
+        owner.replicas.record_use(asked);
+        self.refresh_soon.unpark();
+        let failure = || self.last_failure.lock().clone().filter(|(at, _)| *at >= asked);
+        self.refreshed.wait_while(deadline, || self.is_idle() && failure().is_none());
+        match failure() {
+            _ if !self.is_idle() => Ok(()),
+            Some((_, error)) => Err(error),
+            None => Err(owner.dialer.timeout_error()),
+        }
     }
 
     /// For a primary on which locks are held. Has its stamp read, which shows lost data, and the map
@@ -148,9 +204,11 @@ impl Router {
         Arc::clone(self.map.lock().owner(slot))
     }
 
-    /// How long the owner of `slot` takes to answer, as far as that is known.
+    /// How long the owner of `slot` takes to answer, as far as that is known. An idle router must first
+    /// connect, and so needs twice as many round trips.
     pub(super) fn round_trip(&self, slot: u16) -> Duration {
-        self.map.lock().owner(slot).round_trip().unwrap_or_else(|| self.dial_time.get())
+        let known = self.map.lock().owner(slot).round_trip();
+        known.unwrap_or_else(|| self.dial_time.get()) * if self.is_idle() { 2 } else { 1 }
     }
 
     pub(super) fn primaries(&self) -> Vec<Arc<Node>> {
@@ -167,6 +225,9 @@ impl Router {
         let Some((first, rest)) = requests.split_first() else {
             return Vec::new();
         };
+        if let Err(error) = self.resume(first.slot, deadline) {
+            return fail_all(requests.len(), Failure::not_executed(error));
+        }
         let map = self.map.lock();
         let node = Arc::clone(map.owner(first.slot));
         let one_node = rest.iter().all(|request| Arc::ptr_eq(map.owner(request.slot), &node));
@@ -260,8 +321,8 @@ fn needs_replicas(requests: &[Request]) -> bool {
 /// One round of the background thread. `None` once the router is gone. The thread holds the router
 /// only while it works, so that the last client's drop frees it.
 fn refresh_when_due(router: &Weak<Router>, parker: &Parker, log: &Log) -> Option<()> {
-    let interval = router.upgrade()?.map.lock().refresh_interval;
-    parker.park_until(BootInstant::after(interval));
+    let due = router.upgrade()?.next_refresh();
+    parker.park_until(due);
     if let Err(error) = router.upgrade()?.refresh(BootInstant::NEVER) {
         log.record(Event::TopologyUnknown(error));
     }

@@ -71,6 +71,22 @@ impl Servers {
         last_change.unwrap_or_else(BootInstant::now)
     }
 
+    /// Whether the client has had a lock in the last minute, or is newer than that.
+    pub(crate) fn is_in_use(&self) -> bool {
+        match self {
+            Self::Routed(router) => router.is_in_use(),
+            Self::Quorum(quorum) => quorum.routers().all(Router::is_in_use),
+        }
+    }
+
+    /// [`primaries`](Self::primaries), which an idle client must find anew. A quorum's are always the same.
+    pub(crate) fn current_primaries(&self, deadline: BootInstant) -> Result<Vec<Arc<Node>>, Error> {
+        if let Self::Routed(router) = self {
+            router.resume(0, deadline)?;
+        }
+        Ok(self.primaries())
+    }
+
     pub(crate) fn primaries(&self) -> Vec<Arc<Node>> {
         match self {
             Self::Routed(router) => router.primaries(),

@@ -35,15 +35,15 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub(crate) fn new(client: &ClientShared, prefix: &str) -> Self {
+    pub(crate) fn new(client: &ClientShared, prefix: &str) -> Result<Self, Error> {
         let store = &client.store;
         let scans = store
             .servers
-            .primaries()
+            .current_primaries(BootInstant::after(store.config.timeout))?
             .into_iter()
             .map(|primary| KeyScan::new(primary, &store.config, prefix))
             .collect();
-        Self { client: client.clone(), prefix: prefix.to_owned(), scans, seen: HashSet::new() }
+        Ok(Self { client: client.clone(), prefix: prefix.to_owned(), scans, seen: HashSet::new() })
     }
 
     fn page(&mut self, scan: &mut KeyScan) -> Result<Page, Error> {

@@ -8,15 +8,15 @@
 //!    sooner if it rests on a primary proof, and at once if the server loses data or a replica.
 //! 2. Before it is sent, a *hedged retry* is scheduled for when half of the lease's remaining time is
 //!    gone. No answer can mean a slow server or a dead connection. So the first batch goes on waiting,
-//!    for as long as an answer is of use and at most for the client's `timeout`, while the retry goes
-//!    on a new connection. Whichever is confirmed first extends the lease.
+//!    for as long as an answer is of use and at most for three times the client's `timeout`, while the
+//!    retry goes on a new connection. Whichever is confirmed first extends the lease.
 //! 3. Any outcome replaces the hedged retry. A confirmation schedules the next renewal. An error
 //!    schedules another try in 100 ms. "Not the holder" is a loss.
 //!
 //! Invariant: until it is closed, a lease has one timer, which is due no later than its deadline. So
 //! when no renewal gets through, the timer thread or a batch finds the lease expired and closes it.
 //!
-//! Renewals have three reserved connections for each primary, and use the callers' pool when those are
+//! Renewals have four reserved connections for each primary, and use the callers' pool when those are
 //! busy or cannot be opened. They also use that pool when a batch has come to span several shards, and on a
 //! quorum, where each member gets its requests in order, so that a hedged retry waits behind the first try.
 
@@ -149,8 +149,10 @@ impl Renewer {
         loop {
             let has_records = self.store.layout() != Layout::Expiring;
             if has_records && next_sweep.has_passed() {
-                next_sweep = BootInstant::after(SWEEP_INTERVAL);
-                self.start_sweep(Arc::clone(&sweeper));
+                next_sweep = Backoff::Fixed(SWEEP_INTERVAL).next_try();
+                if self.store.servers.is_in_use() {
+                    self.start_sweep(Arc::clone(&sweeper));
+                }
             }
             if next_watch.has_passed() {
                 for owner in self.schedule.owners_with_leases() {

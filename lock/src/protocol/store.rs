@@ -21,6 +21,9 @@ use crate::sys::BootInstant;
 
 /// The least time that one attempt gets, in round trips and on the clock.
 const MIN_ATTEMPT_ROUND_TRIPS: u32 = 8;
+/// A renewal on an open connection waits for this many times `timeout`. Giving up would cost a dial, and
+/// a whole fleet's dials would keep a server that has stalled from recovering.
+const RENEWAL_TIMEOUTS: u32 = 3;
 const MIN_ATTEMPT: Duration = Duration::from_millis(50);
 
 /// The Redis deployment that one client's locks are stored in.
@@ -89,7 +92,9 @@ impl Store {
         deadline: BootInstant,
     ) -> impl Iterator<Item = Result<R, Failure>> + use<R, I> {
         let calls = calls.into_iter();
-        let deadline = deadline.min(BootInstant::after(self.config.timeout));
+        let is_patient = matches!((route, &self.servers), (Route::Reserved(_), Servers::Routed(_)));
+        let limit = self.config.timeout * if is_patient { RENEWAL_TIMEOUTS } else { 1 };
+        let deadline = deadline.min(BootInstant::after(limit));
         let outcomes = match &self.servers {
             Servers::Routed(router) => {
                 let requests: SmallVec<[_; 1]> = calls.map(|call| call.request).collect();

@@ -22,7 +22,7 @@ mod tests;
 
 pub(crate) use self::eviction::Eviction;
 pub(crate) use self::pause::{Pause, pause, stamp_pause};
-pub(crate) use self::replica_watch::{Freshness, ReplicaWatch};
+pub(crate) use self::replica_watch::{Freshness, IN_USE, ReplicaWatch};
 pub(crate) use self::replicas::{
     Confirmation, MAX_TRUST, PrimaryProof, PrimaryStatus, ReplicaCount,
 };

@@ -9,14 +9,13 @@ use crate::sys::BootInstant;
 
 /// For how long after its last lock a primary's replicas are checked, so that a primary proof is ready
 /// for the next.
-const IN_USE: Duration = Duration::from_secs(60);
+pub(crate) const IN_USE: Duration = Duration::from_secs(60);
 /// For how long replicas that were too slow for a write count as missing. It is short, because one that
 /// has recovered may be promoted next, and locks that were granted without it would then be lost.
 const SHORTFALL_LASTS: Duration = Duration::from_secs(1);
 /// For how long after a shortfall or a change of server writes wait for the replica check that it calls for.
 const CHECK_TAKES: Duration = Duration::from_millis(500);
-/// A replica state that is older was left alone because the primary was not in use. Until then a lock may
-/// rest on a check of the URL's name that was 5 s old already, and must be lost within 10 s of that.
+/// A replica state that is older was left alone because the primary was not in use.
 const STALE_AFTER: Duration = Duration::from_secs(3);
 
 /// One primary's replica state. Writes read it, and the topology's thread updates it.

@@ -1,5 +1,6 @@
 //! What a server has said of itself. There is no I/O here.
 
+use std::mem;
 use std::time::Duration;
 
 use redis::InfoDict;
@@ -27,6 +28,8 @@ pub(crate) struct ServerInfo {
     pub(crate) run_id: Option<String>,
     pub(crate) run: Run,
     pub(crate) origin: ServerOrigin,
+    /// Whether the client has been idle since its last connection. It then knows no more than a new one.
+    pub(crate) is_unwatched: bool,
     distance: Distance,
     pub(crate) eviction: Eviction,
     /// When that was last read, and when it was last found to have changed.
@@ -165,14 +168,21 @@ impl ServerInfo {
         first_seen: BootInstant,
         started_by: Option<BootInstant>,
     ) {
+        let was_unwatched = mem::take(&mut self.is_unwatched);
         self.origin = match self.origin {
             ServerOrigin::Unknown => ServerOrigin::First { first_seen, started_by },
+            _ if is_another && was_unwatched => ServerOrigin::First { first_seen, started_by },
             _ if is_another => ServerOrigin::Replaced { first_seen, started_by },
             _ => return,
         };
         self.run.0 += 1;
         self.has_been_replica = false;
         self.loading = Loading::NotSeen;
+    }
+
+    /// The run that the client is watching, if it has an id.
+    pub(crate) fn known_run(&self) -> Option<(String, Run)> {
+        self.run_id.clone().filter(|_| !self.is_unwatched).map(|run_id| (run_id, self.run))
     }
 
     pub(crate) fn is_policy_due(&self, now: BootInstant) -> bool {

@@ -122,7 +122,7 @@ fn the_permissions_for_a_server_that_evicts_are_enough() {
     until("the queue's keys are swept", || {
         let index = server.keys().into_iter().find(|key| key.contains(":~index:")).unwrap();
         let listed: Vec<String> = server.query(&["ZRANGE", &index, "0", "-1"]);
-        listed.iter().all(|key| key.contains(":~fence:"))
+        listed == ["fence"]
     });
     assert_eq!(denials(&server), [""; 0]);
 }

@@ -135,8 +135,7 @@ fn a_holder_is_told_while_its_check_of_the_name_hangs() {
     let server = Server::start();
     let relay = Relay::to(server.port());
     let held = hold(&connect(&relay.url(), "timeout=10s"));
-    // Only a new connection asks for all of `INFO`.
-    relay.always(|it| it.words == ["INFO"], Fault::HoldReply).wait();
+    relay.always(|it| it.words == ["INFO", "server"], Fault::HoldReply).wait();
     server.run(&["FLUSHDB"]);
     assert!(held.watch().wait_for(TOLD_WITHIN), "the holder was not told");
 }

@@ -4,8 +4,8 @@
 use std::thread;
 use std::time::Duration;
 
-use kit::{Admin, Relay, Request, Server, is_linked, until};
-use redis_synchronized::{Client, ErrorKind, OwnedGuard};
+use kit::{Admin, Relay, Request, Server, WAIT_LIMIT, Wait, is_linked, until};
+use redis_synchronized::{Client, OwnedGuard};
 
 use super::{TRUSTED, until_left_out};
 use crate::support::*;
@@ -134,16 +134,18 @@ fn the_first_locks_after_idling_wait_for_a_check_of_the_name() {
     let client = connect(&name.url(), "");
     // So that a grant from the old server would take one round trip, which is less than a check.
     assert_free(&client);
-    // A client is idle after a minute without a lock, and its next check is then over 10 s away.
-    thread::sleep(Duration::from_secs(66));
+    let minute = Wait::up_to(Duration::from_secs(60) + WAIT_LIMIT);
+    minute.until("it is idle", || name.open_connections() == 0);
     name.retarget(new.port());
 
     // The check takes long enough for every thread to come before its end.
     name.delay(ms(100));
     thread::scope(|scope| {
-        for mutex in ["a", "b", "c", "d"].map(|key| client.mutex(key)) {
+        for key in ["a", "b", "c", "d"] {
+            let (mutex, new) = (client.mutex(key).wait(PROMPTLY), &new);
             scope.spawn(move || {
-                assert_fails(mutex.try_lock(), ErrorKind::Unavailable, cause::JUST_STARTED);
+                let _held = mutex.lock().unwrap();
+                assert!(new.pttl(key) > 0, "the old server has granted it");
             });
         }
     });

@@ -154,6 +154,8 @@ fn a_sweep_spares_a_live_lock_and_a_fence_whatever_the_index_says() {
     let _readers = [(); 2].map(|()| client.rwlock(KEY).fair(true).ttl(LONG).read_owned().unwrap());
     let [index, record, group, fence] =
         ["index", "record", "group", "fence"].map(|it| helper(&server, it).unwrap());
+    // As release 0.2 leaves a fence.
+    server.run(&["PERSIST", &fence]);
     server.run(&["ZADD", &index, "1", &record, "1", &group, "1", &fence]);
     until("it has been swept", || server.query::<u32>(&["ZCOUNT", &index, "0", "1"]) == 0);
     evict_all(&server);

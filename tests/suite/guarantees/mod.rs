@@ -3,6 +3,7 @@
 mod eviction;
 mod exclusion;
 mod fences;
+mod fleet;
 mod lease_loss;
 mod leftovers;
 mod other_clients;

@@ -116,6 +116,20 @@ impl Node {
         self.slots.retire_connections();
     }
 
+    /// Whether a dial that can wait must, since the server has been slow to answer over TLS.
+    pub(crate) fn is_sparing_dials(&self) -> bool {
+        self.slots.is_backing_off() && self.replicas.state().proof().is_none()
+    }
+
+    /// Closes its connections. Whatever the next one finds at the address may have come about long before.
+    pub(crate) fn stop_watching(&self) {
+        self.dialer.server_info().is_unwatched = true;
+        self.retire_connections();
+        // The pool closes each retired connection that it comes upon.
+        drop(self.pool.try_check_out());
+        self.own_connections.close();
+    }
+
     /// Opens a connection, and says which run of the server it leads to.
     pub(crate) fn dial_anew(&self, deadline: BootInstant) -> Result<Run, Error> {
         self.own_connections.dial_in_place(&self.slots, deadline)

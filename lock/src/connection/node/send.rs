@@ -1,9 +1,11 @@
 //! Picks a connection for requests and writes them, unless they ask for a grant that the server may not make.
 
+use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Node;
 use crate::connection::combiner::Turn;
+use crate::connection::dialer::Greeting;
 use crate::connection::outcome::{Failure, Outcome};
 use crate::connection::pipeline::Pipeline;
 use crate::connection::pool::{Loan, MAX_CONNECTIONS};
@@ -21,7 +23,7 @@ pub(crate) enum Route<'a> {
     /// One of the pool's, after `ASKING`, for a slot that is moving to this server.
     Asking,
     /// One that needs no wait behind callers: one of these, or an idle one of the pool's. The time
-    /// that it takes to open is added to the deadline.
+    /// that it takes to open is added to the deadline. Only one that is open already waits past `timeout`.
     Reserved(&'a ReservedConnections),
 }
 
@@ -31,7 +33,8 @@ impl Node {
     /// Nor must it fail because the pool of a source can get no thread.
     pub(crate) fn send_aside(&self, requests: &[Request], deadline: BootInstant) -> Vec<Outcome> {
         let has_replicas = self.replicas.state().known > 0;
-        if has_replicas || self.pool.start().is_err() {
+        let may_dial = self.own_connections.has_open() || !self.is_sparing_dials();
+        if (has_replicas && may_dial) || self.pool.start().is_err() {
             self.send_reserved(requests, &self.own_connections, deadline)
         } else {
             self.send_combined(requests, deadline)
@@ -88,6 +91,8 @@ impl Node {
         reserved: &ReservedConnections,
         deadline: BootInstant,
     ) -> Vec<Outcome> {
+        let (patient, timeout) = (deadline, self.dialer.config.timeout);
+        let deadline = deadline.min(BootInstant::after(timeout));
         let Some((mut slot, unanswered_since)) = reserved.take() else {
             return self.send_combined(requests, deadline);
         };
@@ -99,7 +104,11 @@ impl Node {
         let is_proven = |loan: &mut Loan| {
             unanswered_since.is_none_or(|since| loan.slot().has_worked_since(since))
         };
-        let outcomes = if self.slots.is_usable(&mut slot) {
+        // A renewal has a hedged retry, in case its connection is dead. So it can wait for a server that stalls.
+        let is_hedged = unanswered_since.is_none() && !ptr::eq(reserved, &self.own_connections);
+        let outcomes = if is_hedged && self.slots.may_work(&mut slot) {
+            write(&mut slot, patient)
+        } else if self.slots.is_usable(&mut slot) {
             write(&mut slot, deadline)
         } else if let Some(mut loan) = self.pool.try_check_out().take_if(is_proven) {
             slot = ConnectionSlot::Empty;
@@ -109,7 +118,7 @@ impl Node {
             // Closing the old connection first leaves a descriptor, and a place on the server.
             slot = ConnectionSlot::Empty;
             let start = BootInstant::now();
-            let dialed = self.slots.dial(deadline);
+            let dialed = self.slots.dial(Greeting::Full, deadline);
             let deadline = deadline + start.elapsed();
             match dialed {
                 Ok(open) => {

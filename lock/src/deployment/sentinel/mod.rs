@@ -100,6 +100,11 @@ impl SentinelSource {
         Err(Error::unavailable("the sentinels disagree on the primary"))
     }
 
+    /// The next refresh then needs a sentinel's answer, as the first does.
+    pub(super) fn forget_view(&mut self) {
+        self.last = None;
+    }
+
     /// One sentinel's view, unless an earlier refresh has seen a later one.
     fn newest_view(
         &mut self,

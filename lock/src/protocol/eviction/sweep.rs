@@ -1,7 +1,8 @@
 //! Deletes the keys that have no expiry and are due to go, on a server that evicts.
 //!
-//! A release deletes its own record. What is left are those of dead holders, and the keys of fences
-//! and queues. Every client sweeps, whoever wrote them.
+//! A release deletes its own record. What is left are those of dead holders, and the keys of queues.
+//! Every client that takes locks sweeps, whoever wrote them. One that finds keys due claims their index, so
+//! that a fleet does the work once.
 
 use std::iter;
 use std::ops::Range;
@@ -46,7 +47,9 @@ impl Sweeper {
             let is_own =
                 |&slot: &u16| store.servers.owner(slot).is_none_or(|it| it.id == primary.id);
             let own: Vec<_> = slots.clone().filter(is_own).collect();
-            let first_pages = own.iter().map(|&slot| store.calls().due(slot, 0, KEYS_PER_PAGE));
+            let claim_ms = SWEEP_INTERVAL.as_millis() as u64;
+            let first_pages =
+                own.iter().map(|&slot| store.calls().due(slot, 0, KEYS_PER_PAGE).arg(claim_ms));
             for (&slot, page) in iter::zip(&own, ask(&primary, first_pages, deadline)) {
                 drain(store, &primary, slot, names(page), deadline);
             }
@@ -78,16 +81,14 @@ fn claim(store: &Store, slot: u16, deadline: BootInstant) -> bool {
 fn drain(store: &Store, primary: &Node, slot: u16, mut page: Vec<String>, deadline: BootInstant) {
     // Those that are not ours to delete stay at the head of the index.
     let mut skipped = 0;
-    loop {
+    // The page that is empty ends the claim.
+    while !page.is_empty() && !deadline.has_passed() {
         let sweeps = page.iter().filter_map(|name| {
             let (lock, role) = split_helper(name)?;
             let role = ROLES.into_iter().find(|known| *known == role)?;
             Some(store.calls().sweep(&Key::unchecked("", lock), role))
         });
         skipped += page.len() - ask(primary, sweeps, deadline).flatten().count();
-        if page.len() < KEYS_PER_PAGE || deadline.has_passed() {
-            return;
-        }
         let next = store.calls().due(slot, skipped, KEYS_PER_PAGE);
         page = names(ask(primary, [next], deadline).next().flatten());
     }

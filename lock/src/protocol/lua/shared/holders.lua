@@ -40,16 +40,6 @@ local function holds(token)
   return value == token or (is_group() and expiry_of(token) > now())
 end
 
--- Drops members that ran out, and lets the marker last as long as the last one.
-local function prune_group()
-  call('ZREMRANGEBYSCORE', group, '-inf', digits(now()))
-  local left = last_expiry() - now()
-  if left <= 0 then return delete_value() end
-  -- A client that has yet to learn of the policy must not make others' group evictable.
-  if index or call('PTTL', group) ~= -1 then keep(group, left + 1) end
-  set_value(value, left + 1)
-end
-
 -- Turns the one holder into a group of one. A marker must follow, and `prune_group`, which stores it.
 local function form_group()
   local left = time_left()
@@ -73,17 +63,36 @@ local function count_holders()
   return is_group() and call('ZCOUNT', group, '(' .. digits(now()), '+inf') or 1
 end
 
+local function surplus_between(from, to, count)
+  local total = 0
+  for _, token in ipairs(call('ZRANGEBYSCORE', group, from, to, 'LIMIT', 0, count)) do
+    total = total + select(2, mode_of(token))
+  end
+  return total
+end
+
 -- How many hold the lock, and their total surplus.
 local function tally()
   if not is_group() then return 1, select(2, mode_of(value)) end
   local holders, count, total = count_holders(), marked()
-  -- The marker is out of date only if members have run out, or were of release 0.1 and have left.
   if total == 0 or count == holders then return holders, total end
-  total = 0
-  for _, token in ipairs(call('ZRANGEBYSCORE', group, '(' .. digits(now()), '+inf', 'LIMIT', 0, holders)) do
-    total = total + select(2, mode_of(token))
+  -- The marker still counts members that have run out.
+  if count == call('ZCARD', group) then
+    return holders, total - surplus_between('-inf', digits(now()), count)
   end
-  return holders, total
+  -- A client of an earlier release has removed members, and left the marker as it was.
+  return holders, surplus_between('(' .. digits(now()), '+inf', holders)
+end
+
+-- Drops members that ran out, and lets the marker last as long as the last one.
+local function prune_group()
+  if value:find('^rs1 :[rp]') then value = marker(mode_of(value), tally()) end
+  call('ZREMRANGEBYSCORE', group, '-inf', digits(now()))
+  local left = last_expiry() - now()
+  if left <= 0 then return delete_value() end
+  -- A client that has yet to learn of the policy must not make others' group evictable.
+  if index or call('PTTL', group) ~= -1 then keep(group, left + 1) end
+  set_value(value, left + 1)
 end
 
 local function has_room(token)
