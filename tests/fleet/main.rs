@@ -1,5 +1,6 @@
 //! Measures what many clients cost Redis, and whether they get in each other's way.
 
+mod crowd;
 mod load;
 mod rows;
 mod site;
@@ -7,6 +8,7 @@ mod site;
 use clap::Parser;
 use kit::or_all;
 
+use crowd::Role;
 use rows::Row;
 use site::Kind;
 
@@ -22,10 +24,19 @@ struct Options {
     /// How many times its usual size each row has
     #[arg(long, default_value = "1")]
     scale: f64,
+    /// Be one of the processes that have the clients
+    #[arg(long, hide = true, ignore_case = true)]
+    play: Option<Role>,
+    /// The number of its first client's key, and that after its last
+    #[arg(long, hide = true, value_delimiter = ',')]
+    keys: Vec<usize>,
 }
 
 fn main() {
     let options = Options::parse();
+    if let (Some(role), &[first, end]) = (options.play, &options.keys[..]) {
+        return crowd::play(role, first..end);
+    }
     println!("| Row | Deployment | Size | Result |\n|---|---|--:|---|");
     for row in or_all(&options.row) {
         for kind in or_all(&options.deployment) {

@@ -1,4 +1,4 @@
-//! The cases. But for the commands, all the clients are in this process, each with connections of its own.
+//! The cases.
 //!
 //! A holder that dies is a guard that is forgotten, and whose `max_hold` ends its renewals.
 
@@ -10,8 +10,9 @@ use std::{env, io, mem};
 
 use clap::ValueEnum;
 use kit::{Admin, Server};
-use redis_synchronized::{Cancel, Client, OwnedGuard};
+use redis_synchronized::Cancel;
 
+use crate::crowd::{Crowd, Role};
 use crate::load::Load;
 use crate::site::{Kind, Memory, Site};
 
@@ -54,17 +55,21 @@ impl Row {
     pub(crate) fn run(self, kind: Kind, size: usize) -> String {
         let is_on_cache = matches!(self, Self::Idle | Self::Sweep | Self::Fences | Self::Marks);
         let site = &Site::start(kind, if is_on_cache { Memory::Cache } else { Memory::Unlimited });
+        let crowd = |role| Crowd::start(&site.url, role, size);
         match self {
             Self::Commands => commands(site, size),
             Self::Stall => stall(site, size),
-            Self::Holders => load_of(site, size, || holders(site, size)),
+            Self::Holders => load_of(site, size, || crowd(Role::Holder)),
             Self::DeadReplica => {
                 site.others()[0].stop();
-                load_of(site, size, || holders(site, size))
+                load_of(site, size, || crowd(Role::Holder))
             }
-            Self::Waiters => waiters(site, size),
+            Self::Waiters => {
+                let _holder = Crowd::start(&site.url, Role::Holder, 1);
+                load_of(site, size, || crowd(Role::Waiter))
+            }
             Self::Idle => load_of(site, size, || {
-                let clients = lately_used(site, size);
+                let clients = crowd(Role::Past);
                 sleep(60 * SECOND);
                 clients
             }),
@@ -74,17 +79,6 @@ impl Row {
             Self::Marks => marks(site, size),
         }
     }
-}
-
-fn holders(site: &Site, count: usize) -> Vec<OwnedGuard> {
-    let hold = |key| site.client().mutex(format!("lock:{key}")).lock_owned().expect("no lock");
-    (0..count).map(hold).collect()
-}
-
-fn lately_used(site: &Site, count: usize) -> Vec<Client> {
-    let clients = Vec::from_iter((0..count).map(|_| site.client()));
-    clients.iter().for_each(|client| drop(client.mutex("lock:used").lock().expect("no lock")));
-    clients
 }
 
 /// What each of `count` clients adds to the load, while that lasts which `start` gives.
@@ -120,7 +114,8 @@ fn commands(site: &Site, count: usize) -> String {
 }
 
 fn stall(site: &Site, count: usize) -> String {
-    let (guards, primaries) = (holders(site, count), site.deployment.primaries());
+    let (holders, primaries) =
+        (Crowd::start(&site.url, Role::Holder, count), site.deployment.primaries());
     sleep(5 * SECOND);
     let before = Load::of(&primaries);
     primaries.iter().for_each(|primary| primary.pause());
@@ -128,45 +123,13 @@ fn stall(site: &Site, count: usize) -> String {
     primaries.iter().for_each(|primary| primary.resume());
     sleep(11 * SECOND);
     let load = Load::of(&primaries).beyond(before, count as f64);
-    let losses = Vec::from_iter(guards.into_iter().filter_map(|guard| guard.unlock().err()));
-    let first = losses.first().map(|loss| format!(" ({loss})")).unwrap_or_default();
-    format!("{} lost{first}, {:.1} dials each in 14 s", losses.len(), load.dials)
-}
-
-/// Starts `wait` on a thread for each of `clients`, and ends those when it is dropped.
-struct Waiting(Cancel);
-
-impl Waiting {
-    fn start(
-        clients: Vec<Client>,
-        wait: impl Fn(&Client, &Cancel) + Copy + Send + 'static,
-    ) -> Self {
-        let cancel = Cancel::new();
-        for (client, cancel) in clients.into_iter().map(|client| (client, cancel.clone())) {
-            thread::spawn(move || wait(&client, &cancel));
-        }
-        Self(cancel)
-    }
-}
-
-impl Drop for Waiting {
-    fn drop(&mut self) {
-        self.0.cancel();
-    }
-}
-
-fn waiters(site: &Site, count: usize) -> String {
-    let _held = holders(site, 1);
-    load_of(site, count, || {
-        let clients = (0..count).map(|_| site.client()).collect();
-        Waiting::start(clients, |client, cancel| drop(client.mutex("lock:0").cancel(cancel).lock()))
-    })
+    format!("{} lost, {:.1} dials each in 14 s", holders.losses(), load.dials)
 }
 
 fn sweep(site: &Site, count: usize) -> String {
     const DEAD: usize = 20_000;
     let (primaries, bystander) = (site.deployment.primaries(), site.client());
-    let _clients = lately_used(site, count - 1);
+    let _clients = Crowd::start(&site.url, Role::Past, count - 1);
     let dead = site.client();
     for keys in Vec::from_iter((0..DEAD).map(|key| format!("{{dead}}:{key}"))).chunks(100) {
         mem::forget(dead.mutex_all(keys).max_hold(10 * SECOND).lock_owned().expect("no lock"));
@@ -193,16 +156,18 @@ fn weights(site: &Site, count: usize) -> String {
     let semaphore = client.semaphore("lock:shared", permits).weight(2).fair(true);
     let guards = Vec::from_iter((1..count).map(|_| semaphore.acquire_owned().expect("no permit")));
     mem::forget(semaphore.max_hold(10 * SECOND).acquire_owned().expect("no permit"));
-    let _waiting = Waiting::start(vec![site.client(); 100], move |client, cancel| {
-        drop(
-            client.semaphore("lock:shared", permits).weight(3).fair(true).cancel(cancel).acquire(),
-        );
-    });
+    let cancel = Cancel::new();
+    let heavy =
+        site.client().semaphore("lock:shared", permits).weight(3).fair(true).cancel(&cancel);
+    for heavy in vec![heavy; 100] {
+        thread::spawn(move || drop(heavy.acquire()));
+    }
     let primary = &[site.deployment.primary_of("lock:shared")][..];
     sleep(3 * SECOND);
     let [before] = Load::during([primary], 6 * SECOND);
     sleep(2 * SECOND);
     let [after] = Load::during([primary], 6 * SECOND);
+    cancel.cancel();
     let lost = guards.iter().filter(|guard| !guard.is_held()).count();
     format!(
         "Redis at {:.0}% before and {:.0}% after, {lost} lost",

@@ -12,8 +12,8 @@ use crate::safety::PrimaryProof;
 use crate::sys::BootInstant;
 
 /// The longest wait for that word. A stock cluster's nodes ping each other at least every 7.5 s, and are asked
-/// every second.
-pub(crate) const FULL_PROOF_TAKES: Duration = Duration::from_secs(10);
+/// every second or two.
+pub(crate) const FULL_PROOF_TAKES: Duration = Duration::from_secs(12);
 
 /// For a write that has just been answered, and rests on `proof`. `repeat` sends it again, and gives what it
 /// rests on then.
