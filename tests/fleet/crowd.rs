@@ -9,6 +9,7 @@ use kit::{Process, Wait};
 use redis_synchronized::Client;
 
 const CLIENTS_IN_PROCESS: usize = 1000;
+pub(crate) const HOARD: usize = 20_000;
 
 /// What each client does.
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -19,6 +20,8 @@ pub(crate) enum Role {
     Waiter,
     /// Has had a lock
     Past,
+    /// Holds very many locks, all in one slot
+    Hoarder,
 }
 
 /// Its processes end when it is dropped.
@@ -54,6 +57,11 @@ pub(crate) fn play(role: Role, keys: impl Iterator<Item = usize>) {
         match role {
             Role::Holder => guards.push(own.lock_owned().expect("no lock")),
             Role::Waiter => drop(thread::spawn(move || drop(first.lock()))),
+            Role::Hoarder => {
+                let keys = Vec::from_iter((0..HOARD).map(|key| format!("{{hoard}}:{key}")));
+                let lock = |keys| client.mutex_all(keys).lock_owned().expect("no lock");
+                guards.extend(keys.chunks(100).map(lock));
+            }
             Role::Past => drop(own.lock().expect("no lock")),
         }
         clients.push(client);

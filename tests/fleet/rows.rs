@@ -1,6 +1,4 @@
 //! The cases.
-//!
-//! A holder that dies is a guard that is forgotten, and whose `max_hold` ends its renewals.
 
 use std::collections::BTreeMap;
 use std::process::{Command, Stdio};
@@ -12,7 +10,7 @@ use clap::ValueEnum;
 use kit::{Admin, Server};
 use redis_synchronized::Cancel;
 
-use crate::crowd::{Crowd, Role};
+use crate::crowd::{Crowd, HOARD, Role};
 use crate::load::Load;
 use crate::site::{Kind, Memory, Site};
 
@@ -127,18 +125,14 @@ fn stall(site: &Site, count: usize) -> String {
 }
 
 fn sweep(site: &Site, count: usize) -> String {
-    const DEAD: usize = 20_000;
     let (primaries, bystander) = (site.deployment.primaries(), site.client());
     let _clients = Crowd::start(&site.url, Role::Past, count - 1);
-    let dead = site.client();
-    for keys in Vec::from_iter((0..DEAD).map(|key| format!("{{dead}}:{key}"))).chunks(100) {
-        mem::forget(dead.mutex_all(keys).max_hold(10 * SECOND).lock_owned().expect("no lock"));
-    }
+    drop(Crowd::start(&site.url, Role::Hoarder, 1));
     let (before, started, mut waits) = (Load::of(&primaries), Instant::now(), Vec::new());
-    while site.deployment.primary_of("dead").query::<usize>(&["DBSIZE"]) > DEAD / 100 {
+    while site.deployment.primary_of("hoard").query::<usize>(&["DBSIZE"]) > HOARD / 100 {
         for _ in 0..20 {
             let asked = Instant::now();
-            drop(bystander.mutex("{dead}:bystander").lock().expect("no lock"));
+            drop(bystander.mutex("{hoard}:bystander").lock().expect("no lock"));
             waits.push(asked.elapsed());
             sleep(SECOND / 100);
         }
@@ -155,6 +149,7 @@ fn weights(site: &Site, count: usize) -> String {
     let (client, permits) = (site.client(), 2 * count as u32);
     let semaphore = client.semaphore("lock:shared", permits).weight(2).fair(true);
     let guards = Vec::from_iter((1..count).map(|_| semaphore.acquire_owned().expect("no permit")));
+    // This one dies: it is never released, and its `max_hold` ends its renewals.
     mem::forget(semaphore.max_hold(10 * SECOND).acquire_owned().expect("no permit"));
     let cancel = Cancel::new();
     let heavy =
