@@ -145,8 +145,9 @@ pub(crate) fn what_the_dead_leave_is_swept(fleet: &Fleet, first: Release, second
     drop(sweeper);
 
     // With everything due in the index, what is kept is kept for its own content.
-    for helper in server.query::<Vec<String>>(&["ZRANGE", index, "0", "-1"]) {
-        server.run(&["ZADD", index, "1", &helper]);
+    let members: Vec<String> = server.query(&["ZRANGE", index, "0", "-1"]);
+    for helper in members.iter().filter(|member| member.contains(":~")) {
+        server.run(&["ZADD", index, "1", helper]);
     }
     let _sweeper = fleet.worker(second);
     until("all is swept", || server.query::<usize>(&["ZCOUNT", index, "1", "1"]) == 0);
