@@ -50,6 +50,14 @@ pub trait Admin {
         self.try_query::<redis::InfoDict>(&["INFO"]).ok()?.get(field)
     }
 
+    /// How often it has run `command`, also from scripts.
+    fn calls(&self, command: &str) -> u32 {
+        let stats: redis::InfoDict = self.query(&["INFO", "commandstats"]);
+        let line: Option<String> = stats.get(&format!("cmdstat_{command}"));
+        let count = |line: String| line.split(['=', ',']).nth(1)?.parse().ok();
+        line.map_or(0, |line| count(line).expect("the line starts with calls=N"))
+    }
+
     /// Whether it answers, and as a primary.
     fn is_primary(&self) -> bool {
         self.info("role").as_deref() == Some("master")

@@ -18,7 +18,8 @@ use crate::args::Run;
 use crate::exit::{self, Failure, Outcome};
 use crate::output;
 
-/// `relayed` are the signals that the caller does not ignore, and `mask` is for the job. Fails only before it has reported [`FromWatchdog::Ready`].
+/// `relayed` are the signals that the caller does not ignore, and `mask` is for the job.
+/// Fails only before it has reported [`FromWatchdog::Ready`].
 pub(super) fn serve(
     run: &Run,
     terminal: Terminal,

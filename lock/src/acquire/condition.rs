@@ -60,7 +60,8 @@ impl<'a> LatchCall<'a> {
             let call = store.calls().count_down(&self.key, self.count, self.keep, name, options);
             Ok(store.run(call.with_proof(), BootInstant::NEVER)?)
         };
-        let (mut deadline, mut pauses) = (self.deadline, Pauses::new(&store.config, false));
+        let (mut deadline, mut pauses) =
+            (self.deadline, Pauses::new(&store.config, store.config.is_for_job));
         let mut backoff = options.backoff();
         loop {
             let counted = write().and_then(|(reply, proof)| {
@@ -185,7 +186,7 @@ fn wait_for(
     deadline: Deadline,
     cancel: Option<&Cancel>,
 ) -> Result<Met, Error> {
-    let mut wait = WaitContext::new(client, deadline, cancel);
+    let mut wait = WaitContext::new(client, deadline, cancel, false);
     wait.check_cancel()?;
     let mut goal = ConditionGoal { condition, last_latch: None };
     Waiter::new(client, key, options, &mut wait).run(&mut goal)

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::pauses::Pauses;
 use super::wait::WaitContext;
 use super::waiter::{LEAVE_TIMEOUT, Waiter};
 use super::{lease_goal, local};
@@ -72,21 +71,19 @@ pub(crate) fn acquire(
     let Some(first) = wanted.first() else {
         return Ok(levels);
     };
-    let mut wait = WaitContext::new(client, deadline, options.cancel.as_ref());
-    wait.pauses = Pauses::new(&client.store.config, options.for_lease(mode).kind.is_job());
+    let kind = options.for_lease(mode).kind;
+    let mut wait = WaitContext::new(client, deadline, options.cancel.as_ref(), kind.is_job());
     let reentered = levels.len();
     loop {
-        let (error, may_try_again) =
-            match take_new(client, &wanted, mode, options, &mut wait, &mut levels) {
-                Ok(()) => {
-                    match start_job(client, &levels[reentered..], mode, options, &wait, first) {
-                        Ok(()) => return Ok(levels),
-                        Err(error) => (error, !wait.deadline.has_passed()),
-                    }
-                }
-                Err(error) => (error, false),
-            };
-        let tries_again = may_try_again && error.is_transient();
+        let taken = take_new(client, &wanted, mode, options, &mut wait, &mut levels);
+        let was_granted = taken.is_ok();
+        let started = taken
+            .and_then(|()| start_job(client, &levels[reentered..], kind, options, &wait, first));
+        let Err(error) = started else {
+            return Ok(levels);
+        };
+        // The wait for a grant makes its own retries. A job that could not be started is asked for anew.
+        let tries_again = was_granted && error.is_transient() && !wait.deadline.has_passed();
         let given_back = levels.drain(if tries_again { reentered } else { 0 }..);
         let new_holds: HoldSet = given_back.filter_map(ReentrantHold::leave).collect();
         new_holds.give_back(deadline.for_requests().max(wait.after(first, LEAVE_TIMEOUT)));
@@ -142,12 +139,11 @@ fn wait_for_renewals(client: &ClientShared, wait: &mut WaitContext) -> Result<()
 fn start_job(
     client: &ClientShared,
     new: &[ReentrantHold],
-    mode: Mode,
+    kind: LeaseKind,
     options: &LockOptions,
     wait: &WaitContext,
     first: &Key,
 ) -> Result<(), Error> {
-    let kind = options.for_lease(mode).kind;
     if !kind.is_job() {
         return Ok(());
     }

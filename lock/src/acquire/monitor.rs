@@ -27,7 +27,7 @@ pub(crate) fn wait(levels: &[ReentrantHold], until: BootInstant) -> Result<bool,
     let (key, options, store) = (&old.key, old.options.with_mode(Mode::Exclusive), &client.store);
     // The lock must come back however long that takes.
     let no_limit = Deadline::new(BootInstant::now(), None);
-    let mut wait = WaitContext::new(client, no_limit, levels[0].cancel_handle());
+    let mut wait = WaitContext::new(client, no_limit, levels[0].cancel_handle(), false);
     wait.begin(key, options.ttl)?;
 
     // Before the thread is a sleeper in Redis, since this calls the program's subscriber.

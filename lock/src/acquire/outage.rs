@@ -31,9 +31,8 @@ pub(super) struct Outage<'a> {
 }
 
 impl<'a> Outage<'a> {
-    pub(super) fn new(store: &'a Store, is_job: bool) -> Self {
-        let is_job = is_job || store.config.is_for_job;
-        let retries_for = if is_job { JOB_RETRIES_FOR } else { Duration::ZERO };
+    pub(super) fn new(store: &'a Store, is_for_job: bool) -> Self {
+        let retries_for = if is_for_job { JOB_RETRIES_FOR } else { Duration::ZERO };
         Self { store, since: None, permit: None, layout: store.layout(), retries_for }
     }
 

@@ -29,9 +29,8 @@ pub(super) struct Pauses {
 }
 
 impl Pauses {
-    pub(super) fn new(config: &Config, is_job: bool) -> Self {
-        let allowance =
-            if is_job || config.is_for_job { config.max_outage } else { Duration::ZERO };
+    pub(super) fn new(config: &Config, is_for_job: bool) -> Self {
+        let allowance = if is_for_job { config.max_outage } else { Duration::ZERO };
         Self { stamps: 0, allowance, last_end: BootInstant::default() }
     }
 

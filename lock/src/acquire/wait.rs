@@ -19,6 +19,8 @@ const ASK_HOLDER_TIMEOUT: Duration = Duration::from_millis(250);
 pub(super) struct WaitContext<'a> {
     client: &'a ClientShared,
     pub(super) deadline: Deadline,
+    /// Whether the call, or its whole client, is for a job. That gets no second chance, so it waits out more.
+    pub(super) is_for_job: bool,
     pub(super) pauses: Pauses,
     cancels: Cancels<'a>,
     /// What others unpark to wake this thread.
@@ -46,12 +48,15 @@ impl<'a> WaitContext<'a> {
         client: &'a ClientShared,
         deadline: Deadline,
         cancel: Option<&'a Cancel>,
+        is_job: bool,
     ) -> Self {
+        let is_for_job = is_job || client.store.config.is_for_job;
         client.stats.increment(Stat::Acquiring);
         Self {
             client,
             deadline,
-            pauses: Pauses::new(&client.store.config, false),
+            is_for_job,
+            pauses: Pauses::new(&client.store.config, is_for_job),
             cancels: client.cancels(cancel),
             parker: Parker::current(),
             detector: None,

@@ -92,9 +92,10 @@ impl<'a> ReplicaCheck<'a> {
         }
         let proof = replicas.state().proof();
         let is_proven = status.is_none_or(|status| matches!(status, PrimaryStatus::Proven(_)));
-        proof.map_or(REFRESH_INTERVAL_DEGRADED, |proof| match is_proven {
-            true => proof.length / 10,
-            false => REFRESH_INTERVAL_DEGRADED.min(proof.length / 10),
-        })
+        match proof {
+            Some(proof) if is_proven => proof.length / 10,
+            Some(proof) => REFRESH_INTERVAL_DEGRADED.min(proof.length / 10),
+            None => REFRESH_INTERVAL_DEGRADED,
+        }
     }
 }

@@ -1,8 +1,7 @@
 //! Starts a job that has `min_hold` or `once`, and marks one with `once` as done.
 //!
-//! Others must skip it only if it has started, and with
-//! `min_hold` it must run at most once. A request can run without its answer arriving, so no one
-//! request can do both:
+//! Others must skip it only if it has started, and with `min_hold` it must run at most once. A request
+//! can run without its answer arriving, so no one request can do both:
 //!
 //! | Step | In Redis | If its process dies then, others |
 //! |---|---|---|

@@ -21,10 +21,10 @@ use crate::sys::BootInstant;
 
 /// The least time that one attempt gets, in round trips and on the clock.
 const MIN_ATTEMPT_ROUND_TRIPS: u32 = 8;
+const MIN_ATTEMPT: Duration = Duration::from_millis(50);
 /// A renewal on an open connection waits for this many times `timeout`. Giving up would cost a dial, and
 /// a whole fleet's dials would keep a server that has stalled from recovering.
 const RENEWAL_TIMEOUTS: u32 = 3;
-const MIN_ATTEMPT: Duration = Duration::from_millis(50);
 
 /// The Redis deployment that one client's locks are stored in.
 pub(crate) struct Store {

@@ -73,10 +73,7 @@ fn a_node_that_has_not_heard_of_a_replica_does_not_lower_the_confirmations() {
     });
     // On a busy machine the replica can be slow, and be left out for a while.
     let grants = guards.iter().filter(|guard| guard.watch().lease_length() == LONG).count() as u32;
-    let stats: redis::InfoDict = primary.query(&["INFO", "commandstats"]);
-    let waits: String = stats.get("cmdstat_wait").unwrap_or_default();
-    let waits: u32 =
-        waits.trim_start_matches("calls=").split(',').next().unwrap().parse().unwrap_or(0);
+    let waits = primary.calls("wait");
     assert!(grants > 0 && waits >= grants, "{grants} grants, and {waits} confirmations");
 }
 

@@ -10,10 +10,6 @@ use crate::support::*;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-fn cache() -> Server {
-    Server::start_with(CacheLoad::server_args("volatile-lru"))
-}
-
 /// Has the server evict every key that it may.
 fn evict_all(server: &Server) {
     let (_, limit): (String, String) = server.query(&["CONFIG", "GET", "maxmemory"]);

@@ -9,21 +9,9 @@ use std::{mem, thread};
 use kit::{
     Admin, CacheLoad, Deployment, Fault, Relay, Server, Topology, WAIT_LIMIT, Wait, Worker, until,
 };
-use redis::InfoDict;
 use redis_synchronized::Client;
 
-use crate::support::{KEY, LONG, TTL, assert_free, connect, hold, is, ms, until_status};
-
-fn cache() -> Server {
-    Server::start_with(CacheLoad::server_args("volatile-lru"))
-}
-
-/// How often the server has run `command`, also from scripts.
-fn calls(server: &Server, command: &str) -> usize {
-    let stats: InfoDict = server.query(&["INFO", "commandstats"]);
-    let line = stats.get::<String>(&format!("cmdstat_{command}")).unwrap_or("calls=0,".into());
-    line.split(['=', ',']).nth(1).unwrap().parse().unwrap()
-}
+use crate::support::{KEY, LONG, TTL, assert_free, cache, connect, hold, is, ms, until_status};
 
 /// How many connections `server` has but for those of replicas and sentinels, and for the one that asks.
 fn connections(server: &Server) -> usize {
@@ -99,10 +87,10 @@ fn the_weights_are_not_counted_anew_for_each_poll_after_a_holder_has_died() {
         server.query::<String>(&["GET", KEY]) == "rs1 :p100:49:49 group"
     });
 
-    let (heavy, before) = (permits(3), calls(&server, "zrangebyscore"));
+    let (heavy, before) = (permits(3), server.calls("zrangebyscore"));
     (0..20).for_each(|_| assert!(heavy.try_acquire().unwrap().is_none()));
     // Each refusal looks up one holder to name.
-    assert!(calls(&server, "zrangebyscore") - before <= 20);
+    assert!(server.calls("zrangebyscore") - before <= 20);
     assert!(lasting.try_acquire().unwrap().is_some());
 }
 

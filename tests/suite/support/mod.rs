@@ -13,7 +13,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 pub(crate) use kit::until_subscribed;
-use kit::{Admin, Deployment, Process, Relay, Request, Server, Topology, Worker, until};
+use kit::{Admin, CacheLoad, Deployment, Process, Relay, Request, Server, Topology, Worker, until};
 pub(crate) use redis_synchronized::LossCause;
 use redis_synchronized::{Client, Error, ErrorKind, Mutex, OwnedGuard, Status};
 
@@ -62,6 +62,11 @@ impl Fixture {
     pub(crate) fn count(&self, kind: fn(&Request) -> bool) -> usize {
         self.relay.requests().into_iter().filter(kind).count()
     }
+}
+
+/// A server that evicts keys which have an expiry.
+pub(crate) fn cache() -> Server {
+    Server::start_with(CacheLoad::server_args("volatile-lru"))
 }
 
 pub(crate) fn server_and_client() -> (Server, Client) {

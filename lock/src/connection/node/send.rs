@@ -108,7 +108,7 @@ impl Node {
         let is_hedged = unanswered_since.is_none() && !ptr::eq(reserved, &self.own_connections);
         let outcomes = if is_hedged && self.slots.may_work(&mut slot) {
             write(&mut slot, patient)
-        } else if self.slots.is_usable(&mut slot) {
+        } else if !is_hedged && self.slots.is_usable(&mut slot) {
             write(&mut slot, deadline)
         } else if let Some(mut loan) = self.pool.try_check_out().take_if(is_proven) {
             slot = ConnectionSlot::Empty;
