@@ -54,7 +54,7 @@ impl PlainSource {
         node: &Arc<Node>,
         deadline: BootInstant,
     ) -> Result<SlotMap, Error> {
-        // While dials are spared, the pool's asks the name.
+        // While dials are spared this waits for the server to answer again, or for the pool's next dial.
         if self.last_name_check.elapsed() >= NAME_CHECK_INTERVAL && !node.is_sparing_dials() {
             self.dial_name(node, deadline);
         }

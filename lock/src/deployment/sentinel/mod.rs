@@ -139,7 +139,7 @@ impl SentinelSource {
         }
 
         let views = self.ask_all(registry, view, deadline);
-        if let Some(later) = views.as_ref().and_then(|views| later_view(views, view)) {
+        if let Some(later) = views.as_ref().and_then(|views| views.later_than(view)) {
             return Round::LaterView(later.clone());
         }
         answers.views = views.filter(|views| views.newest().primary == view.primary);
@@ -279,12 +279,4 @@ impl SentinelSource {
 fn is_replica(node: &Node, deadline: BootInstant) -> bool {
     ReplicationInfo::query(node, source_deadline(node, deadline))
         .is_ok_and(|info| !info.is_primary())
-}
-
-/// The newest of `views`, if its primary replaces that of `current`. Epochs only rise, unless the
-/// sentinels are set up anew. So an older one takes a majority.
-fn later_view<'a>(views: &'a Views, current: &SentinelView) -> Option<&'a SentinelView> {
-    let newest = views.newest();
-    let is_later = newest.epoch > current.epoch || views.has_majority();
-    (is_later && newest.primary != current.primary).then_some(newest)
 }

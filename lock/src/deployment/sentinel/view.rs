@@ -35,8 +35,6 @@ pub(super) struct SentinelView {
     pub(super) epoch: u64,
     /// It has taken this server for the primary since then at least.
     pub(super) named_since: BootInstant,
-    /// Whether it has promoted this primary, and has not ended that failover.
-    is_leading: bool,
     /// It has seen no server change its role since then.
     pub(super) settled_since: BootInstant,
     /// When it last heard from the primary, at the earliest.
@@ -136,7 +134,6 @@ impl SentinelView {
             epoch: details.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0),
             // The leader has no date for its promotion. The role's is older, if it has chosen a deposed primary.
             named_since: if is_named(&details) { role_since(details) } else { answered.end },
-            is_leading: !is_named(&details),
             settled_since: replicas.iter().map(role_since).fold(role_since(described), Ord::max),
             heard: answered.start
                 - millis(described, "last-ok-ping-reply").unwrap_or(Duration::MAX),
@@ -211,12 +208,6 @@ impl Views {
     pub(super) fn new(mut views: Vec<SentinelView>, expected: SentinelCount) -> Option<Self> {
         let (mut ids, answers) = (HashSet::new(), views.len());
         views.retain(|view| ids.insert(view.id.clone()));
-        // The other sentinels have a promotion from its leader, which has therefore named it for as long.
-        for at in (0..views.len()).filter(|at| views[*at].is_leading).collect::<Vec<_>>() {
-            let follows = |view: &&SentinelView| !view.is_leading && view.epoch == views[at].epoch;
-            let latest = views.iter().filter(follows).map(|view| view.named_since).max();
-            views[at].named_since = latest.unwrap_or(views[at].named_since);
-        }
         let least_sentinels = match expected {
             SentinelCount::InUrl(addresses) => addresses.saturating_sub(answers - views.len()),
             SentinelCount::Seen(sentinels) => sentinels.min(MOST_REMEMBERED),
@@ -275,9 +266,13 @@ impl Views {
         ends.get(self.majority() - 1).copied()
     }
 
-    /// Whether a majority names the primary that the newest view does.
-    pub(super) fn has_majority(&self) -> bool {
-        self.agreeing().count() >= self.majority()
+    /// The newest view, if it replaces `current`. Epochs only rise, unless the sentinels are set up anew. So an
+    /// older one takes a majority.
+    pub(super) fn later_than(&self, current: &SentinelView) -> Option<&SentinelView> {
+        let (newest, has_majority) = (self.newest(), self.agreeing().count() >= self.majority());
+        // A later epoch with the same primary is a failover away from it and back.
+        (newest.epoch > current.epoch || (has_majority && newest.primary != current.primary))
+            .then_some(newest)
     }
 
     /// Since when all of them have named that primary. `None` if one of them names another.
@@ -436,7 +431,7 @@ mod tests {
         let follower =
             view("c", "new", "config-epoch=1 role-reported-time=300 last-ok-ping-reply=0", &[]);
         let end = heard(vec![behind, leader, follower]).end_of_earlier_proofs();
-        assert_eq!(end, Some(ago(300) + MAX_TRUST));
+        assert_eq!(end, Some(now() + MAX_TRUST));
     }
 
     #[test]
@@ -449,6 +444,23 @@ mod tests {
         };
         let views = heard(vec![leader, follower("b", 30_000), follower("c", 4000)]);
         assert_eq!(views.end_of_earlier_proofs(), Some(ago(100) + MAX_TRUST));
+    }
+
+    #[test]
+    fn a_sentinel_that_has_slept_through_a_failover_and_back_does_not_hide_the_second() {
+        let asleep = view("c", "back", "role-reported-time=900000", &[]);
+        let awake = view("a", "back", "config-epoch=2 role-reported-time=100", &[]);
+        let views = heard(vec![asleep.clone(), awake.clone()]);
+        assert_eq!(views.later_than(&asleep).map(|view| view.epoch), Some(2));
+        assert!(views.later_than(&awake).is_none());
+    }
+
+    #[test]
+    fn a_sentinel_that_never_stopped_naming_the_primary_does_not_date_the_leaders_promotion() {
+        let leader =
+            view("a", "back", "ip=old config-epoch=2", &["ip=back role-reported-time=500"]);
+        let woken = view("c", "back", "config-epoch=2 role-reported-time=900000", &[]);
+        assert_eq!(heard(vec![leader, woken]).end_of_earlier_proofs(), Some(now() + MAX_TRUST));
     }
 
     #[test]
