@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::replication_info::ReplicationInfo;
 use super::slot_map::{REFRESH_INTERVAL, REFRESH_INTERVAL_DEGRADED};
 use crate::connection::Node;
-use crate::safety::{PrimaryStatus, ReplicaCount};
+use crate::safety::{MAX_TRUST, PrimaryStatus, ReplicaCount};
 use crate::sys::BootInstant;
 
 /// The least time that a server gets to answer, where the refresh can do without the answer.
@@ -93,7 +93,8 @@ impl<'a> ReplicaCheck<'a> {
         let proof = replicas.state().proof();
         let is_proven = status.is_none_or(|status| matches!(status, PrimaryStatus::Proven(_)));
         match proof {
-            Some(proof) if is_proven => proof.length / 10,
+            // A shorter proof has no time to spare when another replica drops out.
+            Some(proof) if is_proven && proof.length == MAX_TRUST => proof.length / 10,
             Some(proof) => REFRESH_INTERVAL_DEGRADED.min(proof.length / 10),
             None => REFRESH_INTERVAL_DEGRADED,
         }
