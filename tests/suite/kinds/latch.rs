@@ -74,6 +74,9 @@ fn a_waiter_is_told_of_lost_counts_though_as_many_have_come_before_its_next_poll
     latch.count_down("east").unwrap();
     let waiter = wait_elsewhere(&fixture.ours.latch(KEY, 2));
     until_sleeping(&fixture.theirs, 1);
+    // Redis lists the waiter before that has had the reply, which is what tells it of this latch.
+    fixture.relay.take_requests();
+    kit::until("it polls", || fixture.count(is::latch) > 0);
     fixture.relay.block();
     fixture.relay.cut_all();
     fixture.server.run(&["FLUSHALL"]);
