@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use kit::{Admin, Deployment, Topology, until};
+use kit::{Admin, Deployment, Relay, Topology, until};
 use redis_synchronized::{Client, ErrorKind};
 
 use super::{
@@ -31,15 +31,18 @@ fn locks_survive_a_planned_failover() {
 #[test]
 fn a_planned_failover_grants_twice_without_confirmation_and_once_with_it() {
     let deployment = start();
-    let connect = |query| Client::connect(&deployment.url_with(query)).unwrap();
-    let (careless, careful) = (connect("replicas=0"), connect(""));
+    let relays: Vec<_> = deployment.sentinels().iter().map(|it| Relay::to(it.port())).collect();
+    let ports: Vec<_> = relays.iter().map(Relay::port).collect();
+    let careless = Client::connect(&deployment.url_through(&ports, "replicas=0")).unwrap();
+    let careful = deployment.client();
     let old = deployment.primary_of("k");
+    // A client goes to the primary that it knew until a sentinel tells it of another.
+    relays.iter().for_each(Relay::swallow);
     deployment.fail_over("k");
     let new = deployment.primary_of("k");
     let fresh = Client::builder(&new.url()).replicas(0).connect().unwrap();
     let _held = fresh.mutex_all(["a", "b"]).lock().unwrap();
 
-    // A client's first request after the failover still goes to the primary that it knew.
     let second_holder = careless.mutex("a").try_lock().unwrap();
     assert!(second_holder.is_some() && old.pttl("a") > 0 && new.pttl("a") > 0);
     assert!(!matches!(careful.mutex("b").try_lock(), Ok(Some(_))));
