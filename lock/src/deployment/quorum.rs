@@ -15,7 +15,7 @@ use redis::Value;
 
 use super::router::Router;
 use crate::base::Error;
-use crate::connection::{Node, Outcome, Request, Route};
+use crate::connection::{Failure, Node, Outcome, Request, Route, fail_all};
 use crate::sys::sync::mpsc;
 use crate::sys::{Background, BootInstant, Parker};
 
@@ -81,6 +81,8 @@ struct FollowUp {
 /// One member's outcomes of a call.
 pub(crate) struct MemberAnswer {
     member: usize,
+    /// That of the server which answered, if one did and has one.
+    run_id: Option<String>,
     /// One for each request.
     pub(crate) outcomes: Vec<Outcome>,
 }
@@ -136,12 +138,10 @@ impl Quorum {
     fn check_distinct(&self) -> Result<(), Error> {
         let (mut addresses, mut run_ids) = (HashSet::new(), HashSet::new());
         for node in self.primaries() {
-            let address = node.address();
-            let run_id = node.server_info().run_id.as_deref().map(str::to_owned);
-            if !addresses.insert(address.clone()) || run_id.is_some_and(|id| !run_ids.insert(id)) {
-                return Err(Error::config(format!(
-                    "the server at {address} is listed twice; a quorum needs independent servers"
-                )));
+            if !addresses.insert(node.address().clone())
+                || node.server_info().run_id.is_some_and(|id| !run_ids.insert(id))
+            {
+                return Err(listed_twice(&node));
             }
         }
         Ok(())
@@ -214,6 +214,20 @@ impl QuorumCall {
     pub(crate) fn decide(&self) {
         self.is_decided.store(true, Relaxed);
     }
+
+    /// Records what `member` has had from `node`, and returns how many members have answered.
+    ///
+    /// A server has one vote. A member that was slow or down during `connect` can turn out to be another's
+    /// server under a second address, and the later of their answers is then a failure.
+    fn add_answer(&self, member: usize, node: &Node, mut outcomes: Vec<Outcome>) -> usize {
+        let run_id = node.server_info().run_id.filter(|_| outcomes.iter().any(Result::is_ok));
+        let mut answers = self.answers();
+        if run_id.is_some() && answers.iter().any(|answer| answer.run_id == run_id) {
+            outcomes = fail_all(outcomes.len(), Failure::unknown(listed_twice(node)));
+        }
+        answers.push(MemberAnswer { member, run_id, outcomes });
+        answers.len()
+    }
 }
 
 impl MemberTask {
@@ -258,6 +272,13 @@ impl MemberTask {
     }
 }
 
+fn listed_twice(node: &Node) -> Error {
+    let address = node.address();
+    Error::config(format!(
+        "the server at {address} is listed twice; a quorum needs independent servers"
+    ))
+}
+
 /// A member's thread. It sends all the work that has piled up in one pipeline.
 fn serve(member: usize, router: &Router, work: &mpsc::Receiver<MemberTask>, size: QuorumSize) {
     let mut early = Vec::new();
@@ -276,13 +297,12 @@ fn serve(member: usize, router: &Router, work: &mpsc::Receiver<MemberTask>, size
         let counts: Vec<_> =
             batch.iter().map(|work| work.add_requests(member, &mut requests)).collect();
         let mut outcomes = router.send(&requests, Route::Shared, deadline).into_iter();
+        let node = router.owner(0);
         for (work, count) in iter::zip(batch, counts) {
             let outcomes = outcomes.by_ref().take(count).collect();
             let MemberTask::Call(call) = work else { continue };
-            let mut answers = call.answers.lock();
-            answers.push(MemberAnswer { member, outcomes });
-            if answers.len() >= size.majority() && !call.is_decided.load(Relaxed) {
-                drop(answers);
+            let answers = call.add_answer(member, &node, outcomes);
+            if answers >= size.majority() && !call.is_decided.load(Relaxed) {
                 call.caller.unpark();
             }
         }

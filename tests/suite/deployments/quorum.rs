@@ -135,12 +135,34 @@ fn members_must_be_distinct_safe_and_at_least_three() {
     let [a, b, _] = deployment.ports()[..] else { unreachable!() };
     refused(&deployment.url_through(&[a, b], ""), "at least 3");
     refused(&deployment.url_through(&[a, b, a], ""), "listed twice");
+
+    // Only a majority is sure to be heard while a client connects, so the faulty member must be one of it.
+    deployment.servers()[1].stop();
     let alias = kit::Relay::to(a);
     refused(&deployment.url_through(&[a, b, alias.port()], ""), "listed twice");
 
     deployment.servers()[2].run(&["CONFIG", "SET", "maxmemory", "1gb"]);
     deployment.servers()[2].run(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
     refused(&deployment.url(), "evict");
+}
+
+#[test]
+fn a_server_has_one_vote_though_its_second_address_was_silent_at_first() {
+    let deployment = Deployment::start(Topology::Quorum(3));
+    let [a, b, _] = deployment.servers() else { unreachable!() };
+    let alias = Relay::to(a.port());
+    alias.swallow();
+    let url = deployment.url_through(&[a.port(), b.port(), alias.port()], "");
+    let client = Client::connect(&url).unwrap();
+    alias.heal();
+    until("both addresses are in use", || {
+        client.mutex(KEY).lock().unwrap().unlock().unwrap();
+        alias.requests().iter().any(|request| request.has(KEY))
+    });
+
+    b.stop();
+    assert_kind(client.mutex("other").try_lock(), ErrorKind::Unavailable);
+    assert_kind(client.status("other"), ErrorKind::Unavailable);
 }
 
 /// A quorum of three, each member behind a relay.
