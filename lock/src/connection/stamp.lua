@@ -13,7 +13,11 @@ end
 
 local replication = text_of('INFO', 'replication')
 if replication:find('role:slave') then return redis.error_reply('READONLY It is a replica') end
-local run = text_of('INFO', 'server'):match('run_id:(%w+)')
+local server = text_of('INFO', 'server')
+-- Dragonfly has no run_id, but makes its replication id once, as it starts. It does not show whether it
+-- was promoted, so each new run counts as that.
+local is_dragonfly = server:find('dragonfly_version:')
+local run = server:match('run_id:(%w+)') or is_dragonfly and replication:match('master_replid:(%w+)')
 -- Each promotion sets it. So does a start from a snapshot, and an hour without replicas clears it.
 local former = replication:match('master_replid2:0*([1-9a-f]%x*)')
 local time = redis.call('TIME')
@@ -31,7 +35,7 @@ elseif stamped_place ~= place then
 elseif (run and run ~= stamped_run) or (former and former ~= stamped_former) then
   local has_been_replica = run == stamped_run
     or not text_of('INFO', 'stats'):find('total_net_repl_input_bytes:0%s')
-  cause = former and has_been_replica and 'promotion' or 'restart'
+  cause = (is_dragonfly or former and has_been_replica) and 'promotion' or 'restart'
 elseif tonumber(written) > now then
   -- The clock has stepped back, and until it caught up each new client would make the whole pause.
   cause = stamped_cause

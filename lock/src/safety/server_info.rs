@@ -97,7 +97,10 @@ pub(crate) enum Loading {
 impl ServerInfo {
     /// Takes in the reply to `INFO`.
     pub(crate) fn record_info(&mut self, info: &InfoDict, distance: Distance, now: BootInstant) {
-        let run_id = info.get::<String>("run_id").filter(|run_id| !run_id.is_empty());
+        // Dragonfly has no `run_id`, but makes its replication id once, as it starts.
+        let field =
+            if info.contains_key(&"dragonfly_version") { "master_replid" } else { "run_id" };
+        let run_id = info.get::<String>(field).filter(|run_id| !run_id.is_empty());
         self.record_run(self.run_id != run_id, now, least_age(info).map(|age| now - age));
         self.run_id = run_id;
         self.distance = distance;

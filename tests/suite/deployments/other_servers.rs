@@ -81,6 +81,47 @@ fn the_replicas_of_dragonfly_confirm_each_grant_whether_it_lists_them_or_not() {
     }
 }
 
+/// A relay to `server` behind which `INFO` tells runs apart as Dragonfly's does, also in the stamp's script.
+fn with_ids_of_dragonfly(server: &Server) -> Relay {
+    let change = r"local run = redis.call('INFO', 'server'):match('run_id:(%w+)')
+        info = info:gsub('\nrun_id:%w+', '\ndragonfly_version:df-v1.40.0')
+        info = info:gsub('\nmaster_replid:%w+', '\nmaster_replid:' .. run)
+        info = info:gsub('\nmaster_replid2:%w+\r', ''):gsub('\n[%w_]*repl_[^\r]*\r', '')";
+    let script = format!(
+        "local real = redis
+        local redis = {{ call = real.call, error_reply = real.error_reply, pcall = function(command, word)
+          local info = real.pcall(command, word)
+          if command == 'INFO' then local redis = real {change} end
+          return info
+        end }}
+        {}",
+        include_str!("../../../lock/src/connection/stamp.lua")
+    );
+    let relay = changing_info(server, change);
+    let stamp = ["EVAL", &script, "1", "redis-synchronized:~stamp:223133", "0@", "0"];
+    relay.always(|it| it.is("EVAL") && it.is_for_stamp(), Fault::instead(&stamp));
+    relay
+}
+
+#[test]
+fn a_new_client_of_dragonfly_waits_for_the_holder_of_a_lock_that_a_promoted_replica_lacks() {
+    let deployment = Deployment::start(Topology::Replicated);
+    let [primary, replica, _] = deployment.servers() else { unreachable!() };
+    let name = with_ids_of_dragonfly(primary);
+    let client = Client::connect(&name.url()).unwrap();
+    client.mutex("other").lock().unwrap().unlock().unwrap();
+    assert_eq!(finding(&name.url(), "stamp").verdict, Verdict::Passed);
+    deployment.cut_off(KEY);
+    let held = client.mutex(KEY).lock().unwrap();
+
+    primary.pause();
+    replica.run(&["REPLICAOF", "NO", "ONE"]);
+    assert_eq!(token(replica), None);
+    let moved_name = with_ids_of_dragonfly(replica);
+    let _next = Client::connect(&moved_name.url()).unwrap().mutex(KEY).lock().unwrap();
+    assert!(!held.is_held(), "two holders");
+}
+
 /// Starts `redis-cli --rdb`, or the same of the server's own package.
 fn back_up(server: &Server) -> Process {
     let own = std::env::var("REDIS_SERVER").unwrap_or("redis-server".to_owned());
