@@ -77,8 +77,14 @@ fn the_replicas_of_dragonfly_confirm_each_grant_whether_it_lists_them_or_not() {
         assert!(relay.requests().iter().any(|request| request.is("WAIT") && request.has("2")));
         assert!(token(replica).is_some());
         assert!(finding(&relay.url(), "replicas").detail.contains("2 must confirm"));
-        assert_eq!(finding(&relay.url(), "stamp").verdict, Verdict::Warning);
     }
+}
+
+#[test]
+fn doctor_warns_of_a_server_whose_runs_cannot_be_told_apart() {
+    let server = Server::start();
+    let relay = changing_info(&server, r"info = info:gsub('\nrun_id:%w+', '')");
+    assert_eq!(finding(&relay.url(), "stamp").verdict, Verdict::Warning);
 }
 
 /// A relay to `server` behind which `INFO` tells runs apart as Dragonfly's does, also in the stamp's script.
