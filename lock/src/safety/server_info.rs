@@ -115,7 +115,8 @@ impl ServerInfo {
             && info.get::<String>("config_file").is_some_and(|path| path.contains(NEW_TEST_SERVER));
         let replicated_bytes = info.get::<u64>("total_net_repl_input_bytes");
         self.counts_replicated_bytes = replicated_bytes.is_some();
-        self.has_been_replica |= replicated_bytes.is_some_and(|bytes| bytes > 0);
+        self.has_been_replica |=
+            replicated_bytes.is_some_and(|bytes| bytes > 0) || is_promoted_redis_6(info);
         self.record_replication(info);
         self.record_persistence(info, now);
     }
@@ -246,6 +247,13 @@ impl ServerInfo {
             self.eviction
         )))
     }
+}
+
+/// Redis 6 does not count replicated bytes, but unlike later versions it has a former history only after a
+/// promotion. That history ends at offset 1 if the server had never synced.
+fn is_promoted_redis_6(info: &InfoDict) -> bool {
+    info.get::<String>("redis_version").is_some_and(|version| version.starts_with("6."))
+        && info.get::<i64>("second_repl_offset").is_some_and(|offset| offset > 1)
 }
 
 /// Redis takes the second in which it started from the present one. It may have started at the very

@@ -145,6 +145,8 @@ fn a_promoted_replica_is_no_restart_but_a_moved_name_pauses() {
     assert_eq!(pause_of(&server, "redis://host?restart_grace=60", 60), 60);
     let in_cluster = seen(&["", &format!("redis_mode:cluster\n{PROMOTED}")], Distance::Remote);
     assert_eq!(pause_of(&in_cluster, "redis://host", 60), 0);
+    let redis_6 = "master_replid2:abc\nredis_version:6.2.6\nsecond_repl_offset:51";
+    assert_eq!(pause_of(&seen(&["", redis_6], Distance::Remote), "redis://host", 60), 10);
 }
 
 #[test]
@@ -174,9 +176,12 @@ fn a_stamp_pauses_by_its_cause_and_restart_grace_only_lengthens_that_for_a_promo
 
 #[test]
 fn a_restart_from_a_snapshot_and_a_replica_that_never_synced_are_restarts() {
-    for fields in
-        ["master_replid2:abc\ntotal_net_repl_input_bytes:0", "master_replid2:000\nrole:slave"]
-    {
+    for fields in [
+        "master_replid2:abc\ntotal_net_repl_input_bytes:0",
+        "master_replid2:abc\nredis_version:7.0.0\nsecond_repl_offset:51",
+        "master_replid2:000\nrole:slave",
+        "master_replid2:abc\nredis_version:6.2.6\nsecond_repl_offset:1",
+    ] {
         let server = seen(&[&format!("uptime_in_seconds:0\n{fields}")], Distance::Remote);
         assert_eq!(pause_of(&server, "redis+sentinel://host/name", 1), 10, "{fields}");
     }
