@@ -168,6 +168,8 @@ fn holders_over_tls_keep_their_connections_for_calls_and_renewals_through_a_stal
         let list: String = primary.query(&["CLIENT", "LIST", "TYPE", "normal"]);
         HashSet::from_iter(list.lines().filter_map(|line| Some(line.split_once(' ')?.0.to_owned())))
     };
+    // The first renewal has a connection dialed in the background, which is open by the second.
+    until_renewed();
     until_renewed();
     let before: HashSet<String> = ids();
     primary.pause();
