@@ -209,15 +209,18 @@ impl Connections {
     /// The job that keeps the pool's thread between dials. Returns whether it is to run again.
     fn await_demand(&self) -> bool {
         let shared = &*self.shared;
+        // The last dial may have met a demand that came during it. So that is discarded, and the callers
+        // that still lack a connection ask again.
+        shared.dial_soon.park_until(BootInstant::BOOT);
+        if shared.is_closed.load(SeqCst) {
+            return false;
+        }
         shared.wake_callers();
         let shrink_at = match self.count() {
             0 | 1 => BootInstant::NEVER,
             _ => BootInstant::after(SHRINK_INTERVAL),
         };
         shared.dial_soon.park_until(shrink_at);
-        if shared.is_closed.load(SeqCst) {
-            return false;
-        }
         if shared.waiting.load(SeqCst) > 0 {
             // A checkout that finds no idle connection queues a dial, ahead of this job's next run.
             drop(self.r2d2.get_timeout(Duration::ZERO));
