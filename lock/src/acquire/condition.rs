@@ -76,7 +76,7 @@ impl<'a> LatchCall<'a> {
         loop {
             let counted = write().and_then(|(reply, proof)| {
                 let left = self.left_after(reply)?;
-                confirm_lasting(proof, options.backoff(), || Ok(write()?.1)).map(|()| left)
+                confirm_lasting(store, proof, options.backoff(), || Ok(write()?.1)).map(|()| left)
             });
             let Err(error) = &counted else { return counted };
             let next_try = pauses.wait_out(error, &mut deadline).or_else(|| {

@@ -18,11 +18,14 @@ use super::{fast_path, refusal};
 use crate::base::{Error, Key, LeaseKind};
 use crate::leases::{Basis, FULL_PROOF_TAKES, GrantedBy, Lease};
 use crate::protocol::{Call, KeyValue, LeaseEnding, Refusal, Step, StepReply, Token};
+use crate::safety::Confirmation;
 use crate::sys::BootInstant;
 
-/// How long a call with `min_hold` or `once` waits, past its `wait`, for another's job to start. While a
-/// replica is missing, that one also waits for its `min_hold` to be confirmed.
+/// How long a call with `min_hold` or `once` waits, past its `wait`, for another's job to start.
 const JOB_START_GRACE: Duration = Duration::from_secs(1);
+/// How long a replica that has just fallen silent holds that job up. A contender that is refused writes
+/// nothing, and so does not notice it.
+const SILENT_REPLICA_TAKES: Duration = Duration::from_secs(1);
 
 /// Gets the waiter's key.
 pub(super) fn acquire_one(waiter: Waiter) -> Result<Arc<Lease>, Error> {
@@ -168,8 +171,13 @@ impl Goal for LeaseGoal {
         if !kind.is_job() || comes_back {
             return Err(refusal::busy(by));
         }
-        let lacks_replica = waiter.client.store.lacks_replica(waiter.key.slot());
-        let grace = JOB_START_GRACE + if lacks_replica { FULL_PROOF_TAKES } else { Duration::ZERO };
+        // The holder must first have its `min_hold` confirmed.
+        let confirming = match waiter.client.store.confirmation(waiter.key.slot()) {
+            Confirmation { proof: Some(_), .. } => FULL_PROOF_TAKES,
+            Confirmation { replicas: 1.., .. } => SILENT_REPLICA_TAKES,
+            Confirmation { .. } => Duration::ZERO,
+        };
+        let grace = JOB_START_GRACE + confirming;
         let goes_on = matches!(by, KeyValue::Starting(_)) && waiter.go_on_for(grace)?;
         if goes_on { Ok(()) } else { Err(refusal::busy_job(by)) }
     }

@@ -38,8 +38,7 @@ const MAX_REDIRECTS: usize = 2;
 pub(crate) struct Router {
     map: Mutex<SlotMap>,
     refresher: Mutex<TopologyRefresher>,
-    /// The background thread's. Unparking it asks for a refresh.
-    refresh_soon: Parker,
+    refresh_thread: Parker,
     /// When the last refresh began that made a map.
     last_refresh: LatestInstant,
     /// The last refresh that has failed, with the time of that.
@@ -66,7 +65,7 @@ impl Router {
             last_resumed,
             map: Mutex::new(map),
             refresher: Mutex::new(refresher),
-            refresh_soon: Parker::default(),
+            refresh_thread: Parker::default(),
             last_refresh: LatestInstant::default(),
             refreshed: WakeGroup::default(),
             dial_time,
@@ -104,10 +103,14 @@ impl Router {
 
     /// Starts the background thread, which ends when the router is dropped.
     pub(super) fn start_refreshing(self: &Arc<Self>) -> Result<(), Error> {
-        let (router, parker) = (Arc::downgrade(self), self.refresh_soon.clone());
+        let (router, parker) = (Arc::downgrade(self), self.refresh_thread.clone());
         let log = Log::default();
         Ok(Background::Topology
             .spawn(move || while refresh_when_due(&router, &parker, &log).is_some() {})?)
+    }
+
+    pub(super) fn refresh_soon(&self) {
+        self.refresh_thread.unpark();
     }
 
     /// A failure leaves the map as it was.
@@ -153,7 +156,7 @@ impl Router {
         self.last_resumed.advance(asked);
         // The same refresh then checks its replicas.
         owner.replicas.record_use(asked);
-        self.refresh_soon.unpark();
+        self.refresh_soon();
         let failure = || self.last_failure.lock().clone().filter(|(at, _)| *at >= asked);
         self.refreshed.wait_while(deadline, || self.is_idle() && failure().is_none());
         match failure() {
@@ -170,7 +173,7 @@ impl Router {
         primary.replicas.record_use(now);
         primary.dialer.stamp.read_soon();
         if now - primary.last_answer.get().min(self.last_refresh.get()) >= ASK_AGAIN_AFTER {
-            self.refresh_soon.unpark();
+            self.refresh_soon();
         }
         if now - primary.last_answer.get().max(primary.last_ping.get()) >= ASK_ASIDE_AFTER
             && !primary.is_pinged.swap(true, SeqCst)
@@ -203,7 +206,7 @@ impl Router {
         let is_stale =
             || stale.iter().any(|(node, checked)| node.replicas.last_checked() == *checked);
         if is_stale() {
-            self.refresh_soon.unpark();
+            self.refresh_soon();
             self.refreshed.wait_while(now + (deadline - now) / 2, is_stale);
         }
     }
@@ -299,7 +302,7 @@ impl Router {
                 return;
             };
             if failure.error.is_transient() {
-                self.refresh_soon.unpark();
+                self.refresh_soon();
             }
             let (address, route) = match &failure.delivery {
                 Delivery::Moved(address) => (address, Route::Shared),
@@ -318,7 +321,7 @@ impl Router {
 
 impl Drop for Router {
     fn drop(&mut self) {
-        self.refresh_soon.unpark();
+        self.refresh_soon();
     }
 }
 

@@ -71,6 +71,14 @@ impl Servers {
         last_change.unwrap_or_else(BootInstant::now)
     }
 
+    /// Has the topology read again, and with it any primary proof. It returns at once.
+    pub(crate) fn refresh_soon(&self) {
+        match self {
+            Self::Routed(router) => router.refresh_soon(),
+            Self::Quorum(quorum) => quorum.routers().for_each(Router::refresh_soon),
+        }
+    }
+
     /// Whether the client has had a lock in the last minute, or is newer than that.
     pub(crate) fn is_in_use(&self) -> bool {
         match self {

@@ -42,7 +42,7 @@ pub(crate) fn detach(
         let backoff = lease.options.backoff();
         let give_up = held_until.min(BootInstant::after(store.config.max_outage));
         let proof = retry(backoff, give_up, || write(store.attempt_deadline(key.slot(), give_up)))?;
-        confirm_lasting(proof, backoff, || write(BootInstant::NEVER))
+        confirm_lasting(store, proof, backoff, || write(BootInstant::NEVER))
     });
     if confirmed.is_err() && lease.options.kind != LeaseKind::Resumed {
         // Nobody will have the ticket.
@@ -65,7 +65,7 @@ pub(crate) fn release(client: &ClientShared, lease: &Arc<Lease>) -> Result<(), E
         Ok(store.run(call, BootInstant::NEVER)?.1)
     };
     let proof = retry(backoff, BootInstant::after(FULL_PROOF_TAKES), repeat);
-    proof.and_then(|proof| confirm_lasting(proof, backoff, repeat)).map_err(|cause| {
+    proof.and_then(|proof| confirm_lasting(store, proof, backoff, repeat)).map_err(|cause| {
         let message = format!("the end of its hold is not confirmed: {cause}");
         Error::new(cause.kind(), lease.key.as_str(), message)
     })

@@ -37,7 +37,7 @@ pub(crate) fn reserve(
     check_cancel: impl Fn() -> Result<(), Error>,
 ) -> Result<(), Error> {
     let reserved = extend(store, leases, deadline).and_then(|proof| {
-        confirm_lasting(proof, leases[0].options.backoff(), || {
+        confirm_lasting(store, proof, leases[0].options.backoff(), || {
             check_cancel()?;
             extend(store, leases, BootInstant::after(store.config.timeout))
         })
@@ -109,8 +109,8 @@ pub(crate) fn mark_done(
         || write(store.attempt_deadline(key.slot(), lease.deadline().unwrap_or(BootInstant::BOOT))),
     );
     let ended_by = lease.begin_release().err().unwrap_or(EndReason::Released);
-    let confirmed =
-        written.and_then(|proof| confirm_lasting(proof, backoff, || write(BootInstant::NEVER)));
+    let confirmed = written
+        .and_then(|proof| confirm_lasting(store, proof, backoff, || write(BootInstant::NEVER)));
     let Err(cause) = confirmed else {
         lease.close(ended_by);
         return Ok(());

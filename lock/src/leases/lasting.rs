@@ -8,6 +8,7 @@
 use std::time::Duration;
 
 use crate::base::{Backoff, Error, retry};
+use crate::protocol::Store;
 use crate::safety::PrimaryProof;
 use crate::sys::BootInstant;
 
@@ -18,6 +19,7 @@ pub(crate) const FULL_PROOF_TAKES: Duration = Duration::from_secs(12);
 /// For a write that has just been answered, and rests on `proof`. `repeat` sends it again, and gives what it
 /// rests on then.
 pub(crate) fn confirm_lasting(
+    store: &Store,
     proof: Option<PrimaryProof>,
     backoff: Backoff,
     mut repeat: impl FnMut() -> Result<Option<PrimaryProof>, Error>,
@@ -26,6 +28,9 @@ pub(crate) fn confirm_lasting(
         return Ok(());
     }
     let written = BootInstant::now();
+    // Behind a plain URL a new client may not know of the missing replica, and then waits only a second for
+    // this job to start. The next regular refresh could come later than that.
+    store.servers.refresh_soon();
     retry(backoff, written + FULL_PROOF_TAKES, || match repeat()? {
         Some(proof) if proof.full_evidence < written => Err(Error::unavailable(
             "a replica is missing, and too few sentinels or cluster nodes have heard from the primary to \

@@ -18,6 +18,7 @@ use crate::base::Error;
 use crate::config::Config;
 use crate::connection::{DialTime, Failure, Node, NodeId, Outcome, Receipt, Route};
 use crate::deployment::Servers;
+use crate::safety::Confirmation;
 use crate::sys::BootInstant;
 
 /// The least time that one attempt gets, in round trips and on the clock.
@@ -145,9 +146,9 @@ impl Store {
             && self.servers.primaries().iter().any(is_pausing)
     }
 
-    /// Whether writes to `slot` rest on a primary proof at present.
-    pub(crate) fn lacks_replica(&self, slot: u16) -> bool {
-        self.servers.owner(slot).is_some_and(|owner| owner.confirmation().proof.is_some())
+    /// What writes to `slot` rest on at present.
+    pub(crate) fn confirmation(&self, slot: u16) -> Confirmation {
+        self.servers.owner(slot).map(|owner| owner.confirmation()).unwrap_or_default()
     }
 
     /// The latest pause that a stamp has caused for a lease of `ttl` in `slot`. It may be over.

@@ -1,9 +1,9 @@
 //! A `min_hold` job whose holder says when it has started.
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use kit::{Admin, until};
+use kit::{Admin, Deployment, Topology, until};
 use redis_synchronized::ErrorKind::Unavailable;
 use redis_synchronized::{Client, LockOptions, Mutex};
 
@@ -34,4 +34,13 @@ fn a_contender_waits_for_the_start_and_then_skips_the_job() {
     assert!(outcome(contender).unwrap().is_none());
     guard.unlock().unwrap();
     assert!(fixture.server.pttl(KEY) > 3_500_000);
+}
+
+#[test]
+fn with_replicas_a_contender_allows_for_one_that_holds_the_start_up() {
+    let deployment = Deployment::start(Topology::Replicated);
+    let _guard = job(&deployment.client()).try_lock().unwrap().unwrap();
+    let (contender, asked) = (job(&deployment.client()), Instant::now());
+    assert_fails(contender.try_lock(), Unavailable, cause::START_UNCONFIRMED);
+    assert!(asked.elapsed() >= Duration::from_secs(2));
 }
