@@ -28,7 +28,7 @@ pub(crate) fn confirm_lasting(
         return Ok(());
     }
     let written = BootInstant::now();
-    // Behind a plain URL a new client may not know of the missing replica, and then waits only a second for
+    // Behind a plain URL a new client may not know of the missing replica, and then waits only briefly for
     // this job to start. The next regular refresh could come later than that.
     store.servers.refresh_soon();
     retry(backoff, written + FULL_PROOF_TAKES, || match repeat()? {
