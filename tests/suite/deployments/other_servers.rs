@@ -206,8 +206,12 @@ fn doctor_passes_a_replica_that_confirms_each_grant() {
     relay.always(is_for_none, Fault::Error("ERR numreplicas should be a positive integer"));
     let url = relay.url() + "?restart_grace=0";
     until("it passes", || finding(&url, "replicas").verdict == Verdict::Passed);
-    let _held = hold(&Client::connect(&url).unwrap());
-    assert!(token(&replica).is_some());
+    // Kvrocks now and then takes over half a second to send a write, and the grant then rests on a proof.
+    let client = Client::connect(&url).unwrap();
+    let _held = until_some("a grant is trusted in full", || {
+        Some(hold(&client)).filter(|held| held.watch().lease_length() == LONG)
+    });
+    assert_eq!(token(&replica), token(&primary));
 }
 
 #[test]
