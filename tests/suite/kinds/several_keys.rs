@@ -92,11 +92,14 @@ fn keys_that_the_thread_holds_are_reentered() {
 fn free_keys_cost_one_command_each_way() {
     let (server, _) = server_and_client();
     let relay = Relay::to(server.port());
-    let all = Client::connect(&relay.url()).unwrap().mutex_all((0..20).map(|it| it.to_string()));
+    let keys = Vec::from_iter((0..20).map(|key| format!("key:{key}")));
+    let all = Client::connect(&relay.url()).unwrap().mutex_all(&keys);
     drop(all.lock().unwrap());
     relay.take_requests();
     all.lock().unwrap().unlock().unwrap();
-    assert_eq!(relay.requests().len(), 3, "one more reads the stamp");
+    // The stamp is read too, and the topology may be at any time.
+    let names_a_key = |request: &&kit::Request| keys.iter().any(|key| request.has(key));
+    assert_eq!(relay.requests().iter().filter(names_a_key).count(), 2);
 }
 
 #[test]
