@@ -1,16 +1,21 @@
 //! Raw commands and signals for a server.
 
 use std::fs::{self, OpenOptions};
-use std::io::Write;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 
-use redis::{Connection, FromRedisValue, RedisResult, Value};
+use redis::{
+    Connection, FromRedisValue, IntoConnectionInfo, RedisConnectionInfo, RedisResult, Value,
+};
 use rustix::process::Signal;
 
 use crate::{Server, WAIT_LIMIT, process};
 
 /// What an operator can do to a [`Server`]. Each command has a new connection, as the default user.
+///
+/// The end of any child process can interrupt a read that has a timeout, and `redis` cannot go on after that.
 pub trait Admin {
-    /// A plain connection.
+    /// A plain connection, with no timeout.
     fn connect(&self) -> RedisResult<Connection>;
 
     /// Freezes the process with its sockets open.
@@ -26,9 +31,7 @@ pub trait Admin {
     fn restart_empty(&self);
 
     /// Runs a command that may fail.
-    fn try_query<T: FromRedisValue>(&self, words: &[&str]) -> RedisResult<T> {
-        redis::cmd(words[0]).arg(&words[1..]).query(&mut self.connect()?)
-    }
+    fn try_query<T: FromRedisValue>(&self, words: &[&str]) -> RedisResult<T>;
 
     /// Runs a command and returns its answer.
     #[track_caller]
@@ -92,10 +95,21 @@ pub trait Admin {
 
 impl Admin for Server {
     fn connect(&self) -> RedisResult<Connection> {
-        let connection =
-            redis::Client::open(self.url())?.get_connection_with_timeout(WAIT_LIMIT)?;
-        connection.set_read_timeout(Some(WAIT_LIMIT))?;
-        Ok(connection)
+        // With no handshake, it does not wait for a server that is frozen.
+        let info = self.url().into_connection_info()?;
+        let settings = RedisConnectionInfo::default().set_skip_set_lib_name();
+        redis::Client::open(info.set_redis_settings(settings))?.get_connection()
+    }
+
+    fn try_query<T: FromRedisValue>(&self, words: &[&str]) -> RedisResult<T> {
+        let mut stream = TcpStream::connect(("127.0.0.1", self.port()))?;
+        stream.write_all(&redis::Cmd::new().arg(words).get_packed_command())?;
+        let mut first = [0];
+        stream.set_read_timeout(Some(WAIT_LIMIT))?;
+        stream.read_exact(&mut first)?;
+        stream.set_read_timeout(None)?;
+        let reply = redis::Parser::new().parse_value(first.chain(stream))?;
+        Ok(redis::from_redis_value(reply.extract_error()?)?)
     }
 
     fn pause(&self) {

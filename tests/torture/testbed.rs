@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::{env, thread};
 
-use kit::{Admin, CacheLoad, Deployment, Network, Process, Server, Wait};
+use kit::{Admin, CacheLoad, Deployment, Network, Process, Server, WAIT_LIMIT, Wait};
 use parking_lot::Mutex;
 use redis::{Connection, InfoDict};
 use redis_synchronized::Client;
@@ -220,6 +220,8 @@ impl Testbed {
 
 /// `None` if the server does not answer.
 fn is_primary(connection: &mut Connection) -> Option<bool> {
+    // A run that panics can leave the server frozen.
+    connection.set_read_timeout(Some(WAIT_LIMIT)).ok()?;
     let info: InfoDict = redis::cmd("INFO").arg("replication").query(connection).ok()?;
     Some(info.get::<String>("role")? == "master")
 }
