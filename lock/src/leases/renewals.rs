@@ -1,9 +1,10 @@
 //! Sends the scripts that renew a batch of leases. Most need one, and the others find that out.
 //!
-//! | The first script says | Then |
+//! | A script says | Then |
 //! |---|---|
 //! | A group has the key. | The script for groups. |
-//! | The slot is moving, so a record and its key cannot be named together. | The key, the record, and for a group its member, one by one. |
+//! | The slot is moving, so a key and its record cannot be named together. | The key, and then the record. |
+//! | The slot is moving, and a group has the key. | The member, and then the group's marker. |
 
 use std::iter;
 use std::sync::Arc;
@@ -62,15 +63,24 @@ impl<'a> Renewals<'a> {
                 reply => report(due.0, self.outcome(reply, due.1)),
             }
         }
-        for ((lease, limit), reply) in self.send(in_groups, Calls::renew_in_group) {
-            report(lease, self.outcome(reply, limit));
+        let mut in_moving_groups = Vec::new();
+        for (due, reply) in self.send(in_groups, Calls::renew_in_group) {
+            match reply {
+                Err(failure) if failure.is_in_moving_slot() => in_moving_groups.push(due),
+                reply => report(due.0, self.outcome(reply, due.1)),
+            }
         }
-        self.run_key_by_key(in_moving_slots, report);
+        in_moving_groups.extend(self.run_key_then_record(in_moving_slots, &mut report));
+        self.run_member_then_marker(in_moving_groups, report);
     }
 
     /// The record decides, since the key may have been evicted. But a key that exists stands before its
-    /// record, so it must not be left with less time.
-    fn run_key_by_key(&self, leases: Vec<Due>, mut report: impl FnMut(Arc<Lease>, RenewalOutcome)) {
+    /// record, so it must not be left with less time. Returns the leases whose record is a group's.
+    fn run_key_then_record(
+        &self,
+        leases: Vec<Due>,
+        mut report: impl FnMut(Arc<Lease>, RenewalOutcome),
+    ) -> Vec<Due> {
         let (mut with_key_done, mut in_groups) = (Vec::new(), Vec::new());
         for (due, reply) in self.send(leases, Calls::renew_key) {
             match reply {
@@ -78,21 +88,39 @@ impl<'a> Renewals<'a> {
                 Err(failure) => report(due.0, RenewalOutcome::Failed(failure.error)),
             }
         }
-        // One key alone cannot show a loss.
-        let outcome = |reply, limit| match self.outcome(reply, limit) {
-            RenewalOutcome::NotHolder => {
-                RenewalOutcome::Failed(Error::unavailable("its slot is moving"))
-            }
-            outcome => outcome,
-        };
         for (due, reply) in self.send(with_key_done, Calls::renew_record) {
             match reply {
                 Ok(RenewReply::Group) => in_groups.push(due),
-                reply => report(due.0, outcome(reply, due.1)),
+                reply => report(due.0, self.outcome_of_one_key(reply, due.1)),
             }
         }
-        for ((lease, limit), reply) in self.send(in_groups, Calls::renew_member) {
-            report(lease, outcome(reply, limit));
+        in_groups
+    }
+
+    /// The marker comes last. If the move ends between the two, any other member's script sets the marker's
+    /// time from the members', and would undo an earlier extension.
+    fn run_member_then_marker(
+        &self,
+        leases: Vec<Due>,
+        mut report: impl FnMut(Arc<Lease>, RenewalOutcome),
+    ) {
+        let (mut members, mut proofs) = (Vec::new(), Vec::new());
+        for (due, reply) in self.send(leases, Calls::renew_member) {
+            match reply {
+                Ok(RenewReply::Renewed(proof)) => {
+                    members.push(due);
+                    proofs.push(proof);
+                }
+                reply => report(due.0, self.outcome_of_one_key(reply, due.1)),
+            }
+        }
+        let markers = self.send(members, Calls::renew_marker);
+        for (((lease, limit), mut reply), of_member) in iter::zip(markers, proofs) {
+            // The two writes can be on different primaries, and the lease needs both.
+            if let Ok(RenewReply::Renewed(proof)) = &mut reply {
+                *proof = proof.iter().copied().chain(of_member).min_by_key(|proof| proof.end());
+            }
+            report(lease, self.outcome_of_one_key(reply, limit));
         }
     }
 
@@ -124,6 +152,20 @@ impl<'a> Renewals<'a> {
             }
             Ok(RenewReply::NotHolder | RenewReply::Group) => RenewalOutcome::NotHolder,
             Err(failure) => RenewalOutcome::Failed(failure.error),
+        }
+    }
+
+    /// One of a lock's several keys cannot show a loss.
+    fn outcome_of_one_key(
+        &self,
+        reply: Result<RenewReply, Failure>,
+        limit: BootInstant,
+    ) -> RenewalOutcome {
+        match self.outcome(reply, limit) {
+            RenewalOutcome::NotHolder => {
+                RenewalOutcome::Failed(Error::unavailable("its slot is moving"))
+            }
+            outcome => outcome,
         }
     }
 }

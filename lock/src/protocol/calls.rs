@@ -325,7 +325,7 @@ impl<'a> Calls<'a> {
         renew_helper(script!("renew_record", "base"), key, "record", token, length)
     }
 
-    /// The step after [`renew_record`](Self::renew_record) for a member of a group.
+    /// [`renew`](Self::renew) for a member's entry in its group alone.
     pub(crate) fn renew_member(
         self,
         key: &Key,
@@ -333,6 +333,20 @@ impl<'a> Calls<'a> {
         length: Duration,
     ) -> Call<RenewReply> {
         renew_helper(script!("renew_member", "base"), key, "group", token, length)
+    }
+
+    /// The step after [`renew_member`](Self::renew_member), for the key or the record that has the marker.
+    pub(crate) fn renew_marker(
+        self,
+        key: &Key,
+        token: &Token,
+        length: Duration,
+    ) -> Call<RenewReply> {
+        let call = match self.0.get() {
+            Layout::Expiring => self.renew_key(key, token, length),
+            Layout::OneIndex | Layout::IndexPerSlot => self.renew_record(key, token, length),
+        };
+        Call::new(call.request.arg("member"), Purpose::HeldLease)
     }
 
     pub(crate) fn fence(

@@ -110,6 +110,7 @@ fn random_call(
     let (min_hold, entered) = (pick(&["0", "0", "0", "500"]), pick(&["0", "1"]));
     let round = pick(&["1", "1", "2"]);
     let name = Some(pick(&["", "east", "west", "north"])).filter(|name| !name.is_empty());
+    let member = (entered == "1").then_some("member");
     let fences = pick(&["one", "range", "500"]);
     let role = pick(&["record", "group", "waiters", "queue", "fence"]);
     let (base, take, free) = match has_index {
@@ -132,8 +133,8 @@ fn random_call(
         1 => call("fast_path", free, &[token, "0"]),
         2 => call("fast_path", &format!("{free} {take}"), &[token, "0", other, ms]),
         3 => call("release_single_key", "lock", &[token]),
-        4 => call("renew", "lock", &[token, ms]),
-        5 => call("renew_record", "record", &[token, ms]),
+        4 => call("renew", "lock", &[&[token, ms], member.as_slice()].concat()),
+        5 => call("renew_record", "record", &[&[token, ms], member.as_slice()].concat()),
         6 => call("due", "index", &[entered, count]),
         7 | 57.. => call("sweep", &format!("{role} {role} index"), &[role]),
         8 => call("restore", base, &[token, ms]),

@@ -158,6 +158,40 @@ fn a_lock_is_renewed_and_released_while_its_slot_moves() {
 }
 
 #[test]
+fn a_group_is_renewed_while_its_keys_are_on_two_nodes() {
+    let deployment = start();
+    let (client, other) = (deployment.client(), deployment.client());
+    let read = || client.rwlock("{k}read").fair(true).ttl(TTL).read_owned().unwrap();
+    let permit = || client.semaphore("{k}permit", 2).fair(true).ttl(TTL).acquire_owned().unwrap();
+    let guards = [read(), read(), permit(), permit()];
+    let migration = deployment.move_slot("k");
+    let mut moving = migration.keys();
+    moving.retain(|key| key == "{k}read" || key.starts_with("{k}permit:~group:"));
+    assert_eq!(moving.len(), 2);
+    migration.migrate(&moving);
+
+    throughout(TTL * 2, || guards.iter().for_each(|guard| guard.check().unwrap()));
+    migration.finish();
+    assert!(other.mutex("{k}read").try_lock().unwrap().is_none());
+    assert!(other.semaphore("{k}permit", 2).try_acquire().unwrap().is_none());
+    guards.into_iter().for_each(|guard| guard.unlock().unwrap());
+}
+
+#[test]
+fn a_moving_marker_alone_keeps_no_member() {
+    let deployment = start();
+    let (client, source) = (deployment.client(), deployment.primary_of("k"));
+    let readers = [(); 2].map(|()| client.rwlock("k").fair(true).ttl(TTL).read_owned().unwrap());
+    let migration = deployment.move_slot("k");
+    migration.migrate(&["k"]);
+    let group = migration.keys().into_iter().find(|key| key.starts_with("k:~group:")).unwrap();
+    source.run(&["ZPOPMIN", &group]);
+    let held = || readers.iter().filter(|reader| reader.is_held()).count();
+    until("the member that was taken out is told", || held() < 2);
+    throughout(TTL, || assert_eq!(held(), 1));
+}
+
+#[test]
 fn a_waiter_keeps_waiting_through_a_resharding() {
     let deployment = start();
     let (client, other) = (deployment.client(), deployment.client());
