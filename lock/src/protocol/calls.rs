@@ -335,18 +335,24 @@ impl<'a> Calls<'a> {
         renew_helper(script!("renew_member", "base"), key, "group", token, length)
     }
 
-    /// The step after [`renew_member`](Self::renew_member), for the key or the record that has the marker.
+    /// [`renew_key`](Self::renew_key) for a group's marker, once the member has been renewed.
     pub(crate) fn renew_marker(
         self,
         key: &Key,
         token: &Token,
         length: Duration,
     ) -> Call<RenewReply> {
-        let call = match self.0.get() {
-            Layout::Expiring => self.renew_key(key, token, length),
-            Layout::OneIndex | Layout::IndexPerSlot => self.renew_record(key, token, length),
-        };
-        Call::new(call.request.arg("member"), Purpose::HeldLease)
+        Call::new(self.renew_key(key, token, length).request.arg("member"), Purpose::HeldLease)
+    }
+
+    /// The same for the marker in the record.
+    pub(crate) fn renew_recorded_marker(
+        self,
+        key: &Key,
+        token: &Token,
+        length: Duration,
+    ) -> Call<RenewReply> {
+        Call::new(self.renew_record(key, token, length).request.arg("member"), Purpose::HeldLease)
     }
 
     pub(crate) fn fence(

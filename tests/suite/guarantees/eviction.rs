@@ -211,6 +211,34 @@ fn locks_with_records_are_renewed_while_their_slot_moves() {
 }
 
 #[test]
+fn a_group_on_a_cache_keeps_its_key_and_its_members_while_its_slot_moves() {
+    let args = CacheLoad::server_args("volatile-lru");
+    let cluster = Deployment::start_with(Topology::ClusterWithoutReplicas, &args);
+    for server in cluster.servers() {
+        server.run(&["ACL", "SETUSER", "blind", "on", ">secret", "~*", "+@all", "-info"]);
+    }
+    let blind = cluster.url_with("allow_eviction=true").replace("://", "://blind:secret@");
+    let (client, blind) = (cluster.client(), Client::connect(&blind).unwrap());
+    let read = |client: &Client, key| client.rwlock(key).fair(true).ttl(TTL).read_owned().unwrap();
+    // The blind client keeps no records, so the record of "{k}mixed" goes on naming its first reader.
+    let guards = [
+        read(&client, "{k}read"),
+        read(&client, "{k}read"),
+        read(&client, "{k}mixed"),
+        read(&blind, "{k}mixed"),
+    ];
+    let (source, migration) = (cluster.primary_of("k"), cluster.move_slot("k"));
+    let mut keys = migration.keys();
+    let group = keys.iter().find(|key| key.starts_with("{k}mixed:~group:")).unwrap().clone();
+    keys.retain(|key| key.contains(":~record:"));
+    migration.migrate(&keys);
+
+    throughout(TTL * 2, || guards.iter().for_each(|guard| guard.check().unwrap()));
+    assert!(source.pttl("{k}read") > 0);
+    assert_eq!(source.query::<u32>(&["ZCARD", &group]), 2);
+}
+
+#[test]
 fn a_client_that_keeps_no_records_leaves_a_group_safe_from_eviction() {
     let server = cache();
     server.run(&["ACL", "SETUSER", "blind", "on", ">secret", "~*", "+@all", "-info"]);

@@ -183,3 +183,12 @@ fn a_share_that_is_claimed_in_its_last_millisecond_keeps_the_key() {
         steps.query(&mut server.connect().unwrap()).unwrap();
     assert!(exists || answer != redis::Value::Int(1), "granted with no key");
 }
+
+#[test]
+fn a_group_that_its_marker_has_outlasted_is_made_anew_with_an_expiry() {
+    let (server, client) = server_and_client();
+    server.run(&["SET", KEY, "rs1 r group", "PX", "60000"]);
+    let _reader = client.rwlock(KEY).read().unwrap();
+    let group = server.keys().into_iter().find(|key| key.contains(":~group:")).unwrap();
+    assert!(server.pttl(&group) > 0);
+}

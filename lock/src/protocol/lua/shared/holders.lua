@@ -87,7 +87,7 @@ local function tally()
   if count == call('ZCARD', group) then
     return holders, total - surplus_between('-inf', digits(now()), count)
   end
-  -- A client of an earlier release has removed members, and left the marker as it was.
+  -- An earlier release, or a renewal in a moving slot, has removed members and left the marker as it was.
   return holders, surplus_between('(' .. digits(now()), '+inf', holders)
 end
 
@@ -146,6 +146,8 @@ local function add_holder(token, ms)
   local new_marker = next_marker(token, 1)
   if not is_group() then form_group() end
   call('ZADD', group, digits(now() + ms), token)
+  -- A marker that was renewed in a moving slot can outlast its group, which is then made anew here.
+  if call('ZCARD', group) == 1 then keep(group, ms + 1) end
   value = new_marker
   prune_group()
 end
