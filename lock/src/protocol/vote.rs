@@ -105,8 +105,9 @@ fn count<'a>(
     if let Some(&no) = noes.iter().find(|no| shows_mark(purpose, no)) {
         return Some(Ok(no.clone()));
     }
+    let has_majority = yeses.len() >= size.majority();
     let may_miss_mark = match purpose {
-        Purpose::GrantUnlessDone(_) => yeses.len() >= size.majority(),
+        Purpose::GrantUnlessDone(_) => has_majority,
         Purpose::Status => noes.iter().all(|no| found(no).is_none()),
         Purpose::RemoveMark => true,
         _ => false,
@@ -120,7 +121,7 @@ fn count<'a>(
             _ => Err(Failure::unknown(mark_not_removed(errors.first().copied()))),
         });
     }
-    if yeses.len() >= size.majority() {
+    if has_majority {
         // The number matters for a fence, which must be above that of any member.
         let highest = yeses.iter().filter_map(|yes| positive(&yes.value)).max().unwrap_or(1);
         let proof = yeses.iter().filter_map(|yes| yes.proof).min_by_key(|proof| proof.end());
