@@ -141,7 +141,6 @@ fn simulate(seed: u64, variant: Variant) -> (World, usize) {
 fn keep_ticking() {
     world::after(world::TICK, |world| {
         world.tick();
-        nemesis::repair_quickly(world);
         check::observe(world);
         keep_ticking();
     });

@@ -60,6 +60,7 @@ pub(crate) fn start(world: &mut World) -> Duration {
     match world.setup.variant {
         Variant::SlowLoad => return start_slow_load(world),
         Variant::LaggingHolder => return start_lagging_holder(world),
+        Variant::LoneSentinel => return start_lone_sentinel(world),
         Variant::Batch => return start_one_fault(world),
         _ => {}
     }
@@ -108,6 +109,32 @@ fn start_lagging_holder(world: &mut World) -> Duration {
         (0..CLIENT_HOSTS).filter(|host| *host != holder).for_each(|it| lead(world, it, replica));
     });
     delay + AFTERMATH
+}
+
+fn start_lone_sentinel(world: &mut World) -> Duration {
+    let failover = world.random_time(3.0, 8.0);
+    world::after(failover, |world| {
+        let holder = holder(world);
+        let (with_primary, apart): (Vec<_>, Vec<_>) =
+            world.hosts().into_iter().partition(|host| match *host {
+                Host::Client(id) => id == holder,
+                Host::Server(id) => id == 0,
+                Host::Sentinel(id) => id != 0,
+            });
+        cut(world, &with_primary, &apart, FOR_GOOD);
+        world.history.faults += 1;
+        world.history.note("SENTINEL FAILOVER on sentinel0".to_owned());
+        world.force_sentinel_failover(0);
+    });
+    let repair = failover + world.random_time(0.0, 25.0);
+    world::after(repair, |world| {
+        let new = latest_primary(world);
+        for id in (0..world.setup.servers()).filter(|id| *id != new) {
+            world.mend_all(Host::Server(id), Host::Server(new));
+            world.follow(id, new);
+        }
+    });
+    repair + AFTERMATH
 }
 
 fn start_one_fault(world: &mut World) -> Duration {
@@ -224,21 +251,6 @@ fn inflict(world: &mut World, fault: Fault) {
             world.reset_sentinel(sentinel);
         }
         Fault::FailOver | Fault::ResetSentinel => fail_over(world, primary),
-    }
-}
-
-/// At each tick, for [`Variant::QuickRepair`].
-pub(crate) fn repair_quickly(world: &mut World) {
-    let last = world.history.promotions.last().filter(|it| runtime::now() - it.at < world::TICK);
-    if world.setup.variant == Variant::QuickRepair
-        && let Some(new) = last.map(|it| it.to)
-    {
-        for id in (0..world.setup.servers()).filter(|id| *id != new) {
-            world.mend_all(Host::Server(id), Host::Server(new));
-            if world.health(Host::Server(id)) == Health::Running {
-                world.follow(id, new);
-            }
-        }
     }
 }
 

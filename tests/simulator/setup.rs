@@ -25,8 +25,8 @@ pub(crate) enum Variant {
     Usual,
     /// The user is denied the stamp. So all clients are services from before the faults, and nothing is flushed.
     WithoutStamp,
-    /// Right after Sentinel has promoted a replica, an operator mends all servers' links and has them follow it.
-    QuickRepair,
+    /// One sentinel is cut off with the replicas, and is told to fail over. Later an operator has the old primary follow.
+    LoneSentinel,
     /// The user is denied the stamp, and the only fault is a restart from a snapshot that loads slowly.
     SlowLoad,
     /// The only fault is a planned failover behind a name that lags for the holder alone.

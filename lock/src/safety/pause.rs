@@ -26,6 +26,8 @@ const MOVED_NAME_PAUSE: Duration = Duration::from_millis(12_500);
 pub(crate) enum Pause {
     AfterStart(Duration),
     AfterPromotion(Duration),
+    /// The same behind Sentinel, while it is not known when that pause ends.
+    AfterUntimedPromotion,
     /// Only its stamp is recent, and what caused that may be long past. Every call waits this out.
     ForStamp(Range<BootInstant>),
 }
@@ -48,6 +50,7 @@ pub(crate) fn pause(
     let left = other_end.max(stamp_end).filter(|&end| end > now)? - now;
     Some(match for_stamp {
         Some(pause) if other_end <= Some(now) && pause.contains(&now) => Pause::ForStamp(pause),
+        _ if promotion_end == Some(BootInstant::NEVER) => Pause::AfterUntimedPromotion,
         _ if promotion_end > start_end.max(Some(now)) => Pause::AfterPromotion(left),
         _ => Pause::AfterStart(left),
     })

@@ -114,7 +114,7 @@ fn pause_of(server: &ServerInfo, url: &str, ttl: u64) -> u64 {
         at(0.0),
     ) {
         Some(Pause::AfterStart(left) | Pause::AfterPromotion(left)) => left.as_secs(),
-        Some(Pause::ForStamp(_)) | None => 0,
+        Some(Pause::ForStamp(_) | Pause::AfterUntimedPromotion) | None => 0,
     }
 }
 

@@ -96,20 +96,28 @@ fn the_pause_after_a_promotion_that_one_sentinel_made_long_ago_counts_from_the_m
     deployment.cut_off(KEY);
     network.split(&deployment, &[leader.port(), replicas[0].port(), replicas[1].port()]);
     deployment.fail_over(KEY);
-    // A client takes one sentinel's word for a promotion that is a minute old.
-    thread::sleep(Duration::from_secs(62));
+    // By the leader's word alone, the pause is then over.
+    thread::sleep(Duration::from_secs(12));
     assert_eq!(primary_field(second, "port"), old.port().to_string());
 
     // The holder is on the side of the old primary, which the majority still names.
     let relays = [second, third, leader].map(|sentinel| Relay::to(sentinel.port()));
     relays[2].always(|_| true, Fault::CutBefore);
     let url = deployment.url_through(&relays.each_ref().map(Relay::port), "");
-    let held = Client::connect(&url).unwrap().mutex_all(["a", "b"]).ttl(LONG).lock().unwrap();
-    let enter = |key| {
-        let mutex = deployment.client().mutex(key);
-        thread::spawn(move || mutex.lock().map(|_| Instant::now()))
+    let keys = ["early:k", "late:k", "cut-off:k", "cut-off:next"];
+    let held = Client::connect(&url).unwrap().mutex_all(keys).ttl(LONG).lock().unwrap();
+    // Only rivals with the same prefix share a note of when the pause ends.
+    let enter = |url: String, key| {
+        let mutex = Client::connect(&url).unwrap().mutex(key);
+        (url, thread::spawn(move || mutex.lock().map(|_| Instant::now())))
     };
-    let early = enter("a");
+    let early = enter(deployment.url_with("prefix=early:"), "k");
+    // A rival that reaches the leader alone never sees the sentinels disagree.
+    let to_leader = [leader, second, third].map(|sentinel| Relay::to(sentinel.port()));
+    for relay in &to_leader[1..] {
+        relay.always(|_| true, Fault::CutBefore);
+    }
+    let cut_off = deployment.url_through(&to_leader.each_ref().map(Relay::port), "prefix=cut-off:");
     // A holder that froze now would count on the lock until then.
     let trusted_until = Instant::now() + held.remaining();
     network.rejoin(&deployment);
@@ -119,11 +127,14 @@ fn the_pause_after_a_promotion_that_one_sentinel_made_long_ago_counts_from_the_m
     });
     // Once the old primary follows, a grant needs no primary proof.
     deployment.mend();
-    let late = enter("b");
+    let late = enter(deployment.url_with("prefix=late:"), "k");
+    let [first, next] = ["k", "next"].map(|key| enter(cut_off.clone(), key));
 
-    for (rival, thread) in [("early", early), ("late", late)] {
+    for (rival, thread) in [early, late, first, next] {
         let entered = thread.join().unwrap().unwrap();
         let overlap = trusted_until.saturating_duration_since(entered);
-        assert!(overlap.is_zero(), "the {rival} rival was a second holder for {overlap:?}");
+        assert!(overlap.is_zero(), "{rival} was a second holder for {overlap:?}");
     }
+    // The pause is made once, and not by each new client.
+    assert!(Client::connect(&cut_off).unwrap().mutex("free").try_lock().unwrap().is_some());
 }

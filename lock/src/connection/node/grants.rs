@@ -40,6 +40,15 @@ impl Node {
             None => return Ok(()),
             Some(Pause::AfterStart(left)) => ("has just started (see restart_grace)", left, None),
             Some(Pause::AfterPromotion(left)) => ("has just been promoted", left, None),
+            Some(Pause::AfterUntimedPromotion) => {
+                let message = format!(
+                    "Redis at {address} has been promoted, and locks pause until a majority of the \
+                     sentinels names it or all its replicas are back"
+                );
+                let time = BootInstant::now()..BootInstant::NEVER;
+                let pause = GrantPause { time, is_for_stamp: false };
+                return Err(Error::unavailable(message).with_pause(Some(pause)));
+            }
             Some(Pause::ForStamp(time)) => (
                 "is new, was flushed or has taken another's place",
                 time.end.remaining(),

@@ -1,8 +1,8 @@
 //! Follows the primary that the sentinels name.
 //!
 //! While all is well one sentinel is asked. All are asked when the primary does not answer, when it
-//! lacks a replica, and after a promotion, for which their majority says when grants may resume. Once they
-//! have, an `epoch_note` tells new clients so.
+//! lacks a replica, and after a promotion, for which their majority says when grants may resume. An
+//! `epoch_note` then tells new clients.
 
 mod epoch_note;
 mod view;
@@ -23,9 +23,6 @@ use crate::connection::Node;
 use crate::safety::{MAX_TRUST, PrimaryStatus};
 use crate::sys::BootInstant;
 
-/// Where no majority answers, the sentinels that do are not asked again if they have named the primary for this long.
-const LONG_PAST: Duration = Duration::from_secs(60);
-
 /// How often one refresh starts over because another sentinel knows of a later primary.
 const MAX_ROUNDS: usize = 3;
 
@@ -43,14 +40,12 @@ pub(super) struct SentinelSource {
 /// What is known of when the newest view's primary was promoted.
 #[derive(Clone, Copy, PartialEq)]
 enum Promotion {
-    /// No majority is known to name it yet.
-    Recent,
-    /// A minority has named it for long. If that was cut off, the majority may yet have to follow.
-    Assumed,
-    /// A majority has said since when it names it, and the pause ends at this instant.
+    /// It is not known when the proofs for an earlier primary end.
+    Untimed,
+    /// They end by this instant, and so does the pause.
     Timed(BootInstant),
-    /// The pause is over and a note says so, or there has never been a failover.
-    Past,
+    /// A note has that instant, or there has never been a failover.
+    Noted,
 }
 
 /// What has come of asking about one view's primary.
@@ -82,7 +77,7 @@ impl SentinelSource {
             sentinels: sentinels.to_vec(),
             last: None,
             count: SentinelCount::InUrl(sentinels.len()),
-            promotion: Promotion::Recent,
+            promotion: Promotion::Untimed,
         }
     }
 
@@ -137,16 +132,17 @@ impl SentinelSource {
         let info = info.ok().filter(ReplicationInfo::is_primary);
         let attached = info.as_ref().map(ReplicationInfo::addresses).unwrap_or_default();
         let known = self.count_replicas(view, primary, &attached);
-        let note = info.as_ref().filter(|_| self.promotion != Promotion::Past);
+        let note = info.as_ref().filter(|_| self.promotion != Promotion::Noted);
         let note = note.and_then(|info| EpochNote::new(primary, view.epoch, info));
-        if note.as_ref().is_some_and(|note| note.is_written(primary_deadline(primary, deadline))) {
-            self.promotion = Promotion::Past;
-            primary.replicas.change(|state| state.pause_grants_until(BootInstant::BOOT));
+        if let Some(end) = note.as_ref().and_then(|it| it.read(primary_deadline(primary, deadline)))
+        {
+            self.promotion = Promotion::Noted;
+            primary.replicas.change(|state| state.pause_grants_until(end));
         }
         let check = info.map(|info| ReplicaCheck::new(primary, known, &info));
         let is_well = check.as_ref().is_some_and(|check| !check.needs_proof());
         let mut answers = Answers { check, note, attached, known, views: None, status: None };
-        if is_well && self.promotion != Promotion::Recent {
+        if is_well && self.promotion != Promotion::Untimed {
             return Round::Answers(answers);
         }
 
@@ -171,8 +167,9 @@ impl SentinelSource {
         deadline: BootInstant,
     ) -> Duration {
         let Answers { check, note, attached, known, views, status } = answers;
-        if status.is_some() {
-            self.time_promotion(view, views.as_ref(), primary);
+        if self.promotion == Promotion::Untimed {
+            let has_all_replicas = check.is_some() && attached.len() as u32 >= known;
+            self.time_promotion(view, views.as_ref(), has_all_replicas, primary);
         }
         let Some(mut check) = check else {
             primary.replicas.change(|state| state.raise_known(known));
@@ -185,10 +182,10 @@ impl SentinelSource {
         }
         let interval = check.conclude(status);
         match (self.promotion, note) {
-            (Promotion::Recent, _) => return interval.min(REFRESH_INTERVAL_DEGRADED),
-            (Promotion::Timed(end), Some(note)) if end.has_passed() => {
-                note.write(primary_deadline(primary, deadline));
-                self.promotion = Promotion::Past;
+            (Promotion::Untimed, _) => return interval.min(REFRESH_INTERVAL_DEGRADED),
+            (Promotion::Timed(end), Some(note)) => {
+                note.write(end, primary_deadline(primary, deadline));
+                self.promotion = Promotion::Noted;
             }
             _ => {}
         }
@@ -214,8 +211,8 @@ impl SentinelSource {
             // This is where the client's locks go from now on.
             primary.replicas.record_use(BootInstant::now());
             let (promotion, pause_end) = match view.epoch {
-                0 => (Promotion::Past, BootInstant::BOOT),
-                _ => (Promotion::Recent, BootInstant::NEVER),
+                0 => (Promotion::Noted, BootInstant::BOOT),
+                _ => (Promotion::Untimed, BootInstant::NEVER),
             };
             self.promotion = promotion;
             primary.replicas.change(|state| state.pause_grants_until(pause_end));
@@ -227,24 +224,20 @@ impl SentinelSource {
     }
 
     /// Sets the end of the pause after the promotion of `primary`, from `views` that name it.
-    fn time_promotion(&mut self, view: &SentinelView, views: Option<&Views>, primary: &Node) {
-        let end = match (self.promotion, views.and_then(Views::end_of_earlier_proofs)) {
-            (Promotion::Timed(_) | Promotion::Past, _) => return,
-            (Promotion::Assumed, None) if views.is_none_or(Views::is_unanimous) => return,
-            (_, Some(end)) => {
-                self.promotion = Promotion::Timed(end);
-                end
-            }
-            // With no majority within reach there can be no proof, so a grant needs the old primary to
-            // follow the new one. Then the sentinels that do answer are enough.
-            (Promotion::Recent | Promotion::Assumed, None) => {
-                let since = views.map_or(Some(view.named_since), Views::unanimous_since);
-                let since = since.unwrap_or_else(BootInstant::now);
-                let is_long_past = since.elapsed() >= LONG_PAST;
-                self.promotion = if is_long_past { Promotion::Assumed } else { Promotion::Recent };
-                since + MAX_TRUST
-            }
-        };
+    fn time_promotion(
+        &mut self,
+        view: &SentinelView,
+        views: Option<&Views>,
+        has_all_replicas: bool,
+        primary: &Node,
+    ) {
+        // A majority that is out of reach may have vouched for the old primary until that became a replica.
+        let by_replicas = has_all_replicas.then(|| BootInstant::after(MAX_TRUST));
+        let known_end = views.and_then(Views::end_of_earlier_proofs).or(by_replicas);
+        self.promotion = known_end.map_or(Promotion::Untimed, Promotion::Timed);
+        // A client that sets `replicas` needs no proof, and so must work without a majority.
+        let by_one_sentinel = primary.dialer.config.replicas.map(|_| view.named_since + MAX_TRUST);
+        let end = known_end.or(by_one_sentinel).unwrap_or(BootInstant::NEVER);
         primary.replicas.change(|state| state.pause_grants_until(end));
     }
 

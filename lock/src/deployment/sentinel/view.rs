@@ -278,15 +278,6 @@ impl Views {
             .then_some(newest)
     }
 
-    /// Since when all of them have named that primary. `None` if one of them names another.
-    pub(super) fn unanimous_since(&self) -> Option<BootInstant> {
-        self.views.iter().map(|view| view.named_since).max().filter(|_| self.is_unanimous())
-    }
-
-    pub(super) fn is_unanimous(&self) -> bool {
-        self.agreeing().count() == self.views.len()
-    }
-
     fn agreeing(&self) -> impl Iterator<Item = &SentinelView> {
         let primary = &self.newest().primary;
         self.views.iter().filter(move |view| view.primary == *primary)
@@ -430,7 +421,7 @@ mod tests {
 
         let behind = view("b", "old", "role-reported-time=900000 last-ok-ping-reply=0", &[]);
         let views = heard(vec![behind.clone(), leader.clone()]);
-        assert_eq!((views.end_of_earlier_proofs(), views.unanimous_since()), (None, None));
+        assert_eq!(views.end_of_earlier_proofs(), None);
         let follower =
             view("c", "new", "config-epoch=1 role-reported-time=300 last-ok-ping-reply=0", &[]);
         let end = heard(vec![behind, leader, follower]).end_of_earlier_proofs();
