@@ -104,7 +104,7 @@ fn the_pause_after_a_promotion_that_one_sentinel_made_long_ago_counts_from_the_m
     let relays = [second, third, leader].map(|sentinel| Relay::to(sentinel.port()));
     relays[2].always(|_| true, Fault::CutBefore);
     let url = deployment.url_through(&relays.each_ref().map(Relay::port), "");
-    let keys = ["early:k", "late:k", "cut-off:k", "cut-off:next"];
+    let keys = ["early:k", "fixed:k", "late:k", "cut-off:k", "cut-off:next"];
     let held = Client::connect(&url).unwrap().mutex_all(keys).ttl(LONG).lock().unwrap();
     // Only rivals with the same prefix share a note of when the pause ends.
     let enter = |url: String, key| {
@@ -112,6 +112,7 @@ fn the_pause_after_a_promotion_that_one_sentinel_made_long_ago_counts_from_the_m
         (url, thread::spawn(move || mutex.lock().map(|_| Instant::now())))
     };
     let early = enter(deployment.url_with("prefix=early:"), "k");
+    let fixed = enter(deployment.url_with("prefix=fixed:&replicas=1"), "k");
     // A rival that reaches the leader alone never sees the sentinels disagree.
     let to_leader = [leader, second, third].map(|sentinel| Relay::to(sentinel.port()));
     for relay in &to_leader[1..] {
@@ -130,7 +131,7 @@ fn the_pause_after_a_promotion_that_one_sentinel_made_long_ago_counts_from_the_m
     let late = enter(deployment.url_with("prefix=late:"), "k");
     let [first, next] = ["k", "next"].map(|key| enter(cut_off.clone(), key));
 
-    for (rival, thread) in [early, late, first, next] {
+    for (rival, thread) in [early, fixed, late, first, next] {
         let entered = thread.join().unwrap().unwrap();
         let overlap = trusted_until.saturating_duration_since(entered);
         assert!(overlap.is_zero(), "{rival} was a second holder for {overlap:?}");

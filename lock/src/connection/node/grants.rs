@@ -42,8 +42,8 @@ impl Node {
             Some(Pause::AfterPromotion(left)) => ("has just been promoted", left, None),
             Some(Pause::AfterUntimedPromotion) => {
                 let message = format!(
-                    "Redis at {address} has been promoted, and locks pause until a majority of the \
-                     sentinels names it or all its replicas are back"
+                    "Redis at {address} has been promoted, and leases that it lacks may still run; \
+                     locks need a majority of the sentinels to name it, or all its replicas to be back"
                 );
                 let time = BootInstant::now()..BootInstant::NEVER;
                 let pause = GrantPause { time, is_for_stamp: false };

@@ -44,8 +44,8 @@ enum Promotion {
     Untimed,
     /// They end by this instant, and so does the pause.
     Timed(BootInstant),
-    /// A note has that instant, or there has never been a failover.
-    Noted,
+    /// The pause is set, and there is no note to write.
+    Settled,
 }
 
 /// What has come of asking about one view's primary.
@@ -64,6 +64,8 @@ struct Answers<'a> {
     /// The replicas that it lists, and how many could be promoted.
     attached: Vec<Address>,
     known: u32,
+    /// Whether all of those follow it, and so no earlier primary is left.
+    has_all_replicas: bool,
     /// Those of all the sentinels that answered, if they were asked and the newest names this primary.
     views: Option<Views>,
     /// What follows from those. `None` if they were not asked.
@@ -132,16 +134,19 @@ impl SentinelSource {
         let info = info.ok().filter(ReplicationInfo::is_primary);
         let attached = info.as_ref().map(ReplicationInfo::addresses).unwrap_or_default();
         let known = self.count_replicas(view, primary, &attached);
-        let note = info.as_ref().filter(|_| self.promotion != Promotion::Noted);
+        let has_all_replicas =
+            view.has_switched && info.as_ref().is_some_and(|info| info.attached() >= known);
+        let note = info.as_ref().filter(|_| self.promotion != Promotion::Settled);
         let note = note.and_then(|info| EpochNote::new(primary, view.epoch, info));
         if let Some(end) = note.as_ref().and_then(|it| it.read(primary_deadline(primary, deadline)))
         {
-            self.promotion = Promotion::Noted;
+            self.promotion = Promotion::Settled;
             primary.replicas.change(|state| state.pause_grants_until(end));
         }
         let check = info.map(|info| ReplicaCheck::new(primary, known, &info));
         let is_well = check.as_ref().is_some_and(|check| !check.needs_proof());
-        let mut answers = Answers { check, note, attached, known, views: None, status: None };
+        let mut answers =
+            Answers { check, note, attached, known, has_all_replicas, views: None, status: None };
         if is_well && self.promotion != Promotion::Untimed {
             return Round::Answers(answers);
         }
@@ -166,9 +171,8 @@ impl SentinelSource {
         answers: Answers,
         deadline: BootInstant,
     ) -> Duration {
-        let Answers { check, note, attached, known, views, status } = answers;
+        let Answers { check, note, attached, known, has_all_replicas, views, status } = answers;
         if self.promotion == Promotion::Untimed {
-            let has_all_replicas = check.is_some() && attached.len() as u32 >= known;
             self.time_promotion(view, views.as_ref(), has_all_replicas, primary);
         }
         let Some(mut check) = check else {
@@ -185,7 +189,7 @@ impl SentinelSource {
             (Promotion::Untimed, _) => return interval.min(REFRESH_INTERVAL_DEGRADED),
             (Promotion::Timed(end), Some(note)) => {
                 note.write(end, primary_deadline(primary, deadline));
-                self.promotion = Promotion::Noted;
+                self.promotion = Promotion::Settled;
             }
             _ => {}
         }
@@ -211,7 +215,7 @@ impl SentinelSource {
             // This is where the client's locks go from now on.
             primary.replicas.record_use(BootInstant::now());
             let (promotion, pause_end) = match view.epoch {
-                0 => (Promotion::Noted, BootInstant::BOOT),
+                0 => (Promotion::Settled, BootInstant::BOOT),
                 _ => (Promotion::Untimed, BootInstant::NEVER),
             };
             self.promotion = promotion;
@@ -231,13 +235,21 @@ impl SentinelSource {
         has_all_replicas: bool,
         primary: &Node,
     ) {
-        // A majority that is out of reach may have vouched for the old primary until that became a replica.
-        let by_replicas = has_all_replicas.then(|| BootInstant::after(MAX_TRUST));
-        let known_end = views.and_then(Views::end_of_earlier_proofs).or(by_replicas);
-        self.promotion = known_end.map_or(Promotion::Untimed, Promotion::Timed);
-        // A client that sets `replicas` needs no proof, and so must work without a majority.
-        let by_one_sentinel = primary.dialer.config.replicas.map(|_| view.named_since + MAX_TRUST);
-        let end = known_end.or(by_one_sentinel).unwrap_or(BootInstant::NEVER);
+        let timed = |end| (Promotion::Timed(end), end);
+        let (promotion, end) = match views.and_then(Views::end_of_earlier_proofs) {
+            Some(end) => timed(end),
+            // A client that sets `replicas` needs no proof, and must work without a majority. It goes by the
+            // sentinels that answer, which is too little to tell others.
+            None if primary.dialer.config.replicas.is_some() => {
+                let since = views.map_or(Some(view.named_since), Views::unanimous_since);
+                let end = since.map_or(BootInstant::NEVER, |since| since + MAX_TRUST);
+                (if end.has_passed() { Promotion::Settled } else { Promotion::Untimed }, end)
+            }
+            // A majority that is out of reach may have vouched for the old primary until that became a replica.
+            None if has_all_replicas => timed(BootInstant::after(MAX_TRUST)),
+            None => (Promotion::Untimed, BootInstant::NEVER),
+        };
+        self.promotion = promotion;
         primary.replicas.change(|state| state.pause_grants_until(end));
     }
 

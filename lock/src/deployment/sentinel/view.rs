@@ -35,6 +35,8 @@ pub(super) struct SentinelView {
     pub(super) epoch: u64,
     /// It has taken this server for the primary since then at least.
     pub(super) named_since: BootInstant,
+    /// Whether it lists the old primary among the replicas. The leader of a failover does so only at its end.
+    pub(super) has_switched: bool,
     /// When it last heard from the primary, at the earliest.
     heard: BootInstant,
     /// Whether it has been elected, or told, to replace this primary.
@@ -138,6 +140,7 @@ impl SentinelView {
             epoch: details.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0),
             // The leader has no date for its promotion. The role's is older, if it has chosen a deposed primary.
             named_since: if is_named(&details) { role_since } else { answered.end },
+            has_switched: is_named(&details),
             heard: answered.start
                 - millis(described, "last-ok-ping-reply").unwrap_or(Duration::MAX),
             // Any sentinel that has lost its primary can be waiting for votes that never come.
@@ -276,6 +279,12 @@ impl Views {
         // A later epoch with the same primary is a failover away from it and back.
         (newest.epoch > current.epoch || (has_majority && newest.primary != current.primary))
             .then_some(newest)
+    }
+
+    /// Since when all of them have named that primary. `None` if one of them names another.
+    pub(super) fn unanimous_since(&self) -> Option<BootInstant> {
+        let is_unanimous = self.agreeing().count() == self.views.len();
+        self.views.iter().map(|view| view.named_since).max().filter(|_| is_unanimous)
     }
 
     fn agreeing(&self) -> impl Iterator<Item = &SentinelView> {
@@ -421,7 +430,8 @@ mod tests {
 
         let behind = view("b", "old", "role-reported-time=900000 last-ok-ping-reply=0", &[]);
         let views = heard(vec![behind.clone(), leader.clone()]);
-        assert_eq!(views.end_of_earlier_proofs(), None);
+        assert_eq!((views.end_of_earlier_proofs(), views.unanimous_since()), (None, None));
+        assert!(!leader.has_switched && behind.has_switched);
         let follower =
             view("c", "new", "config-epoch=1 role-reported-time=300 last-ok-ping-reply=0", &[]);
         let end = heard(vec![behind, leader, follower]).end_of_earlier_proofs();
